@@ -1,0 +1,75 @@
+cmake_minimum_required(VERSION 3.22)
+project(tensorkeep VERSION 0.1.0 LANGUAGES CXX)
+
+option(TENSORKEEP_PYTHON "Build the Python module" OFF)
+option(TENSORKEEP_TESTS "Build the C++ tests" OFF)
+option(TENSORKEEP_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
+set(TENSORKEEP_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  # With a base directory, builds of the same source in different folders share their results.
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${CCACHE}")
+endif()
+
+include(cmake/Dependencies.cmake)
+include_directories(SYSTEM ${TENSORKEEP_INCLUDES})
+
+# Fused multiply-adds would make averages depend on the processor.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections)
+# GCC 12 warns falsely about std::string's operator+.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+add_link_options(LINKER:--gc-sections)
+if(TENSORKEEP_SANITIZE)
+  add_compile_options(-fsanitize=${TENSORKEEP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TENSORKEEP_SANITIZE})
+else()
+  set(static_runtime -static-libstdc++ -static-libgcc)
+endif()
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/tensorkeep/*.cpp)
+add_library(tensorkeep STATIC ${library_sources})
+add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
+target_compile_features(tensorkeep PUBLIC cxx_std_20)
+target_include_directories(tensorkeep PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:include>")
+target_link_libraries(tensorkeep PRIVATE ${TENSORKEEP_LIBRARIES} Threads::Threads ${CMAKE_DL_LIBS})
+# The loops over elements. Without the second flag GCC will not vectorise their selects; it changes no result.
+file(GLOB vector_sources src/tensorkeep/core/numbers.cpp src/tensorkeep/ops/statistics.cpp)
+set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+list(FILTER command_sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(tensorkeep-commands STATIC ${command_sources})
+target_link_libraries(tensorkeep-commands PUBLIC tensorkeep)
+set_source_files_properties(src/cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS "TENSORKEEP_VERSION=\"${PROJECT_VERSION}\"")
+
+add_executable(tensorkeep-cli src/cli/main.cpp)
+set_target_properties(tensorkeep-cli PROPERTIES OUTPUT_NAME tensorkeep)
+target_link_libraries(tensorkeep-cli PRIVATE tensorkeep-commands ${static_runtime})
+
+file(GLOB worker_sources CONFIGURE_DEPENDS src/h5_worker/*.cpp)
+add_executable(tensorkeep-h5 ${worker_sources})
+target_link_libraries(tensorkeep-h5 PRIVATE tensorkeep ${TENSORKEEP_HDF5_LIBRARIES} ${CMAKE_DL_LIBS} ${static_runtime})
+
+if(TENSORKEEP_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TENSORKEEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+if(TENSORKEEP_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()
+include(cmake/Install.cmake)

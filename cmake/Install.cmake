@@ -1,0 +1,19 @@
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+if(SKBUILD)
+  install(TARGETS tensorkeep-cli tensorkeep-h5 DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+  return()
+endif()
+
+install(TARGETS tensorkeep-cli)
+install(TARGETS tensorkeep tensorkeep-h5 EXPORT tensorkeepTargets)
+install(DIRECTORY src/tensorkeep DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}" FILES_MATCHING PATTERN "*.h")
+install(FILES LICENSE NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
+
+set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/tensorkeep")
+install(EXPORT tensorkeepTargets NAMESPACE tensorkeep:: DESTINATION "${config_dir}")
+configure_package_config_file(cmake/tensorkeepConfig.cmake.in tensorkeepConfig.cmake INSTALL_DESTINATION "${config_dir}")
+write_basic_package_version_file(tensorkeepConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES "${PROJECT_BINARY_DIR}/tensorkeepConfig.cmake" "${PROJECT_BINARY_DIR}/tensorkeepConfigVersion.cmake"
+        DESTINATION "${config_dir}")

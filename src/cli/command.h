@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/io/file_system.h"
+
+// Commands are data, so that one table feeds the parser, the help and the shell completions.
+
+namespace tensorkeep::cli {
+
+enum Exit : std::uint8_t { kFine = 0, kNo = 1, kTrouble = 2 };
+
+struct Option {
+  enum class Arity : std::uint8_t { kFlag, kOne, kOneRequired, kOneOrNone, kRepeated, kManyRequired };
+
+  /// "--long", "-s,--long", or a positional's name in capitals.
+  std::string names;
+  Arity arity;
+  std::string value_name;
+  std::string help;
+  /// For completion.
+  std::vector<std::string> choices;
+
+  bool is_positional() const { return !names.starts_with('-'); }
+  /// What Arguments calls it: "--long" or "PATH".
+  std::string key() const { return names.substr(names.rfind(',') + 1); }
+};
+
+Option positional(std::string name, std::string help);
+Option positionals(std::string name, std::string help);
+Option flag(std::string names, std::string help);
+Option option(std::string names, std::string value_name, std::string help, std::vector<std::string> choices = {});
+Option required(Option option);
+Option repeatable(Option option);
+Option value_optional(Option option);
+
+using Options = std::vector<Option>;
+Options operator+(Options first, const Options& second);
+
+/// What the user typed. The typed accessors throw Error, naming the option.
+class Arguments {
+ public:
+  explicit Arguments(std::map<std::string, std::vector<std::string>> given) : given_(std::move(given)) {}
+
+  bool has(const std::string& key) const { return given_.contains(key); }
+  std::vector<std::string> all(const std::string& key) const;
+  /// Empty if it was not given.
+  std::string string(const std::string& key) const;
+  std::optional<std::int64_t> integer(const std::string& key, std::int64_t least = 0) const;
+  std::optional<double> number(const std::string& key) const;
+  std::optional<double> seconds(const std::string& key) const;
+
+ private:
+  std::map<std::string, std::vector<std::string>> given_;
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::vector<std::string> examples;
+  Options options;
+  Exit (*run)(const Arguments&, const Context&);
+};
+
+std::vector<Command> inspect_commands();
+std::vector<Command> write_commands();
+std::vector<Command> run_commands();
+Command completion_command();
+std::vector<Command> all_commands();
+
+/// Parses, runs and reports. Returns the exit status.
+int run_command_line(int argc, char** argv);
+
+}  // namespace tensorkeep::cli

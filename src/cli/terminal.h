@@ -1,0 +1,51 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorkeep/core/value.h"
+#include "tensorkeep/io/file_system.h"
+
+// Results go to standard output; notes, errors and the progress bar go to standard error.
+
+namespace tensorkeep::cli {
+
+/// Thrown out of the progress callback after SIGINT or SIGTERM, so that unfinished outputs are removed.
+struct Interrupted {
+  int signal;
+
+  /// Ends the process as the signal would have.
+  [[noreturn]] void die() const;
+};
+
+Context terminal_context();
+
+/// From now on, the first SIGINT or SIGTERM is turned into Interrupted. For commands that have things to clean up.
+void clean_up_on_interrupt();
+
+void print(std::string_view line);
+void print_json(const Value& value);
+void say(std::string_view message);
+/// Flushes, and throws IoError if any output was lost.
+void finish_output();
+
+class Table {
+ public:
+  /// A heading that starts with ">" is right-aligned.
+  explicit Table(std::vector<std::string> headings);
+
+  void add(std::vector<std::string> cells);
+  void print() const;
+
+ private:
+  std::vector<bool> right_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+/// "1,234,567".
+std::string grouped(std::int64_t number);
+/// Six significant digits; empty for null.
+std::string brief(const Value& number);
+
+}  // namespace tensorkeep::cli

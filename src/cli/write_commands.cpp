@@ -1,0 +1,214 @@
+#include <cmath>
+
+#include "cli/shared_options.h"
+#include "cli/terminal.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/formats/format.h"
+#include "tensorkeep/io/paths.h"
+#include "tensorkeep/tasks/average.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+Options edit_options() {
+  std::vector<std::string> writable;
+  for (const Format& format : formats()) {
+    if (format.write) writable.emplace_back(format.name);
+  }
+  return {option("--to", "FORMAT", join(writable, ", "), writable),
+          option("--dtype", "DTYPE", "Cast the model's floats", {"float64", "float32", "float16", "bfloat16"}),
+          flag("--model-only", "Drop optimizer state, and unwrap containers such as state_dict"),
+          repeatable(option("--keep", "RE", "Keep only tensors whose names start so")),
+          repeatable(option("--drop", "RE", "Drop tensors whose names start so")),
+          repeatable(option("--rename", "RE=TEXT", "Replace the start of names; \\1 stands for a group")),
+          flag("--strip-wrappers", "Remove prefixes such as module. and _orig_mod."),
+          option("--shard-size", "SIZE", "Split into files of at most this size, such as 2GB"),
+          option("--quantize", "DTYPE", "For tfjs: store floats as float16, uint16 or uint8",
+                 {"float16", "uint16", "uint8"}),
+          option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"),
+          option("--cut-at", "LAYER", "Keras: end the model at this layer"),
+          flag("--trim-ctc", "Keras: remove the CTC loss head and its label inputs"),
+          force_flag(),
+          json_flag()};
+}
+
+/// The last "=" that is not a part of a look-around such as "(?=".
+std::pair<std::string, std::string> rename_rule(const std::string& rule) {
+  for (std::size_t at = rule.rfind('='); at != std::string::npos;
+       at = at ? rule.rfind('=', at - 1) : std::string::npos) {
+    const std::string pattern = rule.substr(0, at);
+    if (!pattern.ends_with("(?") && !pattern.ends_with("(?<")) return {pattern, rule.substr(at + 1)};
+  }
+  fail("--rename takes PATTERN=TEXT, not {}", quote(rule));
+}
+
+/// For TF.js, "--dtype uint8" can only mean quantising.
+bool dtype_quantises(const Arguments& arguments) {
+  return lower(arguments.string("--to")) == "tfjs" && arguments.has("--dtype") &&
+         size_of(parse_dtype(arguments.string("--dtype"))) < 4;
+}
+
+Edits edits_from(const Arguments& arguments) {
+  Edits edits{.selection = {.keep = arguments.all("--keep"),
+                            .drop = arguments.all("--drop"),
+                            .model_only = arguments.has("--model-only"),
+                            .strip_wrappers = arguments.has("--strip-wrappers")},
+              .architecture = arguments.string("--architecture"),
+              .trim_ctc = arguments.has("--trim-ctc")};
+  for (const std::string& rule : arguments.all("--rename")) edits.selection.rename.push_back(rename_rule(rule));
+  if (arguments.has("--dtype") && !dtype_quantises(arguments)) edits.dtype = parse_dtype(arguments.string("--dtype"));
+  if (arguments.has("--cut-at")) edits.cut_at = arguments.string("--cut-at");
+  return edits;
+}
+
+SaveOptions save_options_from(const Arguments& arguments) {
+  clean_up_on_interrupt();
+  SaveOptions options{.format = arguments.string("--to"), .force = arguments.has("--force")};
+  if (arguments.has("--shard-size")) options.shard_size = parse_size(arguments.string("--shard-size"));
+  if (dtype_quantises(arguments)) options.quantise = parse_dtype(arguments.string("--dtype"));
+  if (arguments.has("--quantize")) options.quantise = parse_dtype(arguments.string("--quantize"));
+  return options;
+}
+
+Exit convert_and_report(const Arguments& arguments, const std::string& input, const std::string& output,
+                        const Edits& edits, const SaveOptions& options, Context context) {
+  const Value notes = Value::list();
+  context.on_note = [&, show = context.on_note](const std::string& note) {
+    notes.push_back(note);
+    show(note);
+  };
+  const std::string written = convert(input, output, edits, options, context);
+  arguments.has("--json") ? print_json(Value::map({{"output", written}, {"notes", notes}}))
+                          : print("wrote " + printable(written));
+  return kFine;
+}
+
+Exit run_convert(const Arguments& arguments, const Context& context) {
+  return convert_and_report(arguments, arguments.string("IN"), arguments.string("OUT"), edits_from(arguments),
+                            save_options_from(arguments), context);
+}
+
+Exit run_split(const Arguments& arguments, const Context& context) {
+  SaveOptions options = save_options_from(arguments);
+  options.format = "keras";
+  const std::string output = arguments.string("OUT");
+  return convert_and_report(arguments, arguments.string("MODEL"),
+                            extension_of(output) == ".json" ? output : join_path(output, "model.json"),
+                            edits_from(arguments), options, context);
+}
+
+Exit run_join(const Arguments& arguments, const Context& context) {
+  Edits edits = edits_from(arguments);
+  edits.architecture = arguments.string("ARCHITECTURE");
+  return convert_and_report(arguments, arguments.string("WEIGHTS"), arguments.string("--output"), edits,
+                            save_options_from(arguments), context);
+}
+
+void report_average(const Average& average, bool json) {
+  const Value inputs = Value::list();
+  std::vector<std::string> headings{"CHECKPOINT", ">WEIGHT"};
+  if (!average.metric.empty()) headings.push_back(">" + average.metric);
+  Table table(headings);
+  for (const Ingredient& input : average.inputs) {
+    inputs.push_back(
+        Value::map({{"path", input.path}, {"step", input.step}, {"weight", input.weight}, {"score", input.score}}));
+    table.add({input.path, brief(input.weight), brief(input.score)});
+  }
+  if (json) {
+    print_json(Value::map({{"output", average.output},
+                           {"metric", average.metric.empty() ? Value() : Value(average.metric)},
+                           {"inputs", inputs}}));
+  } else {
+    table.print();
+    print("wrote " + printable(average.output));
+  }
+  finish_output();
+}
+
+Exit run_average(const Arguments& arguments, const Context& context) {
+  AverageOptions options{.best = arguments.integer("--best", 1),
+                         .last = arguments.integer("--last", 1),
+                         .criterion = criterion_from(arguments),
+                         .run = run_options_from(arguments),
+                         .ema = arguments.number("--ema"),
+                         .edits = edits_from(arguments)};
+  const std::string weights = arguments.string("--weights");
+  for (const std::string_view word :
+       arguments.has("--weights") ? split(weights, ',') : std::vector<std::string_view>()) {
+    const auto weight = parse_double(trim(word));
+    if (!weight) fail("--weights takes numbers with commas between them, not {}", quote(word));
+    options.weights.push_back(*weight);
+  }
+  if (!options.best && (arguments.has("--metric") || arguments.has("--log") || options.criterion.mode))
+    fail("--metric, --min, --max and --log go with --best N");
+  const std::vector<std::string> paths = arguments.all("PATH");
+  const std::string output = arguments.string("--output");
+  const SaveOptions saving = save_options_from(arguments);
+  const auto report = [&](const Average& average) { report_average(average, arguments.has("--json")); };
+  if (arguments.has("--greedy") != arguments.has("--exec")) fail("--greedy and --exec go together");
+  if ((arguments.has("--greedy") || arguments.has("--follow")) && paths.size() != 1)
+    fail("--greedy and --follow take one run directory");
+  if (arguments.has("--follow")) {
+    follow_average(paths[0], output, options, saving, arguments.seconds("--timeout").value_or(HUGE_VAL), report,
+                   context);
+  } else if (arguments.has("--greedy")) {
+    report(greedy_average(paths[0], output, command_evaluator(arguments.string("--exec"), "score", context), options,
+                          saving, context));
+  } else {
+    report(average(paths, output, options, saving, context));
+  }
+  return kFine;
+}
+
+Options keras_edit_options() {
+  Options options = edit_options();
+  std::erase_if(options, [](const Option& one) {
+    return !contains(" --model-only --cut-at --trim-ctc --force --json ", " " + one.key() + " ");
+  });
+  return options;
+}
+
+}  // namespace
+
+std::vector<Command> write_commands() {
+  const Option output = required(option("-o,--output", "OUT", "The file or folder to write"));
+  return {
+      {"average",
+       "Average checkpoints, or the best or last of a run",
+       {"average runs/asr --best 5 -o model.safetensors", "average a.pt b.pt --weights 3,-1 -o mean.pt",
+        "average runs/asr --best 10 --greedy --exec 'python eval.py' -o soup.pt",
+        "average runs/asr --last 8 --follow -o 'avg/{step}.safetensors'"},
+       Options{positionals("PATH", "Checkpoints, or one run directory"), output,
+               option("--best", "N", "Take the run's N best"), option("--last", "N", "Take the run's N last"),
+               option("--weights", "W,...", "One per input; for a run, from oldest to newest"),
+               option("--ema", "DECAY", "Weigh as an exponential moving average"),
+               flag("--greedy", "Keep each of the best only if --exec says that the average improves"),
+               option("--exec", "COMMAND", "The evaluator: gets a path, prints NAME=VALUE"),
+               flag("--follow", "Write again whenever the run gains a checkpoint"),
+               option("--timeout", "TIME", "Stop following when none has come for this long")} +
+           scoring_options() + edit_options(),
+       run_average},
+      {"convert",
+       "Write a checkpoint in another format, dtype or naming",
+       {"convert last.ckpt model.safetensors --model-only --dtype bfloat16",
+        "convert model.keras web --to tfjs --quantize uint8", "convert cmodel.h5 inference.h5 --trim-ctc"},
+       Options{positional("IN", "Any checkpoint, model folder or run"),
+               positional("OUT", "The file or folder to write")} +
+           edit_options(),
+       run_convert},
+      {"split",
+       "Split a Keras model into model.json and weights",
+       {"split model.keras parts/"},
+       Options{positional("MODEL", "A whole Keras model"), positional("OUT", "A folder, or the JSON file's name")} +
+           keras_edit_options(),
+       run_split},
+      {"join",
+       "Join a Keras architecture and weights into one model",
+       {"join model.json model.weights.h5 -o model.keras"},
+       Options{positional("ARCHITECTURE", "The JSON file"), positional("WEIGHTS", "The HDF5 file"), output} +
+           keras_edit_options(),
+       run_join},
+  };
+}
+
+}  // namespace tensorkeep::cli

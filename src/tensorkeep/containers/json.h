@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tensorkeep/core/value.h"
+
+namespace tensorkeep {
+
+/// Keeps the order of keys, and repeated keys. Takes NaN and Infinity, as Python writes them. Throws DamagedError.
+Value parse_json(std::string_view json);
+
+struct JsonStyle {
+  int indent = 0;  ///< 0 for one line without spaces.
+  bool ascii = false;
+  /// Writes NaN and Infinity as Python does, rather than null.
+  bool python_floats = false;
+};
+
+/// Values that JSON lacks (bytes, classes, objects, tensors) are written as descriptions, for people to read.
+std::string to_json(const Value& value, const JsonStyle& style = {});
+
+bool is_utf8(std::string_view bytes);
+
+}  // namespace tensorkeep

@@ -1,0 +1,91 @@
+#include "tensorkeep/core/checkpoint.h"
+
+#include <array>
+
+#include "tensorkeep/core/parallel.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+/// How many characters two names share at their starts and ends.
+std::size_t likeness(std::string_view a, std::string_view b) {
+  const auto front = std::ranges::mismatch(a, b).in1 - a.begin();
+  const auto back = std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin();
+  return static_cast<std::size_t>(front + back);
+}
+
+}  // namespace
+
+std::string_view name_of(Role role) {
+  if (role == Role::kModel) return "model";
+  return role == Role::kOptimizer ? "optimizer" : "other";
+}
+
+void Tensor::read_into(ByteSpan out) const {
+  if (out.size() != source->size()) fail("tensor {} has {} bytes, not {}", quote(name), source->size(), out.size());
+  read_in_parallel({{source, out}}, {});
+}
+
+bool is_main_weight_set(std::string_view path) {
+  constexpr std::array kNames = {"state_dict", "model", "model_state_dict", "model_state", "module", "net", "network"};
+  return std::ranges::all_of(split(path, '/'),
+                             [&](std::string_view key) { return std::ranges::count(kNames, key) > 0; });
+}
+
+Tensor make_tensor(std::string name, DType dtype, Shape shape, ByteView bytes) {
+  if (bytes.size() != byte_size(dtype, shape)) {
+    fail("tensor {}: {} {} takes {} bytes, not {}", quote(name), name_of(dtype), to_string(shape),
+         byte_size(dtype, shape), bytes.size());
+  }
+  return {
+      .name = name, .dtype = dtype, .shape = std::move(shape), .source = borrowed_source(bytes), .stored_name = name};
+}
+
+Tensor make_string_tensor(std::string name, Shape shape, std::vector<std::string> strings) {
+  return {.name = name,
+          .dtype = DType::kString,
+          .shape = std::move(shape),
+          .source = memory_source({}),
+          .strings = [strings = std::move(strings)] { return strings; },
+          .stored_name = name};
+}
+
+const Tensor* Checkpoint::find(std::string_view name) const {
+  const auto found = std::ranges::find(tensors, name, &Tensor::name);
+  return found == tensors.end() ? nullptr : &*found;
+}
+
+const Tensor& Checkpoint::at(std::string_view name) const {
+  if (const Tensor* tensor = find(name)) return *tensor;
+  const auto closest = std::ranges::max_element(tensors, {}, [&](const Tensor& t) { return likeness(t.name, name); });
+  fail("{}: there is no tensor {}{}", path, quote(name),
+       closest == tensors.end() ? "" : "\n  hint: the closest name is " + quote(closest->name));
+}
+
+std::unordered_map<std::string_view, const Tensor*> Checkpoint::by_name() const {
+  std::unordered_map<std::string_view, const Tensor*> index(tensors.size());
+  for (const Tensor& tensor : tensors) index.emplace(tensor.name, &tensor);
+  return index;
+}
+
+Value Checkpoint::structure() const {
+  if (!tree.is_null()) return tree;
+  Value flat = Value::map();
+  for (const Tensor& tensor : tensors) flat.add(tensor.name, Value::tensor(tensor.name));
+  return flat;
+}
+
+std::vector<std::size_t> Checkpoint::ties() const {
+  std::unordered_map<const Source*, std::size_t> first_user;
+  std::vector<std::size_t> result(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const std::size_t first = first_user.emplace(tensors[i].source.get(), i).first->second;
+    const bool tied = tensors[i].source->size() > 0 && tensors[first].dtype == tensors[i].dtype &&
+                      tensors[first].shape == tensors[i].shape;
+    result[i] = tied ? first : i;
+  }
+  return result;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "tensorkeep/core/dtype.h"
+#include "tensorkeep/core/source.h"
+#include "tensorkeep/core/value.h"
+
+namespace tensorkeep {
+
+enum class Role : std::uint8_t {
+  kModel,
+  kOptimizer,
+  kOther,  ///< Counters, metrics, random state and the like.
+};
+
+std::string_view name_of(Role role);
+
+/// Says that a tensor is a window on another one's elements.
+struct View {
+  std::string base;  ///< That tensor's stored name.
+  std::int64_t offset = 0;
+  Shape strides;
+
+  bool operator==(const View&) const = default;
+};
+
+struct Tensor {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  /// Little-endian, C-order elements; empty for text. Tied tensors have the same Source.
+  SourcePtr source;
+  /// Reads and verifies the elements of a string or variant tensor.
+  std::function<std::vector<std::string>()> strings;
+
+  Role role = Role::kModel;
+  /// The name in the file, which renaming leaves alone.
+  std::string stored_name;
+  /// For a model tensor in a container such as "state_dict": the container's path, and the name that the model knows.
+  std::string weight_set;
+  std::string name_in_set;
+  std::optional<View> view;
+  /// Part of a sparse, quantised or otherwise encoded tensor, so that maths on it alone would be wrong.
+  bool encoded = false;
+  /// Whether the file stores a checksum for it.
+  bool checksummed = false;
+
+  std::uint64_t count() const { return element_count(shape); }
+
+  /// Reads all of the tensor, and verifies it. `out` must have the Source's size.
+  void read_into(ByteSpan out) const;
+
+  /// read_into() a new vector. T must have the element's size.
+  template <class T>
+  std::vector<T> values() const {
+    std::vector<T> result(count());
+    read_into(std::as_writable_bytes(std::span(result)));
+    return result;
+  }
+};
+
+/// Whether a set of weights has one of the names that trainers give the model itself.
+bool is_main_weight_set(std::string_view path);
+
+/// A tensor over memory that must outlive it.
+Tensor make_tensor(std::string name, DType dtype, Shape shape, ByteView bytes);
+Tensor make_string_tensor(std::string name, Shape shape, std::vector<std::string> strings);
+
+/// What a file holds besides tensors and a tree: a graph, a configuration. Only its own format looks inside.
+class Origin {
+ public:
+  Origin() = default;
+  Origin(const Origin&) = default;
+  Origin& operator=(const Origin&) = delete;
+  virtual ~Origin() = default;
+
+  /// Completes "left out ...", for when another format is written. Empty if nothing of value would be.
+  virtual std::string summary() const = 0;
+  /// A map of facts for `info`.
+  virtual Value describe() const { return Value::map(); }
+};
+
+/// What every format opens into, and every operation takes and returns. Holds no tensor data.
+struct Checkpoint {
+  std::string format;       ///< As `--to` spells it.
+  std::string description;  ///< Which kind of that format: "PyTorch legacy".
+  std::string path;
+  /// Every file that it is read from.
+  std::vector<std::string> files;
+
+  /// In file order. Names are unique.
+  std::vector<Tensor> tensors;
+  /// The structure, whose tensor leaves name `tensors`. Null where there is none but the list itself.
+  Value tree;
+  std::map<std::string, std::string> metadata;
+  std::optional<std::int64_t> step;
+  std::shared_ptr<const Origin> origin;
+
+  /// Things that the reader found odd, but that did not stop it.
+  std::vector<std::string> warnings;
+
+  /// Takes linear time. Null if there is none.
+  const Tensor* find(std::string_view name) const;
+  /// Throws Error, with the closest name, if there is none.
+  const Tensor& at(std::string_view name) const;
+  /// Views `tensors`, so they must not change meanwhile.
+  std::unordered_map<std::string_view, const Tensor*> by_name() const;
+  /// `tree`, or a map of all tensors.
+  Value structure() const;
+  /// For each tensor, the index of the first one that it is tied to; its own if there is none.
+  std::vector<std::size_t> ties() const;
+
+  template <class T>
+  const T* origin_as() const {
+    return dynamic_cast<const T*>(origin.get());
+  }
+};
+
+}  // namespace tensorkeep

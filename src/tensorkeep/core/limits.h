@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+/// Bounds on what a file may ask of us, all well above real use. docs/formats.md lists them.
+namespace tensorkeep::limits {
+
+inline constexpr int kNesting = 400;
+inline constexpr std::size_t kRank = 32;
+inline constexpr std::size_t kTensors = 1'000'000;
+inline constexpr std::size_t kNameBytes = 4096;
+/// A JSON header, an index or a configuration.
+inline constexpr std::uint64_t kHeaderBytes = 100'000'000;
+/// A pickle or a text graph, which may hold arrays.
+inline constexpr std::uint64_t kDocumentBytes = std::uint64_t{2} << 30;
+/// Values in one tree.
+inline constexpr std::uint64_t kValues = 20'000'000;
+/// Tensor bytes may be this many times the stored bytes (broadcast views, fill values, compression)...
+inline constexpr std::uint64_t kExpansionRatio = 1100;
+/// ...plus this many.
+inline constexpr std::uint64_t kExpansionBytes = std::uint64_t{1} << 30;
+
+}  // namespace tensorkeep::limits

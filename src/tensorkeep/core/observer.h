@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace tensorkeep {
+
+/// How a caller follows an operation. Both callbacks are optional, and run on the calling thread.
+struct Observer {
+  /// Bytes done and bytes in all; both 0 while waiting. Throw from it to cancel: nothing is left half-written.
+  std::function<void(std::uint64_t done, std::uint64_t total)> on_progress;
+  /// Something that the user should know: what was chosen, left out or changed.
+  std::function<void(const std::string& message)> on_note;
+
+  void progress(std::uint64_t done, std::uint64_t total) const {
+    if (on_progress) on_progress(done, total);
+  }
+  void note(const std::string& message) const {
+    if (on_note) on_note(message);
+  }
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "tensorkeep/core/dtype.h"
+#include "tensorkeep/core/source.h"
+
+namespace tensorkeep {
+
+/// The C-order elements of a view into `storage`. `offset` and `strides` count elements; a stride may be 0.
+/// Throws DamagedError if the view reaches outside the storage.
+SourcePtr strided(const SourcePtr& storage, std::size_t element_size, const Shape& shape, const Shape& strides,
+                  std::int64_t offset = 0);
+
+/// The C-order elements of an array that is stored first index fastest.
+SourcePtr from_fortran_order(const SourcePtr& storage, std::size_t element_size, const Shape& shape);
+
+/// A box cut from a larger tensor, stored in C order.
+struct Piece {
+  Shape start;
+  Shape shape;
+  SourcePtr source;
+};
+
+/// The tensor that `pieces` make up. Throws DamagedError unless they cover it exactly once.
+SourcePtr assemble(std::vector<Piece> pieces, std::size_t element_size, const Shape& shape);
+
+using ReadStrings = std::function<std::vector<std::string>()>;
+
+/// assemble() for text: `texts[i]` gives the elements of `pieces[i]`, whose Source is not used.
+ReadStrings assemble_strings(std::vector<Piece> pieces, std::vector<ReadStrings> texts, const Shape& shape);
+
+}  // namespace tensorkeep

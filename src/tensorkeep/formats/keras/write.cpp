@@ -1,0 +1,168 @@
+#include "tensorkeep/containers/json.h"
+#include "tensorkeep/core/pattern.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/formats/keras/keras.h"
+#include "tensorkeep/io/paths.h"
+
+namespace tensorkeep::keras {
+namespace {
+
+constexpr std::string_view kWeightsGroup = "model_weights";
+
+/// The outermost group above `path`, or `path` itself, that is there only for training; or empty.
+std::string training_group(std::string_view path) {
+  static const Pattern kTraining(R"(optimizer_weights(?=/|$)|(.*?[/\\])??(optimizer|_?(compile_)?metrics)(?=[/\\]|$))");
+  const auto found = kTraining.match(path);
+  return found ? std::string(found->front()) : "";
+}
+
+std::string json_of(const Value& config) { return to_json(config, {.ascii = true, .python_floats = true}); }
+
+/// A file's nodes and architecture, with the checkpoint's tensors in the place of those that were read.
+class Contents {
+ public:
+  Contents(const Checkpoint& checkpoint, const KerasOrigin& origin)
+      : origin_(origin), config_(origin.config.shallow_copy()) {
+    std::unordered_map<std::string_view, const Tensor*> tensors;
+    for (const Tensor& tensor : checkpoint.tensors) tensors.emplace(tensor.stored_name, &tensor);
+    std::vector<std::string> dropped_groups;
+    for (Hdf5Node node : origin.nodes) {
+      const auto found = tensors.find(node.path);
+      if (node.dataset && found == tensors.end()) {
+        if (origin.filing == Filing::kNone) continue;
+        dropped_groups.push_back(training_group(node.path));
+        if (dropped_groups.back().empty())
+          fail("Keras needs the weight {}, so it cannot be dropped\n  hint: --cut-at removes layers", quote(node.path));
+      } else if (node.dataset) {
+        fill(node, *found->second);
+      }
+      nodes_.push_back(std::move(node));
+    }
+    for (const Tensor& tensor : checkpoint.tensors) {
+      if (tensor.role == Role::kOptimizer && std::ranges::count(dropped_groups, training_group(tensor.name)) > 0) {
+        fail("Keras needs all of an optimizer's state or none, but {} would remain\n  hint: use --model-only",
+             quote(tensor.name));
+      }
+    }
+    if (!dropped_groups.empty()) forget_training();
+    if (!checkpoint.metadata.empty()) metadata_ = metadata_to_json(checkpoint);
+  }
+
+  /// A file for load_weights().
+  SourcePtr weights_file(const Observer& observer) {
+    if (origin_.filing == Filing::kByName && !origin_.weights_root.empty()) {
+      if (std::ranges::count(nodes_, "optimizer_weights", &Hdf5Node::path) > 0)
+        observer.note("left out the optimizer, which a weights file cannot hold");
+      std::erase_if(nodes_, [](const Hdf5Node& node) { return split(node.path, '/')[0] != kWeightsGroup; });
+      for (Hdf5Node& node : nodes_) node.path.erase(0, kWeightsGroup.size() + 1);
+    }
+    return build();
+  }
+
+  /// A file for load_model(), in the layout of Keras 1 and 2.
+  SourcePtr whole_file() {
+    if (origin_.weights_root.empty()) {
+      Hdf5Node root;
+      for (const char* name : {"keras_version", "backend"}) {
+        if (const Hdf5Array* attribute = nodes_.front().attribute(name)) root.set(*attribute);
+      }
+      for (Hdf5Node& node : nodes_)
+        node.path = node.path.empty() ? kWeightsGroup : text("{}/{}", kWeightsGroup, node.path);
+      nodes_.insert(nodes_.begin(), std::move(root));
+    }
+    nodes_.front().set(Hdf5Array::of_string("model_config", json_of(config_)));
+    return build();
+  }
+
+  Layout archive() {
+    ZipWriter zip;
+    if (origin_.other_members.empty())
+      zip.add("metadata.json",
+              json_of(Value::map({{"keras_version", origin_.version.empty() ? "3" : origin_.version}})));
+    for (const auto& [name, content] : origin_.other_members) zip.add(name, content);
+    zip.add("config.json", json_of(config_));
+    zip.add("model.weights.h5", build());
+    return zip.finish();
+  }
+
+  std::string architecture() const {
+    if (origin_.filing == Filing::kByName && !origin_.version.empty()) config_.set("keras_version", origin_.version);
+    return json_of(config_);
+  }
+
+ private:
+  void fill(Hdf5Node& node, const Tensor& tensor) const {
+    if (tensor.name != node.path && origin_.filing != Filing::kNone)
+      fail("Keras finds the weight {} by its path, so it cannot be renamed", quote(node.path));
+    if (tensor.dtype == DType::kBFloat16 && origin_.filing == Filing::kByName)
+      fail("Keras cannot read bfloat16 from an .h5 file of this layout");
+    node.path = tensor.name;
+    node.data = tensor.source;
+    if (node.dataset) node.dataset->dtype = tensor.dtype;
+    if (node.text_of("dtype") == "bfloat16") node.erase("dtype");
+    if (tensor.dtype == DType::kBFloat16) node.set(Hdf5Array::of_string("dtype", "bfloat16"));
+  }
+
+  void forget_training() {
+    std::erase_if(nodes_, [](const Hdf5Node& node) {
+      return !training_group(node.path).empty() && !node.path.starts_with(kWeightsGroup);
+    });
+    nodes_.front().erase("training_config");
+    if (!config_.is_null()) config_.erase("compile_config");
+  }
+
+  SourcePtr build() {
+    if (!metadata_.empty()) nodes_.front().set(Hdf5Array::of_string(std::string(kMetadataAttribute), metadata_));
+    return build_hdf5(nodes_);
+  }
+
+  const KerasOrigin& origin_;
+  Value config_;
+  std::vector<Hdf5Node> nodes_;
+  std::string metadata_;
+};
+
+}  // namespace
+
+OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
+  const auto* origin = checkpoint.origin_as<KerasOrigin>();
+  if (!origin) {
+    fail(
+        "Keras files are written only from Keras files: {} has no Keras layers to file its tensors under, and its "
+        "layouts and gate orders would not be translated\n  hint: write an .npz, and assign the arrays in Keras",
+        checkpoint.path);
+  }
+  Contents contents(checkpoint, *origin);
+  const std::string extension = extension_of(target.path);
+  const bool by_position = origin->filing == Filing::kByPosition;
+  const bool weights_only = lower(target.path).ends_with(".weights.h5");
+  const bool has_assets = std::ranges::any_of(origin->other_members,
+                                              [](const auto& member) { return member.first.starts_with("assets/"); });
+  OutputPlan plan;
+  if (extension == ".keras" || (by_position && origin->config_belongs && !weights_only && extension != ".json")) {
+    require_model(checkpoint, "a .keras file");
+    if (!by_position)
+      fail("{}: a model in the layout of Keras 1 and 2 cannot become a .keras file\n  hint: write an .h5 file",
+           checkpoint.path);
+    if (extension == ".h5" || extension == ".hdf5")
+      fail("{}: this model is written as .keras, .weights.h5 or .json", target.path);
+    plan.add(target.path, contents.archive());
+    return plan;
+  }
+  if (has_assets)
+    target.observer.note("left out the model's assets, such as vocabularies, which only a .keras file holds");
+  if (extension == ".json") {
+    require_model(checkpoint, "splitting");
+    const std::string stem = target.path.substr(0, target.path.size() - extension.size());
+    plan.add(stem + (by_position ? ".weights.h5" : "_weights.h5"), Layout(contents.weights_file(target.observer)));
+    plan.add(target.path, Layout(contents.architecture()));
+  } else if (origin->config_belongs && !weights_only) {
+    plan.add(target.path, Layout(contents.whole_file()));
+  } else {
+    if (origin->config_belongs) target.observer.note("left out the architecture, as the name asks for weights alone");
+    plan.add(target.path, Layout(contents.weights_file(target.observer)));
+  }
+  return plan;
+}
+
+}  // namespace tensorkeep::keras

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/formats/format.h"
+
+// One step of our own run directory: safetensors files, and a manifest. docs/run-format.md describes it.
+
+namespace tensorkeep {
+
+/// Opens a step by its manifest.
+Format manifest_format();
+
+inline constexpr std::string_view kManifestName = "manifest.json";
+
+/// Where a rank's tensor lies in the whole one.
+struct Placement {
+  Shape whole_shape;
+  Shape start;
+};
+
+/// What one rank writes of a step.
+struct StepPart {
+  Checkpoint checkpoint;
+  /// By name, for the tensors that are pieces of larger ones.
+  std::map<std::string, Placement> placements;
+  int rank = 0;
+};
+
+/// Writes a rank's safetensors file, durably, and returns its receipt: what it holds, with checksums.
+Value write_step_part(const std::string& folder, const StepPart& part, const Context& context);
+
+/// Merges the receipts of all ranks, and writes the manifest durably. Throws MismatchError if they leave a hole.
+void write_manifest(const std::string& folder, std::int64_t step, double time, const std::vector<Value>& receipts,
+                    FileSystem& fs);
+
+/// The model tensors in which a receipt records NaN or +infinity.
+std::vector<std::string> diverged_tensors(const Value& receipt);
+
+/// JSON whose last member is the checksum of the text before it. unseal() throws DamagedError.
+std::string sealed(const Value& object);
+Value unseal(std::string_view json);
+
+}  // namespace tensorkeep

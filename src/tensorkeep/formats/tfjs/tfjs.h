@@ -1,0 +1,31 @@
+#pragma once
+
+#include "tensorkeep/formats/format.h"
+
+namespace tensorkeep {
+
+/// TF.js layers models, graph models and bare weight manifests.
+Format tfjs_format();
+
+namespace tfjs {
+
+/// All of a model.json but its weights.
+struct ModelOrigin final : Origin {
+  Value model;
+
+  std::string summary() const override { return "the TF.js topology"; }
+};
+
+struct LayersModel {
+  Value topology;
+  /// Named as TF.js will look for them.
+  std::vector<Tensor> weights;
+};
+
+/// Translates a Keras 2 or 3 model. Throws Error, naming the layer, where TF.js would compute something else.
+LayersModel layers_model_from_keras(const Checkpoint& model);
+
+OutputPlan write(const Checkpoint& checkpoint, const Target& target);
+
+}  // namespace tfjs
+}  // namespace tensorkeep

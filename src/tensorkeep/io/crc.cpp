@@ -1,0 +1,144 @@
+#include "tensorkeep/io/crc.h"
+
+#include <libdeflate.h>
+
+#include <array>
+
+#include "tensorkeep/core/simd.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_acle.h>
+#include <sys/auxv.h>
+#endif
+
+namespace tensorkeep {
+namespace {
+
+using std::uint32_t;
+using std::uint64_t;
+
+/// Arithmetic modulo a CRC's polynomial, bit-reflected: the top bit is x^0.
+class Field {
+ public:
+  explicit constexpr Field(uint32_t polynomial) : polynomial_(polynomial) {
+    squares_[0] = kOne >> 1;
+    for (std::size_t i = 1; i < squares_.size(); ++i) squares_[i] = multiply(squares_[i - 1], squares_[i - 1]);
+  }
+
+  constexpr uint32_t multiply(uint32_t a, uint32_t b) const {
+    uint32_t product = 0;
+    for (; a != 0; a <<= 1) {
+      product ^= b & -(a >> 31);
+      b = (b >> 1) ^ (polynomial_ & -(b & 1));
+    }
+    return product;
+  }
+
+  /// value * x^power.
+  constexpr uint32_t shift(uint32_t value, uint64_t power) const {
+    for (; power != 0; power &= power - 1) value = multiply(squares_[std::countr_zero(power)], value);
+    return value;
+  }
+
+  constexpr uint32_t x_to_the(uint64_t power) const { return shift(kOne, power); }
+
+ private:
+  static constexpr uint32_t kOne = 0x8000'0000;
+  uint32_t polynomial_;
+  std::array<uint32_t, 64> squares_{};
+};
+
+constexpr Field kZipField(0xedb8'8320);
+constexpr Field kCastagnoliField(0x82f6'3b78);
+
+uint32_t castagnoli_by_table(ByteView bytes, uint32_t state) {
+  static constexpr auto kTable = [] {
+    std::array<uint32_t, 256> table{};
+    for (uint32_t byte = 0; byte < table.size(); ++byte) table[byte] = kCastagnoliField.shift(byte, 8);
+    return table;
+  }();
+  for (const std::byte byte : bytes) state = (state >> 8) ^ kTable[(state ^ std::to_integer<uint32_t>(byte)) & 0xff];
+  return state;
+}
+
+#if defined(__x86_64__)
+bool has_crc_instruction() { return simd_level() != Simd::kPortable; }
+
+[[gnu::target("sse4.2")]] uint32_t castagnoli_words(ByteView words, uint32_t state) {
+  uint64_t wide = state;
+  for (std::size_t at = 0; at < words.size(); at += 8) wide = _mm_crc32_u64(wide, load<uint64_t>(&words[at]));
+  return static_cast<uint32_t>(wide);
+}
+#elif defined(__aarch64__)
+bool has_crc_instruction() { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
+
+[[gnu::target("+crc")]] uint32_t castagnoli_words(ByteView words, uint32_t state) {
+  for (std::size_t at = 0; at < words.size(); at += 8) state = __crc32cd(state, load<uint64_t>(&words[at]));
+  return state;
+}
+#else
+bool has_crc_instruction() { return false; }
+
+uint32_t castagnoli_words(ByteView words, uint32_t state) { return castagnoli_by_table(words, state); }
+#endif
+
+uint32_t plain_crc(Crc kind, ByteView bytes, uint32_t before) {
+  if (bytes.empty()) return before;
+  if (kind == Crc::kZip) return libdeflate_crc32(before, bytes.data(), bytes.size());
+  const std::size_t in_words = has_crc_instruction() ? bytes.size() / 8 * 8 : 0;
+  const uint32_t state = in_words ? castagnoli_words(bytes.first(in_words), ~before) : ~before;
+  return ~castagnoli_by_table(bytes.subspan(in_words), state);
+}
+
+#if defined(__x86_64__)
+constexpr std::size_t kFoldBytes = 256;
+
+/// Folds a multiple of 256 bytes into 256 with the same CRC, by carry-less multiplication: four times as fast as the
+/// CRC instruction or Debian's libdeflate.
+[[gnu::target("avx512f,vpclmulqdq")]] uint32_t folded_crc(Crc kind, ByteView bytes, uint32_t before) {
+  constexpr auto kFactors = [](const Field& field) {
+    return std::array{std::int64_t{field.x_to_the(8 * kFoldBytes + 32)} << 1,
+                      std::int64_t{field.x_to_the(8 * kFoldBytes - 32)} << 1};
+  };
+  static constexpr std::array kByKind = {kFactors(kZipField), kFactors(kCastagnoliField)};
+  const auto [low, high] = kByKind[static_cast<std::size_t>(kind)];
+  const __m512i factors = _mm512_set4_epi64(high, low, high, low);
+  __m512i lanes[4];
+  std::memcpy(lanes, bytes.data(), kFoldBytes);
+  lanes[0] = _mm512_xor_si512(lanes[0], _mm512_maskz_set1_epi32(1, static_cast<int>(~before)));
+  for (std::size_t at = kFoldBytes; at < bytes.size(); at += kFoldBytes) {
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < 4; ++i) {
+      constexpr int kXorOfThree = 0x96;
+      lanes[i] = _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(lanes[i], factors, 0x00),
+                                           _mm512_clmulepi64_epi128(lanes[i], factors, 0x11),
+                                           _mm512_loadu_si512(&bytes[at + 64 * i]), kXorOfThree);
+    }
+  }
+  std::array<std::byte, kFoldBytes> folded{};
+  for (std::size_t i = 0; i < 4; ++i) _mm512_storeu_si512(&folded[64 * i], lanes[i]);
+  _mm256_zeroupper();
+  return plain_crc(kind, folded, ~uint32_t{0});
+}
+#endif
+
+}  // namespace
+
+uint32_t crc(Crc kind, ByteView bytes, uint32_t before) {
+#if defined(__x86_64__)
+  if (bytes.size() >= 4 * kFoldBytes && simd_level() == Simd::kAvx512 && __builtin_cpu_supports("vpclmulqdq")) {
+    const std::size_t whole = bytes.size() / kFoldBytes * kFoldBytes;
+    before = folded_crc(kind, bytes.first(whole), before);
+    bytes = bytes.subspan(whole);
+  }
+#endif
+  return plain_crc(kind, bytes, before);
+}
+
+uint32_t join_crcs(Crc kind, uint32_t first, uint32_t second, uint64_t second_size) {
+  return (kind == Crc::kZip ? kZipField : kCastagnoliField).shift(first, 8 * second_size) ^ second;
+}
+
+}  // namespace tensorkeep

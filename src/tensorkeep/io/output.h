@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/io/file_system.h"
+#include "tensorkeep/io/layout.h"
+
+namespace tensorkeep {
+
+struct PlannedFile {
+  std::string path;
+  /// Called when the file's turn comes, so that it may hold the checksums of those before it.
+  std::function<Layout()> layout;
+};
+
+/// The files of one output. The last one makes the others visible: an index or a manifest.
+struct OutputPlan {
+  std::vector<PlannedFile> files;
+  std::uint64_t bytes = 0;
+  /// Says which other names in the last file's folder would be taken for parts of this output, as old shards would.
+  std::function<bool(const std::string& name)> supersedes;
+
+  void add(std::string path, Layout layout);
+  void add_later(std::string path, std::function<Layout()> layout) {
+    files.push_back({std::move(path), std::move(layout)});
+  }
+};
+
+struct Overwrite {
+  bool allowed = false;
+  /// Files that must not be replaced even so.
+  std::vector<std::string> inputs;
+};
+
+/// Writes, verifies and flushes every file, and only then gives them their names. After an error or a cancellation
+/// before that, nothing has changed.
+void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Context& context);
+
+}  // namespace tensorkeep

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// Locations are plain strings, so that a path and a URL are handled alike.
+
+namespace tensorkeep {
+
+std::string join_path(std::string_view folder, std::string_view name);
+/// "." for a bare name.
+std::string folder_of(std::string_view path);
+std::string base_name(std::string_view path);
+/// In lower case, with its dot; or empty.
+std::string extension_of(std::string_view path);
+std::string without_suffix(std::string_view path, std::string_view suffix);
+bool is_url(std::string_view path);
+
+/// Joins a path that a file's content names. Throws Error if it would leave `folder`.
+std::string path_inside(std::string_view folder, std::string_view relative);
+
+/// Whether a name is one that an unfinished output has.
+bool is_temporary_name(std::string_view name);
+std::string temporary_path_for(std::string_view path);
+
+}  // namespace tensorkeep

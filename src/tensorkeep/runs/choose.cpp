@@ -1,0 +1,188 @@
+#include "tensorkeep/runs/choose.h"
+
+#include <cctype>
+#include <cmath>
+#include <set>
+
+#include "tensorkeep/core/pattern.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/runs/trainers/trainers.h"
+
+namespace tensorkeep {
+namespace {
+
+/// Lower-case words joined by "_": "CTCAccuracy" and "eval/WER" become "ctc_accuracy" and "eval_wer".
+std::string in_words(std::string_view name) {
+  const auto is = [&](std::size_t at, int (*test)(int)) {
+    return at < name.size() && test(static_cast<unsigned char>(name[at]));
+  };
+  std::string words;
+  for (std::size_t i = 0; i < name.size(); ++i) {
+    const bool part_of_word = is(i, std::isalnum) || static_cast<unsigned char>(name[i]) >= 0x80;
+    const bool new_word =
+        !part_of_word || (i > 0 && is(i, std::isupper) &&
+                          (is(i - 1, std::islower) || (is(i - 1, std::isupper) && is(i + 1, std::islower))));
+    if (new_word && !words.empty() && words.back() != '_') words += '_';
+    if (part_of_word) words += name[i];
+  }
+  if (words.ends_with('_')) words.pop_back();
+  return lower(words);
+}
+
+std::string letters_of(std::string_view name) { return replace_all(in_words(name), "_", ""); }
+
+bool is_held_out(const std::string& metric) {
+  static const Pattern kHeldOut(R"((^|_)(val|valid|validation|dev|eval|test)(_|$))");
+  return kHeldOut.search(in_words(metric)).has_value();
+}
+
+std::set<std::string> all_metrics(const Listing& listing) {
+  std::set<std::string> names;
+  for (const auto& entry : listing.unmatched) names.insert(entry.first);
+  for (const Entry& entry : listing.entries) {
+    for (const auto& score : entry.metrics) names.insert(score.first);
+  }
+  return names;
+}
+
+std::string find_metric(const Listing& listing, const std::set<std::string>& names, const std::string& wanted) {
+  if (names.contains(wanted)) return wanted;
+  const auto only = [&](const auto& fits) {
+    std::vector<std::string> found;
+    std::ranges::copy_if(names, std::back_inserter(found), fits);
+    return found.size() == 1 ? found[0] : "";
+  };
+  std::string found = only([&](const std::string& name) { return letters_of(name) == letters_of(wanted); });
+  if (found.empty())
+    found = only(
+        [&](const std::string& name) { return is_held_out(name) && in_words(name).ends_with("_" + in_words(wanted)); });
+  // A score with no name is whatever the user says that it is.
+  if (found.empty() && names.size() == 1 && names.contains(std::string(kUnnamedMetric))) found = kUnnamedMetric;
+  if (found.empty())
+    fail("{}: there is no metric {}\n  hint: it has {}", listing.folder, quote(wanted),
+         some_of({names.begin(), names.end()}, 12));
+  return found;
+}
+
+std::string default_metric(const Listing& listing, const std::set<std::string>& names) {
+  if (!listing.metric.empty()) return find_metric(listing, names, listing.metric);
+  std::vector<std::string> candidates = quality_metrics(listing);
+  if (std::ranges::count_if(candidates, is_held_out) == 1) return *std::ranges::find_if(candidates, is_held_out);
+  if (candidates.size() == 1) return candidates[0];
+  if (candidates.empty()) candidates.assign(names.begin(), names.end());
+  fail("{}: it is not clear which metric makes a checkpoint best\n  hint: give --metric one of {}", listing.folder,
+       some_of(candidates, 12));
+}
+
+void note_passed_over(const Entry& entry, const Context& context) {
+  if (entry.state == State::kIncomplete)
+    context.note(text("passed over {}, which is incomplete: {}", entry.name, split(entry.problem, '\n')[0]));
+}
+
+/// Whether the question is one that only `named_best` answers.
+bool asks_for_named_best(const Listing& listing, const Criterion& criterion) {
+  if (listing.named_best.empty() || criterion.mode == Mode::kMax) return false;
+  const std::set<std::string> names = all_metrics(listing);
+  if (names.empty()) return criterion.metric.empty() || lower(criterion.metric) == "loss";
+  return lower(criterion.metric) == "loss" && !names.contains("loss") && listing.mode != Mode::kMin;
+}
+
+}  // namespace
+
+std::optional<double> Ranking::score(const Entry& entry) const {
+  const auto found = entry.metrics.find(metric);
+  return found == entry.metrics.end() || std::isnan(found->second) ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<std::size_t> Ranking::order(const std::vector<Entry>& entries) const {
+  std::vector<std::pair<double, std::size_t>> scored;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (const auto value = score(entries[i])) scored.emplace_back(mode == Mode::kMin ? -*value : *value, i);
+  }
+  std::ranges::sort(scored, std::greater());
+  std::vector<std::size_t> indices;
+  indices.reserve(scored.size());
+  for (const auto& one : scored) indices.push_back(one.second);
+  return indices;
+}
+
+std::optional<Mode> mode_from_name(std::string_view metric) {
+  static const Pattern kLow(
+      R"((^|_)(\w*loss(es)?|[wclpts]er|eer|der|err|errors?|ppl|perplexity|r?mse|mae|mape|nll|fid|cost|\w*crossentropy|cross_entropy|bpc|bpb|distance)\d*(_|$))");
+  static const Pattern kHigh(
+      R"((^|_)(acc|\w*accuracy|f1|auc|auroc|(sacre)?bleu|rouge\w*|meteor|precision|recall|m?iou|io_u|m_ap|map|dice|psnr|ssim|rewards?|exact_match|r2|mrr|ndcg)\d*(_|$))");
+  const std::string words = in_words(metric);
+  const bool low = kLow.search(words).has_value();
+  // "neg_loss" and "loss_improvement" mean something else.
+  static const Pattern kTwisted(R"((^|_)(neg|negative|inv|inverse|improvement|gain|scale)(_|$))");
+  if (low == kHigh.search(words).has_value() || kTwisted.search(words)) return std::nullopt;
+  return low ? Mode::kMin : Mode::kMax;
+}
+
+std::vector<std::string> quality_metrics(const Listing& listing) {
+  static const Pattern kIncidental(
+      R"((^|_)(lr|learning_rate|runtime|\w*time\w*|elapsed|sec|per_second|grad_norm|epoch|step|flos|hp_metric|memory|num_\w+)(_|$))");
+  std::vector<std::string> names;
+  for (const std::string& name : all_metrics(listing)) {
+    if (!kIncidental.search(in_words(name))) names.push_back(name);
+  }
+  return names;
+}
+
+Ranking resolve(const Listing& listing, const Criterion& criterion) {
+  const std::set<std::string> names = all_metrics(listing);
+  if (names.empty()) {
+    fail<NotFoundError>(
+        "{}: no checkpoint has a score\n  hint: name a training log with --log, record scores with `tensorkeep score`, "
+        "or choose with --last",
+        listing.folder);
+  }
+  const std::string metric =
+      criterion.metric.empty() ? default_metric(listing, names) : find_metric(listing, names, criterion.metric);
+  if (const auto doubt = listing.unmatched.find(metric); doubt != listing.unmatched.end()) throw Error(doubt->second);
+  std::optional<Mode> mode = criterion.mode;
+  if (!mode && metric == kUnnamedMetric) mode = mode_from_name(criterion.metric);
+  if (!mode && (metric == listing.metric || letters_of(metric) == letters_of(listing.metric))) mode = listing.mode;
+  if (!mode) mode = mode_from_name(metric);
+  if (!mode)
+    fail("{}: it is not clear whether a low or a high {} is best\n  hint: give --min or --max", listing.folder,
+         quote(metric));
+  return {metric, *mode};
+}
+
+std::vector<Entry> choose_last(Listing& listing, std::size_t count, const Context& context) {
+  std::vector<Entry> chosen;
+  for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend() && chosen.size() < count; ++entry) {
+    if (check(*context.fs, *entry)) chosen.push_back(*entry);
+    note_passed_over(*entry, context);
+  }
+  std::ranges::reverse(chosen);
+  return chosen;
+}
+
+Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion, const Context& context) {
+  if (asks_for_named_best(listing, criterion)) {
+    context.note("the run records which checkpoint has the lowest loss, but no losses");
+    Entry* entry = listing.find(listing.named_best);
+    return {{"loss"}, entry && check(*context.fs, *entry) ? std::vector{*entry} : std::vector<Entry>()};
+  }
+  Best best{resolve(listing, criterion)};
+  std::vector<std::string> gone;
+  for (const std::size_t i : best.ranking.order(listing.entries)) {
+    if (best.entries.size() == count) break;
+    Entry& entry = listing.entries[i];
+    if (check(*context.fs, entry) && entry.finite) best.entries.push_back(entry);
+    if (entry.state == State::kRemoved) gone.push_back(entry.name);
+    note_passed_over(entry, context);
+  }
+  if (!gone.empty() && best.entries.size() == count)
+    context.note(text("passed over {}: well scored, but no longer there", some_of(gone)));
+  const auto unscored = std::ranges::count_if(listing.entries, [&](const Entry& entry) {
+    return entry.usable() && !entry.metrics.contains(best.ranking.metric);
+  });
+  if (unscored > 0)
+    context.note(text("passed over {} with no {}", count_of(unscored, "checkpoint"), printable(best.ranking.metric)));
+  return best;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,170 @@
+#include "tensorkeep/core/pattern.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/runs/logs/log.h"
+#include "tensorkeep/runs/trainers/state_file.h"
+
+namespace tensorkeep {
+namespace {
+
+using Row = std::vector<std::string>;
+
+/// A title and a few notes may stand above the header.
+constexpr std::size_t kLatestHeader = 50;
+
+/// Splits the row that starts at `index`, and steps over the further lines that a quoted cell takes.
+Row read_row(const std::vector<std::string>& lines, std::size_t& index, char separator) {
+  Row cells(1);
+  bool quoted = false;
+  for (;; cells.back() += ' ') {
+    const std::string& line = lines[index];
+    for (std::size_t i = 0; i < line.size(); ++i) {
+      const bool doubled = quoted && line[i] == '"' && i + 1 < line.size() && line[i + 1] == '"';
+      if (doubled) {
+        cells.back() += line[++i];
+      } else if (line[i] == '"' && (quoted || trim(cells.back()).empty())) {
+        quoted = !quoted;
+      } else if (line[i] != separator || quoted) {
+        cells.back() += line[i];
+      } else if (separator != ' ' || !cells.back().empty()) {
+        cells.emplace_back();
+      }
+    }
+    if (!quoted || index + 1 == lines.size()) break;
+    ++index;
+  }
+  for (std::string& cell : cells) cell = trim(replace_all(cell, "\xc2\xa0", " "));
+  return cells;
+}
+
+bool is_header(const Row& cells, char separator) {
+  const auto places = [](const std::string& cell) { return column_of(cell) != Column::kScore; };
+  const auto is_name = [&](const std::string& cell) {
+    return !parse_double(cell) && (separator != ' ' || cell.find_first_of(":=,;") == std::string::npos);
+  };
+  return std::ranges::count_if(cells, [](const std::string& cell) { return !cell.empty(); }) >= 2 &&
+         std::ranges::any_of(cells, places) && std::ranges::all_of(cells, is_name);
+}
+
+bool is_blank(const std::string& cell) {
+  static const Pattern kBlank(R"((?i)(|-+|\xe2\x80[\x93\x94]|n/?a|#n/a|none|null|no log|\?)$)");
+  return kBlank.match(cell).has_value();
+}
+
+class TableReader {
+ public:
+  TableReader(Row header, std::vector<std::pair<std::size_t, Row>> rows)
+      : header_(std::move(header)), rows_(std::move(rows)) {
+    // One cell such as "0,25" shows that the comma is the decimal mark throughout.
+    static const Pattern kDecimalComma(R"([-+]?(0,\d+|[\d.]+,(\d{1,2}|\d{4,})|\d{4,},\d+)([eE][-+]?\d+)?\s*%?$)");
+    for (const auto& row : rows_) {
+      decimal_comma_ = decimal_comma_ || std::ranges::any_of(row.second, [](const std::string& cell) {
+                         return contains(cell, ",") && kDecimalComma.match(cell);
+                       });
+    }
+  }
+
+  std::vector<LogRecord> read() const {
+    std::vector<LogRecord> records;
+    std::vector<std::size_t> numbers(header_.size());
+    std::vector<std::pair<std::size_t, std::string>> first_other(header_.size());
+    for (const auto& [line, cells] : rows_) {
+      LogRecord record{.line = line};
+      std::vector<std::size_t> others;
+      for (std::size_t c = 0; c < std::min(cells.size(), header_.size()); ++c) {
+        if (header_[c].empty() || is_blank(cells[c])) continue;
+        const Column column = column_of(header_[c]);
+        if (const auto value = number(cells[c], column != Column::kScore, line)) {
+          record.add((column == Column::kScore ? prefix(cells) : "") + header_[c], *value);
+          ++numbers[c];
+        } else if (column == Column::kCheckpoint) {
+          record.checkpoint = stored_name(cells[c]);
+        } else if (column == Column::kScore) {
+          others.push_back(c);
+        }
+      }
+      // Totals and notes below the table have no step.
+      if (!record.is_placed()) continue;
+      if (std::any_of(cells.begin() + static_cast<std::ptrdiff_t>(std::min(cells.size(), header_.size())), cells.end(),
+                      [](const auto& cell) { return !cell.empty(); })) {
+        fail("line {} has {} cells, but the header has {}\n  hint: are decimal commas unquoted?", line, cells.size(),
+             header_.size());
+      }
+      for (const std::size_t c : others) {
+        if (first_other[c].first == 0) first_other[c] = {line, cells[c]};
+      }
+      records.push_back(std::move(record));
+    }
+    for (std::size_t c = 0; c < header_.size(); ++c) {
+      if (first_other[c].first > 0 && 2 * numbers[c] >= records.size())
+        fail("line {}: {} in the column {} is not a number", first_other[c].first, quote(first_other[c].second),
+             quote(header_[c]));
+    }
+    return records;
+  }
+
+ private:
+  /// Training and validation rows that share their columns are told apart by one of them.
+  std::string prefix(const Row& cells) const {
+    for (std::size_t c = 0; c < std::min(cells.size(), header_.size()); ++c) {
+      const std::string name = lower(header_[c]);
+      if ((name == "split" || name == "phase" || name == "mode" || name == "stage") && !cells[c].empty())
+        return cells[c] + "_";
+    }
+    return "";
+  }
+
+  std::optional<double> number(std::string cell, bool is_count, std::size_t line) const {
+    static const Pattern kGrouped(R"([-+]?[1-9]\d{0,2}(([, '_]|\xe2\x80\xaf)\d{3})+(\.\d+)?$)");
+    static const Pattern kGroupedByDots(R"([-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$)");
+    static const Pattern kOutOf(R"((\d+)\s*/\s*\d+$)");
+    cell = replace_all(cell, "\xe2\x88\x92", "-");
+    if (cell.starts_with('\'')) cell.erase(0, 1);
+    const bool percent = cell.ends_with('%');
+    if (percent) cell = trim(cell.substr(0, cell.size() - 1));
+    if (const auto part = is_count ? kOutOf.match(cell) : std::nullopt) return parse_double((*part)[1]);
+    if (decimal_comma_) {
+      if (kGroupedByDots.match(cell)) std::erase(cell, '.');
+      cell = replace_all(cell, ",", ".");
+    }
+    if (kGrouped.match(cell)) {
+      if (!is_count && std::ranges::count(cell, ',') == 1 && !contains(cell, "."))
+        fail("line {}: {} may have a decimal or a thousands comma\n  hint: save the numbers with a decimal point", line,
+             quote(cell));
+      std::erase_if(cell, [](char c) { return !contains("0123456789.+-", {&c, 1}); });
+    }
+    const auto value = parse_double(cell);
+    return value && percent ? std::optional(*value / 100) : value;
+  }
+
+  Row header_;
+  std::vector<std::pair<std::size_t, Row>> rows_;
+  bool decimal_comma_ = false;
+};
+
+}  // namespace
+
+std::optional<std::vector<LogRecord>> read_table(const std::vector<std::string>& lines) {
+  for (const char separator : {'\t', ';', ',', '|', ' '}) {
+    for (std::size_t start = 0; start < std::min(lines.size(), kLatestHeader); ++start) {
+      if (!contains(lines[start], {&separator, 1}) || lines[start].starts_with('{')) continue;
+      std::size_t index = start;
+      const Row header = read_row(lines, index, separator);
+      if (!is_header(header, separator)) continue;
+      std::vector<std::pair<std::size_t, Row>> rows;
+      while (++index < lines.size()) {
+        const std::size_t line = index + 1;
+        Row cells = read_row(lines, index, separator);
+        // A second header with other columns is the real one, or starts another table.
+        if (is_header(cells, separator) && cells != header && rows.empty()) break;
+        if (is_header(cells, separator) && cells != header)
+          fail("line {} starts a second table, with other columns", line);
+        if (std::ranges::any_of(cells, [](const std::string& cell) { return !cell.empty(); }))
+          rows.emplace_back(line, std::move(cells));
+      }
+      if (auto records = TableReader(header, std::move(rows)).read(); !records.empty()) return records;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace tensorkeep

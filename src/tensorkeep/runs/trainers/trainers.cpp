@@ -1,0 +1,99 @@
+#include "tensorkeep/runs/trainers/trainers.h"
+
+#include <cerrno>
+#include <set>
+
+#include "tensorkeep/containers/json.h"
+#include "tensorkeep/core/pattern.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/formats/format.h"
+#include "tensorkeep/formats/locate.h"
+#include "tensorkeep/io/paths.h"
+#include "tensorkeep/runs/logs/log.h"
+
+namespace tensorkeep {
+namespace {
+
+/// The subfolder that holds the checkpoints of a folder that has none of its own.
+std::optional<std::string> inner_folder(FileSystem& fs, const std::string& folder,
+                                        const std::vector<std::string>& names) {
+  static const Pattern kInner(R"((checkpoints?|ckpts?|lightning_logs|version_\d+)$)");
+  std::vector<std::string> found;
+  std::ranges::copy_if(names, std::back_inserter(found), [&](const std::string& name) {
+    return kInner.match(name) && fs.is_directory(join_path(folder, name));
+  });
+  if (std::ranges::count(found, "checkpoints") > 0) found = {"checkpoints"};
+  if (found.size() > 1) fail("{}: holds several runs: {}\n  hint: name one of them", folder, some_of(found, 6));
+  return found.empty() ? std::nullopt : std::optional(join_path(folder, found[0]));
+}
+
+/// Scores from logs that lie in the run, where the trainer's own records have none.
+void add_found_logs(FileSystem& fs, const RunOptions& options, Listing& listing) {
+  const bool nested = base_name(listing.folder) == "checkpoints";
+  for (const Log& log : find_logs(fs, nested ? folder_of(listing.folder) : listing.folder, listing.notes)) {
+    std::set<std::string> known;
+    for (const Entry& entry : listing.entries) {
+      for (const auto& score : entry.metrics) known.insert(score.first);
+    }
+    Matched matched = match_log(log, listing, options);
+    for (std::size_t i = 0; i < listing.entries.size(); ++i) {
+      listing.entries[i].metrics.merge(matched.metrics[i]);
+      for (const auto& score : listing.entries[i].metrics) listing.unmatched.erase(score.first);
+    }
+    std::erase_if(matched.unmatched, [&](const auto& doubt) { return known.contains(doubt.first); });
+    listing.unmatched.merge(matched.unmatched);
+  }
+}
+
+Checkpoint open_whole(FileSystem& fs, const Entry& entry) {
+  if (!entry.marker.empty()) {
+    const auto json = fs.read_if_present(join_path(entry.path, entry.marker));
+    if (!json) damaged("{}: {} is missing", entry.path, entry.marker);
+    with_context(join_path(entry.path, entry.marker), [&] { parse_json(*json); });
+  }
+  const auto file = find_checkpoint(fs, entry.path);
+  if (!file) damaged("{}: its weights are missing", entry.path);
+  Checkpoint checkpoint = read_file(fs, *file);
+  if (checkpoint.tensors.empty() && checkpoint.tree.is_null() && checkpoint.format != "tensorkeep")
+    damaged("{}: it holds no tensors", entry.path);
+  return checkpoint;
+}
+
+}  // namespace
+
+Listing list_other_trainer(FileSystem& fs, const std::string& folder, const RunOptions& options, Detail detail) {
+  std::vector<std::string> names = fs.list(folder);
+  std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
+  auto tensorflow = list_tensorflow(fs, folder, names, options);
+  Listing listing = tensorflow ? *tensorflow : list_numbered(fs, folder, names, options);
+  if (listing.entries.empty() && !tensorflow) {
+    if (const auto inner = inner_folder(fs, folder, names)) return list_run(fs, *inner, options, detail);
+  }
+  if (detail == Detail::kScores) {
+    tensorflow ? add_athena_scores(fs, listing) : add_recorded_scores(fs, listing);
+    if (options.log.empty() && listing.trainer != kHuggingFace) add_found_logs(fs, options, listing);
+  }
+  return listing;
+}
+
+std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry) {
+  const auto settle = [&](State state, std::string problem) {
+    if (entry.usable()) entry.state = state;
+    entry.problem = std::move(problem);
+    return std::nullopt;
+  };
+  try {
+    // Orbax renames a step into place once it is whole. Its tensors are not read.
+    if (fs.exists(join_path(entry.path, "_CHECKPOINT_METADATA"))) return settle(State::kComplete, "");
+    Checkpoint checkpoint = open_whole(fs, entry);
+    settle(State::kComplete, "");
+    return checkpoint;
+  } catch (const IoError& error) {
+    if (error.code() != ENOENT) throw;
+    return settle(State::kIncomplete, error.what());
+  } catch (const Error& error) {
+    return settle(State::kIncomplete, error.what());
+  }
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "tensorkeep/core/value.h"
+#include "tensorkeep/runs/choose.h"
+
+namespace tensorkeep {
+
+/// An entry as a map, for JSON.
+Value to_value(const Entry& entry);
+
+/// What to mark a run's best by. Nothing if that was left open and is unclear: a history is worth showing even so.
+std::optional<Ranking> ranking_if_clear(const Listing& listing, const Criterion& criterion);
+
+/// The index of the best complete entry.
+std::optional<std::size_t> best_index(const Listing& listing, const std::optional<Ranking>& ranking);
+
+/// "2026-01-31 14:05:09", or empty for 0.
+std::string utc_time(double unix_seconds);
+
+/// The size of an entry's files.
+std::uint64_t stored_size(FileSystem& fs, const Entry& entry);
+
+}  // namespace tensorkeep

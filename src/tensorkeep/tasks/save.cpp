@@ -1,0 +1,203 @@
+#include "tensorkeep/tasks/save.h"
+
+#include <set>
+
+#include "tensorkeep/containers/json.h"
+#include "tensorkeep/containers/tree_json.h"
+#include "tensorkeep/core/numbers.h"
+#include "tensorkeep/core/pattern.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/core/tree.h"
+#include "tensorkeep/formats/format.h"
+#include "tensorkeep/formats/tf/checkpoint.h"
+#include "tensorkeep/io/paths.h"
+#include "tensorkeep/ops/cast.h"
+#include "tensorkeep/ops/select.h"
+
+namespace tensorkeep {
+namespace {
+
+bool has_extension_of(const Format& format, const std::string& path) {
+  return std::ranges::any_of(format.extensions,
+                             [name = lower(path)](std::string_view extension) { return name.ends_with(extension); });
+}
+
+/// Gives the checkpoint only dtypes that the format holds, widening where that loses nothing.
+void fit_dtypes(Checkpoint& checkpoint, const Format& format, const Observer& observer) {
+  const auto dropped = drop_tensors(
+      checkpoint, [&](const Tensor& tensor) { return is_text(tensor.dtype) && (!format.holds(tensor.dtype) || (tensor.stored_name == tf::kObjectGraphKey && format.name != "tf")); });
+  if (!dropped.empty())
+    observer.note(text("left out {} of strings or variants, which {} cannot hold: {}",
+                       count_of(dropped.size(), "tensor"), format.name, some_of(dropped)));
+  std::set<std::string> old_types;
+  const auto widened = convert_tensors(checkpoint, [&](const Tensor& tensor) {
+    if (format.holds(tensor.dtype)) return tensor.dtype;
+    old_types.emplace(name_of(tensor.dtype));
+    if (can_widen(tensor.dtype) && !is_integer(tensor.dtype) && size_of(tensor.dtype) < 4) return DType::kFloat32;
+    if (tensor.dtype == DType::kComplex32 && format.holds(DType::kComplex64)) return DType::kComplex64;
+    fail("{}: tensor {} is {}, which {} cannot hold\n  hint: --drop it, or write another format", checkpoint.path,
+         quote(tensor.name), name_of(tensor.dtype), format.name);
+  });
+  if (!widened.empty()) {
+    observer.note(text("widened {} to float32, exactly: {} has no {}", count_of(widened.size(), "tensor"), format.name,
+                       join({old_types.begin(), old_types.end()}, " or ")));
+  }
+}
+
+/// Frameworks within one family lay out their weights alike.
+std::string_view family_of(std::string_view format) {
+  if (format == "torch") return "PyTorch";
+  if (format == "flax") return "Flax";
+  if (format == "tf" || format == "graph" || format == "keras" || format == "tfjs" || format == "deeplearn")
+    return "TensorFlow";
+  return format == "onnx" || format == "gguf" ? format : "";
+}
+
+void note_losses(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
+  std::vector<std::string> left_out;
+  if (format.keeps == Keeps::kPlainValues) plain_tree(checkpoint.tree, left_out);
+  if (format.keeps == Keeps::kTensors) {
+    visit(checkpoint.tree, [&](const Value& value, const std::string& path) {
+      if (!value.has_node() && !value.is_null()) left_out.push_back(path);
+      return !value.is(Value::Kind::kTensor) && !path.ends_with("_metadata");
+    });
+  }
+  if (!left_out.empty()) {
+    observer.note(text("left out {}, which {} cannot hold: {}",
+                       count_of(left_out.size(), format.keeps == Keeps::kTensors ? "plain value" : "Python object"),
+                       format.name, some_of(left_out)));
+  }
+  // A TensorFlow checkpoint's graph lies in a file of its own, which is not written.
+  const bool origin_lost =
+      (checkpoint.format != format.name && !(checkpoint.format == "keras" && format.name == "tfjs")) ||
+      format.name == "tf" || (format.name == "torch" && checkpoint.tree.is_null());
+  if (checkpoint.origin && origin_lost && !checkpoint.origin->summary().empty())
+    observer.note(text("left out {}", checkpoint.origin->summary()));
+  std::vector<std::string> keys;
+  for (const auto& entry : checkpoint.metadata) {
+    if (!format.keeps_metadata && entry.first != "format" && !entry.first.starts_with("tensorkeep."))
+      keys.push_back(entry.first);
+  }
+  if (!keys.empty())
+    observer.note(text("left out the metadata, which {} has no room for: {}", format.name, some_of(keys)));
+  const auto ties = checkpoint.ties();
+  for (std::size_t i = 0; i < ties.size() && format.name != "torch" && format.name != "safetensors"; ++i) {
+    if (ties[i] == i) continue;
+    observer.note(text("tied tensors, such as {} and {}, each get a copy", quote(checkpoint.tensors[ties[i]].name),
+                       quote(checkpoint.tensors[i].name)));
+    break;
+  }
+  const std::string_view from = family_of(checkpoint.format);
+  const std::string_view to = family_of(format.name);
+  if (!from.empty() && !to.empty() && from != to) {
+    observer.note(
+        text("names, weight layouts and gate orders are still those of {}: they were not translated for {}", from, to));
+  }
+}
+
+/// The folder of a Hugging Face model that the checkpoint was read from, if it was.
+std::optional<std::string> model_folder(const Checkpoint& checkpoint, FileSystem& fs) {
+  static const Pattern kWeights(R"((model|adapter_model|pytorch_model|diffusion_pytorch_model|flax_model|tf_model)\.)");
+  const std::string folder = folder_of(checkpoint.path);
+  const bool configured =
+      kWeights.match(base_name(checkpoint.path)) &&
+      (fs.exists(join_path(folder, "config.json")) || fs.exists(join_path(folder, "adapter_config.json")));
+  return configured ? std::optional(folder) : std::nullopt;
+}
+
+/// The configuration says which dtype to load in, so it must follow a cast.
+std::string with_dtype(const std::string& json, const Checkpoint& checkpoint) {
+  const auto first =
+      std::ranges::find_if(checkpoint.tensors, [](const Tensor& tensor) { return is_float(tensor.dtype); });
+  const auto differs = [&](const Tensor& tensor) { return is_float(tensor.dtype) && tensor.dtype != first->dtype; };
+  const Value config = parse_json(json);
+  bool changed = false;
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config[key].is_null() || first == checkpoint.tensors.end() || std::ranges::any_of(checkpoint.tensors, differs))
+      continue;
+    changed = changed || config[key] != Value(name_of(first->dtype));
+    config.set(key, name_of(first->dtype));
+  }
+  return changed ? to_json(config, {.indent = 2, .python_floats = true}) + "\n" : json;
+}
+
+void add_companions(const Checkpoint& checkpoint, const std::string& from, const std::string& to, OutputPlan& plan,
+                    const Context& context) {
+  static const Pattern kCompanion(
+      R"((\w*config|tokenizer|special_tokens_map|added_tokens|vocab|normalizer|chat_template)\.json$|(vocab|merges)\.txt$|[\w.]+\.(model|jinja|spm|tiktoken)$)");
+  FileSystem& fs = *context.fs;
+  if (fs.exists(to) && fs.stat(to).value_or(FileInfo()).identity == fs.stat(from).value_or(FileInfo()).identity) return;
+  OutputPlan whole{.bytes = plan.bytes, .supersedes = plan.supersedes};
+  std::vector<std::string> names = fs.list(from);
+  std::erase_if(names,
+                [&](const std::string& name) { return !kCompanion.match(name) || !fs.is_file(join_path(from, name)); });
+  for (const std::string& name : names) {
+    const std::string path = join_path(from, name);
+    whole.add(join_path(to, name),
+              name == "config.json" ? Layout(with_context(path, [&] { return with_dtype(fs.read(path), checkpoint); }))
+                                    : Layout(fs.open(path)));
+  }
+  whole.files.insert(whole.files.end(), plan.files.begin(), plan.files.end());
+  plan = std::move(whole);
+  context.note(text("copied {}", some_of(names, 5)));
+}
+
+void check_options(const Format& format, const SaveOptions& options) {
+  if (options.shard_size && !format.can_shard)
+    fail("{} is not written in shards\n  hint: safetensors, tf and tfjs are", format.name);
+  if (options.quantise && format.name != "tfjs")
+    fail("only tfjs is written quantised\n  hint: --dtype casts to another float type");
+  if (options.quantise && options.quantise != DType::kFloat16 && options.quantise != DType::kUInt16 &&
+      options.quantise != DType::kUInt8) {
+    fail("TF.js weights are quantised as float16, uint16 or uint8");
+  }
+}
+
+}  // namespace
+
+std::string output_format(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
+  if (!options.format.empty()) return std::string(writable_format(options.format).name);
+  for (const Format& format : formats()) {
+    // Several formats have a JSON file for their main one.
+    const bool shared = format.name == "keras" && extension_of(path) == ".json" && checkpoint.format != "keras";
+    if (has_extension_of(format, path) && !shared) return std::string(format.name);
+  }
+  if (checkpoint.format.empty() && extension_of(path) == ".ckpt") return "torch";
+  if (checkpoint.format.empty() || checkpoint.format == "graph") {
+    fail("{}: the name does not tell which format to write\n  hint: end it in .safetensors, .pt or .npz, or give --to",
+         path);
+  }
+  if (extension_of(path) == ".pb") fail("{}: a checkpoint is not a graph, so it cannot be written as a .pb file", path);
+  return checkpoint.format == "tensorkeep" ? "safetensors" : checkpoint.format;
+}
+
+std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptions& options, const Context& context) {
+  if (path.empty()) fail("the output's name is empty");
+  FileSystem& fs = *context.fs;
+  const Format& format = writable_format(output_format(checkpoint, path, options));
+  check_options(format, options);
+  const auto source_folder =
+      format.name == "safetensors" || format.name == "torch" ? model_folder(checkpoint, fs) : std::nullopt;
+  const bool always_folder = format.extensions.empty() && extension_of(path) != ".json";
+  const bool to_folder = always_folder || path.ends_with('/') || fs.is_directory(path) ||
+                         (source_folder && !has_extension_of(format, path) && extension_of(path) != ".ckpt");
+  std::string name(format.default_file);
+  if (source_folder && (format.name == checkpoint.format || base_name(checkpoint.path).starts_with("adapter"))) {
+    name = base_name(checkpoint.path).substr(0, base_name(checkpoint.path).find('.')) + extension_of(name);
+  }
+  const std::string main = to_folder ? join_path(path, name) : path;
+
+  // Notes wait until the writer has accepted the checkpoint: a refusal should not follow news of what was left out.
+  std::vector<std::string> notes;
+  const Observer later{.on_note = [&](const std::string& note) { notes.push_back(note); }};
+  fit_dtypes(checkpoint, format, later);
+  note_losses(checkpoint, format, later);
+  OutputPlan plan = format.write(checkpoint, {main, options.shard_size, options.quantise, later});
+  const std::string written = plan.files.back().path;
+  for (const std::string& note : notes) context.note(note);
+  if (to_folder && source_folder) add_companions(checkpoint, *source_folder, path, plan, context);
+  write_output(plan, {options.force, options.in_place ? std::vector<std::string>() : checkpoint.files}, context);
+  return format.name == "tf" ? tf::prefix_of(written).value_or(written) : written;
+}
+
+}  // namespace tensorkeep
