@@ -1,0 +1,25 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${binding_sources})
+target_link_libraries(_core PRIVATE tensorkeep)
+target_compile_definitions(_core PRIVATE "TENSORKEEP_VERSION=\"${PROJECT_VERSION}\"")
+# Our static libraries must not meet the copies that TensorFlow or h5py bring.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+
+# The module looks for the HDF5 worker beside itself.
+if(SKBUILD)
+  install(TARGETS _core tensorkeep-h5 DESTINATION tensorkeep)
+else()
+  # build/PRESET/python is an importable package, made of links to the sources.
+  set(package "${CMAKE_CURRENT_BINARY_DIR}/tensorkeep")
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
+  file(MAKE_DIRECTORY "${package}")
+  file(GLOB python_sources CONFIGURE_DEPENDS tensorkeep/*.py tensorkeep/*.pyi tensorkeep/py.typed)
+  foreach(source ${python_sources} "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensorkeep-h5")
+    cmake_path(GET source FILENAME name)
+    file(CREATE_LINK "${source}" "${package}/${name}" SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "tensorkeep/tensorkeep.h"
+
+// The private module tensorkeep._core. Its signatures are in _core.pyi; the package wraps and documents them.
+
+namespace tensorkeep::python {
+
+namespace nb = nanobind;
+
+/// Paths cross as bytes, which need not be UTF-8.
+inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+nb::object to_str(std::string_view utf8);
+
+/// Returns `work()`, with other Python threads running meanwhile.
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
+/// Notes become warnings, and Ctrl-C cancels. Holds no Python object, so it may be copied without the GIL.
+Context warning_context();
+/// The same, but notes go to the package's logger, and into `notes`.
+Context logging_context(std::vector<std::string>& notes);
+
+/// `leaf(name, is_numpy)` gives the object for a tensor.
+nb::object to_python(const Value& value, const nb::handle& leaf = nb::none());
+
+/// One option from a dict of them; None or absent gives nothing.
+template <class T>
+std::optional<T> option(const nb::dict& options, const char* name) {
+  return options.contains(name) && !options[name].is_none() ? std::optional(nb::cast<T>(options[name])) : std::nullopt;
+}
+std::string path_option(const nb::dict& options, const char* name);
+
+SaveOptions save_options(const nb::dict& options);
+RunOptions run_options(const nb::dict& options);
+Criterion criterion(const nb::dict& options);
+
+using WritableArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
+inline ByteSpan memory_of(const WritableArray& array) {
+  return {static_cast<std::byte*>(array.data()), array.nbytes()};
+}
+
+/// A Source, as Python holds it.
+struct Data {
+  SourcePtr source;
+};
+
+void bind_checkpoints(nb::module_& module);
+void bind_packing(nb::module_& module);
+void bind_tasks(nb::module_& module);
+void bind_runs(nb::module_& module);
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,120 @@
+#include "bindings.h"
+#include "tensorkeep/core/parallel.h"
+
+namespace tensorkeep::python {
+namespace {
+
+using ObjectNode = std::pair<std::vector<std::pair<std::string, std::size_t>>, std::vector<std::string>>;
+
+nb::list describe_tensors(const Checkpoint& checkpoint) {
+  nb::list described;
+  const auto ties = checkpoint.ties();
+  for (std::size_t i = 0; i < ties.size(); ++i) {
+    const Tensor& tensor = checkpoint.tensors[i];
+    described.append(nb::make_tuple(to_str(tensor.name), name_of(tensor.dtype), nb::tuple(nb::cast(tensor.shape)),
+                                    name_of(tensor.role), Data{tensor.source}, ties[i]));
+  }
+  return described;
+}
+
+nb::list strings_of(const Checkpoint& checkpoint, std::size_t index) {
+  nb::list strings;
+  for (const std::string& string : checkpoint.tensors.at(index).strings())
+    strings.append(nb::bytes(string.data(), string.size()));
+  return strings;
+}
+
+void read(const std::vector<std::pair<Data, WritableArray>>& wanted, bool prove_first) {
+  std::vector<ReadRequest> requests;
+  std::vector<SourcePtr> sources;
+  for (const auto& [data, array] : wanted) {
+    if (array.nbytes() != data.source->size()) throw nb::value_error("the buffer's size is not the tensor's");
+    requests.push_back({data.source, memory_of(array)});
+    sources.push_back(data.source);
+  }
+  const nb::gil_scoped_release release;
+  if (prove_first) prove_readable(sources, warning_context());
+  // Once live values are being overwritten, Ctrl-C waits.
+  read_in_parallel(requests, prove_first ? Observer() : warning_context());
+}
+
+nb::tuple match(const Checkpoint& checkpoint, const nb::list& wanted, const nb::dict& options) {
+  DestinationGroup group{
+      .place = path_option(options, "place"),
+      .is_the_model = option<bool>(options, "is_the_model").value_or(false),
+      .ignored = option<std::vector<std::string>>(options, "ignored").value_or(std::vector<std::string>())};
+  for (const nb::handle one : wanted) {
+    // The address only tells which are tied.
+    auto* address =
+        reinterpret_cast<std::byte*>(nb::cast<std::uintptr_t>(one[3]));  // NOLINT(performance-no-int-to-ptr)
+    group.destinations.push_back({nb::cast<std::string>(one[0]),
+                                  parse_dtype(nb::cast<std::string>(one[1])),
+                                  nb::cast<Shape>(one[2]),
+                                  {address, address ? 1U : 0U}});
+  }
+  for (const auto& [children, keys] :
+       option<std::vector<ObjectNode>>(options, "objects").value_or(std::vector<ObjectNode>())) {
+    tf::ObjectGraph::Node& node = group.objects.emplace_back(tf::ObjectGraph::Node{.keys = keys});
+    for (const auto& [name, child] : children) node.children.push_back({name, child});
+  }
+  const RestoreOptions rules{
+      .rename =
+          option<decltype(RestoreOptions::rename)>(options, "rename").value_or(decltype(RestoreOptions::rename)())};
+  const Matches matches = match_destinations(checkpoint, group, rules, warning_context());
+  nb::list sources;
+  for (const SourcePtr& source : matches.sources) sources.append(source ? nb::cast(Data{source}) : nb::none());
+  return nb::make_tuple(sources, matches.problems);
+}
+
+/// Flat bytes as a DLPack tensor, which, unlike NumPy's own, may be bfloat16.
+nb::object exported(const nb::object& memory, const std::string& dtype_name, const std::vector<std::size_t>& shape) {
+  using Code = nb::dlpack::dtype_code;
+  const DType dtype = parse_dtype(dtype_name);
+  const std::map<DTypeKind, Code> codes{{DTypeKind::kBool, Code::Bool},
+                                        {DTypeKind::kSigned, Code::Int},
+                                        {DTypeKind::kUnsigned, Code::UInt},
+                                        {DTypeKind::kFloat, dtype == DType::kBFloat16 ? Code::Bfloat : Code::Float},
+                                        {DTypeKind::kComplex, Code::Complex}};
+  if (!codes.contains(kind_of(dtype))) throw nb::buffer_error("this dtype does not go through DLPack; use numpy()");
+  const nb::dlpack::dtype type{static_cast<std::uint8_t>(codes.at(kind_of(dtype))),
+                               static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  return nb::ndarray<nb::array_api>(nb::cast<WritableArray>(memory).data(), shape.size(), shape.data(), memory, nullptr,
+                                    type)
+      .cast();
+}
+
+void prove(const std::vector<Data>& all) {
+  std::vector<SourcePtr> sources;
+  sources.reserve(all.size());
+  for (const Data& data : all) sources.push_back(data.source);
+  without_gil([&] { prove_readable(sources, warning_context()); });
+}
+
+}  // namespace
+
+void bind_checkpoints(nb::module_& module) {
+  nb::class_<Data>(module, "Data").def_prop_ro("size", [](const Data& data) { return data.source->size(); });
+
+  nb::class_<Checkpoint>(module, "Checkpoint")
+      .def_ro("format", &Checkpoint::format)
+      .def_prop_ro("path", [](const Checkpoint& checkpoint) { return to_str(checkpoint.path); })
+      .def_ro("step", &Checkpoint::step)
+      .def_rw("metadata", &Checkpoint::metadata)
+      .def("tensors", describe_tensors)
+      .def("strings", strings_of)
+      .def("tree", [](const Checkpoint& checkpoint,
+                      const nb::callable& leaf) { return to_python(checkpoint.structure(), leaf); })
+      .def("match", match)
+      .def("report_problems", [](const Checkpoint& checkpoint, const std::vector<std::string>& problems, bool partial) {
+        report_problems(checkpoint, problems, {.partial = partial}, warning_context());
+      });
+
+  module.def("open", [](const nb::bytes& path) {
+    return without_gil([path = to_string(path)] { return open(path, warning_context()); });
+  });
+  module.def("read", read);
+  module.def("prove", prove);
+  module.def("exported", exported);
+}
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,140 @@
+// Turns a Python state into a Checkpoint. Python pickles the structure, with a number in the place of each tensor,
+// and our own pickle reader takes it from there.
+
+#include <set>
+
+#include "bindings.h"
+#include "tensorkeep/containers/pickle.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/core/tree.h"
+#include "tensorkeep/core/views.h"
+#include "tensorkeep/formats/roles.h"
+
+namespace tensorkeep::python {
+namespace {
+
+using Kind = Value::Kind;
+using Array = nb::ndarray<nb::ro, nb::device::cpu>;
+
+/// A tensor on another device, which its framework copies straight into our buffer.
+class Fetched final : public Source {
+ public:
+  Fetched(const nb::handle& fetch, std::uint64_t size) : Source(size), fetch_(fetch.inc_ref()) {}
+  ~Fetched() override {
+    const nb::gil_scoped_acquire gil;
+    fetch_.dec_ref();
+  }
+
+  Access access() const override { return Access::kLargeBlocks; }
+
+ private:
+  void fill(std::uint64_t offset, ByteSpan out) const override {
+    const nb::gil_scoped_acquire gil;
+    fetch_(offset, nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(out.data()),
+                                                     static_cast<Py_ssize_t>(out.size()), PyBUF_WRITE)));
+  }
+
+  nb::handle fetch_;
+};
+
+SourcePtr source_of(const Array& array) {
+  const Shape shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  const Shape strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
+  std::size_t span = array.size() > 0;
+  for (std::size_t i = 0; i < shape.size() && array.size() > 0; ++i) span += (shape[i] - 1) * strides[i];
+  const ByteView memory(static_cast<const std::byte*>(array.data()), span * array.itemsize());
+  return strided(borrowed_source(memory, std::make_shared<Array>(array)), array.itemsize(), shape, strides);
+}
+
+/// From (content, dtype, shape, is_numpy).
+Tensor tensor_from(const nb::handle& leaf) {
+  const nb::object content = leaf[0];
+  Tensor tensor{.dtype = parse_dtype(nb::cast<std::string>(leaf[1])), .shape = nb::cast<Shape>(leaf[2])};
+  if (is_text(tensor.dtype)) {
+    std::vector<std::string> strings;
+    for (const nb::handle string : content) strings.push_back(to_string(nb::cast<nb::bytes>(string)));
+    const DType dtype = tensor.dtype;
+    tensor = make_string_tensor("", tensor.shape, std::move(strings));
+    tensor.dtype = dtype;
+  } else if (nb::isinstance<Data>(content)) {
+    tensor.source = nb::cast<Data>(content).source;
+  } else if (PyCallable_Check(content.ptr())) {
+    tensor.source = std::make_shared<Fetched>(content, byte_size(tensor.dtype, tensor.shape));
+  } else {
+    tensor.source = source_of(nb::cast<Array>(content, false));
+  }
+  if (tensor.source->size() != byte_size(tensor.dtype, tensor.shape))
+    throw nb::value_error("a tensor's size does not fit its dtype and shape");
+  return tensor;
+}
+
+class Packer {
+ public:
+  explicit Packer(const nb::list& leaves) {
+    for (const nb::handle leaf : leaves) leaves_.emplace_back(tensor_from(leaf), nb::cast<bool>(leaf[3]));
+  }
+
+  Checkpoint pack(const Value& unpickled) {
+    checkpoint_.tree = convert(unpickled, "");
+    assign_roles(checkpoint_);
+    return std::move(checkpoint_);
+  }
+
+ private:
+  Value convert(const Value& value, const std::string& path) {
+    return transform(
+        value,
+        [&](const Value& child, const std::string& at) -> std::optional<Value> {
+          if (!child.is(Kind::kObject)) return std::nullopt;
+          const std::string type = child.class_name();
+          if (type == kPersistentId)
+            return add(child.instance()->arguments.item(0).integer(), at.empty() ? "tensor" : at);
+          if (type == "tensorkeep._opaque.OpaqueClass") return class_from(child);
+          return type == "tensorkeep._opaque.Opaque" ? std::optional(convert(object_from(child), at)) : std::nullopt;
+        },
+        path);
+  }
+
+  static Value class_from(const Value& opaque) {
+    return Value::class_named(opaque.at("module").str(), opaque.at("name").str());
+  }
+
+  /// What tk.load() could not build goes back into the file as it came.
+  static Value object_from(const Value& opaque) {
+    const Value& type = opaque.at("type");
+    return {Kind::kObject, Value::Node{.items = opaque["items"].items(),
+                                       .entries = opaque["entries"].entries(),
+                                       .instance = Value::Instance{.type = type.class_name().ends_with("OpaqueClass")
+                                                                               ? class_from(type)
+                                                                               : object_from(type),
+                                                                   .arguments = opaque["args"],
+                                                                   .state = opaque["state"],
+                                                                   .allocated = opaque["allocated"].truthy()},
+                                       .identity = opaque.node().identity}};
+  }
+
+  Value add(std::int64_t index, const std::string& name) {
+    if (!names_.insert(name).second) fail("two tensors would both be named {}", quote(name));
+    const auto& [tensor, is_numpy] = leaves_.at(index);
+    checkpoint_.tensors.push_back(tensor);
+    checkpoint_.tensors.back().name = checkpoint_.tensors.back().stored_name = name;
+    Value leaf = Value::tensor(name);
+    if (is_numpy) leaf.node().instance = Value::Instance{.state = Value::map({{"numpy", true}})};
+    return leaf;
+  }
+
+  std::vector<std::pair<Tensor, bool>> leaves_;
+  std::set<std::string> names_;
+  Checkpoint checkpoint_{.path = "the state"};
+};
+
+}  // namespace
+
+void bind_packing(nb::module_& module) {
+  module.def("pack", [](const nb::bytes& pickle, const nb::list& leaves) {
+    Cursor in(memory_source(to_string(pickle)));
+    return Packer(leaves).pack(read_pickle(in));
+  });
+}
+
+}  // namespace tensorkeep::python

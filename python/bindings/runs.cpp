@@ -1,0 +1,133 @@
+#include <nanobind/stl/unique_ptr.h>
+
+#include "bindings.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/runs/memory_log.h"
+#include "tensorkeep/tasks/history.h"
+
+namespace tensorkeep::python {
+namespace {
+
+Retention retention(const nb::dict& options) {
+  return {option<std::int64_t>(options, "keep_last"), option<std::int64_t>(options, "keep_best"),
+          option<std::int64_t>(options, "keep_every"), option<double>(options, "keep_every_hours"), criterion(options)};
+}
+
+Backlog backlog_from(const std::string& name) {
+  if (name != "newest" && name != "unscored" && name != "all")
+    throw nb::value_error("start must be 'unscored', 'newest' or 'all'");
+  if (name == "all") return Backlog::kAll;
+  return name == "newest" ? Backlog::kNewest : Backlog::kUnevaluated;
+}
+
+void bind_run(nb::module_& module) {
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  nb::class_<Run>(module, "Run")
+      .def("__init__",
+           [](Run* run, const nb::bytes& folder, const nb::dict& options) {
+             new (run) Run(to_string(folder),
+                           {retention(options), run_options(options), option<std::uint64_t>(options, "memory_limit")},
+                           warning_context());
+           })
+      .def("save", &Run::save, Unlocked())
+      .def("wait", &Run::wait, Unlocked())
+      .def("close", &Run::close, Unlocked())
+      .def("resume",
+           [](Run& run, const nb::callable& load, double wait) {
+             const nb::object damaged = nb::module_::import_("tensorkeep._errors").attr("DamagedError");
+             const nb::gil_scoped_release release;
+             return run.resume(
+                 [&](const Checkpoint& checkpoint) {
+                   const nb::gil_scoped_acquire gil;
+                   try {
+                     load(nb::cast(checkpoint, nb::rv_policy::copy));
+                   } catch (const nb::python_error& error) {
+                     if (error.matches(damaged)) throw DamagedError(nb::str(error.value()).c_str());
+                     throw;
+                   }
+                 },
+                 wait);
+           })
+      .def(
+          "latest",
+          [](Run& run, double older_than, bool or_newest, double wait, std::optional<double> pin) {
+            return run.latest({older_than, or_newest, wait, pin});
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), Unlocked())
+      .def("best",
+           [](Run& run, std::size_t count, const nb::dict& options) {
+             return without_gil([&, by = criterion(options)] { return run.best(count, by).entries; });
+           })
+      .def(
+          "history", [](Run& run) { return run.history().entries; }, Unlocked())
+      .def("score", nb::overload_cast<std::int64_t, const Metrics&>(&Run::score), Unlocked())
+      .def("score", nb::overload_cast<const Entry&, const Metrics&>(&Run::score), Unlocked())
+      .def("pin", &Run::pin, nb::arg(), nb::arg().none(), Unlocked())
+      .def("unpin", &Run::unpin, Unlocked())
+      .def("prune",
+           [](Run& run, const nb::dict& options, bool apply) {
+             std::vector<Entry> deleted;
+             for (const Verdict& verdict :
+                  without_gil([&, rules = retention(options)] { return run.prune(rules, apply); })) {
+               if (verdict.reason.empty()) deleted.push_back(verdict.entry);
+             }
+             return deleted;
+           })
+      .def("watch",
+           [](Run& run, const std::string& start, double lease) { return run.watch(backlog_from(start), lease); })
+      .def("report",
+           [](const Run& run, const nb::bytes& path) {
+             without_gil([&, to = to_string(path)] {
+               Reporter(run.folder(), {run.settings().reading, run.settings().retention.criterion}, warning_context())
+                   .write(to, true);
+             });
+           })
+      .def(
+          "record_memory",
+          [](const Run& run, std::int64_t epoch, std::uint64_t resident, std::uint64_t peak,
+             const std::string& growth) {
+            record_memory(*local_file_system(), run.folder(), {epoch, resident, peak, growth});
+          },
+          Unlocked());
+
+  nb::class_<Watcher>(module, "Watcher")
+      .def("next", &Watcher::next, Unlocked())
+      .def("release", &Watcher::release, Unlocked());
+
+  nb::class_<Saver>(module, "Saver")
+      .def("__init__", [](Saver* saver) { new (saver) Saver(warning_context()); })
+      .def("save",
+           [](Saver& saver, const Checkpoint& state, const nb::bytes& path, const nb::dict& options) {
+             const Saver::Job job = [to = to_string(path), how = save_options(options)](const Checkpoint& copy,
+                                                                                        const Observer& observer) {
+               save(copy, to, how, {observer});
+             };
+             without_gil([&] { saver.submit(state, job); });
+           })
+      .def("wait", &Saver::wait, Unlocked())
+      .def("close", &Saver::close, Unlocked());
+}
+
+}  // namespace
+
+RunOptions run_options(const nb::dict& options) {
+  return {.state_file = option<std::string>(options, "state_file").value_or(RunOptions().state_file),
+          .pattern = option<std::string>(options, "pattern").value_or(""),
+          .log = path_option(options, "log"),
+          .training = option<int>(options, "training"),
+          .epoch_offset = option<int>(options, "epoch_offset")};
+}
+
+Criterion criterion(const nb::dict& options) {
+  const auto mode = option<std::string>(options, "mode");
+  return {option<std::string>(options, "metric").value_or(""), mode ? std::optional(parse_mode(*mode)) : std::nullopt};
+}
+
+void bind_runs(nb::module_& module) {
+  nb::class_<Entry>(module, "Entry").def("fields", [](const Entry& entry) { return to_python(to_value(entry)); });
+  bind_run(module);
+  module.def("steady_growth", steady_growth);
+  module.def("parse_duration", parse_duration);
+}
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,79 @@
+#include "bindings.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep::python {
+namespace {
+
+using Kind = Value::Kind;
+
+class Converter {
+ public:
+  explicit Converter(const nb::handle& leaf) : leaf_(leaf) {}
+
+  nb::object convert(const Value& given) {
+    const Value& value = given.plain();
+    switch (value.kind()) {
+      case Kind::kNull: return nb::none();
+      case Kind::kBool: return nb::bool_(value.truthy());
+      case Kind::kInt: return nb::int_(value.integer());
+      case Kind::kFloat: return nb::float_(value.number());
+      case Kind::kString: return to_str(value.str());
+      case Kind::kBytes: return bytes_of(value);
+      case Kind::kBigInt:
+        return nb::int_().type().attr("from_bytes")(bytes_of(value), "little", nb::arg("signed") = true);
+      case Kind::kClass: return opaque("OpaqueClass")(*to_str(value.str()).attr("split")("\n", 1));
+      case Kind::kBackReference: return open_.contains(value.integer()) ? open_[value.integer()] : nb::none();
+      case Kind::kTensor:
+        return leaf_.is_none() ? to_str(text("<tensor {}>", value.str()))
+                               : leaf_(to_str(value.str()), value["numpy"].truthy());
+      case Kind::kTuple: return nb::tuple(items_into(value, nb::list()));
+      case Kind::kList: return items_into(value, nb::borrow<nb::list>(opened(value, nb::list())));
+      case Kind::kMap: return entries_into(value, opened(value, nb::dict()));
+      case Kind::kObject: break;
+    }
+    return convert_object(value);
+  }
+
+ private:
+  static nb::object bytes_of(const Value& value) { return nb::bytes(value.str().data(), value.str().size()); }
+  static nb::object opaque(const char* name) { return nb::module_::import_("tensorkeep._opaque").attr(name); }
+
+  /// Remembers a container, for the back references inside it.
+  nb::object opened(const Value& value, nb::object container) {
+    if (value.node().identity != 0) open_[value.node().identity] = container;
+    return container;
+  }
+
+  nb::list items_into(const Value& value, nb::list list) {
+    for (const Value& item : value.items()) list.append(convert(item));
+    return list;
+  }
+
+  nb::object entries_into(const Value& value, nb::object dict) {
+    for (const auto& [key, child] : value.entries()) dict[convert(key)] = convert(child);
+    return dict;
+  }
+
+  nb::object convert_object(const Value& value) {
+    const Value::Instance& built = *value.instance();
+    const nb::object object =
+        opened(value, opaque("Opaque")(convert(built.type), convert(built.arguments), built.allocated));
+    items_into(value, nb::borrow<nb::list>(object.attr("items")));
+    entries_into(value, object.attr("entries"));
+    object.attr("state") = convert(built.state);
+    return opaque("simplified")(object);
+  }
+
+  nb::handle leaf_;
+  std::map<std::int64_t, nb::object> open_;
+};
+
+}  // namespace
+
+nb::object to_str(std::string_view utf8) {
+  return nb::steal(PyUnicode_DecodeUTF8(utf8.data(), static_cast<Py_ssize_t>(utf8.size()), "surrogateescape"));
+}
+
+nb::object to_python(const Value& value, const nb::handle& leaf) { return Converter(leaf).convert(value); }
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,59 @@
+"""Find, average, convert, check, save and restore model checkpoints.
+
+Importing this package imports no framework; `tensorkeep.keras` and `tensorkeep.lightning` load on first use.
+"""
+
+import importlib
+from types import ModuleType
+
+from ._checkpoint import Checkpoint, Tensor, load, open
+from ._core import __version__
+from ._errors import DamagedError, Error, MismatchError, NotFoundError, ReplacedError, StorageError, TensorkeepWarning
+from ._inspect import Report, diff, info, ls, show, verify
+from ._loop import Checkpointer
+from ._memory import MemoryWatch
+from ._opaque import Opaque, OpaqueClass
+from ._progress import Progress
+from ._restore import restore
+from ._run import Entry, Run
+from ._write import Ingredient, Written, average, convert, save
+
+__all__ = [
+    "Checkpoint",
+    "Checkpointer",
+    "DamagedError",
+    "Entry",
+    "Error",
+    "Ingredient",
+    "MemoryWatch",
+    "MismatchError",
+    "NotFoundError",
+    "Opaque",
+    "OpaqueClass",
+    "Progress",
+    "ReplacedError",
+    "Report",
+    "Run",
+    "StorageError",
+    "Tensor",
+    "TensorkeepWarning",
+    "Written",
+    "__version__",
+    "average",
+    "convert",
+    "diff",
+    "info",
+    "load",
+    "ls",
+    "open",
+    "restore",
+    "save",
+    "show",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("keras", "lightning"):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

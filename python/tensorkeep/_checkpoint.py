@@ -1,0 +1,141 @@
+"""Opening and loading."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _arrays, _core
+from ._options import PathLike
+
+Framework = Literal["numpy", "torch"]
+
+
+class Tensor:
+    """A stored tensor. Its values are read, and checked against any stored checksum, each time they are asked for.
+
+    Attributes:
+        dtype: NumPy's spelling, such as "bfloat16"; or "string", "variant", or a ggml name.
+        role: "model", "optimizer" or "other".
+    """
+
+    def __init__(self, owner: _core.Checkpoint, row: tuple[str, str, tuple[int, ...], str, _core.Data, int]) -> None:
+        self._owner = owner
+        # `_index` is that of the first tensor that this one is tied to.
+        self.name, self.dtype, self.shape, self.role, self._data, self._index = row
+
+    def numpy(self) -> NDArray[Any]:
+        """A new array. Strings come as an array of `bytes` objects."""
+        return read_arrays([self])[0]
+
+    def tobytes(self) -> bytes:
+        """The little-endian, C-order bytes. This works for quantised tensors too."""
+        buffer = np.empty(self._data.size, np.uint8)
+        _core.read([(self._data, buffer)], False)
+        return buffer.tobytes()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return _core.exported(_arrays.raw_bytes(self.numpy()), self.dtype, self.shape).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (1, 0)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.name!r} {self.dtype} {list(self.shape)}>"
+
+    def _is_text(self) -> bool:
+        return self.dtype in ("string", "variant")
+
+    def _leaf(self) -> _arrays.Leaf:
+        return _arrays.Leaf(self._owner.strings(self._index) if self._is_text() else self._data, self.dtype, self.shape)
+
+
+def allocate(tensor: Tensor) -> NDArray[Any]:
+    if not tensor._is_text():
+        return np.empty(tensor.shape, _arrays.numpy_dtype(tensor.dtype))
+    return np.array(tensor._owner.strings(tensor._index), object).reshape(tensor.shape)
+
+
+def read_arrays(tensors: Iterable[Tensor]) -> list[NDArray[Any]]:
+    """Read all at once, on all cores."""
+    pairs = [(tensor, allocate(tensor)) for tensor in tensors]
+    _core.read([(t._data, _arrays.raw_bytes(array)) for t, array in pairs if not t._is_text()], False)
+    return [array for _, array in pairs]
+
+
+class Checkpoint(Mapping[str, Tensor]):
+    """A lazy mapping from names to tensors, in file order. It stays valid if its file is replaced.
+
+    Attributes:
+        format: As `--to` spells it.
+        step: If the file or its name records one.
+    """
+
+    def __init__(self, core: _core.Checkpoint) -> None:
+        self._core = core
+        self._tensors = {row[0]: Tensor(core, row) for row in core.tensors()}
+        self.format, self.path, self.step, self.metadata = core.format, core.path, core.step, core.metadata
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.path!r}: {self.format}, {len(self)} tensors>"
+
+    @property
+    def tree(self) -> Any:
+        """The whole structure, with lazy tensors for leaves."""
+        return self._core.tree(lambda name, _: self[name])
+
+    def load(self, framework: Framework = "numpy") -> Any:
+        """The whole structure, with every tensor read. See `tensorkeep.load`."""
+        if framework not in ("numpy", "torch"):
+            raise ValueError(f"framework must be 'numpy' or 'torch', not {framework!r}")
+        distinct = {tensor._index: tensor for tensor in self.values()}
+        arrays = dict(zip(distinct, read_arrays(distinct.values()), strict=True))
+
+        def leaf(name: str, is_numpy: bool) -> Any:
+            array = arrays[self[name]._index]
+            return array if framework == "numpy" or is_numpy or array.dtype == object else _arrays.to_torch(array)
+
+        return self._core.tree(leaf)
+
+
+def open(path: PathLike) -> Checkpoint:
+    """Open a checkpoint of any format, reading only its headers. Nothing in it is run.
+
+    Args:
+        path: A file, a TensorFlow prefix, a model's folder, a shard index, or a run directory, which stands for its
+            newest complete checkpoint.
+
+    Example:
+        >>> tk.open("model.ckpt-9000")["dense/kernel"].numpy()
+    """
+    return Checkpoint(_core.open(os.fsencode(path)))
+
+
+def opened(source: PathLike | Checkpoint) -> Checkpoint:
+    return source if isinstance(source, Checkpoint) else open(source)
+
+
+def load(path: PathLike, framework: Framework = "numpy") -> Any:
+    """Read and verify a whole checkpoint: nested dicts, lists and plain values, with arrays for its tensors.
+
+    Tied tensors share their memory. Objects of other classes come as `Opaque`, and are never built.
+
+    Args:
+        path: As for `open`.
+        framework: With "torch", tensors are PyTorch's; what was saved as a NumPy array stays one.
+    """
+    return open(path).load(framework)

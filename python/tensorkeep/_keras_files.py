@@ -1,0 +1,160 @@
+"""Loading and saving whole Keras models."""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from . import _core
+from ._checkpoint import Checkpoint, open
+from ._errors import Error
+from ._options import PathLike, for_core
+
+#: Settings that Keras 2 wrote and Keras 3 refuses, with the value that means nothing; None if any value does.
+_DROPPED = {"time_major": False, "implementation": None, "input_length": None, "fused": None, "ragged": False}
+_DROPPED_BY_CLASS = {
+    "Depthwise": ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint", "filters"),
+    "Separable": ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint"),
+    "Transpose": ("groups",),
+}
+
+
+def clipped_relu(x: Any) -> Any:
+    """DeepSpeech's activation: a ReLU that is capped at 20."""
+    return _library_of(x).activations.relu(x, max_value=20.0)
+
+
+def keras2_hard_sigmoid(x: Any) -> Any:
+    """Keras 2's `hard_sigmoid`. Keras 3 gave that name to x / 6 + 0.5."""
+    return sys.modules["keras"].ops.clip(0.2 * x + 0.5, 0.0, 1.0)
+
+
+def _library_of(tensor: Any) -> Any:
+    is_legacy = type(tensor).__module__.startswith("tf_keras") or "keras" not in sys.modules
+    return sys.modules["tf_keras" if is_legacy else "keras"]
+
+
+def _for_keras_3(node: Any) -> None:
+    """Respell a Keras 2 architecture, in place, so that Keras 3 builds a model that computes the same."""
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        _for_keras_3(child)
+    if not isinstance(node, dict) or not isinstance(config := node.get("config"), dict) or "class_name" not in node:
+        return
+    kind = node["class_name"]
+    for name in list(config):
+        is_neutral = name in _DROPPED and _DROPPED[name] in (None, config[name])
+        if is_neutral or any(part in kind and name in names for part, names in _DROPPED_BY_CLASS.items()):
+            del config[name]
+        elif name.endswith("activation") and config[name] == "hard_sigmoid":
+            config[name] = "keras2_hard_sigmoid"
+        elif name.endswith("_initializer") and isinstance(config[name], dict):
+            config[name]["config"].pop("dtype", None)
+    if kind in ("GRU", "GRUCell"):
+        config.setdefault("reset_after", False)
+    if kind == "BatchNormalization" and isinstance(config.get("axis"), list):
+        (config["axis"],) = config["axis"]
+    if kind == "Model":
+        node["class_name"] = "Functional"
+
+
+def _files_by_name(checkpoint: Checkpoint) -> bool:
+    """Whether the weights are filed as Keras 1 and 2 did it, rather than by position."""
+    return not any("/vars/" in name for name in checkpoint)
+
+
+@contextlib.contextmanager
+def temporary_copy(checkpoint: Checkpoint, *, weights_only: bool) -> Iterator[str]:
+    """The checkpoint, verified, in a file whose name makes Keras read it the right way."""
+    suffix = ".h5" if _files_by_name(checkpoint) else ".weights.h5" if weights_only else ".keras"
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model" + suffix)
+        _core.save(checkpoint._core, os.fsencode(path), {"quiet": True})
+        yield path
+
+
+def load(
+    path: PathLike,
+    weights: PathLike | None = None,
+    *,
+    custom_objects: Mapping[str, Any] | None = None,
+    trim_ctc: bool = False,
+    cut_at: str | None = None,
+    allow_lambda: bool = False,
+    library: Literal["keras", "tf_keras"] = "keras",
+) -> Any:
+    """Load a model from Keras 2 or 3, uncompiled. `clipped_relu` is known, and `hard_sigmoid` keeps its meaning.
+
+    Args:
+        path: A whole model, an architecture's JSON file with its weights beside it, or a folder with those two.
+        weights: The weights, if they are elsewhere.
+        trim_ctc: Leave out the CTC loss head and its label inputs. With `cut_at`, all after that layer.
+        allow_lambda: Let Keras run the code that the file's Lambda layers hold. Only for files that you trust.
+    """
+    edits = for_core(architecture=path if weights else None, trim_ctc=trim_ctc, cut_at=cut_at)
+    checkpoint = Checkpoint(_core.restructure(open(weights or path)._core, edits))
+    facts = _core.info(checkpoint._core)
+    if "layers" not in facts:
+        raise Error(f"{checkpoint.path}: not a Keras model with its architecture")
+    if facts["description"] == "Keras weights":
+        raise Error(f"{checkpoint.path}: holds only weights\n  hint: load(architecture, weights) takes both files")
+    if facts["lambda_layers"] and not allow_lambda:
+        raise Error(
+            f"{checkpoint.path}: the Lambda layer {facts['lambda_layers'][0]!r} holds code, which loading would run\n"
+            "  hint: leave it out with trim_ctc=True or cut_at=, or pass allow_lambda=True if you trust the file"
+        )
+    version = facts.get("keras_version", "1" if _files_by_name(checkpoint) else "3")
+    if version.startswith("1"):
+        raise Error(
+            f"{checkpoint.path}: a Keras 1 model, which no current Keras builds\n  hint: tk.load gives its weights"
+        )
+    is_keras_2 = version.startswith("2")
+    keras = importlib.import_module("tf_keras" if is_keras_2 and not _files_by_name(checkpoint) else library)
+    known = {"clipped_relu": clipped_relu, "keras2_hard_sigmoid": keras2_hard_sigmoid, **(custom_objects or {})}
+    whole = Checkpoint(_core.restructure(checkpoint._core, {"model_only": True}))
+    with temporary_copy(whole, weights_only=False) as copy:
+        if is_keras_2 and keras.__name__ == "keras":
+            with importlib.import_module("h5py").File(copy, "r+") as file:
+                architecture = json.loads(file.attrs["model_config"])
+                _for_keras_3(architecture)
+                file.attrs["model_config"] = json.dumps(architecture)
+        return keras.models.load_model(copy, custom_objects=known, compile=False, safe_mode=not allow_lambda)
+
+
+def write(model: Any, path: PathLike) -> None:
+    """What `model.save` or `save_weights` writes for that name, but atomically and durably."""
+    folder, name = os.path.split(os.path.abspath(path))
+    os.makedirs(folder, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".", suffix=".tk-partial") as scratch:
+        draft = os.path.join(scratch, name)
+        (model.save_weights if name.endswith(".weights.h5") else model.save)(draft)
+        _core.publish(os.fsencode(draft), os.fsencode(path))
+
+
+def save(model: Any, folder: PathLike, name: str = "model") -> None:
+    """Write the architecture, the weights and the combined file, each atomically and durably.
+
+    From Keras 3 they are `model.json`, `model.weights.h5` and `model.keras`; from tf-keras, `model.json`,
+    `model_weights.h5` and `model.h5`.
+    """
+    is_legacy = type(model).save.__module__.startswith("tf_keras")
+    whole = os.path.join(folder, name + (".h5" if is_legacy else ".keras"))
+    write(model, whole)
+    _core.save(open(whole)._core, os.fsencode(os.path.join(folder, name + ".json")), {"force": True, "quiet": True})
+
+
+def reset() -> None:
+    """Clear Keras's session, and let TensorFlow take GPU memory as it needs it, rather than all at once."""
+    libraries = [sys.modules[name] for name in ("keras", "tf_keras") if name in sys.modules]
+    for library in libraries or [importlib.import_module("keras")]:
+        library.backend.clear_session()
+    gc.collect()
+    if tensorflow := sys.modules.get("tensorflow"):
+        settings = tensorflow.config.experimental
+        for gpu in tensorflow.config.list_physical_devices("GPU"):
+            if not settings.get_memory_growth(gpu):
+                settings.set_memory_growth(gpu, True)

@@ -1,0 +1,96 @@
+"""When to save: the part that every training loop and callback shares."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ._options import PathLike
+from ._run import Run, as_run
+
+
+class Schedule:
+    """By steps, minutes or epochs: every epoch, if nothing else is asked for."""
+
+    def __init__(self, every_steps: int | None, every_minutes: float | None, every_epochs: int | None) -> None:
+        if any(every is not None and every <= 0 for every in (every_steps, every_minutes, every_epochs)):
+            raise ValueError("every_steps, every_minutes and every_epochs must be positive")
+        self._steps, self._minutes = every_steps, every_minutes
+        self._epochs = every_epochs or (None if every_steps or every_minutes else 1)
+        self.mark_saved(0)
+
+    def mark_saved(self, step: int) -> None:
+        self.saved_step, self._saved_at = step, time.monotonic()
+
+    def is_due_at_step(self, step: int) -> bool:
+        # A trainer may take several steps between two calls.
+        if self._steps and step // self._steps > self.saved_step // self._steps:
+            return True
+        return bool(
+            self._minutes and step != self.saved_step and time.monotonic() - self._saved_at >= 60 * self._minutes
+        )
+
+    def is_due_at_epoch(self, epochs_done: int, step: int) -> bool:
+        """A step that was saved just before the epoch's end is saved again, with the epoch's scores."""
+        return bool(self._epochs and epochs_done % self._epochs == 0) or step == self.saved_step
+
+
+def exit_if_stopped(run: Run) -> None:
+    """After the save that a signal asked for: end the program, unless it has a handler of its own to decide that."""
+    run.wait()
+    if run._stop.received and not run._stop.has_own_handler():
+        raise SystemExit(128 + run._stop.received)
+
+
+class Checkpointer:
+    """Saves a plain training loop on a schedule and on SIGTERM, and resumes it.
+
+    Attributes:
+        step: Steps done so far, counting those of earlier processes.
+        epoch: Epochs done so far.
+
+    Example:
+        >>> saver = tk.Checkpointer(run, state, every_minutes=10)
+        >>> for epoch in range(saver.epoch, 20):
+        ...     for batch in loader:
+        ...         train(batch)
+        ...         saver.end_step()
+        ...     saver.end_epoch({"val_loss": validate()})
+    """
+
+    def __init__(
+        self,
+        run: Run | PathLike,
+        state: Mapping[str, Any],
+        *,
+        every_steps: int | None = None,
+        every_minutes: float | None = None,
+        every_epochs: int | None = None,
+    ) -> None:
+        self.run, self._state = as_run(run), state
+        self._schedule = Schedule(every_steps, every_minutes, every_epochs)
+        whole = {**state, "epochs_done": 0}
+        self.step = self.run.restore(whole) or 0
+        self.epoch: int = whole.pop("epochs_done")
+        if isinstance(state, dict):
+            state.update(whole)
+        self._schedule.mark_saved(self.step)
+        self.run.should_stop()
+
+    def end_step(self) -> bool:
+        """Call after each step. After SIGTERM it saves, and exits; or, if the program has a handler, returns True."""
+        self.step += 1
+        return self._save_if(self._schedule.is_due_at_step(self.step), None)
+
+    def end_epoch(self, metrics: Mapping[str, Any] | None = None) -> bool:
+        """Call after each epoch, with its scores."""
+        self.epoch += 1
+        return self._save_if(self._schedule.is_due_at_epoch(self.epoch, self.step), metrics)
+
+    def _save_if(self, is_due: bool, metrics: Mapping[str, Any] | None) -> bool:
+        stopping = self.run.should_stop()
+        if is_due or stopping:
+            self.run.save(self.step, {**self._state, "epochs_done": self.epoch}, metrics)
+            self._schedule.mark_saved(self.step)
+        if stopping:
+            exit_if_stopped(self.run)
+        return stopping

@@ -1,0 +1,101 @@
+"""Watches a training process's memory."""
+
+import gc
+import os
+import resource
+import tracemalloc
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import _core
+from ._errors import warn
+from ._options import PathLike
+from ._run import Run, as_run
+
+_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class MemorySample:
+    """The process at the end of an epoch.
+
+    Attributes:
+        resident: In bytes, as is `peak`.
+        types: The Python types that gained the most objects during the epoch, and how many.
+        sites: The lines whose allocations grew most, and by how many bytes; empty unless they were traced.
+    """
+
+    epoch: int
+    resident: int
+    peak: int
+    types: dict[str, int]
+    sites: dict[str, int]
+
+    def growth(self) -> str:
+        parts = [f"{count:+} {name}" for name, count in self.types.items()]
+        parts += [f"{size / 2**20:+.1f} MiB at {site}" for site, size in self.sites.items()]
+        return f"Grew: {', '.join(parts)}." if parts else ""
+
+
+class MemoryWatch:
+    """Samples resident and peak memory each epoch, finds what grew, and warns if it keeps growing.
+
+    Args:
+        run: Where to record the samples, for `tensorkeep report` to draw.
+        trace: Whether to trace allocation sites, which slows Python code. By default they are traced only after an
+            epoch in which memory grew.
+    """
+
+    def __init__(self, run: Run | PathLike | None = None, *, trace: bool | None = None) -> None:
+        self.run = None if run is None else as_run(run)
+        self.samples: list[MemorySample] = []
+        self._trace = trace
+        self._types: Counter[str] | None = None
+        self._sites: Counter[str] = Counter()
+        self._is_tracing = False
+        self._has_warned = False
+
+    def end_epoch(self, index: int | None = None) -> MemorySample:
+        """Take a sample. `index` counts from 0."""
+        gc.collect()
+        types = Counter(type(value).__name__ for value in gc.get_objects())
+        sites = self._traced_sites()
+        resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        sample = MemorySample(
+            epoch=len(self.samples) if index is None else index,
+            resident=resident,
+            peak=max(resident, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024),
+            types=dict((types - (self._types or types)).most_common(_SHOWN)),
+            sites={site: size for site, size in (sites - self._sites).most_common(_SHOWN) if size >= 2**16},
+        )
+        has_grown = bool(self.samples) and resident > self.samples[-1].resident + 2**20
+        self._types, self._sites = types, sites
+        self.samples.append(sample)
+        if self.run:
+            self.run._core.record_memory(sample.epoch + 1, sample.resident, sample.peak, sample.growth())
+        growth = _core.steady_growth([one.resident for one in self.samples])
+        if growth and not self._has_warned:
+            self._has_warned = True
+            warn(f"memory grows steadily, by {growth / 2**20:.1f} MiB an epoch. {sample.growth()}")
+        self._set_tracing(has_grown and not self._has_warned if self._trace is None else self._trace)
+        return sample
+
+    def close(self) -> None:
+        """Stop tracing allocations."""
+        self._set_tracing(False)
+
+    def _set_tracing(self, wanted: bool) -> None:
+        if wanted and not tracemalloc.is_tracing():
+            tracemalloc.start()
+            self._is_tracing = True
+        elif not wanted and self._is_tracing:
+            tracemalloc.stop()
+            self._is_tracing, self._sites = False, Counter()
+
+    @staticmethod
+    def _traced_sites() -> Counter[str]:
+        sites: Counter[str] = Counter()
+        for line in tracemalloc.take_snapshot().statistics("lineno") if tracemalloc.is_tracing() else ():
+            sites[f"{Path(line.traceback[0].filename).name}:{line.traceback[0].lineno}"] += line.size
+        return sites

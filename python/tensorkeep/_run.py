@@ -1,0 +1,331 @@
+"""Run directories."""
+
+import atexit
+import math
+import operator
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from . import _core, _state
+from ._checkpoint import Checkpoint, open
+from ._errors import NotFoundError
+from ._options import Duration, Mode, PathLike, ReadingOptions, check_keywords, for_core, seconds
+from ._pack import pack
+from ._restore import restore_into
+from ._signals import StopRequest
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+_DEFAULT_WAIT_SECONDS = 2 * 3600.0
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One checkpoint of a run; usable as a path.
+
+    Attributes:
+        step: Or the epoch, if that is all that another trainer records.
+        time: Unix seconds.
+        state: "complete", "incomplete", "leftover", "abandoned" or "removed".
+    """
+
+    step: int
+    path: str
+    metrics: dict[str, float]
+    time: float
+    state: str
+    pinned: bool
+    finite: bool
+    epoch: int | None = None
+    problem: str | None = None
+    _core: _core.Entry | None = field(default=None, repr=False, compare=False)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_core": None}
+
+
+def _entry(core: _core.Entry) -> Entry:
+    return Entry(**core.fields(), _core=core)
+
+
+def _wait_seconds(wait: bool | Duration) -> float:
+    return _DEFAULT_WAIT_SECONDS if wait is True else seconds(wait)
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+#: Whatever may have a save in flight. Held strongly, so that a failure is still there to be reported at exit.
+unfinished: set[_Closable] = set()
+
+
+@atexit.register
+def _finish_saves() -> None:
+    failed = False
+    for saver in list(unfinished):
+        try:
+            saver.close()
+        except Exception:
+            traceback.print_exc()
+            failed = True
+    if failed:
+        # An exception from an exit handler would leave the exit status at 0.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
+
+
+os.register_at_fork(after_in_child=unfinished.clear)
+
+
+class Run:
+    """A run directory: one of ours, which this also writes, or any other trainer's.
+
+    Opening one changes nothing. The first `save` takes it over from any earlier writer.
+
+    Args:
+        keep_last: With none of the `keep_` rules, every checkpoint is kept; otherwise those that any rule wants.
+        keep_best: 1 if there are scores, unless set to 0. Steps whose score has yet to come are kept too.
+        keep_every: Steps that are multiples of this.
+        metric: What makes a checkpoint best. It is recorded, for the command line to use.
+        mode: Needed only if the metric's name does not tell.
+        memory_limit: Bytes that the copy of the state may take; by default, most of what is available.
+
+    Example:
+        >>> with tk.Run("runs/asr", keep_last=2, keep_best=5, metric="wer") as run:
+        ...     start = run.restore(state) or 0
+        ...     run.save(start + 1, state, metrics={"wer": 0.1})
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        keep_last: int | None = None,
+        keep_best: int | None = None,
+        keep_every: int | None = None,
+        keep_every_hours: float | None = None,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        memory_limit: int | None = None,
+        **reading: "Unpack[ReadingOptions]",
+    ) -> None:
+        check_keywords(reading, ReadingOptions)
+        #: Absolute, so that a change of working directory cannot move a save that is in flight.
+        self.path = os.path.abspath(path)
+        self.metric, self.mode = metric, mode
+        self._rules = {
+            "keep_last": keep_last,
+            "keep_best": keep_best,
+            "keep_every": keep_every,
+            "keep_every_hours": keep_every_hours,
+        }
+        options = for_core(metric=metric, mode=mode, memory_limit=memory_limit, **self._rules, **reading)
+        self._core = _core.Run(os.fsencode(self.path), options)
+        self._lock = threading.RLock()
+        self._stop = StopRequest(self._core.wait)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"Run({self.path!r})"
+
+    def __enter__(self) -> "Self":
+        self._stop.listen()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def save(self, step: int, state: Any, metrics: Mapping[str, Any] | None = None) -> None:
+        """Copy the state, with the random generators, and return; the rest happens in the background.
+
+        It first waits for the save before, and raises what went wrong with that. Once `should_stop` is true, it
+        returns only when this one is durable.
+
+        Args:
+            state: Any tree of objects with `state_dict` and `load_state_dict`, Keras models and optimizers, tensors
+                and arrays of any framework, random generators, and plain values.
+        """
+        packed = state._core if isinstance(state, Checkpoint) else pack(_state.capture_with_generators(state))
+        with self._lock:
+            unfinished.add(self)
+            self._stop.listen()
+            self._core.save(operator.index(step), packed, _state.as_metrics(metrics))
+            if self._stop.received:
+                self.wait()
+
+    def wait(self) -> None:
+        """Return once the last save is durable, or raise what went wrong with it."""
+        with self._lock:
+            self._core.wait()
+        if self._stop.received:
+            self._stop.release()
+
+    def close(self) -> None:
+        """`wait`, free the copy's memory, and give the signals back. The run can still be used afterwards."""
+        with self._lock:
+            unfinished.discard(self)
+            try:
+                self._core.close()
+            finally:
+                self._stop.close()
+
+    def should_stop(self) -> bool:
+        """Whether SIGTERM or SIGUSR1 has come. The program's own handler runs once the next save is durable."""
+        unfinished.add(self)
+        return self._stop.poll()
+
+    def restore(
+        self,
+        state: Any,
+        *,
+        step: int | None = None,
+        best: bool | int = False,
+        wait: bool | Duration = False,
+        required: bool = False,
+        partial: bool = False,
+        rename: Mapping[str, str] | None = None,
+    ) -> int | None:
+        """Put the newest sound checkpoint into `state`, as `tensorkeep.restore` does, and return its step.
+
+        A damaged or diverged checkpoint is passed over, with a warning. If all are damaged, DamagedError is raised.
+
+        Args:
+            step: That step instead.
+            best: The best instead; or, given a number, the average of that many best.
+            wait: How long to wait for a checkpoint to appear: two hours if True. Implies `required`.
+            required: Raise NotFoundError in a new run, rather than return None.
+        """
+
+        def load(core: _core.Checkpoint) -> None:
+            restore_into(state, Checkpoint(core), partial=partial, rename=rename, generators=not best)
+
+        if step is None and not best:
+            found = self._resume(load, _wait_seconds(wait))
+            if found is None and (required or wait):
+                raise NotFoundError(f"{self.path}: no checkpoint{' came before the wait timed out' if wait else 's'}")
+            return found and found.step
+        if wait:
+            self.latest(wait=wait, pin=0)
+        chosen = (
+            self.best(int(best)) if best else [e for e in self.history() if (e.step, e.state) == (step, "complete")]
+        )
+        if len(chosen) < max(best, 1):
+            wanted = f"{len(chosen)} scored checkpoints, not {int(best)}" if best else f"no checkpoint of step {step}"
+            raise NotFoundError(f"{self.path}: there are {wanted}" if best else f"{self.path}: there is {wanted}")
+        paths = [os.fsencode(entry) for entry in sorted(chosen, key=lambda entry: entry.step)]
+        load(_core.averaged(paths, {}) if len(paths) > 1 else open(chosen[0])._core)
+        return chosen[0].step
+
+    def _resume(self, load: Any, wait: float = 0) -> Entry | None:
+        with self._lock:
+            found = self._core.resume(load, wait)
+        return found and _entry(found)
+
+    def latest(
+        self,
+        *,
+        older_than: Duration = 0,
+        or_newest: bool = False,
+        wait: bool | Duration = False,
+        pin: Duration | None = None,
+    ) -> Entry | None:
+        """The newest complete checkpoint, or None.
+
+        Args:
+            older_than: Only those at least this old count; unless there is none, and `or_newest` is set.
+            wait: How long to wait for one: two hours if True.
+            pin: How long to keep it from being pruned. After waiting, ten minutes unless told.
+        """
+        with self._lock:
+            lease = None if pin is None else seconds(pin)
+            found = self._core.latest(seconds(older_than), or_newest, _wait_seconds(wait), lease)
+        return found and _entry(found)
+
+    def best(self, n: int = 1, *, metric: str | None = None, mode: Mode | None = None) -> list[Entry]:
+        """At most `n` checkpoints, best first; none if none has a score. NaN is never best, and ties go to the later."""
+        with self._lock:
+            self._core.wait()
+            try:
+                return [_entry(found) for found in self._core.best(n, for_core(metric=metric, mode=mode))]
+            except NotFoundError:
+                return []
+
+    def history(self) -> list[Entry]:
+        """Every checkpoint that the run has or had, oldest first."""
+        with self._lock:
+            return [_entry(found) for found in self._core.history()]
+
+    def watch(
+        self,
+        *,
+        timeout: Duration | None = None,
+        start: Literal["unscored", "newest", "all"] = "unscored",
+        lease: Duration = 60,
+    ) -> Iterator[Entry]:
+        """Give each complete checkpoint as it lands. In our own runs, each is pinned until the next is asked for.
+
+        Args:
+            timeout: End once none has come for this long.
+            start: Which of those that are there already to give: by default, those that `score` was not called for.
+            lease: How long a pin outlives this process, should it be killed.
+        """
+        watcher = self._core.watch(start, seconds(lease))
+        try:
+            while found := watcher.next(math.inf if timeout is None else seconds(timeout)):
+                yield _entry(found)
+        finally:
+            watcher.release()
+
+    def score(self, step: int | Entry, metrics: Mapping[str, Any] | None = None, **more: Any) -> None:
+        """Record scores for a checkpoint, from any process: `run.score(entry, wer=0.08)`."""
+        which = (step._core or step.step) if isinstance(step, Entry) else operator.index(step)
+        with self._lock:
+            self._core.score(which, _state.as_metrics({**(metrics or {}), **more}))
+
+    def pin(self, step: int, duration: Duration | None = None) -> None:
+        """Keep a step from being pruned: for good, unless told how long."""
+        with self._lock:
+            self._core.pin(step, None if duration is None else seconds(duration))
+
+    def unpin(self, step: int) -> None:
+        with self._lock:
+            self._core.unpin(step)
+
+    def prune(
+        self,
+        *,
+        keep_last: int | None = None,
+        keep_best: int | None = None,
+        keep_every: int | None = None,
+        keep_every_hours: float | None = None,
+        apply: bool = False,
+    ) -> list[Entry]:
+        """The checkpoints that these rules, or else the run's own, would delete. With `apply`, delete them."""
+        rules = dict(zip(self._rules, (keep_last, keep_best, keep_every, keep_every_hours), strict=True))
+        given = rules if any(rule is not None for rule in rules.values()) else self._rules
+        with self._lock:
+            return [
+                _entry(gone) for gone in self._core.prune(for_core(metric=self.metric, mode=self.mode, **given), apply)
+            ]
+
+    def report(self, path: PathLike) -> None:
+        """Write a self-contained HTML page about the run, replacing `path`."""
+        self.wait()
+        self._core.report(os.fsencode(path))
+
+
+def as_run(run: Run | PathLike) -> Run:
+    return run if isinstance(run, Run) else Run(run)

@@ -1,0 +1,126 @@
+"""Saving, converting and averaging."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+from . import _core, _state
+from ._checkpoint import Checkpoint
+from ._options import AverageOptions, Mode, PathLike, WritingOptions, check_keywords, for_core
+from ._pack import pack
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Ingredient(NamedTuple):
+    """One input of an average."""
+
+    path: str
+    step: int | None
+    score: float | None
+    weight: float
+
+
+@dataclass(frozen=True)
+class Written:
+    """An output; usable as a path. `notes`, which were also logged, say what was left out or changed."""
+
+    path: str
+    notes: list[str]
+    inputs: list[Ingredient]
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def _written(result: "_core._Written") -> Written:
+    return Written(result[0], result[1], [Ingredient(*row) for row in result[2]])
+
+
+def save(
+    state: Any,
+    path: PathLike,
+    *,
+    format: str | None = None,
+    metadata: Mapping[str, str] | None = None,
+    shard_size: int | str | None = None,
+) -> None:
+    """Write a checkpoint atomically and durably. It replaces `path`, even if that is open or mapped.
+
+    Args:
+        state: An opened `Checkpoint`, or anything that `Run.save` takes. A PyTorch file also holds other objects.
+        format: By default, that of the path's extension.
+        metadata: Stored wherever the format has room.
+
+    Warns:
+        TensorkeepWarning: The format could not hold something as it was.
+    """
+    core = state._core if isinstance(state, Checkpoint) else pack(_state.capture(state, keep_objects=True))
+    if metadata:
+        core = _core.restructure(core, {})
+        core.metadata = {**core.metadata, **metadata}
+    _core.save(core, os.fsencode(path), for_core(format=format, shard_size=shard_size, force=True, in_place=True))
+
+
+def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOptions]") -> Written:
+    """Write a checkpoint in another format, dtype or naming, as `tensorkeep convert` does.
+
+    Example:
+        >>> tk.convert("last.ckpt", "model.safetensors", model_only=True, dtype="bfloat16")
+    """
+    check_keywords(options, WritingOptions)
+    return _written(_core.convert(os.fsencode(source), os.fsencode(output), for_core(**options)))
+
+
+Paths = PathLike | Sequence[PathLike]
+Scores = float | Mapping[str, float]
+
+
+@overload
+def average(paths: Paths, output: PathLike, **options: Any) -> Written: ...
+@overload
+def average(paths: Paths, output: None = None, **options: Any) -> Checkpoint: ...
+def average(  # type: ignore[misc]
+    paths: Paths,
+    output: PathLike | None = None,
+    *,
+    weights: Sequence[float] | None = None,
+    best: int | None = None,
+    last: int | None = None,
+    ema: float | None = None,
+    metric: str | None = None,
+    mode: Mode | None = None,
+    evaluate: Callable[[str], Scores] | None = None,
+    **options: "Unpack[AverageOptions]",
+) -> Written | Checkpoint:
+    """Average checkpoints, or the best or last of a run, as `tensorkeep average` does.
+
+    The model's floating-point tensors are summed in float64 and rounded once; all else comes from the newest input.
+
+    Args:
+        paths: Checkpoints; or one run directory, with `best`, `last` or `ema`.
+        output: Where to write. Without it, the average is returned as a lazy `Checkpoint`.
+        weights: One per input; for a run, from oldest to newest. They may be negative.
+        evaluate: Scores the checkpoint at a path. With it, each of the `best` is kept only if the average improves.
+
+    Raises:
+        MismatchError: A name, shape or dtype differs; the message gives both files.
+
+    Example:
+        >>> tk.average("runs/asr", "model.safetensors", best=5)
+    """
+    check_keywords(options, AverageOptions)
+    sources = [os.fsencode(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    settings = for_core(weights=weights, best=best, last=last, ema=ema, metric=metric, mode=mode, **options)
+    if output is None:
+        if evaluate:
+            raise TypeError("evaluate= needs an output")
+        return Checkpoint(_core.averaged(sources, settings))
+
+    def scores(path: str) -> dict[str, float]:
+        result = evaluate(path) if evaluate else {}
+        return _state.as_metrics(result if isinstance(result, Mapping) else {"score": result})
+
+    return _written(_core.average(sources, os.fsencode(output), {**settings, "evaluate": evaluate and scores}))
