@@ -3,6 +3,12 @@ include(CMakePackageConfigHelpers)
 
 if(SKBUILD)
   install(TARGETS tensorkeep-cli tensorkeep-h5 DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+  # Debian keeps each package's copyright notice in one known place.
+  file(STRINGS cmake/debian-packages.txt libraries REGEX "-dev$")
+  foreach(library ${libraries})
+    file(REAL_PATH "/usr/share/doc/${library}/copyright" notice)
+    install(FILES "${notice}" DESTINATION tensorkeep/licenses RENAME "${library}.txt" OPTIONAL)
+  endforeach()
   return()
 endif()
 

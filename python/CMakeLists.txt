@@ -12,6 +12,8 @@ target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 # The module looks for the HDF5 worker beside itself.
 if(SKBUILD)
   install(TARGETS _core tensorkeep-h5 DESTINATION tensorkeep)
+  file(GLOB nanobind_notice "${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE")
+  install(FILES ${nanobind_notice} DESTINATION tensorkeep/licenses RENAME nanobind.txt)
 else()
   # build/PRESET/python is an importable package, made of links to the sources.
   set(package "${CMAKE_CURRENT_BINARY_DIR}/tensorkeep")

@@ -20,7 +20,7 @@ class Converter {
       case Kind::kString: return to_str(value.str());
       case Kind::kBytes: return bytes_of(value);
       case Kind::kBigInt:
-        return nb::int_().type().attr("from_bytes")(bytes_of(value), "little", nb::arg("signed") = true);
+        return nb::int_(0).type().attr("from_bytes")(bytes_of(value), "little", nb::arg("signed") = true);
       case Kind::kClass: return opaque("OpaqueClass")(*to_str(value.str()).attr("split")("\n", 1));
       case Kind::kBackReference: return open_.contains(value.integer()) ? open_[value.integer()] : nb::none();
       case Kind::kTensor:

@@ -39,10 +39,12 @@ def _library_of(tensor: Any) -> Any:
     return sys.modules["tf_keras" if is_legacy else "keras"]
 
 
-def _for_keras_3(node: Any) -> None:
+def _for_keras_3(node: Any, custom: Mapping[str, Any]) -> None:
     """Respell a Keras 2 architecture, in place, so that Keras 3 builds a model that computes the same."""
+    if isinstance(node, dict) and node.get("class_name") == "Sequential" and isinstance(node["config"], list):
+        node["config"] = {"layers": node["config"]}
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        _for_keras_3(child)
+        _for_keras_3(child, custom)
     if not isinstance(node, dict) or not isinstance(config := node.get("config"), dict) or "class_name" not in node:
         return
     kind = node["class_name"]
@@ -50,8 +52,14 @@ def _for_keras_3(node: Any) -> None:
         is_neutral = name in _DROPPED and _DROPPED[name] in (None, config[name])
         if is_neutral or any(part in kind and name in names for part, names in _DROPPED_BY_CLASS.items()):
             del config[name]
-        elif name.endswith("activation") and config[name] == "hard_sigmoid":
-            config[name] = "keras2_hard_sigmoid"
+        elif name.endswith("activation") and config[name] in ("hard_sigmoid", *custom):
+            function = config[name] if config[name] in custom else "keras2_hard_sigmoid"
+            config[name] = {
+                "module": "builtins",
+                "class_name": "function",
+                "config": function,
+                "registered_name": function,
+            }
         elif name.endswith("_initializer") and isinstance(config[name], dict):
             config[name]["config"].pop("dtype", None)
     if kind in ("GRU", "GRUCell"):
@@ -60,6 +68,11 @@ def _for_keras_3(node: Any) -> None:
         (config["axis"],) = config["axis"]
     if kind == "Model":
         node["class_name"] = "Functional"
+    # Keras 3 misreads an input shape that is given on any other layer than an InputLayer.
+    layers = [layer for layer in config.get("layers", ()) if layer["class_name"] != "InputLayer"]
+    shapes = [layer["config"].pop("batch_input_shape", None) for layer in layers]
+    if kind == "Sequential" and layers and shapes[0] and layers[0] is config["layers"][0]:
+        config["layers"].insert(0, {"class_name": "InputLayer", "config": {"batch_input_shape": shapes[0]}})
 
 
 def _files_by_name(checkpoint: Checkpoint) -> bool:
@@ -120,7 +133,7 @@ def load(
         if is_keras_2 and keras.__name__ == "keras":
             with importlib.import_module("h5py").File(copy, "r+") as file:
                 architecture = json.loads(file.attrs["model_config"])
-                _for_keras_3(architecture)
+                _for_keras_3(architecture, known)
                 file.attrs["model_config"] = json.dumps(architecture)
         return keras.models.load_model(copy, custom_objects=known, compile=False, safe_mode=not allow_lambda)
 

@@ -26,7 +26,7 @@ def is_optimizer(value: object) -> bool:
 
 
 def is_model(value: object) -> bool:
-    return is_layer(value) or is_instance(value, "tensorflow", "Module") and not is_optimizer(value)
+    return is_layer(value) or (is_instance(value, "tensorflow", "Module") and not is_optimizer(value))
 
 
 def variables_of(value: Any) -> dict[str, Any] | None:

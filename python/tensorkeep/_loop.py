@@ -38,6 +38,7 @@ def exit_if_stopped(run: Run) -> None:
     """After the save that a signal asked for: end the program, unless it has a handler of its own to decide that."""
     run.wait()
     if run._stop.received and not run._stop.has_own_handler():
+        run.close()
         raise SystemExit(128 + run._stop.received)
 
 

@@ -115,14 +115,15 @@ class _Restoration:
         return len(self.models) == 1 and value is self.models[0]
 
     def _keras_variables(self, value: Any, saved: Any, path: str) -> dict[str, Any] | None:
-        if _keras_state.is_optimizer(value) and not getattr(value, "built", getattr(value, "_built", True)):
+        if _keras_state.is_optimizer(value) and not getattr(value, "built", getattr(value, "_built", False)):
             owners = [model for model in self.models if getattr(model, "optimizer", None) is value] or self.models
             if (
                 len(owners) == 1
                 and isinstance(saved, dict)
                 and len(saved) > len(_keras_state.variables_of(value) or ())
             ):
-                value.build(owners[0].trainable_variables)
+                build = value.build if hasattr(value, "build") else value._create_all_weights
+                build(owners[0].trainable_variables)
         variables = _keras_state.variables_of(value)
         if variables == {} and _keras_state.is_layer(value) and not value.built:
             raise Error(f"{path!r} is not built, so it has no variables to restore\n  hint: build it, or call it once")

@@ -44,17 +44,17 @@ class Entry:
     finite: bool
     epoch: int | None = None
     problem: str | None = None
-    _core: _core.Entry | None = field(default=None, repr=False, compare=False)
+    _handle: _core.Entry | None = field(default=None, repr=False, compare=False)
 
     def __fspath__(self) -> str:
         return self.path
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_core": None}
+        return {**self.__dict__, "_handle": None}
 
 
 def _entry(core: _core.Entry) -> Entry:
-    return Entry(**core.fields(), _core=core)
+    return Entry(**core.fields(), _handle=core)
 
 
 def _wait_seconds(wait: bool | Duration) -> float:
@@ -216,7 +216,7 @@ class Run:
             found = self._resume(load, _wait_seconds(wait))
             if found is None and (required or wait):
                 raise NotFoundError(f"{self.path}: no checkpoint{' came before the wait timed out' if wait else 's'}")
-            return found and found.step
+            return found.step if found else None
         if wait:
             self.latest(wait=wait, pin=0)
         chosen = (
@@ -232,7 +232,7 @@ class Run:
     def _resume(self, load: Any, wait: float = 0) -> Entry | None:
         with self._lock:
             found = self._core.resume(load, wait)
-        return found and _entry(found)
+        return _entry(found) if found else None
 
     def latest(
         self,
@@ -252,10 +252,10 @@ class Run:
         with self._lock:
             lease = None if pin is None else seconds(pin)
             found = self._core.latest(seconds(older_than), or_newest, _wait_seconds(wait), lease)
-        return found and _entry(found)
+        return _entry(found) if found else None
 
     def best(self, n: int = 1, *, metric: str | None = None, mode: Mode | None = None) -> list[Entry]:
-        """At most `n` checkpoints, best first; none if none has a score. NaN is never best, and ties go to the later."""
+        """At most `n` scored checkpoints, best first. NaN is never best, and ties go to the later."""
         with self._lock:
             self._core.wait()
             try:
@@ -291,7 +291,7 @@ class Run:
 
     def score(self, step: int | Entry, metrics: Mapping[str, Any] | None = None, **more: Any) -> None:
         """Record scores for a checkpoint, from any process: `run.score(entry, wer=0.08)`."""
-        which = (step._core or step.step) if isinstance(step, Entry) else operator.index(step)
+        which = (step._handle or step.step) if isinstance(step, Entry) else operator.index(step)
         with self._lock:
             self._core.score(which, _state.as_metrics({**(metrics or {}), **more}))
 

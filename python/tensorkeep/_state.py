@@ -5,6 +5,7 @@ import random
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -105,9 +106,11 @@ def capture(value: Any, path: str = "", *, keep_objects: bool = False) -> Any:
     if isinstance(value, set | frozenset | deque | range):
         return capture(list(value), path)
     if (container := children(value)) is None:
-        for kind in _SCALARS[1:-1]:
+        if isinstance(value, Enum):
+            return capture(value.value, path)
+        for kind in (int, float, str):
             if isinstance(value, kind):
-                return kind(getattr(value, "value", value))
+                return kind(value)
         is_loader = is_instance(value, "torch.utils.data", "DataLoader")
         hint = "use torchdata's StatefulDataLoader" if is_loader else "give it state_dict and load_state_dict methods"
         raise TypeError(f"{path or 'the state'!r} is a {type(value).__name__}, which cannot be saved\n  hint: {hint}")

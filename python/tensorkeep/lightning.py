@@ -18,6 +18,8 @@ from ._run import Run, as_run
 _USES_OLD_NAME = "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules
 _pl: Any = importlib.import_module("pytorch_lightning" if _USES_OLD_NAME else "lightning.pytorch")
 
+_AT_EPOCH_END = "at_epoch_end"
+
 __all__ = ["Checkpoint", "CheckpointIO", "MemoryWatch", "Progress"]
 
 
@@ -66,15 +68,22 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         if entry := self.run._resume(load):
             self._schedule.mark_saved(entry.step)
 
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        # After an epoch's end, the loader's next start is to draw its numbers from the restored generators.
+        if self._resumed is not None and self._resumed.tree[_AT_EPOCH_END]:
+            self._restore_generators()
+
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        progress = trainer.fit_loop.epoch_loop.batch_progress
-        in_mid_epoch = self._resumed is not None and 0 < progress.current.processed < trainer.num_training_batches
-        if in_mid_epoch and not all(map(_state.has_state_dict, trainer.fit_loop._combined_loader.flattened)):
-            warn("the position in the data cannot be restored: use torchdata's StatefulDataLoader to resume exactly")
-        # Only now: the sanity check and the loader's start have drawn numbers that the first process drew earlier.
+        # In mid-epoch, the loader has just drawn numbers that the first process drew before it saved.
+        if self._resumed is not None:
+            if not all(map(_state.has_state_dict, trainer.fit_loop._combined_loader.flattened)):
+                warn("the position in the data cannot be restored: use torchdata's StatefulDataLoader for that")
+            self._restore_generators()
+
+    def _restore_generators(self) -> None:
         if self._resumed is not None:
             restore_into({}, self._resumed, partial=False, rename=None, generators=True)
-            self._resumed = None
+        self._resumed = None
 
     def on_train_batch_start(self, *arguments: Any) -> None:
         self._at_boundary = False
@@ -112,6 +121,7 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         # These built the module, may be any objects, and are not read when resuming.
         for key in ("hyper_parameters", "hparams_name", "hparams_type", "datamodule_hyper_parameters"):
             state.pop(key, None)
+        state[_AT_EPOCH_END] = metrics is not None
         if trainer.is_global_zero:
             self.run.save(trainer.global_step, state, metrics)
         self._schedule.mark_saved(trainer.global_step)

@@ -33,63 +33,67 @@ std::string latin1_from_utf8(std::string_view utf8) {
   return bytes;
 }
 
-/// Copies what the machine built, cutting its cycles and checking the limits that keep every later walk short.
+/// Cuts the cycles in what the machine built, and checks the limits that keep every later walk short.
 class Untangler {
  public:
-  explicit Untangler(uint64_t most_values) : most_values_(std::min(most_values, limits::kValues)) {}
+  /// Marks a node's identity while the machine lives: the result holds this node.
+  static constexpr uint32_t kReached = 0x8000'0000;
 
-  Value untangle(const Value& root) {
+  /// Only what was pushed a second time can be met twice.
+  void may_be_shared(const Value& value) {
+    if (value.has_node()) shared_.try_emplace(&value.node());
+  }
+
+  void untangle(Value& root, uint64_t most_values) {
+    most_values_ = std::min(most_values, limits::kValues);
     Extent extent;
-    return copy(root, 0, extent);
+    enter(root, 0, extent);
   }
 
  private:
   struct Extent {
     uint64_t values = 0;
     int height = 0;
-  };
-  struct Seen {
-    Value copy;
-    Extent extent;
     bool finished = false;
   };
 
-  Value copy(const Value& value, int depth, Extent& parent) {
-    if (!value.has_node()) {
-      ++parent.values;
-      return value;
-    }
-    const auto [at, first_time] = seen_.try_emplace(&value.node());
-    Seen& seen = at->second;
-    if (first_time) {
+  void enter(Value& value, int depth, Extent& parent) {
+    ++parent.values;
+    if (!value.has_node()) return;
+    Value::Node& node = value.node();
+    Extent alone;
+    const auto known = shared_.find(&node);
+    Extent& own = known == shared_.end() ? alone : known->second;
+    if (node.identity == 0) {
       check(depth, 0);
-      seen.copy = value.shallow_copy();
-      copy_children(seen, depth);
-    } else if (seen.copy.node().identity == 0) {
-      seen.copy.node().identity = ++identities_;
+      node.identity = kReached;
+      enter_children(node, depth, own);
+    } else if (node.identity == kReached) {
+      node.identity |= ++identities_;
     }
-    if (!seen.finished) return Value::back_reference(seen.copy.node().identity);
-    parent.values += seen.extent.values + 1;
-    parent.height = std::max(parent.height, seen.extent.height + 1);
-    check(depth + seen.extent.height, parent.values);
-    return seen.copy;
+    if (!own.finished) {
+      value = Value::back_reference(node.identity & ~kReached);
+      return;
+    }
+    parent.values += own.values;
+    parent.height = std::max(parent.height, own.height + 1);
+    check(depth + own.height, parent.values);
   }
 
-  void copy_children(Seen& seen, int depth) {
-    const auto replace = [&](Value& child) { child = copy(child, depth + 1, seen.extent); };
-    Value::Node& node = seen.copy.node();
+  void enter_children(Value::Node& node, int depth, Extent& extent) {
+    const auto child = [&](Value& value) { enter(value, depth + 1, extent); };
     // In the order of writing, so that a back reference always names something that has been started.
     if (node.instance) {
-      replace(node.instance->type);
-      replace(node.instance->arguments);
+      child(node.instance->type);
+      child(node.instance->arguments);
     }
-    std::ranges::for_each(node.items, replace);
-    for (auto& [key, child] : node.entries) {
-      replace(key);
-      replace(child);
+    std::ranges::for_each(node.items, child);
+    for (auto& [key, value] : node.entries) {
+      child(key);
+      child(value);
     }
-    if (node.instance) replace(node.instance->state);
-    seen.finished = true;
+    if (node.instance) child(node.instance->state);
+    extent.finished = true;
   }
 
   void check(int depth, uint64_t values) const {
@@ -97,8 +101,8 @@ class Untangler {
     if (values > most_values_) fail("the pickle's shared parts expand past the limit of {} values", most_values_);
   }
 
-  uint64_t most_values_;
-  std::unordered_map<const Value::Node*, Seen> seen_;
+  uint64_t most_values_ = 0;
+  std::unordered_map<const Value::Node*, Extent> shared_;
   uint32_t identities_ = 0;
 };
 
@@ -108,9 +112,13 @@ class Machine {
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;
 
-  /// Empties every container, so that neither cycles nor long chains trouble the destructors.
+  /// Empties every container that is not in the result, so that no cycle or long chain troubles the destructors.
   ~Machine() {
-    for (const Value& container : containers_) container.node() = {};
+    for (const Value& container : containers_) {
+      Value::Node& node = container.node();
+      if (!succeeded_ || node.identity == 0) node = {};
+      node.identity &= ~Untangler::kReached;
+    }
   }
 
   Value run() {
@@ -125,7 +133,10 @@ class Machine {
         damaged("the pickle has an unknown opcode 0x{:02x} at byte {}", static_cast<unsigned>(op), in_.position() - 1);
       }
     }
-    return Untangler(1'000'000 + 4 * steps).untangle(pop());
+    Value root = pop();
+    untangler_.untangle(root, 1'000'000 + 4 * steps);
+    succeeded_ = true;
+    return root;
   }
 
  private:
@@ -252,7 +263,7 @@ class Machine {
       case Op::kMark: marks_.push_back(stack_.size()); return true;
       case Op::kPop: pop(); return true;
       case Op::kPopMark: pop_to_mark(); return true;
-      case Op::kDup: return push(top());
+      case Op::kDup: return push_again(top());
       case Op::kPut1: return remember(in_.number<uint8_t>());
       case Op::kPut4: return remember(in_.number<uint32_t>());
       case Op::kMemoize: return remember(memo_.size());
@@ -279,10 +290,13 @@ class Machine {
               Value::Node{.instance = Value::Instance{.type = type, .arguments = arguments, .allocated = allocated}}});
     // Python 2 passed an OrderedDict its items.
     if (name == "collections.OrderedDict" && given.size() == 1) {
-      for (const Value& pair : given[0].items()) made.add(pair.item(0), pair.item(1));
+      for (const Value& pair : given[0].items()) {
+        made.add(pair.item(0), pair.item(1));
+        for (const Value& part : pair.items()) untangler_.may_be_shared(part);
+      }
       decoded_ += 64 * given[0].items().size();
       if (decoded_ > limits::kHeaderBytes + 2 * in_.position()) fail("the pickle's shared lists expand past the limit");
-      instance_of(made).arguments = Value::tuple();
+      instance_of(made).arguments = kept(Value::tuple());
     }
     return made;
   }
@@ -312,14 +326,17 @@ class Machine {
   }
 
   bool remember(uint64_t key) {
+    // Python numbers its memo from 0 or 1, without gaps, so no key is larger than the pickle.
+    if (key > std::min(in_.position(), limits::kValues) + 256)
+      damaged("the pickle stores item {} at byte {}", key, in_.position());
+    memo_.resize(std::max<uint64_t>(memo_.size(), key + 1));
     memo_[key] = top();
     return true;
   }
 
   bool recall(uint64_t key) {
-    const auto found = memo_.find(key);
-    if (found == memo_.end()) damaged("the pickle refers to item {}, which it never stored", key);
-    return push(found->second);
+    if (key >= memo_.size()) damaged("the pickle refers to item {}, which it never stored", key);
+    return push_again(memo_[key]);
   }
 
   Value kept(Value container) { return containers_.emplace_back(std::move(container)); }
@@ -327,6 +344,11 @@ class Machine {
   bool push(Value value) {
     stack_.push_back(std::move(value));
     return true;
+  }
+
+  bool push_again(const Value& value) {
+    untangler_.may_be_shared(value);
+    return push(value);
   }
 
   void need(std::size_t count) const {
@@ -363,9 +385,11 @@ class Machine {
   Cursor& in_;
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
-  std::unordered_map<uint64_t, Value> memo_;
+  std::vector<Value> memo_;
   std::vector<Value> containers_;
   uint64_t decoded_ = 0;
+  Untangler untangler_;
+  bool succeeded_ = false;
 };
 
 }  // namespace

@@ -1,14 +1,12 @@
 #include "tensorkeep/formats/flax.h"
 
-
-
 #include "tensorkeep/containers/msgpack.h"
 #include "tensorkeep/containers/tree_json.h"
+#include "tensorkeep/core/limits.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/tree.h"
 #include "tensorkeep/formats/numpy.h"
 #include "tensorkeep/formats/roles.h"
-#include "tensorkeep/core/limits.h"
 
 namespace tensorkeep {
 namespace {
@@ -25,7 +23,7 @@ constexpr std::uint64_t kChunkBytes = std::uint64_t{1} << 30;
 bool looks_like_flax(std::string_view head) {
   const auto byte = [&](std::size_t at) { return at < head.size() ? static_cast<std::uint8_t>(head[at]) : 0; };
   const auto is_text_byte = [&](std::size_t at) { return byte(at) >= ' '; };
- std::size_t key = 1;
+  std::size_t key = 1;
   if (byte(0) == 0xde || byte(0) == 0xdf) {
     key = byte(0) == 0xde ? 3 : 5;
   } else if (byte(0) <= 0x80 || byte(0) > 0x8f) {
@@ -165,7 +163,8 @@ Value nested(const Checkpoint& checkpoint) {
 
 OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
   std::vector<std::string> left_out;
-  const Value tree = checkpoint.tree.is(Kind::kMap) ? as_state_dict(plain_tree(checkpoint.tree, left_out)) : nested(checkpoint);
+  const Value tree =
+      checkpoint.tree.is(Kind::kMap) ? as_state_dict(plain_tree(checkpoint.tree, left_out)) : nested(checkpoint);
   const auto tensors = checkpoint.by_name();
   Layout layout;
   write_msgpack(tree, layout, [&](const Value& leaf) { write_tensor(*tensors.at(leaf.str()), layout); });

@@ -77,7 +77,7 @@ class Planner {
       }
     }
     for (const std::size_t i : live_) {
-      if (entries_[i].name == listing_.named_best) keep(i, "best");
+      if (!listing_.named_best.empty() && entries_[i].name == listing_.named_best) keep(i, "best");
     }
   }
 

@@ -6,8 +6,8 @@
 #include "tensorkeep/core/numbers.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/tree.h"
-#include "tensorkeep/ops/compare.h"
 #include "tensorkeep/formats/tf/object_graph.h"
+#include "tensorkeep/ops/compare.h"
 
 namespace tensorkeep {
 namespace {
@@ -164,7 +164,9 @@ Value show(const Checkpoint& checkpoint, const std::string& name, std::size_t mo
 
 Value diff(const Checkpoint& first, const Checkpoint& second, Tolerance tolerance, const Observer& observer) {
   Comparison comparison = compare(first, second, tolerance, observer);
-  if (std::erase(comparison.only_in_first, tf::kObjectGraphKey) + std::erase(comparison.only_in_second, tf::kObjectGraphKey) > 0) {
+  if (std::erase(comparison.only_in_first, tf::kObjectGraphKey) +
+          std::erase(comparison.only_in_second, tf::kObjectGraphKey) >
+      0) {
     comparison.explanations.emplace_back("only one has TensorFlow's object graph, which holds no values");
   }
   const Value changed = Value::list();

@@ -24,8 +24,10 @@ bool has_extension_of(const Format& format, const std::string& path) {
 
 /// Gives the checkpoint only dtypes that the format holds, widening where that loses nothing.
 void fit_dtypes(Checkpoint& checkpoint, const Format& format, const Observer& observer) {
-  const auto dropped = drop_tensors(
-      checkpoint, [&](const Tensor& tensor) { return is_text(tensor.dtype) && (!format.holds(tensor.dtype) || (tensor.stored_name == tf::kObjectGraphKey && format.name != "tf")); });
+  const auto dropped = drop_tensors(checkpoint, [&](const Tensor& tensor) {
+    return is_text(tensor.dtype) &&
+           (!format.holds(tensor.dtype) || (tensor.stored_name == tf::kObjectGraphKey && format.name != "tf"));
+  });
   if (!dropped.empty())
     observer.note(text("left out {} of strings or variants, which {} cannot hold: {}",
                        count_of(dropped.size(), "tensor"), format.name, some_of(dropped)));

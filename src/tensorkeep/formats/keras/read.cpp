@@ -4,6 +4,7 @@
 #include "tensorkeep/core/limits.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/core/tree.h"
 #include "tensorkeep/formats/keras/layers.h"
 #include "tensorkeep/io/paths.h"
 
@@ -105,6 +106,34 @@ bool lists_keras_shards(const Value& json) {
   return first.is_sequence() || first.str_or("").ends_with(".h5");
 }
 
+bool is_shared(const Value& config, const std::string& layer) {
+  int uses = 0;
+  visit(config,
+        [&](const Value& value, const std::string&) { return uses += value["config"]["name"] == Value(layer), true; });
+  return uses > 1;
+}
+
+void check_weights_fit(const KerasOrigin& origin, const LayerGraph& graph) {
+  static const Pattern kHasWeights(
+      R"(Dense$|\w*Conv\w*[123]D|Embedding$|LSTM$|GRU$|Bidirectional$|BatchNormalization$)");
+  for (const Layer& layer : graph.layers) {
+    if (layer.is_model()) check_weights_fit(origin, LayerGraph(origin, layer));
+    // Keras 3 files a layer that several models share under the first of them only.
+    if (layer.weights.empty() && kHasWeights.match(layer.class_name) && !is_shared(origin.config, layer.name)) {
+      fail<MismatchError>("there are no weights for the layer {}", quote(layer.name));
+    }
+    const Value& width = layer.config()[layer.class_name == "Dense" ? "units" : "filters"];
+    const Hdf5Node* kernel = layer.weights.empty() ? nullptr : origin.find(layer.weights[0]);
+    if (!width.is(Value::Kind::kInt) || !kernel || !kernel->dataset ||
+        (layer.class_name != "Dense" && !layer.class_name.starts_with("Conv2D")))
+      continue;
+    if (std::ranges::count(kernel->dataset->shape, width.integer()) == 0) {
+      fail<MismatchError>("the layer {} has {} outputs, but its kernel has the shape {}", quote(layer.name),
+                          width.integer(), to_string(kernel->dataset->shape));
+    }
+  }
+}
+
 Checkpoint attach(Checkpoint weights, const Value& config, bool belongs) {
   const auto* found = weights.origin_as<KerasOrigin>();
   if (!found || found->filing == Filing::kNone) fail<MismatchError>("these are not Keras weights");
@@ -112,11 +141,7 @@ Checkpoint attach(Checkpoint weights, const Value& config, bool belongs) {
   origin->config = config;
   origin->config_belongs = belongs;
   if (origin->version.empty()) origin->version = config["keras_version"].str_or("");
-  static const Pattern kHasWeights(R"(Dense$|\w*Conv\w*[123]D|Embedding$|LSTM$|GRU$|Bidirectional$)");
-  for (const Layer& layer : LayerGraph(*origin).layers) {
-    if (layer.weights.empty() && kHasWeights.match(layer.class_name))
-      fail<MismatchError>("there are no weights for the layer {}", quote(layer.name));
-  }
+  check_weights_fit(*origin, LayerGraph(*origin));
   if (belongs) weights.description = "Keras architecture and weights";
   weights.origin = std::move(origin);
   return weights;

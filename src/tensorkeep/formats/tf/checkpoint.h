@@ -17,7 +17,9 @@ struct CheckpointOrigin final : Origin {
   std::string graph_path;
   std::shared_ptr<FileSystem> fs;
 
-  std::string summary() const override { return graph_path.empty() || graph_path.ends_with(".meta") ? "" : "the SavedModel's graph"; }
+  std::string summary() const override {
+    return graph_path.empty() || graph_path.ends_with(".meta") ? "" : "the SavedModel's graph";
+  }
   Value describe() const override;
 };
 

@@ -39,7 +39,9 @@ Row read_row(const std::vector<std::string>& lines, std::size_t& index, char sep
 bool is_header(const Row& cells, char separator) {
   const auto places = [](const std::string& cell) { return column_of(cell) != Column::kScore; };
   const auto is_name = [&](const std::string& cell) {
-    return !parse_double(cell) && (separator != ' ' || cell.find_first_of(":=,;") == std::string::npos);
+    static const Pattern kWord(R"(([A-Za-z][\w./@%()-]*)?$)");
+    return !parse_double(cell) && cell.size() < 100 && cell.find_first_of("'={}") == std::string::npos &&
+           (separator != ' ' || kWord.match(cell));
   };
   return std::ranges::count_if(cells, [](const std::string& cell) { return !cell.empty(); }) >= 2 &&
          std::ranges::any_of(cells, places) && std::ranges::all_of(cells, is_name);

@@ -1,0 +1,90 @@
+#include <cmath>
+
+#include "support.h"
+#include "tensorkeep/containers/json.h"
+#include "tensorkeep/containers/msgpack.h"
+#include "tensorkeep/containers/pickle.h"
+#include "tensorkeep/containers/protobuf_text.h"
+#include "tensorkeep/containers/tree_json.h"
+
+namespace tensorkeep::testing {
+namespace {
+
+Value random_value(std::mt19937& random, int depth, bool with_tuples) {
+  const std::size_t kind = random() % (depth > 0 ? 9 : 6);
+  if (kind == 0) return {};
+  if (kind == 1) return random() % 2 == 0;
+  if (kind == 2) return static_cast<std::int64_t>(std::uint64_t{random()} << 32 | random()) >> (random() % 64);
+  if (kind == 3)
+    return random() % 4 == 0 ? -HUGE_VAL
+                             : std::ldexp(static_cast<double>(random()), static_cast<int>(random() % 200) - 100);
+  if (kind == 4) return (random() % 2 ? "$é\"\n" : "key") + std::to_string(random());
+  if (kind == 5) return Value::bytes(random_bytes(random, random() % 40));
+  Value container = kind == 6 ? Value::map() : kind == 7 && with_tuples ? Value::tuple() : Value::list();
+  for (std::size_t count = random() % 20; count > 0; --count) {
+    const Value child = random_value(random, depth - 1, with_tuples);
+    kind == 6 ? container.add(random_value(random, 0, false), child) : container.push_back(child);
+  }
+  return container;
+}
+
+Value unpickled(std::string bytes) {
+  Cursor in(memory_source(std::move(bytes)));
+  return read_pickle(in);
+}
+
+TEST(Containers, RandomTreesSurviveEveryEncoding) {
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 200; ++trial) {
+    const Value value = random_value(random, 3, true);
+    ASSERT_EQ(unpickled(write_pickle(value, {}, {})), value);
+    std::vector<std::string> left_out;
+    ASSERT_EQ(decode_tree(parse_json(to_json(encode_tree(value, left_out)))), value);
+    ASSERT_TRUE(left_out.empty());
+    const Value without_tuples = random_value(random, 3, false);
+    Cursor in(memory_source(to_msgpack(without_tuples)));
+    ASSERT_EQ(read_msgpack(in), without_tuples);
+  }
+}
+
+TEST(Containers, JsonTakesPythonsNanOnlyOutsideStrings) {
+  const Value value = parse_json(R"({"NaN \" Infinity": [NaN, -Infinity, 1e-9]})");
+  const Value& list = value.at("NaN \" Infinity");
+  EXPECT_TRUE(std::isnan(list.item(0).number()));
+  EXPECT_EQ(list.item(1).number(), -HUGE_VAL);
+  EXPECT_EQ(list.item(2).number(), 1e-9);
+}
+
+TEST(Containers, DeepNestingIsRefused) {
+  const auto times = [](std::string_view part) { return replace_all(std::string(100'000, '?'), "?", part); };
+  EXPECT_TRUE(throws([&] { parse_json(times("[")); }, {"limit of 400"}));
+  EXPECT_TRUE(throws([&] { parse_protobuf_text(times("a{")); }, {"limit of 400"}));
+  EXPECT_TRUE(throws([&] { unpickled("N" + times("\x85") + "."); }, {"limit of 400"}));
+  Cursor in(memory_source(times("\x91")));
+  EXPECT_TRUE(throws([&] { read_msgpack(in); }, {"limit of 400"}));
+}
+
+TEST(Containers, PickleThatDoublesItselfIsRefused) {
+  EXPECT_TRUE(throws([] { unpickled("N" + replace_all(std::string(60, '?'), "?", "2\x86") + "."); },
+                     {"expand past the limit"}));
+}
+
+TEST(Containers, PickleCycleIsWrittenBack) {
+  const Value list =
+      unpickled(std::string("]q\x00h\x00"
+                            "a.",
+                            7));
+  EXPECT_TRUE(list.item(0).is(Value::Kind::kBackReference));
+  EXPECT_EQ(unpickled(write_pickle(list, {}, {})), list);
+}
+
+TEST(Containers, ProtobufTextTakesEscapesListsAndComments) {
+  const Value parsed = parse_protobuf_text("a: \"caf\\303\\251\" '\\x41\\n' # note\r\n b <c: [1, -2]>; d {}");
+  EXPECT_EQ(parsed["a"].str(), "caféA\n");
+  EXPECT_EQ(to_json(parsed["b"]), R"({"c":"1","c":"-2"})");
+  EXPECT_EQ(parse_protobuf_text("a: " + protobuf_quoted("C:\\x \"y\"\n"))["a"].str(), "C:\\x \"y\"\n");
+  EXPECT_TRUE(throws<DamagedError>([] { parse_protobuf_text("a: 1\nb {"); }, {"line 2"}));
+}
+
+}  // namespace
+}  // namespace tensorkeep::testing

@@ -1,0 +1,123 @@
+// A crash, and an I/O error, at every single system call of a run's life.
+
+#include <set>
+
+#include "support.h"
+#include "tensorkeep/io/paths.h"
+#include "tensorkeep/runs/ledger.h"
+
+namespace tensorkeep::testing {
+namespace {
+
+const RunSettings kSettings{.retention = {.keep_last = 2, .keep_best = 1, .criterion = {"loss"}}};
+const std::map<std::int64_t, double> kLosses{{1, 0.9}, {2, 0.1}, {3, 0.5}, {4, 0.6}, {5, 0.7}};
+
+/// What the program has been told is done.
+struct Acknowledged {
+  std::set<std::int64_t> saved;
+  std::set<std::int64_t> scored;
+};
+
+/// Saves five steps, of which the second is best and gets its score late, then prunes by hand. Goes on after errors.
+void live(const Context& context, Acknowledged& done) {
+  const auto attempt = [](const auto& action) {
+    try {
+      action();
+    } catch (const Error&) {
+      return false;
+    }
+    return true;
+  };
+  std::optional<Run> run;
+  while (!attempt([&] { run.emplace("/run", kSettings, context); })) {
+  }
+  for (const auto& one : kLosses) {
+    const std::int64_t step = one.first;
+    const Metrics metrics{{"loss", one.second}};
+    if (!attempt([&] { run->save(step, state_at(step), step == 2 ? Metrics() : metrics), run->wait(); })) continue;
+    done.saved.insert(step);
+    if (step != 2 || attempt([&] { run->score(step, metrics); })) done.scored.insert(step);
+  }
+  attempt([&] { run->prune({.keep_last = 1}, true); });
+}
+
+class Crash : public OnDisk {
+ protected:
+  /// Checks a disk, as found after a restart, against what had been acknowledged.
+  void check_recovery(const std::shared_ptr<SimulatedDisk>& found, const Acknowledged& done) {
+    use(found);
+    tensorkeep::Run run("/run", kSettings, context);
+    const Listing listing = run.history();
+    ASSERT_TRUE(listing.notes.empty());
+    std::set<std::int64_t> present;
+    for (const Entry& entry : listing.entries) {
+      if (entry.state != State::kComplete) continue;
+      ASSERT_EQ(value_at(entry.path), entry.step);
+      present.insert(entry.step);
+    }
+    ASSERT_TRUE(done.saved.empty() || (!present.empty() && *present.rbegin() >= *done.saved.rbegin()));
+    ASSERT_TRUE(!done.scored.contains(2) || steps_of(run.best().entries) == Steps{2});
+
+    // The next writer needs no help, and clears up.
+    run.save(9, state_at(9), {{"loss", 1.0}});
+    std::set<std::string> expected{"/run/" + std::string(kJournalFolder)};
+    for (const Entry& entry : run.history().entries) {
+      if (entry.state != State::kRemoved) expected.insert(entry.path);
+    }
+    ASSERT_EQ(value_at("/run"), 9);
+    for (const std::string& name : context.fs->list("/run")) ASSERT_TRUE(expected.contains("/run/" + name)) << name;
+    for (const std::string& file : disk->all_files()) ASSERT_FALSE(is_temporary_name(base_name(file))) << file;
+  }
+};
+
+TEST_F(Crash, PowerCutAtEveryCall) {
+  std::vector<std::pair<std::shared_ptr<SimulatedDisk>, Acknowledged>> moments;
+  Acknowledged done;
+  std::mt19937 luck(9);
+  disk->fault = [&](std::string_view call, const std::string&) {
+    // Calls that only look leave the same disk behind as the call before them.
+    if (call == "stat" || call == "fstat" || call == "pread" || call == "list") return 0;
+    for (std::mt19937* chance : {static_cast<std::mt19937*>(nullptr), &luck})
+      moments.emplace_back(disk->after_crash(chance), done);
+    return 0;
+  };
+  live(context, done);
+  moments.emplace_back(disk->after_crash(), done);
+  ASSERT_EQ(done.scored.size(), kLosses.size());
+  for (std::size_t i = 0; i < moments.size(); ++i)
+    ASSERT_NO_FATAL_FAILURE(check_recovery(moments[i].first, moments[i].second)) << "moment " << i;
+}
+
+TEST_F(Crash, IoErrorAtEveryCallAndThenAPowerCut) {
+  int calls = 1;
+  for (int failing = 1; failing <= calls; ++failing) {
+    use(std::make_shared<SimulatedDisk>());
+    calls = 0;
+    disk->fault = [&](std::string_view, const std::string&) { return ++calls == failing ? EIO : 0; };
+    Acknowledged done;
+    live(context, done);
+    ASSERT_GE(done.saved.size(), kLosses.size() - 1) << "call " << failing;
+    ASSERT_NO_FATAL_FAILURE(check_recovery(disk->after_crash(), done)) << "call " << failing;
+  }
+  EXPECT_GT(calls, 300);
+}
+
+TEST_F(Crash, PowerCutWhileTheJournalIsPacked) {
+  tensorkeep::Run run("/run", kSettings, context);
+  run.save(2, state_at(2), {{"loss", 0.1}});
+  for (int i = 0; i < 123; ++i) run.score(2, {{"other", i}});
+  std::vector<std::shared_ptr<SimulatedDisk>> moments;
+  std::mt19937 luck(10);
+  disk->fault = [&](std::string_view call, const std::string&) {
+    if (call == "fsync" || call == "rename" || (call == "remove" && luck() % 16 == 0))
+      moments.push_back(disk->after_crash(&luck));
+    return 0;
+  };
+  for (int i = 0; i < 5; ++i) run.score(2, {{"other", i}});
+  disk->fault = {};
+  ASSERT_LT(context.fs->list("/run/" + std::string(kJournalFolder)).size(), 10U);
+  for (const auto& moment : moments) ASSERT_NO_FATAL_FAILURE(check_recovery(moment, {{2}, {2}}));
+}
+
+}  // namespace
+}  // namespace tensorkeep::testing

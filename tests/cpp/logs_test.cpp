@@ -1,0 +1,107 @@
+#include "support.h"
+#include "tensorkeep/runs/logs/log.h"
+
+namespace tensorkeep::testing {
+namespace {
+
+class Logs : public OnDisk {
+ protected:
+  /// The name of the best of `names`, or the error.
+  std::string best(const std::vector<std::string>& names, const std::string& log, const Criterion& criterion = {},
+                   RunOptions options = {}) {
+    context.fs->remove("/run");
+    for (const std::string& name : names)
+      save(state_at(1), "/run/" + name, {.format = name.starts_with("ckpt-") ? "tf" : "safetensors"}, context);
+    if (!log.empty()) context.fs->write(options.log = "/log", log, true);
+    try {
+      return tensorkeep::Run("/run", {.reading = options}, context).best(1, criterion).entries.at(0).name;
+    } catch (const Error& error) {
+      return error.what();
+    }
+  }
+};
+
+TEST_F(Logs, EveryWayOfSavingATableGivesTheSameAnswer) {
+  const char* const logs[] = {
+      "step,val_loss\n1000,0.5\n2000,0.25\n3000,0.3\n",
+      "\xef\xbb\xbfStep;Val Loss\r\n1000;0,5\r\n2000;0,25\r\n3000;0,3",
+      "sep=;\nResults of run 7\n\nSTEP;VAL_LOSS;\n1.000;0,5;\n;;\n2.000;0,25;\n3.000;0,3;\nMean;0,35;\n",
+      "global_step\tval/loss\r1000\t5e-1\r2000\t2.5e-1\r3000\tNaN\r",
+      "\"step\",\"note\",\"val_loss\"\n\"1,000\",\"a, \"\"b\"\"\",0.5\n\"2,000\",\"two\nlines\",0.25\n\"3,000\",,n/a\n",
+      ",step,val_loss\n0,1000.0,50%\n1,2000.0,25%\n,step,val_loss\n2,3000.0,30%\n",
+      "| step | val_loss |\n|---|---|\n| 1000 | 0.5 |\n| 2000 | 0.25 |\n| 3000 | 0.3 |\n",
+      "  step   val_loss\n  1000   0.5\n  2000   0.25\n  3000   0.3\n",
+      "step,split,loss\n1000,val,0.5\n1000,train,0.01\n2000,val,0.25\n2000,train,0.9\n3000,val,0.3\n",
+      "checkpoint,val_loss\nruns/model-1000.pt,0.5\nC:\\runs\\model-2000.pt,0.25\n",
+      "{\"step\": 1000, \"val\": {\"loss\": 0.5}}\n\n{\"step\": 2000, \"val\": {\"loss\": 0.25}}\n{\"step\": 3000, "
+      "\"val\": {\"loss\": NaN}}\n{\"step\": 40",
+      R"([{"step": 1000, "val_loss": 0.5}, {"step": 2000, "val_loss": 0.25}])",
+      "2026-01-02 10:00:01,120 INFO step 1000 | val loss 0.5 | lr 1e-4\n2026-01-02 10:05:01,007 INFO step 2000 | val "
+      "loss 0.25\n",
+      "[train] step=1000 loss=0.01\n[val] step=1000 loss=0.5\n[val] step=2000 loss=tensor(0.25)\n[train] step=2000 "
+      "loss=0.9\n",
+      "step: 1000, val_loss: 0.5\nstep: 2000, val_loss: 0.9\nstep: 3000, val_loss: 0.3\nresuming\nstep: 2000, "
+      "val_loss: 0.25\n",
+  };
+  for (const char* log : logs)
+    EXPECT_EQ(best({"model-1000.pt", "model-2000.pt", "model-3000.pt"}, log, {"val_loss"}), "model-2000.pt") << log;
+}
+
+TEST_F(Logs, DoubtIsAskedAbout) {
+  const std::vector<std::string> names{"model-1.pt", "model-2.pt"};
+  const struct {
+    const char* log;
+    const char* want;
+  } cases[] = {
+      {"epoch,loss\n0,3\n1,1\n2,2\n", "--epoch-offset"},
+      {"step,loss\n0,3\n1,1\n2,2\n", "--epoch-offset"},
+      {"epoch,loss,acc\n1,3,0.1\n2,1,0.2\n", "--metric"},
+      {"epoch,fitness\n1,3\n2,1\n", "--min or --max"},
+      {"epoch,loss\n1,3\n2,1\n1,0.5\n2,4\n", "2 trainings"},
+      {"epoch,loss\n1,3\n2,oops\n", "line 3: \"oops\""},
+      {"epoch;loss\n1;1,234\n2;2,345\n", "decimal or a thousands comma"},
+      {"epoch,loss\n1,0,5\n2,0,25\n", "line 2 has 3 cells"},
+      {"step,loss\n500,3\n900,1\n", "none of its scores belongs"},
+      {"\xff\xfe", "UTF-16"},
+  };
+  for (const auto& c : cases) EXPECT_PRED2(contains, best(names, c.log), c.want) << c.log;
+  EXPECT_EQ(best(names, cases[0].log, {}, {.epoch_offset = 1}), "model-2.pt");
+  EXPECT_EQ(best(names, cases[4].log, {}, {.training = 2}), "model-1.pt");
+}
+
+TEST_F(Logs, EpochsAreWorkedOutWhereTheyCanBe) {
+  const char* from_zero = "epoch,val_loss\n0,0.9\n1,0.1\n2,0.5\n";
+  const char* from_one =
+      "Epoch 1/3\n9/9 - loss: 2 - val_loss: 0.9\nEpoch 2/3\n9/9 - loss: 1 - val_loss: 0.1\nEpoch 3/3\n9/9 - loss: 0 - "
+      "val_loss: 0.5\n";
+  EXPECT_EQ(best({"m-0.pt", "m-1.pt", "m-2.pt"}, from_zero), "m-1.pt");
+  EXPECT_EQ(best({"m-1.pt", "m-2.pt", "m-3.pt"}, from_zero), "m-2.pt");
+  EXPECT_EQ(best({"m-0.pt", "m-1.pt", "m-2.pt"}, from_one), "m-1.pt");
+  EXPECT_EQ(best({"m-2.pt", "m-3.pt"}, from_one), "m-2.pt");
+  EXPECT_EQ(best({"m.01-0.90.pt", "m.02-0.10.pt"}, from_zero), "m.02-0.10.pt");
+  EXPECT_EQ(best({"ckpt-1", "ckpt-2"}, from_zero), "ckpt-2");
+  EXPECT_EQ(best({"m-1.pt", "m-2.pt", "m-3.pt"}, R"({"loss": [3, 2, 1], "val_loss": [0.9, 0.1, 0.5]})"), "m-2.pt");
+  EXPECT_PRED2(contains, best({"ckpt-1", "ckpt-9"}, from_zero), "not saved once an epoch");
+}
+
+TEST_F(Logs, ScoresInNamesAreRead) {
+  EXPECT_EQ(best({"resnet50-lr0.01-e9-val_acc0.75.pt", "resnet50-lr0.01-e10-val_acc0.70.pt"}, ""),
+            "resnet50-lr0.01-e9-val_acc0.75.pt");
+  EXPECT_EQ(best({"e=1-val_f1=0.5.pt", "e=2-val_f1=0.6.pt", "e=3-val_f1=nan.pt"}, ""), "e=2-val_f1=0.6.pt");
+  EXPECT_EQ(best({"w.01-0.52.pt", "w.02--0.31.pt"}, "", {.mode = Mode::kMin}), "w.02--0.31.pt");
+  EXPECT_PRED2(contains, best({"w.01-0.52.pt", "w.02-0.31.pt"}, ""), "--min or --max");
+  EXPECT_PRED2(contains, best({"G_1.pt", "G_2.pt", "D_1.pt", "D_2.pt"}, ""), "--pattern");
+}
+
+TEST(Metrics, NamesTellTheDirection) {
+  for (const char* name :
+       {"loss", "val_loss", "AverageLoss", "eval/WER", "valid.cer_ctc", "ppl", "error_rate", "mean_squared_error"})
+    EXPECT_EQ(mode_from_name(name), Mode::kMin) << name;
+  for (const char* name : {"Accuracy", "CTCAccuracy", "valid.acc", "eval_f1", "bleu", "rougeL", "mIoU", "acc1"})
+    EXPECT_EQ(mode_from_name(name), Mode::kMax) << name;
+  for (const char* name : {"score", "layer", "power", "neg_loss", "loss_scale", "accuracy_error"})
+    EXPECT_FALSE(mode_from_name(name)) << name;
+}
+
+}  // namespace
+}  // namespace tensorkeep::testing

@@ -1,0 +1,163 @@
+"""Small valid inputs for each fuzz target, in the layouts that targets.cpp describes."""
+
+import argparse
+import contextlib
+import json
+import struct
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+
+import keras_models
+from frameworks import FORMATS
+
+import tensorkeep as tk
+
+BETWEEN = b"<<>>"
+ARRAYS = {"a/w": np.float32([[1, 2], [3, 4]]), "b": np.int64([5]), "h": np.float16([1, 2, 3])}
+
+
+def read(*paths):
+    return BETWEEN.join(Path(path).read_bytes() for path in paths)
+
+
+def simple_formats():
+    for name in ("safetensors", "npz", "flax", "gguf", "onnx"):
+        FORMATS[name].write(ARRAYS, FORMATS[name].file)
+        yield name, read(FORMATS[name].file)
+    tk.save({"model": ARRAYS, "step": (1, b"x", {2: None})}, "tree.safetensors")
+    yield "safetensors", read("tree.safetensors")
+    np.savez_compressed("c.npz", f=np.asfortranarray(np.ones((2, 3), ">f8")), s=np.array(["ab"]))
+    yield "npz", read("c.npz")
+    for array in (np.ones((2, 3), ">i2").T, np.array([["é"], ["b"]])):
+        np.save("a.npy", array)
+        yield "npz", read("a.npy")
+
+
+def torch_files():
+    import torch
+    import torch.distributed.checkpoint as dcp
+
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    loop = argparse.Namespace(tags={1}, array=np.eye(2), best=np.float32(1))
+    loop.myself = loop
+    views = {
+        "t": torch.ones(2, 3).t(),
+        "c": torch.ones(2, dtype=torch.cfloat).conj(),
+        "u": torch.ones(2).to(torch.uint16),
+    }
+    training = {"model": model.state_dict(), "optimizer": torch.optim.Adam(model.parameters()).state_dict()}
+    for state, protocol in ((model, 2), (training, 2), (views, 2), ({"args": loop, "s": torch.eye(2).to_sparse()}, 5)):
+        torch.save(state, "a.pt", pickle_protocol=protocol)
+        yield "pickle", zipfile.ZipFile("a.pt").read("a/data.pkl")
+        torch.save(state, "a.pt", _use_new_zipfile_serialization=False)
+        yield "torch_files", read("a.pt")
+    dcp.save({"model": {"w": torch.ones(2, 2)}, "list": [{"a": 1}]}, checkpoint_id="dcp")
+    yield "torch_files", read("dcp/.metadata", "dcp/__0_0.distcp")
+
+
+def table_entries(path):
+    """Keys and values in turn, of a table whose first block holds them all."""
+    data, at, key = Path(path).read_bytes(), 0, b""
+
+    def varint():
+        nonlocal at
+        value, shift = 0, 0
+        while True:
+            value, shift, at = value | (data[at] & 127) << shift, shift + 7, at + 1
+            if data[at - 1] < 128:
+                return value
+
+    while data[at : at + 3] != bytes(3):
+        shared, fresh, size = varint(), varint(), varint()
+        key, at = key[:shared] + data[at : at + fresh], at + fresh + size
+        yield from (key, data[at - size : at])
+
+
+def tensorflow_files():
+    import tensorflow as tf
+
+    v1 = tf.compat.v1
+    tf.train.Checkpoint(model=tf.train.Checkpoint(w=tf.Variable([1.0]), s=tf.Variable(["a"]))).write("o")
+    yield "tf_checkpoint", BETWEEN.join([read("o.data-00000-of-00001"), *table_entries("o.index")])
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        v1.get_variable("p", (4, 2), partitioner=v1.fixed_size_partitioner(2, 1))
+        v1.Variable([1, 2], name="i")
+        session.run(v1.global_variables_initializer())
+        for version in (1, 2):
+            v1.train.Saver(write_version=version).save(session, f"./v{version}")
+    yield "tf_checkpoint", BETWEEN.join([b"", *table_entries("v1")])
+    yield "tf_checkpoint", BETWEEN.join([read("v2.data-00000-of-00001"), *table_entries("v2.index")])
+    with tf.Graph().as_default() as graph:
+        tf.constant(["a", "b"]), tf.constant(np.float16([1, 2])), v1.placeholder(tf.float32) + tf.ones((3, 2))
+    yield "graph", graph.as_graph_def().SerializeToString()
+    yield "graph", v1.train.export_meta_graph(graph=graph).SerializeToString()
+    yield "graph_text", str(graph.as_graph_def()).encode()
+    event = v1.Event(wall_time=1, step=1, summary=v1.Summary(value=[v1.Summary.Value(tag="loss", simple_value=1)]))
+    yield "logs", event.SerializeToString()
+
+
+def keras_configs():
+    import keras
+    import tf_keras
+
+    for library in (keras, tf_keras):
+        inputs = [library.Input((2,), name=name) for name in "xy"]
+        hidden = library.layers.Activation("relu", name="a")(inputs[0])
+        yield (
+            "keras_config",
+            library.Model(inputs, library.layers.Add(name="ctc")([hidden, inputs[1]])).to_json().encode(),
+        )
+        yield "keras_config", keras_models.branching(library).to_json().encode()
+        yield "keras_config", keras_models.masked(library).to_json().encode()
+
+
+def text_files():
+    weights = [{"name": "q", "shape": [2], "quantization": {"dtype": "uint8", "min": 0, "scale": 1}}]
+    weights += [{"name": "s", "shape": [], "dtype": "string"}]
+    yield (
+        "json_formats",
+        json.dumps([{"paths": ["part"], "weights": weights}]).encode() + BETWEEN + b"ab" + struct.pack("<I", 1) + b"c",
+    )
+    yield "json_formats", b'{"w": {"filename": "part", "shape": [1]}}' + BETWEEN + bytes(4)
+    yield (
+        "json_formats",
+        json.dumps({"weight_map": dict.fromkeys(ARRAYS, "part")}).encode() + BETWEEN + read("m.safetensors"),
+    )
+    with tk.Run("run") as run:
+        run.save(1, tk.open("tree.safetensors"))
+    step = run.latest().path
+    yield (
+        "json_formats",
+        read(f"{step}/manifest.json", f"{step}/rank-00000.safetensors").replace(b"rank-00000.safetensors", b"part"),
+    )
+    for log in (
+        b'Title\nepoch;"val loss"\n1;0,5\n2;25%\n',
+        b'{"step": 1, "a": {"loss": NaN}}\n',
+        b"Epoch 1/2\n - loss: 1\nstep 2 | val acc 0.5",
+    ):
+        yield "logs", log
+    state = b'model_checkpoint_path: "ckpt-2"\nall_model_checkpoint_paths: "C:\\\\ckpt-1"\n'
+    yield "run_folder", BETWEEN.join([state, b"index\tloss\nckpt-1\t0.5\n", b"ckpt-1.index", b"ckpt-2.index"])
+    yield "run_folder", BETWEEN.join([b"", b"", b"epoch=1-step=5-val_loss=0.2.ckpt", b"w.02-0.5.h5", b"last.ckpt"])
+    name = "step-000000001-0123abcd-1"
+    lines = [
+        "writer\t1\t0123abcd\tloss\tmin",
+        f"commit\t2\t{name}\t1\tfinite\tloss\t1",
+        f"pin\t3\t{name}\ta\tinf",
+        f"remove\t4\t{name}",
+    ]
+    yield "run_folder", "\n".join(lines).encode()
+
+
+def write_seeds(corpus):
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for make in (simple_formats, torch_files, tensorflow_files, keras_configs, text_files):
+            for number, (target, data) in enumerate(make()):
+                (corpus / target).mkdir(parents=True, exist_ok=True)
+                (corpus / target / f"{make.__name__}-{number}").write_bytes(data)

@@ -1,0 +1,183 @@
+#include "targets.h"
+
+#include <cerrno>
+#include <map>
+#include <stdexcept>
+
+#include "tensorkeep/containers/json.h"
+#include "tensorkeep/containers/sorted_table.h"
+#include "tensorkeep/containers/zip.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/formats/keras/keras.h"
+#include "tensorkeep/formats/manifest.h"
+#include "tensorkeep/formats/tfjs/tfjs.h"
+#include "tensorkeep/io/paths.h"
+#include "tensorkeep/runs/ledger.h"
+#include "tensorkeep/tensorkeep.h"
+
+namespace tensorkeep::fuzz {
+namespace {
+
+using Files = std::map<std::string, std::string>;
+
+/// Read-only files in memory.
+class MemoryFiles final : public FileSystem {
+ public:
+  explicit MemoryFiles(Files files) : files_(std::move(files)) {}
+
+  std::optional<FileInfo> stat(const std::string& path) override {
+    if (files_.contains(path)) return FileInfo{.size = files_[path].size(), .identity = path};
+    return list(path).empty() ? std::nullopt : std::optional(FileInfo{.is_directory = true});
+  }
+  std::vector<std::string> list(const std::string& folder) override {
+    std::vector<std::string> names;
+    for (const auto& file : files_) {
+      if (file.first.starts_with(folder + "/"))
+        names.emplace_back(split(std::string_view(file.first).substr(folder.size() + 1), '/')[0]);
+    }
+    return names;
+  }
+  SourcePtr open(const std::string& path) override {
+    if (!files_.contains(path)) throw IoError(path, ENOENT);
+    return memory_source(files_[path]);
+  }
+  std::unique_ptr<OutputFile> create(const std::string& path, std::uint64_t /*size*/) override {
+    throw IoError(path, EROFS);
+  }
+  void remove(const std::string& path) override { throw IoError(path, EROFS); }
+  void flush_removals(const std::string& /*folder*/) override {}
+
+ private:
+  Files files_;
+};
+
+template <class Action>
+void attempt(const Action& action) {
+  try {
+    action();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a clear error is a right answer.
+  }
+}
+
+Context over(Files files) { return {{}, std::make_shared<MemoryFiles>(std::move(files))}; }
+
+/// An input may hold several files, with this between them.
+std::vector<std::string> parts_of(std::string_view data) {
+  constexpr std::string_view kBetween = "<<>>";
+  std::vector<std::string> parts;
+  for (std::size_t at = 0; (at = data.find(kBetween)) != std::string_view::npos;
+       data.remove_prefix(at + kBetween.size()))
+    parts.emplace_back(data.substr(0, at));
+  parts.emplace_back(data);
+  parts.resize(std::max<std::size_t>(parts.size(), 2));
+  return parts;
+}
+
+/// From keys and values in turn, so that the fuzzer gets past the table's checksums.
+std::string table_of(std::span<const std::string> parts) {
+  std::map<std::string, std::string> entries;
+  for (std::size_t i = 0; i + 1 < parts.size(); i += 2) entries[parts[i]] = parts[i + 1];
+  return build_sorted_table(entries);
+}
+
+void exercise(const Files& files, const std::string& path) {
+  // Larger tensors would only take longer.
+  constexpr std::uint64_t kWorthReading = 1 << 18;
+  const Context context = over(files);
+  const Checkpoint checkpoint = open(path, context);
+  attempt([&] { to_json(info(checkpoint, context)); });
+  std::uint64_t elements = 0;
+  for (const Tensor& tensor : checkpoint.tensors) elements += tensor.count();
+  if (elements > kWorthReading) return;
+  attempt([&] { scan(checkpoint, {.moments = true, .keep_going = true}); });
+  attempt([&] { select(checkpoint, {.model_only = true}); });
+  attempt([&] { select(checkpoint, {.drop = {".*[02468t]$"}, .rename = {{".", "x"}}}); });
+  // This fails only when it comes to create the file.
+  attempt([&] { save(checkpoint, "/out", {}, context); });
+}
+
+std::string torch_zip(const std::string& pickle) {
+  ZipWriter zip;
+  zip.add("a/data.pkl", pickle);
+  for (int key = 0; key < 8; ++key) zip.add(text("a/data/{}", key), std::string(512, static_cast<char>(key)));
+  return read_all(*zip.finish().as_source());
+}
+
+void exercise_keras(const std::string& json) {
+  auto origin = std::make_shared<keras::KerasOrigin>();
+  origin->config = parse_json(json);
+  origin->filing = json.size() % 2 ? keras::Filing::kByPosition : keras::Filing::kByName;
+  origin->version = "3";
+  origin->nodes = {{.path = ""}};
+  const Checkpoint model{.origin = origin};
+  attempt([&] { origin->describe(); });
+  attempt([&] { keras::cut(model, std::nullopt, {}); });
+  attempt([&] { keras::cut(model, "a", {}); });
+  tfjs::layers_model_from_keras(model);
+}
+
+void exercise_run(const Files& files, const RunOptions& options) {
+  const Context context = over(files);
+  const Listing listing = list_run(*context.fs, "/run", options, Detail::kScores);
+  plan_retention(listing, {.keep_last = 1});
+  resolve(listing, {}).order(listing.entries);
+}
+
+/// Gives each line of a journal its checksum.
+std::string journal_of(std::string_view data) {
+  std::string pack;
+  int number = 0;
+  for (const std::string_view line : split(data, '\n')) {
+    const std::string body = text("1\t{}\t{}", number++, line);
+    pack += text("{}\t{}\n", body, crc(Crc::kCastagnoli, bytes_of(body)));
+  }
+  return pack;
+}
+
+std::string event_file(std::span<const std::string> events) {
+  std::string file;
+  for (const std::string& event : events) {
+    std::string length;
+    append<std::uint64_t>(length, event.size());
+    for (const std::string& field : {length, event})
+      append(file += field, masked(crc(Crc::kCastagnoli, bytes_of(field))));
+  }
+  return file;
+}
+
+void dispatch(std::string_view target, const std::string& data) {
+  const std::vector<std::string> parts = parts_of(data);
+  if (contains(" safetensors npz flax gguf onnx graph graph_text torch_files ", text(" {} ", target))) {
+    // These differ in the files that they start from.
+    exercise({{"/f", parts[0]}, {"/part", parts[1]}, {"/__0_0.distcp", parts[1]}}, "/f");
+  } else if (target == "pickle") {
+    exercise({{"/f", torch_zip(data)}}, "/f");
+  } else if (target == "tf_checkpoint") {
+    exercise({{"/f.index", table_of(std::span(parts).subspan(1))}, {"/f.data-00000-of-00001", parts[0]}}, "/f");
+  } else if (target == "json_formats") {
+    const bool ours = parts[0].starts_with(R"({"format":"tensorkeep")");
+    exercise({{"/f", ours ? sealed(parse_json(parts[0])) : parts[0]}, {"/part", parts[1]}}, "/f");
+  } else if (target == "keras_config") {
+    exercise_keras(data);
+  } else if (target == "logs") {
+    const std::string log = data.starts_with('\t') ? "/tfevents" : "/log";
+    exercise_run({{"/run/m-1.pt", ""}, {"/run/m-2.pt", ""}, {log, log == "/log" ? data : event_file(parts)}},
+                 {.log = log});
+  } else if (target == "run_folder" && data.starts_with("writer")) {
+    exercise_run({{text("/run/{}/0000000000.pack", kJournalFolder), journal_of(data)}}, {});
+  } else if (target == "run_folder") {
+    Files files{{"/run/checkpoint", parts[0]}, {"/run/n_best", parts[1]}};
+    for (const std::string& name : std::span(parts).subspan(2)) files["/run/" + name.substr(0, 255)] = "";
+    exercise_run(files, {});
+  } else {
+    throw std::invalid_argument(text("there is no fuzz target {}", quote(target)));
+  }
+}
+
+}  // namespace
+
+void run(std::string_view target, std::string_view data) {
+  attempt([&] { dispatch(target, std::string(data)); });
+}
+
+}  // namespace tensorkeep::fuzz

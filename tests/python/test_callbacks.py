@@ -1,0 +1,151 @@
+import io
+import os
+import signal
+from pathlib import Path
+
+import keras
+import keras_models
+import lightning
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+import torch
+from support import assert_same, flip
+
+import tensorkeep as tk
+
+both = pytest.mark.parametrize("library", [keras, tf_keras], ids=lambda library: library.__name__)
+X, Y = np.random.default_rng(0).normal(size=(2, 16, 4)).astype("f")
+
+
+def compiled(library, seed):
+    library.utils.set_random_seed(seed)
+    layers = library.layers
+    model = library.Sequential([library.Input((4,)), layers.Dense(5), layers.BatchNormalization(), layers.Dense(4)])
+    model.compile("adam", "mse", metrics=["mae"])
+    return model
+
+
+def fit(model, epochs, *callbacks):
+    return model.fit(X, Y, 4, epochs, 0, list(callbacks), validation_data=(X, Y), shuffle=False)
+
+
+def state_of(model):
+    return {i: variable.numpy() for i, variable in enumerate([*model.weights, *model.optimizer.variables])}
+
+
+@both
+def test_keras_resumes_exactly(library):
+    unbroken = compiled(library, 0)
+    scores = fit(unbroken, 4).history["val_loss"]
+    fit(compiled(library, 0), 2, tk.keras.Checkpoint(tk.Run("run", metric="val_loss")))
+    resumed, output = compiled(library, 1), io.StringIO()
+    suffix = ".keras" if library is keras else ".h5"
+    saving = tk.keras.Checkpoint(tk.Run("run", metric="val_loss"), template="files/model-{epoch}" + suffix)
+    assert saving.best == min(scores[:2])
+    history = fit(resumed, 4, saving, tk.keras.Progress(file=output), tk.keras.MemoryWatch())
+    assert history.epoch == [2, 3] and saving.best == min(scores)
+    assert_same(state_of(resumed), state_of(unbroken))
+    assert [entry.step for entry in saving.run.history()] == [4, 8, 12, 16]
+    assert sorted(os.listdir("files")) == [f"model-3{suffix}", f"model-4{suffix}"]
+    assert "Epoch 4/4" in output.getvalue() and f"val_loss={scores[-1]:.4g}" in output.getvalue()
+    saving.run.report("report.html")
+    assert 'id="memory"' in Path("report.html").read_text()
+
+
+@both
+@pytest.mark.parametrize("has_handler", [False, True])
+def test_f26_keras_saves_at_the_next_step_after_sigterm(library, has_handler):
+    class Preempt(library.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            if saving.step == 5:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    seen, saving = [], tk.keras.Checkpoint("run")
+    handler = (lambda *_: seen.append(tk.Run("run").latest().step)) if has_handler else signal.SIG_DFL
+    previous = signal.signal(signal.SIGTERM, handler)
+    try:
+        if has_handler:
+            fit(compiled(library, 0), 3, Preempt(), saving)
+        else:
+            with pytest.raises(SystemExit, match="143"):
+                fit(compiled(library, 0), 3, Preempt(), saving)
+        assert signal.getsignal(signal.SIGTERM) is handler
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    assert seen == [6] * has_handler and saving.run.latest().step == 6
+    with pytest.warns(tk.TensorkeepWarning, match="position in the data cannot be restored"):
+        assert fit(compiled(library, 1), 3, tk.keras.Checkpoint("run")).epoch == [1, 2]
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(keras, keras), (tf_keras, tf_keras), (tf_keras, keras)])
+@pytest.mark.parametrize("kind", ["recurrent", "branching"])
+def test_the_average_of_tensorflow_object_checkpoints_goes_into_a_keras_model(writer, reader, kind):
+    source = keras_models.randomised(getattr(keras_models, kind)(writer))
+    optimizer = writer.optimizers.Adam()
+    optimizer.build(source.trainable_variables)
+    weights, checkpoint = source.get_weights(), tf.train.Checkpoint(model=source, optimizer=optimizer)
+    for factor in (0.5, 1.5, 9):
+        source.set_weights([factor * weight for weight in weights])
+        checkpoint.save("run/ckpt")
+    Path("run/n_best").write_text("ckpt-1\t0.9\nckpt-2\t0.8\nckpt-3\t0.1\n")
+    live = getattr(keras_models, kind)(reader)
+    tk.Run("run", mode="max").restore(live, best=2)
+    source.set_weights(weights)
+    inputs = keras_models.inputs_for(source)
+    np.testing.assert_allclose(keras_models.predict(live, inputs), keras_models.predict(source, inputs), atol=1e-5)
+    with pytest.raises(tk.MismatchError, match=r"missing|misshapen"):
+        tk.restore(keras_models.dense(reader), "run")
+
+
+def test_keras_files_and_tensorflow_modules():
+    source, live = compiled(keras, 0), compiled(keras, 1)
+    source.save("a.keras")
+    tk.restore(live, "a.keras")
+    assert_same(*(dict(enumerate(model.get_weights())) for model in (live, source)))
+    with pytest.raises(tk.MismatchError):
+        tk.restore(keras_models.dense(keras), "a.keras")
+    module = tf.Module()
+    module.parts = {"w": tf.Variable([1.0])}
+    state = {"module": module, "count": tf.Variable(3)}
+    with tk.Run("run") as run:
+        run.save(1, state)
+    module.parts["w"].assign([0.0])
+    state["count"].assign(0)
+    tk.restore(state, "run")
+    assert (module.parts["w"], state["count"]) == ([1], 3)
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, root=Path("data")):
+        super().__init__()
+        self.save_hyperparameters()
+        self.fc = torch.nn.Linear(300, 1)
+
+    def training_step(self, batch):
+        return self.fc(batch).sum()
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_checkpoint_io():
+    def train(epochs, **options):
+        saving = lightning.pytorch.callbacks.ModelCheckpoint("out", save_last=True)
+        plugins = [tk.lightning.CheckpointIO()]
+        trainer = lightning.Trainer(
+            max_epochs=epochs, logger=False, callbacks=[saving], plugins=plugins, enable_progress_bar=False
+        )
+        trainer.fit(module := Module(), torch.utils.data.DataLoader(torch.ones(2, 300)), weights_only=False, **options)
+        return module
+
+    train(2)
+    module = train(3, ckpt_path="out/last.ckpt")
+    assert sorted(os.listdir("out")) == ["epoch=2-step=6.ckpt", "last.ckpt"]
+    loaded = Module.load_from_checkpoint("out/last.ckpt", weights_only=False)
+    assert torch.equal(loaded.fc.weight, module.fc.weight) and loaded.hparams.root == Path("data")
+    flip("out/last.ckpt", Path("out/last.ckpt").read_bytes().index(module.fc.weight.detach().numpy().tobytes()))
+    with pytest.raises(tk.DamagedError):
+        train(4, ckpt_path="out/last.ckpt")

@@ -1,0 +1,184 @@
+import json
+from pathlib import Path
+
+import h5py
+import keras
+import keras_models
+import numpy as np
+import pytest
+import tf_keras
+from keras_models import inputs_for, predict, randomised
+from support import assert_same, cli, cli_json, mean_of, node, refused
+
+import tensorkeep as tk
+
+SAVED = [(keras, ".keras"), (keras, ".h5"), (tf_keras, ".h5"), (tf_keras, ".keras")]
+everywhere = pytest.mark.parametrize(("library", "suffix"), SAVED, ids=[f"{k.__name__}{s}" for k, s in SAVED])
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+
+
+def fitted(library, seed):
+    library.backend.clear_session()
+    library.utils.set_random_seed(seed)
+    model = keras_models.dense(library)
+    model.compile("adam", library.losses.MeanSquaredError())
+    model.train_on_batch(np.ones((2, 4)), np.ones((2, 2)))
+    return model
+
+
+@everywhere
+def test_keras_loads_our_average(library, suffix):
+    models = [fitted(library, seed) for seed in range(3)]
+    for i, model in enumerate(models):
+        model.save(f"{i}{suffix}")
+    expected = dict(enumerate(map(mean_of, zip(*(model.get_weights() for model in models), strict=True))))
+    for name, options in {"whole": [], "small": ["--model-only"]}.items():
+        cli("average", *(f"{i}{suffix}" for i in range(3)), "-o", f"{name}{suffix}", *options)
+        loaded = library.models.load_model(f"{name}{suffix}")
+        assert_same(dict(enumerate(loaded.get_weights())), expected)
+        assert (getattr(loaded, "optimizer", None) is None) == (name == "small")
+    assert "cannot be dropped" in refused("convert", f"0{suffix}", f"x{suffix}", "--drop", ".*dense")
+
+
+@everywhere
+def test_split_and_join(library, suffix):
+    model = randomised(keras_models.branching(library))
+    model.save(f"model{suffix}")
+    cli("split", f"model{suffix}", "parts")
+    (weights,) = Path("parts").glob("*.h5")
+    if (library, suffix) != (keras, ".h5"):
+        rebuilt = library.models.model_from_json(Path("parts/model.json").read_text())
+        rebuilt.load_weights(str(weights))
+        assert_same(*(dict(enumerate(one.get_weights())) for one in (rebuilt, model)))
+    cli("join", "parts/model.json", weights, "-o", f"joined{suffix}")
+    inputs = inputs_for(model)
+    assert np.array_equal(predict(library.models.load_model(f"joined{suffix}"), inputs), predict(model, inputs))
+    table = cli_json("info", "parts")["layers"]
+    assert {row["name"]: row["parameters"] for row in table} == {one.name: one.count_params() for one in model.layers}
+    keras_models.dense(library).save(f"other{suffix}")
+    assert "layer" in refused("join", "parts/model.json", f"other{suffix}", "-o", f"wrong{suffix}")
+
+
+@everywhere
+def test_trimming_the_ctc_head_and_cutting(library, suffix):
+    training, inference = keras_models.ctc(library)
+    randomised(training).save(f"model{suffix}")
+    assert cli_json("info", f"model{suffix}")["lambda_layers"] == ["ctc"]
+    inputs = inputs_for(inference)
+    for name, options in {"trimmed": ["--trim-ctc"], "cut": ["--cut-at", "y_pred"]}.items():
+        cli("convert", f"model{suffix}", f"{name}{suffix}", *options)
+        assert np.array_equal(predict(library.models.load_model(f"{name}{suffix}"), inputs), predict(inference, inputs))
+    with pytest.raises(tk.Error, match="Lambda layer 'ctc' holds code"):
+        tk.keras.load(f"model{suffix}")
+    loaded = tk.keras.load(f"model{suffix}", trim_ctc=True)
+    np.testing.assert_allclose(predict(loaded, inputs), predict(inference, inputs), atol=1e-6)
+    assert "no layer" in refused("convert", f"model{suffix}", f"x{suffix}", "--cut-at", "nowhere")
+
+
+@pytest.mark.parametrize(("library", "suffix"), SAVED[:3:2])
+def test_info_names_custom_objects(library, suffix):
+    class Doubler(library.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    def my_activation(x):
+        return x
+
+    library.Sequential([library.Input((2,)), library.layers.Dense(2, my_activation), Doubler()]).save(f"m{suffix}")
+    assert cli_json("info", f"m{suffix}")["custom_objects"] == ["Doubler", "my_activation"]
+
+
+@everywhere
+def test_f10_tfjs_predicts_the_same(library, suffix):
+    expected = {}
+    for name in ("dense", "convolutional", "recurrent", "masked", "branching"):
+        if (name, library, suffix) == ("masked", keras, ".h5"):
+            continue  # Keras 3 cannot load this one back itself.
+        model = randomised(getattr(keras_models, name)(library))
+        model.save(f"{name}{suffix}")
+        cli("convert", f"{name}{suffix}", name, "--to", "tfjs")
+        inputs = inputs_for(model)
+        Path(name, "inputs.json").write_text(json.dumps([array.tolist() for array in inputs]))
+        expected[name] = predict(model, inputs)
+    for name, outputs in node("tfjs_predict.js", *expected).items():
+        assert isinstance(outputs, list), (name, outputs)
+        np.testing.assert_allclose(outputs[0], expected[name], atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: keras.layers.GRU(2, name="odd"),
+        lambda: keras.layers.Dense(2, "hard_sigmoid", name="odd"),
+        lambda: keras.layers.Conv1D(2, 2, padding="causal", name="odd"),
+        lambda: keras.layers.Conv1D(2, 2, groups=2, name="odd"),
+        lambda: keras.layers.ReLU(negative_slope=0.1, name="odd"),
+        lambda: keras.layers.UnitNormalization(name="odd"),
+    ],
+)
+def test_f10_what_tfjs_would_compute_differently_is_refused(layer):
+    keras.Sequential([keras.Input((4, 2)), layer()]).save("m.keras")
+    assert 'layer "odd"' in refused("convert", "m.keras", "web", "--to", "tfjs")
+
+
+def test_f13_moving_between_frameworks_says_what_was_not_translated():
+    import torch
+
+    torch.save(torch.nn.GRU(3, 3).state_dict(), "gru.pt")
+    assert "gate orders would not be translated" in refused("convert", "gru.pt", "gru.weights.h5")
+    assert "gate orders are still those of PyTorch" in cli("convert", "gru.pt", "gru", "--to", "tf").stderr
+
+
+def test_bfloat16_and_sharded_weights():
+    model = randomised(keras_models.dense(keras))
+    model.save_weights("m.weights.json", max_shard_size=60 / 2**30)
+    cli("convert", "m.weights.json", "half.weights.h5", "--dtype", "bfloat16")
+    assert {tensor.dtype for tensor in tk.open("half.weights.h5").values()} == {"bfloat16"}
+    other = keras_models.dense(keras)
+    other.load_weights("half.weights.h5")
+    np.testing.assert_allclose(other.get_weights()[0], model.get_weights()[0], rtol=2**-8)
+
+
+def test_compressed_and_big_endian_datasets_are_read_and_links_are_refused():
+    values = np.arange(600, dtype=np.float32).reshape(20, 30)
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("packed", data=values, compression="gzip", shuffle=True, chunks=(7, 7))
+        file.create_dataset("unwritten", (3,), np.float32)
+        file["big"] = values.astype(">f4")
+    assert_same(tk.load("a.h5"), {"packed": values, "big": values, "unwritten": np.zeros(3, np.float32)})
+    with h5py.File("b.h5", "w") as file:
+        file["elsewhere"] = h5py.ExternalLink("a.h5", "big")
+    with h5py.File("c.h5", "w") as file:
+        file.create_dataset("elsewhere", (8,), np.uint8, external=[("a.h5", 0, 8)])
+    assert all("not followed" in refused("ls", path) for path in ("b.h5", "c.h5"))
+
+
+def test_load_keeps_what_keras_2_meant():
+    layers = tf_keras.layers
+    old = tf_keras.Sequential(
+        [
+            layers.Conv1D(3, 2, activation=tk.keras.clipped_relu, input_shape=(6, 2)),
+            layers.BatchNormalization(),
+            layers.SeparableConv1D(3, 2),
+            layers.Bidirectional(layers.GRU(3, recurrent_activation="hard_sigmoid", reset_after=False)),
+            layers.Dense(2, "hard_sigmoid"),
+        ]
+    )
+    tk.keras.save(randomised(old), "saved")
+    assert sorted(path.name for path in Path("saved").iterdir()) == ["model.h5", "model.json", "model_weights.h5"]
+    inputs = [60 * inputs_for(old)[0]]
+    for paths in (["saved/model.h5"], ["saved"], ["saved/model.json", "saved/model_weights.h5"]):
+        loaded = tk.keras.load(*paths)
+        assert isinstance(loaded, keras.Model)
+        np.testing.assert_allclose(predict(loaded, inputs), predict(old, inputs), atol=1e-5)
+
+
+def test_save_and_reset():
+    model = randomised(keras_models.dense(keras))
+    for _ in range(2):
+        tk.keras.save(model, "saved")
+    assert sorted(path.name for path in Path("saved").iterdir()) == ["model.json", "model.keras", "model.weights.h5"]
+    inputs = inputs_for(model)
+    assert np.array_equal(predict(tk.keras.load("saved/model.json"), inputs), predict(model, inputs))
+    tk.keras.reset()
+    assert keras.layers.Dense(1).name == "dense"
