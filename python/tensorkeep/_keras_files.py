@@ -135,7 +135,9 @@ def load(
                 architecture = json.loads(file.attrs["model_config"])
                 _for_keras_3(architecture, known)
                 file.attrs["model_config"] = json.dumps(architecture)
-        return keras.models.load_model(copy, custom_objects=known, compile=False, safe_mode=not allow_lambda)
+        # Wrappers such as Bidirectional rebuild their layers, and see only the objects of a scope.
+        with keras.utils.custom_object_scope(known):
+            return keras.models.load_model(copy, custom_objects=known, compile=False, safe_mode=not allow_lambda)
 
 
 def write(model: Any, path: PathLike) -> None:

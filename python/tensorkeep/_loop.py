@@ -2,10 +2,15 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from . import _state
+from ._errors import warn
 from ._options import PathLike
 from ._run import Run, as_run
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Schedule:
@@ -29,9 +34,12 @@ class Schedule:
             self._minutes and step != self.saved_step and time.monotonic() - self._saved_at >= 60 * self._minutes
         )
 
-    def is_due_at_epoch(self, epochs_done: int, step: int) -> bool:
-        """A step that was saved just before the epoch's end is saved again, with the epoch's scores."""
-        return bool(self._epochs and epochs_done % self._epochs == 0) or step == self.saved_step
+    def is_due_at_epoch(self, epochs_done: int, step: int, metrics: Mapping[str, Any] | None) -> bool:
+        """Scores belong to the weights that earned them, so a schedule by steps or minutes also saves for scores.
+
+        A step that was saved just before the epoch's end is saved again, as the epoch's end.
+        """
+        return step == self.saved_step or (epochs_done % self._epochs == 0 if self._epochs else bool(metrics))
 
 
 def exit_if_stopped(run: Run) -> None:
@@ -40,6 +48,10 @@ def exit_if_stopped(run: Run) -> None:
     if run._stop.received and not run._stop.has_own_handler():
         run.close()
         raise SystemExit(128 + run._stop.received)
+
+
+def _is_loader(value: object) -> bool:
+    return _state.has_state_dict(value) and hasattr(value, "__iter__") and not _state.is_model(value)
 
 
 class Checkpointer:
@@ -56,6 +68,7 @@ class Checkpointer:
         ...         train(batch)
         ...         saver.end_step()
         ...     saver.end_epoch({"val_loss": validate()})
+        >>> saver.close()
     """
 
     def __init__(
@@ -69,13 +82,26 @@ class Checkpointer:
     ) -> None:
         self.run, self._state = as_run(run), state
         self._schedule = Schedule(every_steps, every_minutes, every_epochs)
-        whole = {**state, "epochs_done": 0}
+        whole = {**state, "epochs_done": 0, "epoch_began_at": 0}
         self.step = self.run.restore(whole) or 0
         self.epoch: int = whole.pop("epochs_done")
+        self._epoch_began_at: int = whole.pop("epoch_began_at")
+        if self.step != self._epoch_began_at and not any(map(_is_loader, state.values())):
+            warn("the position in the data cannot be restored: put torchdata's StatefulDataLoader in the state")
         if isinstance(state, dict):
             state.update(whole)
         self._schedule.mark_saved(self.step)
         self.run.should_stop()
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Call after the loop: waits for the last save, and gives the signals back."""
+        self.run.close()
 
     def end_step(self) -> bool:
         """Call after each step. After SIGTERM it saves, and exits; or, if the program has a handler, returns True."""
@@ -85,12 +111,14 @@ class Checkpointer:
     def end_epoch(self, metrics: Mapping[str, Any] | None = None) -> bool:
         """Call after each epoch, with its scores."""
         self.epoch += 1
-        return self._save_if(self._schedule.is_due_at_epoch(self.epoch, self.step), metrics)
+        self._epoch_began_at = self.step
+        return self._save_if(self._schedule.is_due_at_epoch(self.epoch, self.step, metrics), metrics)
 
     def _save_if(self, is_due: bool, metrics: Mapping[str, Any] | None) -> bool:
         stopping = self.run.should_stop()
         if is_due or stopping:
-            self.run.save(self.step, {**self._state, "epochs_done": self.epoch}, metrics)
+            position = {"epochs_done": self.epoch, "epoch_began_at": self._epoch_began_at}
+            self.run.save(self.step, {**self._state, **position}, metrics)
             self._schedule.mark_saved(self.step)
         if stopping:
             exit_if_stopped(self.run)

@@ -1,10 +1,9 @@
 """Puts a checkpoint's values back into live objects: check all, read all, and only then change anything."""
 
 import sys
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ._checkpoint import Checkpoint, Tensor, allocate, opened
 from ._errors import Error, MismatchError
 from ._opaque import Opaque
 from ._options import PathLike, for_core
+from ._plain import like, refill
 from ._state import at
 
 _ABSENT = object()
@@ -73,6 +73,7 @@ class _Restoration:
         self.live_reads: dict[tuple[int, int], tuple[_core.Data, Any]] = {}
         self.loose: dict[str, _Slot] = {}
         self.claimed: list[str] = []
+        self.refilled: set[int] = set()
         self.is_restoring_anything = False
 
     def plan(self, value: Any, saved: Any, path: str) -> Finish:
@@ -169,7 +170,7 @@ class _Restoration:
         if access := _state.generator_access(value):
             return lambda: (access[1](loaded), value)[1]
         if not _state.has_state_dict(value):
-            return lambda: _like(value, loaded)
+            return lambda: refill(value, like(value, loaded), self.refilled)
 
         def finish() -> Any:
             if _arrays.is_instance(value, "torch.utils.data", "DataLoader"):
@@ -177,7 +178,7 @@ class _Restoration:
                 # This makes the loader's iterator, which draws a random number, before the generators are restored.
                 value.state_dict()
             else:
-                value.load_state_dict(loaded if is_optimizer else _like(value.state_dict(), loaded))
+                value.load_state_dict(loaded if is_optimizer else like(value.state_dict(), loaded))
             return value
 
         return finish
@@ -227,28 +228,6 @@ def _models_in(value: Any) -> list[Any]:
         return [value]
     container = _state.children(value)
     return [model for part in container[0].values() for model in _models_in(part)] if container else []
-
-
-def _like(current: Any, loaded: Any) -> Any:
-    """Gives loaded values the types that the live ones have, where saving made them plain."""
-    if isinstance(current, set | frozenset) and isinstance(loaded, list):
-        return type(current)(loaded)
-    if isinstance(current, deque) and isinstance(loaded, list):
-        return deque(loaded, current.maxlen)
-    if isinstance(current, Enum):
-        return type(current)(loaded)
-    if isinstance(loaded, dict) and (container := _state.children(current)):
-        parts = {key: _like(container[0].get(key), part) for key, part in loaded.items()}
-        if isinstance(current, defaultdict):
-            return defaultdict(current.default_factory, parts)
-        return (
-            (Counter if isinstance(current, Counter) else dict)(parts)
-            if isinstance(current, dict)
-            else container[1](parts)
-        )
-    if isinstance(loaded, list) and isinstance(current, list) and len(current) == len(loaded):
-        return [_like(old, new) for old, new in zip(current, loaded, strict=True)]
-    return loaded
 
 
 def _only_optimizer(tree: Any) -> Any:

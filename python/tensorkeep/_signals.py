@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -21,6 +22,7 @@ class StopRequest:
         self._previous: dict[int, Any] = {}
         self._held: list[int] = []
         self._is_polled = False
+        self._first_received_at: dict[int, float] = {}
         self._timer: threading.Timer | None = None
         self._pid = os.getpid()
 
@@ -52,6 +54,7 @@ class StopRequest:
                 if signal.getsignal(number) == self._handle:
                     signal.signal(number, previous)
         unanswered = self._cancel_timer()
+        self._is_polled = False
         self.release()
         self._previous = {}
         if unanswered and self.received:
@@ -67,11 +70,14 @@ class StopRequest:
         previous = self._previous.get(number, signal.SIG_DFL)
         is_child = os.getpid() != self._pid
         self.received = number
-        if self._is_polled and not is_child:
+        # Launchers send one request by several routes at once. A later one means that the loop is not answering.
+        now = time.monotonic()
+        is_insisting = now - self._first_received_at.setdefault(number, now) > _GRACE_SECONDS
+        if self._is_polled and not is_child and not is_insisting:
             self._held += [number] if callable(previous) else []
         elif callable(previous):
             previous(number, frame)
-        elif self._timer is None and not is_child:
+        elif self._timer is None and not is_child and not is_insisting:
             self._timer = threading.Timer(_GRACE_SECONDS, os.kill, (self._pid, number))
             self._timer.daemon = True
             self._timer.start()

@@ -35,7 +35,7 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
 
     Args:
         template: Also write a file each epoch, named such as "model-{epoch}-{val_loss:.3f}.ckpt". Epochs count from
-            0, as Lightning's do, and a bare name is put in the run's folder.
+            0, as Lightning's do, and a bare name is put in the run's folder. An epoch without the score has no file.
     """
 
     def __init__(
@@ -52,6 +52,9 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         self._template = None if template is None else os.fspath(template)
         self._resumed: _checkpoint.Checkpoint | None = None
         self._at_boundary = False
+        self._before_validation: dict[str, Any] = {}
+        #: For each metric that validation logs, the step that it was measured at.
+        self._measured_at: dict[str, int] = {}
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         if stage != "fit":
@@ -94,14 +97,40 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         if not trainer.is_last_batch and not trainer.fit_loop._should_accumulate():
             self._save_if(trainer, self._schedule.is_due_at_step(trainer.global_step), None)
 
+    def on_validation_start(self, trainer: Any, module: Any) -> None:
+        self._before_validation = dict(trainer.callback_metrics)
+
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        if trainer.sanity_checking or trainer.state.fn != "fit":
+            return
+        for name, value in trainer.callback_metrics.items():
+            if value is not self._before_validation.get(name):
+                self._measured_at[name] = trainer.global_step
+        if not trainer.is_last_batch:
+            self._save_if(trainer, True, self._fresh_metrics(trainer))
+
+    def _fresh_metrics(self, trainer: Any) -> dict[str, float]:
+        """Lightning goes on showing the last validation's scores, which other weights earned."""
+        step, metrics = trainer.global_step, _scalars(trainer.callback_metrics)
+        return {name: value for name, value in metrics.items() if self._measured_at.get(name, step) == step}
+
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        epoch, step, metrics = trainer.current_epoch, trainer.global_step, _scalars(trainer.callback_metrics)
-        if self._template:
-            name = self._template.format(**{**metrics, "epoch": epoch, "step": step})
-            trainer.save_checkpoint(name if os.path.dirname(name) else os.path.join(self.run.path, name))
+        epoch, step, metrics = trainer.current_epoch, trainer.global_step, self._fresh_metrics(trainer)
+        self._write_template(trainer, {**metrics, "epoch": epoch, "step": step})
         is_last = epoch + 1 == trainer.max_epochs or trainer.should_stop or step == trainer.max_steps
-        is_due = self._schedule.is_due_at_epoch(epoch + 1, step) or self._schedule.is_due_at_step(step)
-        self._save_if(trainer, is_due or is_last, metrics)
+        is_due = self._schedule.is_due_at_epoch(epoch + 1, step, metrics) or self._schedule.is_due_at_step(step)
+        self._save_if(trainer, is_due or is_last, metrics, at_epoch_end=True)
+
+    def _write_template(self, trainer: Any, fields: Mapping[str, float]) -> None:
+        if not self._template:
+            return
+        try:
+            name = self._template.format(**fields)
+        except KeyError:
+            if trainer.enable_validation and trainer.global_step not in self._measured_at.values():
+                return
+            raise
+        trainer.save_checkpoint(name if os.path.dirname(name) else os.path.join(self.run.path, name))
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         # Lightning raises for SIGTERM at the end of a step, which may come before our next look.
@@ -113,7 +142,9 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         self.run.close()
 
-    def _save_if(self, trainer: Any, is_due: bool, metrics: Mapping[str, float] | None) -> None:
+    def _save_if(
+        self, trainer: Any, is_due: bool, metrics: Mapping[str, float] | None, at_epoch_end: bool = False
+    ) -> None:
         stopping = self.run.should_stop()
         if not is_due and not stopping:
             return
@@ -121,7 +152,7 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         # These built the module, may be any objects, and are not read when resuming.
         for key in ("hyper_parameters", "hparams_name", "hparams_type", "datamodule_hyper_parameters"):
             state.pop(key, None)
-        state[_AT_EPOCH_END] = metrics is not None
+        state[_AT_EPOCH_END] = at_epoch_end
         if trainer.is_global_zero:
             self.run.save(trainer.global_step, state, metrics)
         self._schedule.mark_saved(trainer.global_step)

@@ -5,6 +5,7 @@
 #include "cli/terminal.h"
 #include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/runs/ledger.h"
 #include "tensorkeep/tasks/evaluator.h"
 #include "tensorkeep/tasks/history.h"
 #include "tensorkeep/tasks/report/report.h"
@@ -133,6 +134,7 @@ Exit run_history(const Arguments& arguments, const Context& context) {
 }
 
 Exit run_watch(const Arguments& arguments, const Context& context) {
+  constexpr double kDaySeconds = 24 * 3600;
   clean_up_on_interrupt();
   Run run = open_run(arguments, context, true);
   const std::string bare_name = arguments.has("--metric") ? arguments.string("--metric") : "score";
@@ -155,6 +157,11 @@ Exit run_watch(const Arguments& arguments, const Context& context) {
       throw;
     } catch (const Error& error) {
       say(error.what());
+      // Once a later step has a score, retention no longer waits for this one's.
+      if (is_own_run(*context.fs, run.folder())) {
+        run.pin(entry->step, kDaySeconds);
+        say(text("step {} is pinned for a day, so that it can still be scored", entry->step));
+      }
       failed = true;
       continue;
     }

@@ -80,6 +80,7 @@ def graph_with_partitions():
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("sharded", [False, True])
 def test_name_based_checkpoints_with_partitions(version, sharded):
+    Path("run").mkdir()
     with tf.Graph().as_default(), v1.Session(config=v1.ConfigProto(device_count={"CPU": 2})) as session:
         expected = graph_with_partitions()
         session.run(v1.global_variables_initializer())

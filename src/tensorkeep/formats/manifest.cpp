@@ -207,6 +207,14 @@ Value merge_tensors(const std::vector<Value>& receipts) {
   return tensors;
 }
 
+Value weights_of(const std::vector<Value>& receipts) {
+  const Value checksums = Value::list();
+  for (const Value& receipt : receipts) {
+    if (!receipt["weights"].is_null()) checksums.push_back(receipt["weights"]);
+  }
+  return checksums;
+}
+
 }  // namespace
 
 Format manifest_format() { return {.name = "tensorkeep", .read = read}; }
@@ -232,13 +240,16 @@ Value write_step_part(const std::string& folder, const StepPart& part, const Con
 
   const Value tensors = Value::list();
   const Value diverged = Value::list();
+  std::string weights;
   for (std::size_t i = 0; i < ties.size(); ++i) {
     const Tensor& tensor = checkpoint.tensors[i];
     const std::string& original = checkpoint.tensors[ties[i]].name;
     const Outgoing& written = outgoing[original];
     tensors.push_back(ties[i] == i ? describe(tensor, written, part, name)
                                    : Value::map({{"name", tensor.name}, {"same_as", original}}));
-    if (written.watched && written.watched->diverged) diverged.push_back(tensor.name);
+    if (!written.watched) continue;
+    if (written.watched->diverged) diverged.push_back(tensor.name);
+    for (const ChecksummedPtr& block : written.blocks) weights += text("{} ", block->checksum());
   }
   const Value metadata = Value::map();
   for (const auto& [key, content] : checkpoint.metadata) metadata.add(key, content);
@@ -251,6 +262,7 @@ Value write_step_part(const std::string& folder, const StepPart& part, const Con
   return Value::map({{"files", Value::map({{name, sizes}})},
                      {"tensors", tensors},
                      {"diverged", diverged},
+                     {"weights", weights.empty() ? Value() : Value(crc_of(weights))},
                      {"metadata", metadata},
                      {"tree", tree}});
 }
@@ -267,11 +279,22 @@ void write_manifest(const std::string& folder, std::int64_t step, double time, c
                                      {"time", time},
                                      {"ranks", receipts.size()},
                                      {"block_size", kChecksumBlock},
+                                     {"weights", weights_of(receipts)},
                                      {"metadata", receipts[0]["metadata"]},
                                      {"files", files},
                                      {"tensors", merge_tensors(receipts)},
                                      {"tree", receipts[0]["tree"]}});
   fs.write(join_path(folder, kManifestName), sealed(manifest), true);
+}
+
+bool has_same_weights(const std::string& folder, const std::vector<Value>& receipts, FileSystem& fs) {
+  try {
+    const Value weights = weights_of(receipts);
+    return !weights.items().empty() &&
+           to_json(unseal(fs.read(join_path(folder, kManifestName)))["weights"]) == to_json(weights);
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 std::vector<std::string> diverged_tensors(const Value& receipt) {

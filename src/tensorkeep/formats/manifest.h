@@ -36,6 +36,9 @@ Value write_step_part(const std::string& folder, const StepPart& part, const Con
 void write_manifest(const std::string& folder, std::int64_t step, double time, const std::vector<Value>& receipts,
                     FileSystem& fs);
 
+/// Whether the step in `folder` can be read, and has the model weights that the receipts describe.
+bool has_same_weights(const std::string& folder, const std::vector<Value>& receipts, FileSystem& fs);
+
 /// The model tensors in which a receipt records NaN or +infinity.
 std::vector<std::string> diverged_tensors(const Value& receipt);
 

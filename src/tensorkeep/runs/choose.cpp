@@ -124,7 +124,7 @@ std::vector<std::string> quality_metrics(const Listing& listing) {
       R"((^|_)(lr|learning_rate|runtime|\w*time\w*|elapsed|sec|per_second|grad_norm|epoch|step|flos|hp_metric|memory|num_\w+)(_|$))");
   std::vector<std::string> names;
   for (const std::string& name : all_metrics(listing)) {
-    if (!kIncidental.search(in_words(name))) names.push_back(name);
+    if (!kIncidental.search(in_words(name)) || mode_from_name(name)) names.push_back(name);
   }
   return names;
 }
@@ -168,13 +168,17 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
   }
   Best best{resolve(listing, criterion)};
   std::vector<std::string> gone;
+  // If none is finite, the model may hold an infinite constant, and the scores decide alone.
+  const bool any_finite =
+      std::ranges::any_of(listing.entries, [](const Entry& entry) { return entry.usable() && entry.finite; });
   for (const std::size_t i : best.ranking.order(listing.entries)) {
     if (best.entries.size() == count) break;
     Entry& entry = listing.entries[i];
-    if (check(*context.fs, entry) && entry.finite) best.entries.push_back(entry);
+    if (check(*context.fs, entry) && (entry.finite || !any_finite)) best.entries.push_back(entry);
     if (entry.state == State::kRemoved) gone.push_back(entry.name);
     note_passed_over(entry, context);
   }
+  if (!any_finite && !best.entries.empty()) context.note("every checkpoint has NaN or infinity in its weights");
   if (!gone.empty() && best.entries.size() == count)
     context.note(text("passed over {}: well scored, but no longer there", some_of(gone)));
   const auto unscored = std::ranges::count_if(listing.entries, [&](const Entry& entry) {

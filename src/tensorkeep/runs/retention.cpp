@@ -65,12 +65,14 @@ class Planner {
   void keep_best() {
     rankings_ = possible_rankings(listing_, rules_.criterion);
     const std::int64_t wanted = rules_.keep_best.value_or(1);
+    // If none is finite, the model may hold an infinite constant, and the scores decide alone.
+    const bool any_finite = std::ranges::any_of(live_, [&](std::size_t i) { return entries_[i].finite; });
     for (const Ranking& ranking : rankings_) {
       // An abandoned checkpoint is never chosen, but stays while it is among the best: the restart may be a mistake.
       std::int64_t live = 0;
       std::int64_t any = 0;
       for (const std::size_t i : ranking.order(entries_)) {
-        if (!entries_[i].finite) continue;
+        if (!entries_[i].finite && any_finite) continue;
         if (entries_[i].usable() && live++ < wanted) keep(i, "best");
         if ((entries_[i].usable() || entries_[i].state == State::kAbandoned) && any++ < wanted)
           keep(i, "best, though abandoned");
@@ -100,6 +102,10 @@ class Planner {
       if (entry.state == State::kIncomplete) keep(i, "incomplete, and may be being written");
       if (entry.state == State::kLeftover) keep(i, "not of this run");
       if (!rules_.prunes()) keep(i, "no rule prunes");
+      const bool is_ahead =
+          entry.state == State::kAbandoned && (live_.empty() || entry.step > entries_[live_.back()].step);
+      if (is_ahead && (rules_.keep_every_hours || (rules_.keep_every && entry.step % *rules_.keep_every == 0)))
+        keep(i, "an abandoned milestone that the run has not reached again");
       if (entry.state == State::kAbandoned && entry.finite && (!furthest || entry.step >= entries_[*furthest].step))
         furthest = i;
     }
