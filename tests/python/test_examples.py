@@ -1,0 +1,53 @@
+"""The scripts in examples/, run as a user runs them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import tensorkeep as tk
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+def train(framework, *arguments):
+    command = [sys.executable, EXAMPLES / f"train_{framework}.py", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.splitlines()
+
+
+def assert_is_mean_of_best(folder, output, names):
+    """`names` maps each of the output's tensors that is checked to its name in the run."""
+    best = [tk.open(entry) for entry in sorted(tk.Run(folder).best(3), key=lambda entry: entry.step)]
+    assert len(best) == 3
+    for name, saved in names.items():
+        mean = np.mean([checkpoint[saved].numpy() for checkpoint in best], axis=0, dtype=np.float64)
+        np.testing.assert_array_equal(tk.open(output)[name].numpy(), mean.astype(np.float32))
+
+
+def test_pytorch_resumes_exactly_and_averages(tmp_path):
+    unbroken = train("pytorch", tmp_path / "unbroken")
+    first, second = train("pytorch", tmp_path / "resumed", 4), train("pytorch", tmp_path / "resumed")
+    assert second[0].startswith("epoch 5:")
+    assert first[:-1] + second[:-1] == unbroken[:-1]
+    assert tk.diff(unbroken[-1], second[-1])
+    names = ["0.weight", "0.bias", "2.weight", "2.bias"]
+    assert set(tk.open(second[-1])) == set(names)
+    assert_is_mean_of_best(tmp_path / "resumed", second[-1], {name: f"model/{name}" for name in names})
+
+
+def test_keras_writes_a_whole_averaged_model(tmp_path):
+    output = train("keras", tmp_path)[-1]
+    assert tk.Run(tmp_path).latest().step == 64
+    assert tk.info(output).layers
+    assert_is_mean_of_best(tmp_path, output, {"layers/dense/vars/0": "model/dense/kernel"})
+
+
+def test_lightning_averages(tmp_path):
+    output = train("lightning", tmp_path)[-1]
+    assert tk.Run(tmp_path).latest().step == 64
+    names = ["net.0.weight", "net.0.bias", "net.2.weight", "net.2.bias"]
+    assert set(tk.open(output)) == set(names)
+    assert_is_mean_of_best(tmp_path, output, {name: f"state_dict/{name}" for name in names})
