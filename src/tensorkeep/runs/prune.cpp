@@ -46,6 +46,29 @@ RetentionPlan proven_plan(Listing& listing, const Retention& rules, std::unorder
   }
 }
 
+/// A log that cannot be read may be the one that says which checkpoint is best.
+void refuse_unreadable_logs(FileSystem& fs, const Listing& listing, const RunOptions& options) {
+  if (is_own_run(fs, listing.folder)) return;
+  if (const auto problems = unreadable_logs(fs, listing, options); !problems.empty()) {
+    fail(
+        "the best checkpoint is not known, as a log cannot be read: {}\n  hint: mend it, name another with --log, or "
+        "give --keep-best 0",
+        problems[0]);
+  }
+}
+
+/// Files of one step may be parts of one checkpoint, so they stay or go together.
+void keep_steps_whole(const Listing& listing, RetentionPlan& plan) {
+  std::unordered_set<std::int64_t> kept;
+  for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
+    if (plan.reasons[i] && listing.entries[i].usable()) kept.insert(listing.entries[i].step);
+  }
+  for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
+    if (!plan.reasons[i] && listing.entries[i].usable() && kept.contains(listing.entries[i].step))
+      plan.reasons[i] = "of the same step as one that is kept";
+  }
+}
+
 void delete_files(FileSystem& fs, const Listing& listing, const std::vector<std::string>& names,
                   const RunOptions& options) {
   const bool tensorflow = listing.trainer == kTensorFlow || listing.trainer == kAthena;
@@ -71,11 +94,13 @@ std::vector<Verdict> prune_run(const std::string& folder, const Retention& rules
     listing = list_run(fs, folder, options, Detail::kScores);
     if (listing.entries.empty()) fail<NotFoundError>("{}: no checkpoints", folder);
     for (Entry& entry : listing.entries) check(fs, entry);
+    if (rules.keep_best != 0) refuse_unreadable_logs(fs, listing, options);
     // Whatever was asked for by name must be understood before anything is deleted.
     const bool has_scores = !quality_metrics(listing).empty();
     if (rules.keep_best != 0 && has_scores && (!rules.criterion.metric.empty() || !listing.unmatched.empty()))
       resolve(listing, rules.criterion);
-    const RetentionPlan plan = proven_plan(listing, rules, proven, context);
+    RetentionPlan plan = proven_plan(listing, rules, proven, context);
+    keep_steps_whole(listing, plan);
     verdicts.clear();
     doomed.clear();
     for (std::size_t i = 0; i < plan.reasons.size(); ++i) {

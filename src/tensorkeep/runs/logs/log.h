@@ -22,6 +22,8 @@ struct LogRecord {
   std::size_t line = 0;
   /// The name of the folder that the log says the checkpoint was then saved in.
   std::string saved_in;
+  /// Scores that it has but that cannot be read for certain, and why. They spoil only their own metric.
+  std::map<std::string, std::string> doubts;
 
   /// Files a number as the step, the epoch or a score, by its name.
   void add(const std::string& name, double value);
@@ -41,8 +43,17 @@ Column column_of(std::string_view name);
 /// CSV, JSON, JSON Lines or text, gzipped or not; an event file; or a folder of event files.
 Log read_log(FileSystem& fs, const std::string& path);
 
-/// The event files in and below a folder, and tables with the usual names in it. What cannot be read is noted.
-std::vector<Log> find_logs(FileSystem& fs, const std::string& folder, std::vector<std::string>& notes);
+struct FoundLogs {
+  std::vector<Log> logs;
+  /// A line for each that cannot be read.
+  std::vector<std::string> problems;
+};
+
+/// The event files in and below a folder, and tables with the usual names in it.
+FoundLogs find_logs(FileSystem& fs, const std::string& folder);
+
+/// A path that ends in the folder's own name, which "." and ".." do not.
+std::string spelled_out(const std::string& folder);
 
 /// Nothing unless some early line is a header with a step, epoch or checkpoint column.
 std::optional<std::vector<LogRecord>> read_table(const std::vector<std::string>& lines);

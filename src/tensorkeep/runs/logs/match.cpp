@@ -92,11 +92,11 @@ class MetricMatcher {
   /// Of the one training that the checkpoints come from.
   Series series(Unit unit) const {
     const std::vector<Training> trainings = split_trainings(log_, unit, metric_);
+    const std::string folder = base_name(spelled_out(listing_.folder));
     const auto saved_here = [&](const Training& training) {
-      return std::ranges::any_of(
-          training.records, [&](const LogRecord* record) { return record->saved_in == base_name(listing_.folder); });
+      return std::ranges::any_of(training.records, [&](const LogRecord* record) { return record->saved_in == folder; });
     };
-    const bool any_saved_here = std::ranges::count(log_.records, base_name(listing_.folder), &LogRecord::saved_in) > 0;
+    const bool any_saved_here = std::ranges::count(log_.records, folder, &LogRecord::saved_in) > 0;
     std::vector<Series> candidates;
     std::vector<std::string> choices;
     for (std::size_t i = 0; i < trainings.size(); ++i) {
@@ -151,22 +151,34 @@ class MetricMatcher {
 
   void by_epoch(const Series& epochs, std::vector<Metrics>& out) const {
     const std::int64_t offset = options_.epoch_offset ? *options_.epoch_offset : find_offset(epochs);
-    std::map<std::int64_t, int> saves;
-    for (const Entry* entry : entries_) ++saves[number_of(*entry)];
+    std::map<std::int64_t, std::set<std::int64_t>> saves;
+    for (const Entry* entry : entries_) saves[number_of(*entry)].insert(entry->step);
     for (const Entry* one : entries_) {
       const Entry& entry = *one;
       const auto found = epochs.find(number_of(entry) - offset);
       // Of several saves within an epoch, none can be told to be the one that was scored.
-      const bool shared = saves[number_of(entry)] > 1;
+      const bool shared = saves[number_of(entry)].size() > 1;
       if (found != epochs.end() && !shared && (entry.epoch || !entry.counts_steps))
         out[&entry - listing_.entries.data()][metric_] = found->second->metrics.at(metric_);
     }
   }
 
+  /// The epochs of the training, with those in which this metric was not measured.
+  std::set<std::int64_t> all_epochs(const Series& scored) const {
+    std::set<std::int64_t> epochs;
+    for (const auto& one : scored) epochs.insert(one.first);
+    if (split_trainings(log_, &LogRecord::epoch, metric_).size() != 1) return epochs;
+    for (const LogRecord& record : log_.records) {
+      if (record.epoch) epochs.insert(*record.epoch);
+    }
+    return epochs;
+  }
+
   std::int64_t find_offset(const Series& epochs) const {
-    const bool log_has_zero =
-        epochs.begin()->first == 0 ||
-        std::ranges::any_of(log_.records, [](const LogRecord& record) { return record.epoch == 0; });
+    const std::set<std::int64_t> logged = all_epochs(epochs);
+    const bool log_has_zero = logged.contains(0) || std::ranges::any_of(log_.records, [](const LogRecord& record) {
+                                return record.epoch == 0;
+                              });
     const auto [lowest, highest] =
         std::ranges::minmax(entries_, {}, [](const Entry* entry) { return number_of(*entry); });
     if (number_of(*highest) > epochs.rbegin()->first + 2 && (log_.from_athena || !highest->epoch)) {
@@ -179,21 +191,23 @@ class MetricMatcher {
     if (saves_count_from_one && (log_.from_athena || log_has_zero)) return 1;
     if (listing_.trainer == kEspnet || listing_.trainer == kFairseq) return log_has_zero ? 1 : 0;
     std::vector<std::int64_t> offsets = {0, log_has_zero ? 1 : -1};
-    const bool files_have_zero = number_of(*lowest) == 0 || listing_.trainer == kLightning;
-    if (files_have_zero && log_has_zero) return 0;
+    // With one checkpoint more than the log has epochs, number 0 may be the weights from before the training.
+    const bool files_have_zero = number_of(*lowest) == 0 && number_of(*highest) != *logged.rbegin() + 1;
+    if ((files_have_zero || listing_.trainer == kLightning) && log_has_zero) return 0;
     // Narrowed first by scores in the checkpoints' names, then by whether every checkpoint gets its epoch.
     const auto narrow = [&](const auto& fits) {
       std::vector<std::int64_t> fitting;
       std::ranges::copy_if(offsets, std::back_inserter(fitting), [&](std::int64_t offset) {
-        return std::ranges::all_of(
-            entries_, [&](const Entry* entry) { return fits(*entry, epochs.find(number_of(*entry) - offset)); });
+        return std::ranges::all_of(entries_,
+                                   [&](const Entry* entry) { return fits(*entry, number_of(*entry) - offset); });
       });
       if (fitting.size() == 1) offsets = fitting;
     };
-    narrow([&](const Entry& entry, Series::const_iterator found) {
+    narrow([&](const Entry& entry, std::int64_t epoch) {
+      const auto found = epochs.find(epoch);
       return entry.metrics.empty() || (found != epochs.end() && agrees(entry, *found->second));
     });
-    if (offsets.size() > 1) narrow([&](const Entry&, Series::const_iterator found) { return found != epochs.end(); });
+    if (offsets.size() > 1) narrow([&](const Entry&, std::int64_t epoch) { return logged.contains(epoch); });
     if (offsets.size() > 1)
       ask(text("as epoch {} or as epoch {} of the log", number_of(*highest), number_of(*highest) - offsets[1]),
           offsets[1]);
@@ -230,6 +244,18 @@ class MetricMatcher {
   std::vector<const Entry*> entries_;
 };
 
+/// One score that cannot be read might be the best, so none of that metric is used.
+void withhold_doubtful(const Log& log, Matched& matched) {
+  std::set<std::string> doubtful;
+  for (const LogRecord& record : log.records) {
+    for (const auto& [metric, doubt] : record.doubts) {
+      if (!doubtful.insert(metric).second) continue;
+      matched.unmatched[metric] = text("{}: {}", log.path, doubt);
+      for (Metrics& scores : matched.metrics) scores.erase(metric);
+    }
+  }
+}
+
 }  // namespace
 
 Matched match_log(const Log& log, const Listing& listing, const RunOptions& options) {
@@ -251,6 +277,7 @@ Matched match_log(const Log& log, const Listing& listing, const RunOptions& opti
       matched.unmatched[metric] = doubt.what();
     }
   }
+  withhold_doubtful(log, matched);
   return matched;
 }
 

@@ -1,3 +1,7 @@
+#include <cmath>
+#include <set>
+#include <utility>
+
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/runs/logs/log.h"
@@ -52,6 +56,31 @@ bool is_blank(const std::string& cell) {
   return kBlank.match(cell).has_value();
 }
 
+/// Rows that give one place two scores are a resumed training if that happens once. If it keeps happening, they measure
+/// different things.
+void doubt_repeated_rows(std::vector<LogRecord>& records) {
+  const auto place = [](const LogRecord& record) { return std::tie(record.step, record.epoch, record.checkpoint); };
+  std::map<std::string, const LogRecord*> previous;
+  std::map<std::string, std::size_t> places;
+  std::map<std::string, std::size_t> repeats;
+  std::map<std::string, std::string> doubts;
+  for (const LogRecord& record : records) {
+    for (const auto& [name, value] : record.metrics) {
+      const LogRecord* last = std::exchange(previous[name], &record);
+      if (!last || place(*last) != place(record)) {
+        ++places[name];
+      } else if (last->metrics.at(name) != value && !std::isnan(value) && ++repeats[name] == 2) {
+        doubts[name] =
+            text("lines {} and {} both give {} for one step or epoch\n  hint: add a column that names each kind of row",
+                 last->line, record.line, quote(name));
+      }
+    }
+  }
+  for (const auto& [name, doubt] : doubts) {
+    if (2 * repeats[name] >= places[name]) records[0].doubts.emplace(name, doubt);
+  }
+}
+
 class TableReader {
  public:
   TableReader(Row header, std::vector<std::pair<std::size_t, Row>> rows)
@@ -63,26 +92,23 @@ class TableReader {
                          return contains(cell, ",") && kDecimalComma.match(cell);
                        });
     }
+    for (std::size_t c = 0; c < header_.size(); ++c) {
+      is_text_.push_back(holds_text(c));
+      const std::string name = lower(header_[c]);
+      if (name == "split" || name == "phase" || name == "mode" || name == "stage") kinds_.push_back(c);
+    }
+    kinds_.resize(std::min<std::size_t>(kinds_.size(), 1));
+    for (std::size_t c = 0; c < header_.size(); ++c) {
+      if (is_text_[c] && tells_rows_apart(c)) kinds_.push_back(c);
+    }
   }
 
   std::vector<LogRecord> read() const {
     std::vector<LogRecord> records;
-    std::vector<std::size_t> numbers(header_.size());
-    std::vector<std::pair<std::size_t, std::string>> first_other(header_.size());
     for (const auto& [line, cells] : rows_) {
       LogRecord record{.line = line};
-      std::vector<std::size_t> others;
       for (std::size_t c = 0; c < std::min(cells.size(), header_.size()); ++c) {
-        if (header_[c].empty() || is_blank(cells[c])) continue;
-        const Column column = column_of(header_[c]);
-        if (const auto value = number(cells[c], column != Column::kScore, line)) {
-          record.add((column == Column::kScore ? prefix(cells) : "") + header_[c], *value);
-          ++numbers[c];
-        } else if (column == Column::kCheckpoint) {
-          record.checkpoint = stored_name(cells[c]);
-        } else if (column == Column::kScore) {
-          others.push_back(c);
-        }
+        if (!header_[c].empty() && !is_blank(cells[c])) read_cell(cells, c, record);
       }
       // Totals and notes below the table have no step.
       if (!record.is_placed()) continue;
@@ -91,28 +117,75 @@ class TableReader {
         fail("line {} has {} cells, but the header has {}\n  hint: are decimal commas unquoted?", line, cells.size(),
              header_.size());
       }
-      for (const std::size_t c : others) {
-        if (first_other[c].first == 0) first_other[c] = {line, cells[c]};
-      }
       records.push_back(std::move(record));
     }
-    for (std::size_t c = 0; c < header_.size(); ++c) {
-      if (first_other[c].first > 0 && 2 * numbers[c] >= records.size())
-        fail("line {}: {} in the column {} is not a number", first_other[c].first, quote(first_other[c].second),
-             quote(header_[c]));
-    }
+    // Of an epoch's batches, the last is the one that its checkpoint follows.
+    static const Pattern kBatch(R"((?i)batch(es|[\W_]*(no|nr|num|idx|index|id))?$)");
+    if (std::ranges::none_of(header_, [](const std::string& name) { return kBatch.match(name).has_value(); }))
+      doubt_repeated_rows(records);
     return records;
   }
 
  private:
-  /// Training and validation rows that share their columns are told apart by one of them.
-  std::string prefix(const Row& cells) const {
-    for (std::size_t c = 0; c < std::min(cells.size(), header_.size()); ++c) {
-      const std::string name = lower(header_[c]);
-      if ((name == "split" || name == "phase" || name == "mode" || name == "stage") && !cells[c].empty())
-        return cells[c] + "_";
+  void read_cell(const Row& cells, std::size_t c, LogRecord& record) const {
+    if (const Column column = column_of(header_[c]); column != Column::kScore) {
+      const auto count = number(cells[c], true, record.line);
+      if (count) record.add(header_[c], *count);
+      if (!count && column == Column::kCheckpoint) record.checkpoint = stored_name(cells[c]);
+      return;
     }
-    return "";
+    const std::string name = prefix(cells) + header_[c];
+    try {
+      if (const auto value = number(cells[c], false, record.line)) {
+        record.add(name, *value);
+      } else if (!is_text_[c]) {
+        record.doubts[name] =
+            text("line {}: {} in the column {} is not a number", record.line, quote(cells[c]), quote(header_[c]));
+      }
+    } catch (const Error& doubt) {
+      record.doubts[name] = doubt.what();
+    }
+  }
+
+  /// Whether most of what a column of scores has is not numbers.
+  bool holds_text(std::size_t c) const {
+    if (header_[c].empty() || column_of(header_[c]) != Column::kScore) return false;
+    std::ptrdiff_t lead = 0;
+    for (const auto& [line, cells] : rows_) {
+      if (c >= cells.size() || is_blank(cells[c]) || cells[c] == header_[c]) continue;
+      // Read as a count, it is never in doubt; but "3/10" is no score.
+      lead += !contains(cells[c], "/") && number(cells[c], true, line) ? -1 : 1;
+    }
+    return lead > 0;
+  }
+
+  /// Whether a column names kinds of row, such as data sets: its values come again and again, unlike times or notes,
+  /// and differ between rows of one step.
+  bool tells_rows_apart(std::size_t column) const {
+    std::vector<std::size_t> place_columns = kinds_;
+    for (std::size_t c = 0; c < header_.size(); ++c) {
+      if (column_of(header_[c]) != Column::kScore) place_columns.push_back(c);
+    }
+    std::map<Row, std::set<std::string>> by_place;
+    std::set<std::string> values;
+    for (const auto& [line, cells] : rows_) {
+      if (column >= cells.size() || cells[column].empty() || cells == header_) continue;
+      Row place;
+      for (const std::size_t c : place_columns) place.push_back(c < cells.size() ? cells[c] : "");
+      by_place[place].insert(cells[column]);
+      values.insert(cells[column]);
+    }
+    const auto shared = std::ranges::count_if(by_place, [](const auto& one) { return one.second.size() > 1; });
+    return 2 * values.size() <= rows_.size() && shared > 0 && 2 * shared >= std::ssize(by_place);
+  }
+
+  /// Rows that share their columns, as those of training and validation may, are told apart by their kind.
+  std::string prefix(const Row& cells) const {
+    std::string words;
+    for (const std::size_t c : kinds_) {
+      if (c < cells.size() && !cells[c].empty()) words += cells[c] + "_";
+    }
+    return words;
   }
 
   std::optional<double> number(std::string cell, bool is_count, std::size_t line) const {
@@ -141,6 +214,9 @@ class TableReader {
   Row header_;
   std::vector<std::pair<std::size_t, Row>> rows_;
   bool decimal_comma_ = false;
+  std::vector<bool> is_text_;
+  /// The columns that say what kind a row is.
+  std::vector<std::size_t> kinds_;
 };
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/locate.h"
@@ -20,12 +22,117 @@ bool names_step(const Number& number) {
   return number.whole && kStep.search(number.label);
 }
 
+using Places = std::vector<std::size_t>;
+
+/// Which numbers in the names of a series say how far the training has come.
+struct Counting {
+  Places counters;  ///< The most significant first.
+  /// The one that is the entry's step. If none gives the order by itself, the entries are numbered from 1.
+  std::optional<std::size_t> order;
+  std::optional<std::size_t> epoch;
+  bool counts_steps = false;
+};
+
+bool varies(const std::vector<NumberedName>& series, std::size_t at) {
+  return std::ranges::any_of(
+      series, [&](const NumberedName& other) { return other.numbers.at(at).value != series[0].numbers[at].value; });
+}
+
+std::vector<double> values_at(const NumberedName& name, const Places& places) {
+  std::vector<double> values;
+  for (const std::size_t at : places) values.push_back(name.numbers.at(at).value);
+  return values;
+}
+
+/// The indices of the names, in the order of their counters.
+Places in_order(const std::vector<NumberedName>& series, const Places& counters) {
+  std::vector<std::vector<double>> keys;
+  keys.reserve(series.size());
+  for (const NumberedName& name : series) keys.push_back(values_at(name, counters));
+  Places indices(series.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::stable_sort(indices, [&](std::size_t a, std::size_t b) { return keys[a] < keys[b]; });
+  return indices;
+}
+
+/// Whether the last counter rises whenever the counters as a whole do. A step that starts again each epoch does not,
+/// nor does the day in a date.
+bool last_rises(const std::vector<NumberedName>& series, const Places& counters) {
+  const Places indices = in_order(series, counters);
+  return std::ranges::adjacent_find(indices, [&](std::size_t a, std::size_t b) {
+           const auto earlier = values_at(series[a], counters);
+           const auto later = values_at(series[b], counters);
+           return earlier != later && earlier.back() >= later.back();
+         }) == indices.end();
+}
+
+/// The whole numbers that change: in "resnet50-epoch7-acc93", only the epoch.
+Places changing_counters(const std::vector<NumberedName>& series) {
+  const std::vector<Number>& sample = series.at(0).numbers;
+  Places counters;
+  for (std::size_t i = 0; i < sample.size(); ++i) {
+    if (sample[i].whole && varies(series, i)) counters.push_back(i);
+  }
+  const auto is_score = [&](std::size_t at) {
+    return !names_epoch(sample[at]) && !names_step(sample[at]) && mode_from_name(sample[at].label);
+  };
+  if (!std::ranges::all_of(counters, is_score)) std::erase_if(counters, is_score);
+  return counters;
+}
+
+Counting counting_of(const std::vector<NumberedName>& series) {
+  const std::vector<Number>& sample = series.at(0).numbers;
+  Places counters = changing_counters(series);
+  const bool any_varies = !counters.empty();
+  std::optional<std::size_t> epoch;
+  std::optional<std::size_t> step;
+  for (std::size_t i = 0; i < sample.size(); ++i) {
+    if (sample[i].whole && !any_varies) counters = {i};
+    if (names_epoch(sample[i]) && (!epoch || varies(series, i))) epoch = i;
+    if (names_step(sample[i]) && (!step || varies(series, i))) step = i;
+  }
+  const auto counts = [&](const std::optional<std::size_t>& at) { return at && (!any_varies || varies(series, *at)); };
+  bool counts_steps = false;
+  if (step && counts(step)) {
+    counters = epoch ? Places{*epoch, *step} : Places{*step};
+    counts_steps = true;
+  } else if (counters.size() == 2 && (!epoch || epoch == counters[0])) {
+    // "checkpoint_3_1500": the epoch, then the step.
+    epoch = counters[0];
+    counts_steps = true;
+  } else if (epoch && counts(epoch)) {
+    counters = {*epoch};
+  }
+  if (counters.empty()) return {};
+  // The first counter then stands as the epoch, lest a place in the order be matched to an epoch of a log.
+  if (!last_rises(series, counters)) return {.counters = counters, .epoch = counters[0]};
+  if (!counts_steps && epoch != counters.back()) epoch.reset();
+  return {.counters = counters, .order = counters.back(), .epoch = epoch, .counts_steps = counts_steps};
+}
+
+Metrics scores_in(const NumberedName& name, const std::vector<NumberedName>& series) {
+  Metrics metrics;
+  for (std::size_t i = 0; i < name.numbers.size(); ++i) {
+    const Number& number = name.numbers[i];
+    if (number.whole) continue;
+    const bool known = mode_from_name(number.label).has_value();
+    if (!known && !varies(series, i) && !(series.size() == 1 && number.label.empty())) continue;
+    metrics[number.label.empty() || (i == 0 && !known) ? std::string(kUnnamedMetric) : number.label] = number.value;
+  }
+  return metrics;
+}
+
 }  // namespace
 
 NumberedName::NumberedName(std::string file_name) : name(std::move(file_name)) {
-  // Digits that are part of a metric's name are passed over. A dash is a sign only after another separator.
+  constexpr std::string_view kVariant =
+      R"((?i)(?<![a-z])(?:rank|shard|fold|seed|lr|consolidated)[=_.-]?\d+(?:\.\d+)?(?:e-\d+)?)";
+  static const Pattern kVariants(kVariant);
+  // Variants, and digits that are part of a metric's name, are passed over. A dash is a sign only after another
+  // separator.
   static const Pattern kNumber(
-      R"((?i)(?:(?<![a-z])(?:f1|top_?\d)|[a-z]\d+=)(*SKIP)(*F)|(?:(?<=[=_-])-)?\d+\.\d+(?:e-\d+)?(?!\.\d)|(?<![a-z])(?:nan|inf)(?![a-z])|(\d+)(epoch(?![=_-]?\d))?)");
+      std::string(kVariant) +
+      R"((*SKIP)(*F)|(?:(?<![a-z])(?:f1|top_?\d)|[a-z]\d+=)(*SKIP)(*F)|(?:(?<=[=_-])-)?\d+\.\d+(?:e-\d+)?(?!\.\d)|(?<![a-z])(?:nan|inf)(?![a-z])|(\d+)(epoch(?![=_-]?\d))?)");
   static const Pattern kLabel(R"([A-Za-z]\w*?(?=[=_. -]*$))");
   // Lightning adds a version to a name that is taken.
   static const Pattern kVersion(R"(-v\d+$)");
@@ -33,6 +140,7 @@ NumberedName::NumberedName(std::string file_name) : name(std::move(file_name)) {
   std::string_view stem = std::string_view(name).substr(0, name.size() - extension.size());
   if (const auto version = extension == ".ckpt" ? kVersion.search(stem) : std::nullopt)
     stem.remove_suffix(version->front().size());
+  for (const auto& found : kVariants.find_all(stem)) variant += found[0];
   std::size_t done = 0;
   for (const auto& found : kNumber.find_all(stem)) {
     const std::string_view before = stem.substr(done, found[0].data() - stem.data() - done);
@@ -48,49 +156,24 @@ NumberedName::NumberedName(std::string file_name) : name(std::move(file_name)) {
 }
 
 std::vector<Entry> entries_of(const std::vector<NumberedName>& series, const std::string& folder) {
-  const std::vector<Number>& sample = series.at(0).numbers;
-  const auto varies = [&](std::size_t at) {
-    return std::ranges::any_of(
-        series, [&](const NumberedName& other) { return other.numbers.at(at).value != sample[at].value; });
-  };
-  // The counters are the whole numbers that change: in "resnet50-seed1-epoch7", only the last.
-  std::vector<std::size_t> counters;
-  for (std::size_t i = 0; i < sample.size(); ++i) {
-    if (sample[i].whole && varies(i)) counters.push_back(i);
-  }
-  const bool any_varies = !counters.empty();
-  std::optional<std::size_t> epoch;
-  std::optional<std::size_t> step;
-  for (std::size_t i = 0; i < sample.size(); ++i) {
-    if (sample[i].whole && !any_varies) counters = {i};
-    if (names_epoch(sample[i]) && (varies(i) || !epoch)) epoch = i;
-    if (names_step(sample[i]) && (varies(i) || !step)) step = i;
-  }
-  const auto counts = [&](const std::optional<std::size_t>& at) { return at && (!any_varies || varies(*at)); };
-  const bool counts_steps = counts(step);
-  std::optional<std::size_t> order = counts_steps ? step : epoch;
-  if (!counts(order) && !counters.empty()) order = counters.back();
-  // "checkpoint_3_1500": the epoch, then the step.
-  const bool pair = !counts_steps && counters.size() == 2 && (!epoch || epoch == counters[0]);
-  if (pair) std::tie(epoch, order) = std::pair(counters[0], counters[1]);
-
+  const Counting counting = counting_of(series);
   std::vector<Entry> entries;
-  for (const NumberedName& one : series) {
+  std::int64_t place = 0;
+  std::vector<double> previous;
+  for (const std::size_t index : in_order(series, counting.counters)) {
+    const NumberedName& one = series[index];
     const auto whole_at = [&](std::size_t at) {
       return static_cast<std::int64_t>(std::min(one.numbers.at(at).value, 0x1p62));
     };
-    Entry& entry = entries.emplace_back(Entry{.step = order ? whole_at(*order) : 0,
-                                              .name = one.name,
-                                              .path = join_path(folder, one.name),
-                                              .counts_steps = counts_steps || pair});
-    if (epoch && (epoch == order || entry.counts_steps)) entry.epoch = whole_at(*epoch);
-    for (std::size_t i = 0; i < sample.size(); ++i) {
-      const Number& number = one.numbers.at(i);
-      const bool known = mode_from_name(number.label).has_value();
-      if (number.whole || !(known || varies(i) || (series.size() == 1 && number.label.empty()))) continue;
-      entry.metrics[number.label.empty() || (i == 0 && !known) ? std::string(kUnnamedMetric) : number.label] =
-          number.value;
-    }
+    std::vector<double> values = values_at(one, counting.counters);
+    place += values != previous;
+    previous = std::move(values);
+    entries.push_back({.step = counting.order ? whole_at(*counting.order) : place,
+                       .name = one.name,
+                       .path = join_path(folder, one.name),
+                       .metrics = scores_in(one, series),
+                       .counts_steps = counting.counts_steps,
+                       .epoch = counting.epoch ? std::optional(whole_at(*counting.epoch)) : std::nullopt});
   }
   return entries;
 }

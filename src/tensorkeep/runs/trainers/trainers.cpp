@@ -27,10 +27,18 @@ std::optional<std::string> inner_folder(FileSystem& fs, const std::string& folde
   return found.empty() ? std::nullopt : std::optional(join_path(folder, found[0]));
 }
 
+/// The logs that lie in the run, unless the user names one or the trainer records every score itself.
+FoundLogs logs_of(FileSystem& fs, const Listing& listing, const RunOptions& options) {
+  if (!options.log.empty() || listing.trainer == kHuggingFace) return {};
+  const std::string folder = spelled_out(listing.folder);
+  return find_logs(fs, base_name(folder) == "checkpoints" ? folder_of(folder) : listing.folder);
+}
+
 /// Scores from logs that lie in the run, where the trainer's own records have none.
 void add_found_logs(FileSystem& fs, const RunOptions& options, Listing& listing) {
-  const bool nested = base_name(listing.folder) == "checkpoints";
-  for (const Log& log : find_logs(fs, nested ? folder_of(listing.folder) : listing.folder, listing.notes)) {
+  const FoundLogs found = logs_of(fs, listing, options);
+  for (const std::string& problem : found.problems) listing.notes.push_back(text("ignored {}", problem));
+  for (const Log& log : found.logs) {
     std::set<std::string> known;
     for (const Entry& entry : listing.entries) {
       for (const auto& score : entry.metrics) known.insert(score.first);
@@ -71,9 +79,13 @@ Listing list_other_trainer(FileSystem& fs, const std::string& folder, const RunO
   }
   if (detail == Detail::kScores) {
     tensorflow ? add_athena_scores(fs, listing) : add_recorded_scores(fs, listing);
-    if (options.log.empty() && listing.trainer != kHuggingFace) add_found_logs(fs, options, listing);
+    add_found_logs(fs, options, listing);
   }
   return listing;
+}
+
+std::vector<std::string> unreadable_logs(FileSystem& fs, const Listing& listing, const RunOptions& options) {
+  return logs_of(fs, listing, options).problems;
 }
 
 std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry) {

@@ -25,6 +25,9 @@ inline constexpr std::string_view kUnnamedMetric = "score";
 
 Listing list_other_trainer(FileSystem& fs, const std::string& folder, const RunOptions& options, Detail detail);
 
+/// What is wrong with each log that lies in another trainer's run, and cannot be read.
+std::vector<std::string> unreadable_logs(FileSystem& fs, const Listing& listing, const RunOptions& options);
+
 /// Opens an entry's headers, and sets its state. Returns nothing if it is incomplete, or of a kind that we only list.
 std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry);
 
@@ -54,11 +57,14 @@ struct NumberedName {
   /// The name with "#" for each number: the same for all of one series.
   std::string series;
   std::vector<Number> numbers;
+  /// The numbers that tell trainings or parts of a model apart, such as "fold0" and "rank1". They stay in `series`.
+  std::string variant;
 
   explicit NumberedName(std::string file_name);
 };
 
-/// Entries for names of one series. Which number is the step, the epoch or a score shows from all of them together.
+/// Entries for names of one series, from oldest to newest; names that count the same keep their order.
+/// Which number is the step, the epoch or a score shows from all of them together.
 std::vector<Entry> entries_of(const std::vector<NumberedName>& series, const std::string& folder);
 
 }  // namespace tensorkeep
