@@ -1,5 +1,7 @@
 #include "tensorkeep/formats/roles.h"
 
+#include <unordered_set>
+
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/tree.h"
@@ -32,6 +34,18 @@ bool is_state_dict(const Value& value) {
   return named_like_weights && 2 * tensors >= value.entries().size() && tensors > 0;
 }
 
+/// Parameters that are filed under their optimizer: by old Flax, and by Keras 3 in a TensorFlow checkpoint.
+bool is_optimized_parameter(std::string_view name) {
+  static const Pattern kParameter(R"(^optimizer/target/|/_trainable_variables/\d+/\.ATTRIBUTES/)");
+  return kParameter.search(name).has_value();
+}
+
+/// "opt" also stands for "optical" and "optimised", so in such a name it is only a hint.
+bool hints_at_optimizer(std::string_view path) {
+  static const Pattern kHint(R"((\w*_)?(?i:opt)s?(_\w*)?$)");
+  return kHint.match(path).has_value();
+}
+
 class TreeRoles {
  public:
   explicit TreeRoles(Checkpoint& checkpoint) : checkpoint_(checkpoint) {
@@ -42,16 +56,21 @@ class TreeRoles {
     visit(checkpoint_.tree,
           [&](const Value& value, const std::string& path) { return value.has_node() && !claim(value, path); });
     const auto in_set = [](const Tensor& t) { return !t.name_in_set.empty(); };
-    const bool has_sets = std::ranges::any_of(checkpoint_.tensors, in_set);
+    if (std::ranges::none_of(checkpoint_.tensors, in_set)) return;
+    set_numpy_apart();
     const bool has_main =
         std::ranges::any_of(checkpoint_.tensors, [](const Tensor& t) { return is_main_weight_set(t.weight_set); });
+    if (has_main)
+      visit(checkpoint_.tree, [&](const Value& value, const std::string& path) { return !claim_sibling(value, path); });
     for (Tensor& tensor : checkpoint_.tensors) {
-      const bool beside_weights = has_main || (has_sets && tensor.shape.empty());
-      if (tensor.role == Role::kModel && !in_set(tensor) && beside_weights) tensor.role = Role::kOther;
+      if (is_loose(tensor) && (has_main || tensor.shape.empty()) && !is_optimized_parameter(tensor.name))
+        tensor.role = Role::kOther;
     }
   }
 
  private:
+  static bool is_loose(const Tensor& tensor) { return tensor.role == Role::kModel && tensor.name_in_set.empty(); }
+
   /// Returns whether all tensors below `value` have been dealt with.
   bool claim(const Value& value, const std::string& path) {
     if (is_optimizer(value)) {
@@ -67,10 +86,50 @@ class TreeRoles {
     } else if (is_state_dict(value) || (is_main_weight_set(path) && !wraps_one_set(value))) {
       for_each_tensor(
           value, [&](Tensor& tensor, const std::string& name) { enrol(tensor, path, name.empty() ? path : name); });
+    } else if (hints_at_optimizer(path) && !value.is(Kind::kTensor)) {
+      for_each_tensor(value, [](Tensor& tensor, const std::string&) { tensor.role = Role::kOptimizer; });
     } else {
       return false;
     }
     return true;
+  }
+
+  /// Beside weights that are a framework's own tensors, NumPy arrays are records, such as a history of losses.
+  void set_numpy_apart() {
+    std::unordered_set<std::string_view> arrays;
+    visit(checkpoint_.tree, [&](const Value& value, const std::string&) {
+      if (value.is(Kind::kTensor) && !value["numpy"].is_null()) arrays.insert(value.str());
+      return true;
+    });
+    const auto native_weight = [&](const Tensor& t) { return !t.name_in_set.empty() && !arrays.contains(t.name); };
+    if (std::ranges::none_of(checkpoint_.tensors, native_weight)) return;
+    for (Tensor& tensor : checkpoint_.tensors) {
+      if (is_loose(tensor) && arrays.contains(tensor.name)) tensor.role = Role::kOther;
+    }
+  }
+
+  /// Enrols weights that lie beside the main set without being named as a state dict's are. Returns whether there is
+  /// no need to look below `value`.
+  bool claim_sibling(const Value& value, const std::string& path) {
+    static const Pattern kRecords(R"((^|[/_])(history|losses|logs?)$)");
+    if ((!value.is(Kind::kMap) && !value.is_sequence()) || kRecords.search(path)) return true;
+    const bool is_shadow = split(path, '/').back() == "shadow_params";
+    if (!is_shadow && (path.empty() || !holds_only_weights(value))) return false;
+    for_each_tensor(value, [&](Tensor& tensor, const std::string& name) {
+      if (is_loose(tensor)) enrol(tensor, path, name);
+    });
+    return true;
+  }
+
+  /// Whether this is a map, or nested maps, of nothing but unclaimed float tensors that are not scalars.
+  bool holds_only_weights(const Value& value) const {
+    if (!value.is(Kind::kMap)) return false;
+    return std::ranges::all_of(value.entries(), [&](const Value::Entry& entry) {
+      if (!entry.second.is(Kind::kTensor)) return holds_only_weights(entry.second);
+      const auto found = tensors_.find(entry.second.str());
+      return found != tensors_.end() && is_loose(*found->second) && is_float(found->second->dtype) &&
+             !found->second->shape.empty();
+    });
   }
 
   static bool wraps_one_set(const Value& value) {
@@ -105,8 +164,11 @@ class TreeRoles {
   }
 
   static void enrol(Tensor& tensor, const std::string& set, const std::string& name) {
-    // Inside a model, only an unmistakable optimizer slot is not a weight.
-    tensor.role = role_from_name(set.empty() ? name : "model/" + name);
+    // Inside a model, only an unmistakable optimizer slot is not a weight. Paths as keys of the root are no state
+    // dict's: they come from another framework, and keep their meaning.
+    const bool foreign = set.empty() && contains(name, "/");
+    const Role role = role_from_name(set.empty() ? name : "model/" + name);
+    tensor.role = role == Role::kOther && !foreign ? Role::kModel : role;
     tensor.weight_set = set;
     tensor.name_in_set = name;
   }
@@ -138,16 +200,24 @@ std::optional<std::int64_t> recorded_step(const Value& tree) {
 
 Role role_from_name(std::string_view name) {
   static const Pattern kOptimizer(
-      R"((?x) ^(\w*_)?(?i:optim|optimizer|optimiser|opt)s?(_\w*|\d*)/
+      R"((?x) ^(\w*_)?(?i:optim|optimizer|optimiser)s?(_\w*|\d*)/ | ^(\w*_)?opt_state\w*/
+            | ^(?i: opts?(_?\d+)? | opt_(?&network)\d* | (?&network)\d*_opt )/
             | ^state/\d+/(exp_\w+|momentum_buffer|step|square_avg|sum)$ | /state/[^/]+/(exp_avg\w*|momentum_buffer)$
-            | /\.OPTIMIZER_SLOT/ | (^|/)(opt_state|param_groups)/
-            | /(Adam|AdamW|Nadam|Adamax|RMSProp|Momentum|Adagrad|Adadelta|Ftrl|Adafactor\w*|LAMB|adam_[mv])(_\d+)?(:0)?$
-            | (^|/)beta[12]_power(_\d+)?$)");
+            | /\.OPTIMIZER_SLOT/ | (^|/)(opt_state|param_groups)/ | /(\w*_)?optimizer/(.*/)?\.ATTRIBUTES/
+            | ^(training(_\d+)?/)?((?&algorithm)|SGD)(_\d+)?/
+            | /((?&algorithm)|Momentum|adam_[mv]|adafactor_(m|v[rc]?))(_\d+)?(:0)?$
+            | (^|/)(beta[12]_power|current_loss_scale|good_steps)(_\d+)?(:0)?$
+            (?(DEFINE)
+              (?<network> (?i)[gd]|gen|generator|disc?|discriminator|actor|critic)
+              (?<algorithm> (Adam|AdamW|AdamWeightDecay|Nadam|Adamax|RMS[Pp]rop|Adagrad|Adadelta|Ftrl|Adafactor\w*|LAMB)(Optimizer)?)))");
+  static const Pattern kFlattenedOptimizer(
+      R"((\w*_)?(optim|optimizer|optimiser)s?(_\w*|\.?\d+)?\.(state|param_groups)\.)");
   static const Pattern kOther(
       R"((?x) ^(\w*_)?(schedulers?|scaler|rng|rng_states?|random_states?|callbacks|loops|metrics|hyper_parameters)(_state\w*)?[/\\]
             | ^(global_step|step|save_counter|rng|rng_state|_CHECKPOINTABLE_OBJECT_GRAPH)($|/\.ATTRIBUTES/) | /global_step$)");
-  if (!contains(name, "/") && contains(name, ".")) return Role::kModel;
-  if (kOptimizer.search(name)) return Role::kOptimizer;
+  if (!contains(name, "/") && contains(name, "."))
+    return kFlattenedOptimizer.match(name) ? Role::kOptimizer : Role::kModel;
+  if (kOptimizer.search(name)) return is_optimized_parameter(name) ? Role::kModel : Role::kOptimizer;
   return kOther.search(name) ? Role::kOther : Role::kModel;
 }
 

@@ -203,11 +203,10 @@ Checkpoint mean(const std::vector<Checkpoint>& inputs, const MeanOptions& option
     averaged_sources.emplace(tensor.source.get(), &tensor);
     tensor.source = source;
   }
-  // A pickled optimizer holds the model's own parameters, and must go on doing so.
+  // What is tied to a weight follows it, whatever its role: a pickled optimizer holds the model's own parameters.
   for (Tensor& tensor : result.tensors) {
     const auto twin = averaged_sources.find(tensor.source.get());
-    if (tensor.role != Role::kOptimizer || twin == averaged_sources.end() || twin->second->shape != tensor.shape)
-      continue;
+    if (tensor.role == Role::kModel || twin == averaged_sources.end() || twin->second->shape != tensor.shape) continue;
     tensor.source = twin->second->source;
     tensor.dtype = twin->second->dtype;
   }

@@ -1,7 +1,6 @@
 #include "tensorkeep/ops/select.h"
 
 #include <map>
-#include <set>
 #include <unordered_set>
 
 #include "tensorkeep/core/pattern.h"
@@ -122,8 +121,82 @@ void filter(Checkpoint& checkpoint, const std::vector<std::string>& expressions,
   if (!dropped.empty()) observer.note(text("dropped {}: {}", count_of(dropped.size(), "tensor"), some_of(dropped)));
 }
 
+/// A set's tensors, by the names that the model knows.
+using WeightSet = std::map<std::string, Tensor>;
+
+/// Whether `shadow`, a list of parameters that have lost their names, could be those of `main`.
+bool has_shapes_of(const WeightSet& shadow, const WeightSet& main) {
+  std::map<Shape, std::ptrdiff_t> unmatched;
+  for (const auto& entry : main) ++unmatched[entry.second.shape];
+  return std::ranges::all_of(shadow, [&](const auto& entry) { return --unmatched[entry.second.shape] >= 0; });
+}
+
+/// Whether `other` is the network of `main` once more. A moving average may lack buffers and the second names of tied
+/// weights, and may have counters of its own.
+bool is_copy_of(const WeightSet& other, const WeightSet& main) {
+  static const Pattern kBuffer(R"((^|[._])(running_mean|running_var|inv_freq|mask)$)");
+  std::unordered_set<const Source*> covered;
+  for (const auto& [name, tensor] : other) {
+    const auto twin = main.find(name);
+    if (twin == main.end() && is_integer(tensor.dtype) && tensor.shape.empty()) continue;
+    if (twin == main.end() || twin->second.shape != tensor.shape) return false;
+    covered.insert(twin->second.source.get());
+  }
+  return !covered.empty() && std::ranges::all_of(main, [&](const auto& entry) {
+    return covered.contains(entry.second.source.get()) || !is_float(entry.second.dtype) || kBuffer.search(entry.first);
+  });
+}
+
+bool holds(const Value& tree, std::initializer_list<Kind> kinds) {
+  bool found = false;
+  visit(tree, [&](const Value& value, const std::string&) {
+    found = found || std::ranges::count(kinds, value.kind()) > 0;
+    return !found;
+  });
+  return found;
+}
+
+/// The outermost entries of a tree's maps that hold no tensor, by path.
+void find_plain_entries(const Value& map, const std::string& prefix,
+                        std::vector<std::pair<std::string, Value>>& found) {
+  if (!map.is(Kind::kMap)) return;
+  std::size_t index = 0;
+  for (const auto& [key, child] : map.entries()) {
+    const std::string path = prefix + key_text(key, index++);
+    if (holds(child, {Kind::kTensor})) {
+      find_plain_entries(child, path + "/", found);
+    } else {
+      found.emplace_back(path, child);
+    }
+  }
+}
+
+/// Of a tree's plain entries, keeps the extra state of the modules in `set`, which a strict load_state_dict() asks for.
+/// Objects go even so: they would stop a load with weights_only=True.
+void keep_extra_state(Checkpoint& checkpoint, const Value& tree, const std::optional<std::string>& set,
+                      const Observer& observer) {
+  std::vector<std::pair<std::string, Value>> entries;
+  find_plain_entries(tree, "", entries);
+  const std::string prefix = set && !set->empty() ? *set + "/" : "";
+  std::vector<std::string> dropped;
+  for (const auto& [path, value] : entries) {
+    const bool is_extra = path.ends_with("_extra_state");
+    if (set && is_extra && path.starts_with(prefix) && !contains(path.substr(prefix.size()), "/") &&
+        !holds(value, {Kind::kObject, Kind::kClass, Kind::kBackReference})) {
+      checkpoint.tree = checkpoint.structure();
+      checkpoint.tree.add(path.substr(prefix.size()), value);
+    } else if (is_extra) {
+      dropped.insert(dropped.begin(), path);
+    } else if (!value.is_null() && !(value.is(Kind::kMap) && value.entries().empty())) {
+      dropped.push_back(path);
+    }
+  }
+  if (!dropped.empty())
+    observer.note(text("dropped {} besides the tensors: {}", count_of(dropped.size(), "value"), some_of(dropped)));
+}
+
 /// The set that is the model: the only one, or else the one that is named so.
-std::optional<std::string> main_set(const std::map<std::string, std::set<std::string>>& sets) {
+std::optional<std::string> main_set(const std::map<std::string, WeightSet>& sets) {
   if (sets.size() == 1) return sets.begin()->first;
   std::optional<std::string> found;
   for (const auto& entry : sets) {
@@ -134,23 +207,24 @@ std::optional<std::string> main_set(const std::map<std::string, std::set<std::st
   return found;
 }
 
-void keep_model_only(Checkpoint& checkpoint, const Observer& observer) {
+void keep_model_only(Checkpoint& checkpoint, const Selection& selection, const Observer& observer) {
   const auto optimizer_tensors = std::ranges::count(checkpoint.tensors, Role::kOptimizer, &Tensor::role);
-  checkpoint.tree = {};
+  const Value tree = std::exchange(checkpoint.tree, {});
   const auto dropped = drop_tensors(checkpoint, [](const Tensor& tensor) { return tensor.role != Role::kModel; });
   if (!dropped.empty()) {
     observer.note(text("dropped {} of the optimizer and {} not of the model: {}", count_of(optimizer_tensors, "tensor"),
                        count_of(dropped.size() - optimizer_tensors, "other"), some_of(dropped, 2)));
   }
-  std::map<std::string, std::set<std::string>> sets;
+  std::map<std::string, WeightSet> sets;
   for (const Tensor& tensor : checkpoint.tensors) {
-    if (!tensor.name_in_set.empty()) sets[tensor.weight_set].insert(without_wrappers(tensor.name_in_set));
+    if (!tensor.name_in_set.empty()) sets[tensor.weight_set].emplace(without_wrappers(tensor.name_in_set), tensor);
   }
   const auto main = main_set(sets);
   for (const auto& entry : sets) {
     const std::string& set = entry.first;
     if (set == main) continue;
-    if (main && std::ranges::includes(sets[*main], entry.second)) {
+    const auto is_copy = set.ends_with("shadow_params") ? has_shapes_of : is_copy_of;
+    if (main && is_copy(entry.second, sets[*main])) {
       drop_tensors(checkpoint, [&](const Tensor& tensor) { return tensor.weight_set == set; });
       observer.note(text("dropped {0}, a second copy of the weights in {1}; --keep '{2}/' chooses it instead",
                          quote(set), quote(*main), printable(set)));
@@ -162,6 +236,10 @@ void keep_model_only(Checkpoint& checkpoint, const Observer& observer) {
   rename_tensors(checkpoint, [&](const Tensor& tensor) {
     return tensor.weight_set == main && !tensor.name_in_set.empty() ? tensor.name_in_set : tensor.name;
   });
+  // Patterns apply to tensors alone, so the extra state would no longer fit them.
+  const bool as_saved =
+      selection.keep.empty() && selection.drop.empty() && selection.rename.empty() && !selection.strip_wrappers;
+  keep_extra_state(checkpoint, tree, as_saved ? main : std::nullopt, observer);
 }
 
 }  // namespace
@@ -188,7 +266,7 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection, const Obser
     const bool had_tensors = !checkpoint.tensors.empty();
     filter(checkpoint, selection.keep, true, selection.model_only, observer);
     filter(checkpoint, selection.drop, false, selection.model_only, observer);
-    if (selection.model_only) keep_model_only(checkpoint, observer);
+    if (selection.model_only) keep_model_only(checkpoint, selection, observer);
     if (had_tensors && checkpoint.tensors.empty())
       fail("no tensor is left\n  hint: `tensorkeep ls` shows their names and roles");
     if (selection.strip_wrappers)

@@ -4,6 +4,7 @@
 
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include <map>
 
 namespace tensorkeep::tf {
 namespace {
@@ -23,9 +24,11 @@ bool has_child(const ObjectGraph::Node& node, std::initializer_list<std::string_
 Role role_beyond(const ObjectGraph::Edge& edge, const ObjectGraph::Node& node) {
   static const Pattern kOptimizer(R"((\w*_)?optimizers?(_\d+)?$)");
   static const Pattern kBookkeeping(
-      R"(((\w*_)?metrics?(_\d+)?|keras_api|\w*loss_tracker|save_counter|global_step|step|epoch|iterator)$)");
-  const bool counts_steps =
-      has_child(node, {"_iterations", "iterations", "iter"}) && has_child(node, {"_learning_rate", "learning_rate"});
+      R"(((\w*_)?metrics?(_\d+)?|keras_api|\w*loss_tracker|save_counter|global_step|step|epoch|iterator|replay_buffer)$)");
+  // With a schedule, a Keras 3 optimizer has no variable for its learning rate.
+  const bool counts_steps = (has_child(node, {"_iterations", "iterations", "iter"}) &&
+                             has_child(node, {"_learning_rate", "learning_rate"})) ||
+                            (has_child(node, {"_iterations"}) && has_child(node, {"_variables"}));
   if (!node.slots.empty() || counts_steps || kOptimizer.match(edge.name)) return Role::kOptimizer;
   const bool running_mean = has_child(node, {"total"}) && has_child(node, {"count"});
   const bool is_layer = has_child(node, {"kernel", "_kernel", "embeddings", "weight", "w"});
@@ -82,6 +85,26 @@ ObjectGraph::ObjectGraph(std::string serialised) : message_(std::move(serialised
       node.slots.push_back(checked(slot.integer(kSlotNode)));
     }
   }
+}
+
+ObjectGraph ObjectGraph::from_names(const std::vector<std::string>& names) {
+  ObjectGraph graph;
+  graph.nodes_.emplace_back();
+  std::map<std::pair<std::size_t, std::string>, std::size_t> children;
+  for (const std::string& name : names) {
+    const std::string path = name.substr(0, name.rfind("/.ATTRIBUTES/"));
+    std::size_t at = 0;
+    for (const std::string_view part : split(path, '/')) {
+      const auto [child, is_new] = children.try_emplace({at, std::string(part)}, graph.nodes_.size());
+      if (is_new) {
+        graph.nodes_[at].children.push_back({std::string(part), child->second});
+        graph.nodes_.emplace_back();
+      }
+      at = child->second;
+    }
+    graph.nodes_[at].keys.push_back(name);
+  }
+  return graph;
 }
 
 std::unordered_map<std::string, Role> ObjectGraph::roles() const {
