@@ -6,6 +6,7 @@
 #include "tensorkeep/core/limits.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/formats/locate.h"
 #include "tensorkeep/io/paths.h"
 
 namespace tensorkeep {
@@ -35,8 +36,11 @@ void reject_impostors(std::string_view head, std::uint64_t size) {
   }
   if (input.zip()) fail("this zip holds no PyTorch, Keras or NumPy checkpoint at its top\n  hint: unpack it first");
   if (input.head.find_first_not_of('\0') == std::string::npos) damaged("the file starts with nothing but zeros");
-  fail("not a checkpoint of any known format ({} bytes, starting with {})", input.file->size(),
-       hex(input.head.substr(0, 8)));
+  const std::string message = text("not a checkpoint of any known format ({} bytes, starting with {})",
+                                   input.file->size(), hex(input.head.substr(0, 8)));
+  // Under a checkpoint's name, the likeliest cause is damage to the magic number.
+  if (has_checkpoint_extension(input.path)) throw DamagedError(message);
+  throw Error(message);
 }
 
 void check_limits(const Checkpoint& checkpoint, FileSystem& fs) {

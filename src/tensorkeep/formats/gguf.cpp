@@ -28,6 +28,10 @@ enum ValueType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kStri
 constexpr std::array<uint64_t, 13> kValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 constexpr std::string_view kOurs = "tensorkeep.";
 
+/// The key that says what most weights are stored as, and its values for those that are not quantised.
+constexpr std::string_view kFileTypeKey = "general.file_type";
+constexpr DTypeCode<uint32_t> kFileTypes[] = {{0, D::kFloat32}, {1, D::kFloat16}, {32, D::kBFloat16}};
+
 struct Pair {
   std::string key;
   Value shown;       ///< An array is only described.
@@ -37,6 +41,7 @@ struct Pair {
 struct GgufOrigin final : Origin {
   std::vector<Pair> pairs;
   uint64_t alignment = 32;
+  std::optional<DType> matrix_dtype;
 
   std::string summary() const override {
     return text("the GGUF settings and vocabulary ({})", count_of(pairs.size(), "key"));
@@ -48,6 +53,17 @@ struct GgufOrigin final : Origin {
     return Value::map({{"settings", settings}});
   }
 };
+
+/// The dtype that all tensors of two or more dimensions share, if they do.
+std::optional<DType> matrix_dtype(const Checkpoint& checkpoint) {
+  std::optional<DType> shared;
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (tensor.shape.size() < 2 || is_integer(tensor.dtype)) continue;
+    if (shared && shared != tensor.dtype) return std::nullopt;
+    shared = tensor.dtype;
+  }
+  return shared;
+}
 
 std::string read_string(Cursor& in) {
   const auto size = in.number<uint64_t>();
@@ -156,6 +172,7 @@ std::optional<Checkpoint> read(const Input& input) {
     }
   }
   std::erase_if(origin->pairs, [](const Pair& pair) { return pair.key.starts_with("split."); });
+  origin->matrix_dtype = matrix_dtype(checkpoint);
   checkpoint.origin = origin;
   return checkpoint;
 }
@@ -163,6 +180,18 @@ std::optional<Checkpoint> read(const Input& input) {
 void append_string(std::string& out, std::string_view string) {
   append<uint64_t>(out, string.size());
   out += string;
+}
+
+/// The pair that replaces the file type after a cast; else empty.
+std::string new_file_type(const Checkpoint& checkpoint, const GgufOrigin& origin) {
+  const auto dtype = matrix_dtype(checkpoint);
+  const auto code = dtype && dtype != origin.matrix_dtype ? code_for(kFileTypes, *dtype) : std::nullopt;
+  std::string pair;
+  if (!code) return pair;
+  append_string(pair, kFileTypeKey);
+  append(pair, kU32);
+  append(pair, *code);
+  return pair;
 }
 
 OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
@@ -175,7 +204,14 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
   append<uint64_t>(start, checkpoint.tensors.size());
   append<uint64_t>(start, origin->pairs.size() + checkpoint.metadata.size());
   Layout layout(start);
-  for (const Pair& pair : origin->pairs) layout.add(pair.stored);
+  const std::string file_type = new_file_type(checkpoint, *origin);
+  for (const Pair& pair : origin->pairs) {
+    if (pair.key == kFileTypeKey && !file_type.empty()) {
+      layout.add(file_type);
+    } else {
+      layout.add(pair.stored);
+    }
+  }
   std::string records;
   for (const auto& [key, content] : checkpoint.metadata) {
     append_string(records, key);

@@ -64,6 +64,12 @@ std::optional<std::string> find_checkpoint(FileSystem& fs, const std::string& pa
   return find_main_file(fs, join_path(path, names[0]));
 }
 
+std::vector<std::string> files_preferred_to(FileSystem& fs, const std::string& folder, std::string_view name) {
+  std::vector<std::string> names(kModelFiles.begin(), std::ranges::find(kModelFiles, name));
+  std::erase_if(names, [&](const std::string& other) { return !fs.is_file(join_path(folder, other)); });
+  return names;
+}
+
 bool is_training_state(std::string_view name) {
   static const Pattern kState(
       R"((?i)(^|[^a-z])(optim(izer)?|sched(uler)?|scaler|rng|random_states?|training_args|tokenizer|spiece)([^a-z]|$))");

@@ -14,6 +14,9 @@ std::optional<std::string> find_main_file(FileSystem& fs, const std::string& pat
 /// find_main_file(), or else a folder's one checkpoint file, not counting optimizer and scheduler files.
 std::optional<std::string> find_checkpoint(FileSystem& fs, const std::string& path);
 
+/// The files in `folder` that would be opened for it in preference to one named `name`.
+std::vector<std::string> files_preferred_to(FileSystem& fs, const std::string& folder, std::string_view name);
+
 /// Whether a name is that of training state kept beside a model, such as "optimizer.pt".
 bool is_training_state(std::string_view name);
 

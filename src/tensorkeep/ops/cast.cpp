@@ -44,15 +44,23 @@ std::vector<std::string> convert_tensors(Checkpoint& checkpoint, const std::func
 Checkpoint cast(Checkpoint checkpoint, DType dtype, const Observer& observer) {
   require_float_dtype(dtype);
   std::size_t spared = 0;
+  std::size_t vectors = 0;
   const auto names = convert_tensors(checkpoint, [&](const Tensor& tensor) {
     const bool floating = can_widen(tensor.dtype) && !is_integer(tensor.dtype);
     spared += floating && tensor.role != Role::kModel && tensor.dtype != dtype;
     if (tensor.role != Role::kModel) return tensor.dtype;
     if (!floating) require_plain_numbers(checkpoint, tensor, "cast");
+    if (floating && checkpoint.format == "gguf" && tensor.shape.size() < 2 && dtype != DType::kFloat32) {
+      vectors += tensor.dtype != dtype;
+      return tensor.dtype;
+    }
     return floating ? dtype : tensor.dtype;
   });
   observer.note(text("cast {} to {}{}", count_of(names.size(), "tensor"), name_of(dtype),
                      spared ? text("; {} that are not the model's keep their dtype", spared) : ""));
+  if (vectors > 0)
+    observer.note(text("did not cast {}: llama.cpp needs norms and biases in float32",
+                       count_of(vectors, "one-dimensional tensor")));
   return checkpoint;
 }
 

@@ -9,6 +9,7 @@
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/tree.h"
 #include "tensorkeep/formats/format.h"
+#include "tensorkeep/formats/locate.h"
 #include "tensorkeep/formats/tf/checkpoint.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/ops/cast.h"
@@ -144,6 +145,26 @@ void add_companions(const Checkpoint& checkpoint, const std::string& from, const
   context.note(text("copied {}", some_of(names, 5)));
 }
 
+/// A folder must open as what was written into it.
+void require_no_rival(const OutputPlan& plan, const std::string& folder, FileSystem& fs) {
+  const std::string& written = plan.files.back().path;
+  for (const std::string& name : files_preferred_to(fs, folder, base_name(written))) {
+    if (plan.supersedes && plan.supersedes(name)) continue;
+    fail(
+        "{}: it holds {}, which would be opened instead of the new {}\n  hint: remove that file, choose another "
+        "folder, or "
+        "give the new file's own path",
+        folder, name, base_name(written));
+  }
+}
+
+/// Transformers 4 takes a file with no metadata for PyTorch's, but refuses one whose metadata has no "format".
+void name_framework(Checkpoint& checkpoint) {
+  const auto ours = [](const auto& entry) { return entry.first.starts_with("tensorkeep."); };
+  if (!checkpoint.metadata.empty() && std::ranges::all_of(checkpoint.metadata, ours))
+    checkpoint.metadata["format"] = "pt";
+}
+
 void check_options(const Format& format, const SaveOptions& options) {
   if (options.shard_size && !format.can_shard)
     fail("{} is not written in shards\n  hint: safetensors, tf and tfjs are", format.name);
@@ -194,8 +215,10 @@ std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptio
   const Observer later{.on_note = [&](const std::string& note) { notes.push_back(note); }};
   fit_dtypes(checkpoint, format, later);
   note_losses(checkpoint, format, later);
+  if (source_folder && format.name == "safetensors" && checkpoint.format == "safetensors") name_framework(checkpoint);
   OutputPlan plan = format.write(checkpoint, {main, options.shard_size, options.quantise, later});
   const std::string written = plan.files.back().path;
+  if (to_folder) require_no_rival(plan, path, fs);
   for (const std::string& note : notes) context.note(note);
   if (to_folder && source_folder) add_companions(checkpoint, *source_folder, path, plan, context);
   write_output(plan, {options.force, options.in_place ? std::vector<std::string>() : checkpoint.files}, context);

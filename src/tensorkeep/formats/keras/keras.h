@@ -40,6 +40,9 @@ struct KerasOrigin final : Origin {
 
 inline constexpr std::string_view kMetadataAttribute = "tensorkeep";
 
+/// The role that its place in the file gives a dataset.
+Role role_of(const Hdf5Node& dataset);
+
 /// Throws Error, saying what `purpose` needs, unless the checkpoint is a Keras model with its architecture.
 const KerasOrigin& require_model(const Checkpoint& checkpoint, std::string_view purpose);
 

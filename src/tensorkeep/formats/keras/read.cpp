@@ -16,13 +16,6 @@ bool is_architecture(const Value& json) {
   return json["class_name"].is(Value::Kind::kString) && json["config"].has_node();
 }
 
-Role role_of(std::string_view path) {
-  static const Pattern kOptimizer(R"(^optimizer_weights/|(^|[/\\])optimizer[/\\](.*/)?vars/\d+$)");
-  static const Pattern kMetric(R"((^|[/\\])_?(compile_)?metrics[/\\].*vars/\d+$)");
-  if (kOptimizer.search(path)) return Role::kOptimizer;
-  return kMetric.search(path) ? Role::kOther : Role::kModel;
-}
-
 Checkpoint from_nodes(const std::shared_ptr<KerasOrigin>& origin, bool checksummed) {
   Checkpoint checkpoint{.origin = origin};
   if (origin->nodes.empty()) damaged("it lists no weights");
@@ -46,7 +39,7 @@ Checkpoint from_nodes(const std::shared_ptr<KerasOrigin>& origin, bool checksumm
                   .dtype = node.dataset->dtype,
                   .shape = node.dataset->shape,
                   .source = node.data,
-                  .role = role_of(node.path),
+                  .role = role_of(node),
                   .checksummed = checksummed};
     if (tensor.dtype == DType::kString) tensor.strings = [strings = node.dataset->strings] { return strings; };
     checkpoint.tensors.push_back(std::move(tensor));
@@ -202,6 +195,22 @@ std::optional<Checkpoint> read(const Input& input) {
 }
 
 }  // namespace
+
+Role role_of(const Hdf5Node& dataset) {
+  static const Pattern kOptimizer(R"(^optimizer_weights/|(^|[/\\])optimizer[/\\](.*/)?vars/\d+$)");
+  static const Pattern kMetric(R"((^|[/\\])_?(compile_)?metrics[/\\].*vars/\d+$)");
+  if (kOptimizer.search(dataset.path)) return Role::kOptimizer;
+  if (kMetric.search(dataset.path)) return Role::kOther;
+  // A subclassed model files its optimizers and metrics under the names of its attributes.
+  static const Pattern kLayer(R"((^|[/\\])_?layers[/\\])");
+  static const Pattern kOwnOptimizer(R"(optimizer\w*[/\\]vars/\d+$)");
+  static const Pattern kOwnMetric(R"(_(metric|tracker)[/\\]vars/\d+$)");
+  if (kLayer.search(dataset.path)) return Role::kModel;
+  if (kOwnOptimizer.search(dataset.path)) return Role::kOptimizer;
+  // A layer may be called "object_tracker" too, but its weights are not scalars.
+  const bool scalar = dataset.dataset && dataset.dataset->shape.empty();
+  return scalar && kOwnMetric.search(dataset.path) ? Role::kOther : Role::kModel;
+}
 
 Checkpoint with_architecture(Checkpoint weights, FileSystem& fs, const std::string& json_path) {
   const Value json = with_context(json_path, [&] { return parse_json(fs.read(json_path)); });

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
@@ -16,6 +18,39 @@ std::string training_group(std::string_view path) {
   return found ? std::string(found->front()) : "";
 }
 
+/// The group that must go if this dataset does; empty if the model needs it.
+std::string group_to_drop(const Hdf5Node& dataset) {
+  std::string group = training_group(dataset.path);
+  if (!group.empty() || role_of(dataset) == Role::kModel) return group;
+  return dataset.path.substr(0, dataset.path.rfind("vars/") - 1);
+}
+
+bool lies_in(std::string_view path, const std::set<std::string>& groups) {
+  return std::ranges::any_of(groups, [&](const std::string& group) {
+    return path.starts_with(group) &&
+           (path.size() == group.size() || path[group.size()] == '/' || path[group.size()] == '\\');
+  });
+}
+
+/// Keras chooses its loader by a weights file's name alone.
+void require_fitting_name(const Checkpoint& checkpoint, Filing filing, const std::string& path) {
+  const bool new_name = lower(path).ends_with(".weights.h5");
+  const bool old_name = !new_name && (extension_of(path) == ".h5" || extension_of(path) == ".hdf5");
+  if (filing == Filing::kByPosition && old_name) {
+    fail(
+        "{}: under this name Keras expects the layout of Keras 1 and 2, but these weights have that of Keras 3\n"
+        "  hint: end the name in .weights.h5",
+        path);
+  }
+  // Early versions of Keras 2 wrote, and read, their own layout under such a name.
+  if (filing == Filing::kByName && new_name && !lower(checkpoint.path).ends_with(".weights.h5")) {
+    fail(
+        "{}: under this name Keras expects the layout of Keras 3, but these weights have that of Keras 1 and 2\n"
+        "  hint: end the name in .h5, but not in .weights.h5; `tensorkeep split` writes the weights alone",
+        path);
+  }
+}
+
 std::string json_of(const Value& config) { return to_json(config, {.ascii = true, .python_floats = true}); }
 
 /// A file's nodes and architecture, with the checkpoint's tensors in the place of those that were read.
@@ -25,13 +60,14 @@ class Contents {
       : origin_(origin), config_(origin.config.shallow_copy()) {
     std::unordered_map<std::string_view, const Tensor*> tensors;
     for (const Tensor& tensor : checkpoint.tensors) tensors.emplace(tensor.stored_name, &tensor);
-    std::vector<std::string> dropped_groups;
+    std::set<std::string> dropped_groups;
     for (Hdf5Node node : origin.nodes) {
       const auto found = tensors.find(node.path);
       if (node.dataset && found == tensors.end()) {
         if (origin.filing == Filing::kNone) continue;
-        dropped_groups.push_back(training_group(node.path));
-        if (dropped_groups.back().empty())
+        const std::string group = group_to_drop(node);
+        dropped_groups.insert(group);
+        if (group.empty())
           fail("Keras needs the weight {}, so it cannot be dropped\n  hint: --cut-at removes layers", quote(node.path));
       } else if (node.dataset) {
         fill(node, *found->second);
@@ -39,12 +75,14 @@ class Contents {
       nodes_.push_back(std::move(node));
     }
     for (const Tensor& tensor : checkpoint.tensors) {
-      if (tensor.role == Role::kOptimizer && std::ranges::count(dropped_groups, training_group(tensor.name)) > 0) {
+      if (!lies_in(tensor.name, dropped_groups)) continue;
+      if (tensor.role == Role::kModel) fail("Keras needs all that is filed with the weight {}", quote(tensor.name));
+      if (tensor.role == Role::kOptimizer) {
         fail("Keras needs all of an optimizer's state or none, but {} would remain\n  hint: use --model-only",
              quote(tensor.name));
       }
     }
-    if (!dropped_groups.empty()) forget_training();
+    if (!dropped_groups.empty()) forget_training(dropped_groups);
     if (!checkpoint.metadata.empty()) metadata_ = metadata_to_json(checkpoint);
   }
 
@@ -103,9 +141,10 @@ class Contents {
     if (tensor.dtype == DType::kBFloat16) node.set(Hdf5Array::of_string("dtype", "bfloat16"));
   }
 
-  void forget_training() {
-    std::erase_if(nodes_, [](const Hdf5Node& node) {
-      return !training_group(node.path).empty() && !node.path.starts_with(kWeightsGroup);
+  void forget_training(const std::set<std::string>& dropped_groups) {
+    std::erase_if(nodes_, [&](const Hdf5Node& node) {
+      return (!training_group(node.path).empty() || lies_in(node.path, dropped_groups)) &&
+             !node.path.starts_with(kWeightsGroup);
     });
     nodes_.front().erase("training_config");
     if (!config_.is_null()) config_.erase("compile_config");
@@ -149,6 +188,7 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
     plan.add(target.path, contents.archive());
     return plan;
   }
+  require_fitting_name(checkpoint, origin->filing, target.path);
   if (has_assets)
     target.observer.note("left out the model's assets, such as vocabularies, which only a .keras file holds");
   if (extension == ".json") {

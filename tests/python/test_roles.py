@@ -1,0 +1,207 @@
+"""Which tensors count as the model's, and what a written file must be for its framework to take it."""
+
+from collections import OrderedDict
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file, save_file
+from support import cli, cli_json, flip, refused
+
+import tensorkeep as tk
+
+
+def full(value, *shape):
+    return torch.full(shape or (2,), float(value))
+
+
+def weights(value, **shapes):
+    return OrderedDict((f"{name}.weight", full(value, *shape)) for name, shape in (shapes or {"fc": (2,)}).items())
+
+
+def roles(path):
+    return {name: tensor.role for name, tensor in tk.open(path).items()}
+
+
+def averaged(make, output="mean.pt"):
+    """The first element of each tensor in the average of make(1) and make(3)."""
+    for value in (1, 3):
+        torch.save(make(value), f"{value}.pt")
+    cli("average", "1.pt", "3.pt", "-o", output)
+    return {name: tensor.numpy().flat[0] for name, tensor in tk.open(output).items()}
+
+
+@pytest.mark.parametrize("suffix", ["msgpack", "pt"])
+def test_old_flax_keeps_its_parameters_under_the_optimizer(suffix):
+    for value in (1, 3):
+        array = np.full(2, value, np.float32)
+        optimizer = {"target": {"kernel": array}, "state": {"momentum": array.copy()}}
+        tk.save({"optimizer": optimizer, "model_state": {"mean": array.copy()}}, f"{value}.{suffix}")
+    cli("average", f"1.{suffix}", f"3.{suffix}", "-o", f"mean.{suffix}")
+    mean = tk.load(f"mean.{suffix}")["optimizer"]
+    assert (mean["target"]["kernel"][0], mean["state"]["momentum"][0]) == (2, 3)
+
+
+@pytest.mark.parametrize("shapes", [{"a": (4, 4)}, {"a": (3, 4), "b": (4,)}])
+def test_another_network_with_the_same_names_is_no_copy(shapes):
+    result = averaged(
+        lambda v: {"model": weights(v, a=(4, 4), b=(4,)), "classifier": weights(v, **shapes)}, "mean.safetensors"
+    )
+    assert result == dict.fromkeys(["a.weight", "b.weight", *(f"classifier/{name}.weight" for name in shapes)], 2)
+
+
+def test_a_moving_average_is_a_copy_without_buffers_or_names():
+    def make(v):
+        model = OrderedDict(weights(v), **{"norm.running_var": full(v)})
+        swa = {"module.fc.weight": full(9), "n_averaged": torch.tensor(v)}
+        return {"model": model, "swa": swa, "ema": {"decay": 0.9, "shadow_params": [full(9)]}}
+
+    assert averaged(make, "mean.safetensors") == {"fc.weight": 2, "norm.running_var": 2}
+
+
+@pytest.mark.parametrize("name", ["step", "global_step"])
+@pytest.mark.parametrize("wrap", [lambda state: state, lambda state: {"state_dict": state}])
+def test_a_counter_inside_a_state_dict_stays(name, wrap):
+    result = averaged(lambda v: wrap(OrderedDict(weights(v), **{name: torch.tensor(v)})), "mean.safetensors")
+    assert result == {"fc.weight": 2, name: 3}
+
+
+def test_a_tensor_that_is_tied_to_a_weight_follows_it():
+    def make(v):
+        model = weights(v)
+        return {"model": model, "embedding": model["fc.weight"]}
+
+    assert averaged(make) == {"model/fc.weight": 2, "embedding": 2}
+    mean = torch.load("mean.pt")
+    assert mean["embedding"].data_ptr() == mean["model"]["fc.weight"].data_ptr()
+
+
+def test_weights_beside_the_model_are_averaged():
+    def make(v):
+        return {
+            "model": weights(v),
+            "head": {"W": full(v), "b": full(v)},
+            "ema": {"decay": 0.9, "shadow_params": [full(v)]},
+            "model_opt": weights(v),
+            "flow_opt": {"m": [full(v)]},
+            "best": {"loss": torch.tensor(float(v))},
+            "history": {"loss": full(v, v)},
+        }
+
+    means = ["model/fc.weight", "head/W", "head/b", "ema/shadow_params/0", "model_opt/fc.weight"]
+    assert averaged(make) == dict.fromkeys(means, 2) | dict.fromkeys(["flow_opt/m/0", "best/loss", "history/loss"], 3)
+
+
+@pytest.mark.parametrize("key", ["generator", "model"])
+def test_numpy_arrays_beside_weights_are_records(key):
+    result = averaged(lambda v: {key: weights(v), "losses": np.full(v, v, "f"), "seen": {"x": np.full(v, v, "f")}})
+    assert result == {f"{key}/fc.weight": 2, "losses": 3, "seen/x": 3}
+
+
+def test_roles_of_flat_names():
+    model = """opt_flow/conv1/weights flow_opt/conv/kernel training/dense/kernel optimizer_net.fc.weight
+        optimizer/_trainable_variables/0/.ATTRIBUTES/VARIABLE_VALUE"""
+    optimizer = """opt/m opt_g/m D_opt/m gen_opt_state/0/mu training/Adam/dense/kernel/m training/Adam/beta_1
+        Adam/dense/kernel/v w/AdamWeightDecay w/AdamWeightDecay_1 w/adafactor_vr w/Momentum w/RMSProp_1
+        current_loss_scale optimizer.state.0.exp_avg agent/_optimizer/iter/.ATTRIBUTES/VARIABLE_VALUE"""
+    expected = dict.fromkeys(model.split(), "model") | dict.fromkeys(optimizer.split(), "optimizer")
+    save_file({name: np.ones(2, np.float32) for name in expected}, "a.safetensors")
+    assert roles("a.safetensors") == expected
+
+
+def test_model_only_keeps_extra_state_and_says_what_it_drops():
+    state = OrderedDict(weights(1), **{"fc._extra_state": {"k": 1}})
+    torch.save({"state_dict": state, "epoch": 3, "cfg": {"width": 4}}, "a.pt")
+    notes = cli("convert", "a.pt", "b.pt", "--model-only").stderr
+    assert "dropped 2 values" in notes and "epoch" in notes and "cfg" in notes
+    result = torch.load("b.pt", weights_only=True)
+    assert list(result) == list(state) and result["fc._extra_state"] == {"k": 1}
+    cli("convert", "a.pt", "b.safetensors", "--model-only")
+    assert list(load_file("b.safetensors")) == ["fc.weight"]
+    assert "_extra_state" in cli("convert", "a.pt", "c.pt", "--model-only", "--rename", "fc=out").stderr
+
+
+def test_a_keras_model_with_optimizers_and_metrics_of_its_own():
+    model = ["generator/layers/dense/vars/0", "layers/my_optimizer/vars/0", "object_tracker/vars/0"]
+    optimizer = ["d_optimizer/vars/2", "optimizer_g/vars/2"]
+    other = ["d_loss_metric/vars/0", "loss_tracker/vars/0"]
+    with h5py.File("gan.weights.h5", "w") as file:
+        file.update({name: np.ones(() if name in other else 2, np.float32) for name in model + optimizer + other})
+    groups = {"model": model, "optimizer": optimizer, "other": other}
+    assert roles("gan.weights.h5") == {name: role for role, names in groups.items() for name in names}
+    cli("convert", "gan.weights.h5", "small.weights.h5", "--model-only")
+    with h5py.File("small.weights.h5") as file:
+        assert sorted(file) == ["generator", "layers", "object_tracker"]
+
+
+def test_the_name_of_keras_weights_must_fit_their_layout():
+    with h5py.File("new.weights.h5", "w") as file:
+        file["layers/dense/vars/0"] = np.ones(2, np.float32)
+    with h5py.File("old.h5", "w") as file:
+        file.attrs["layer_names"] = [b"dense"]
+        file["dense/kernel:0"] = np.ones(2, np.float32)
+        file["dense"].attrs["weight_names"] = [b"kernel:0"]
+    assert "end the name in .weights.h5" in refused("average", "new.weights.h5", "new.weights.h5", "-o", "mean.h5")
+    assert "not in .weights.h5" in refused("convert", "old.h5", "copy.weights.h5")
+
+
+def test_a_scheduled_optimizer_and_a_replay_buffer_are_not_the_model():
+    import keras
+    import tensorflow as tf
+
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)])
+    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.1, 10))
+    optimizer.build(model.trainable_variables)
+    tf.train.Checkpoint(model=model, opt=optimizer, replay_buffer=tf.Variable(tf.zeros(7))).write("ckpt")
+    found = [(tuple(tensor.shape), tensor.role) for tensor in tk.open("ckpt").values()]
+    assert sorted(shape for shape, role in found if role == "model") == [(2, 3), (3,)]
+    assert ((7,), "other") in found
+
+
+def model_folder(name, value):
+    Path(name).mkdir()
+    Path(name, "config.json").write_text("{}")
+    save_file({"fc.weight": np.full(2, value, np.float32)}, f"{name}/model.safetensors")
+
+
+def test_a_folder_must_open_as_what_was_written_into_it():
+    model_folder("a", 1)
+    model_folder("b", 3)
+    assert "holds model.safetensors" in refused("convert", "a", "b", "--to", "torch", "--force")
+    cli("convert", "a", "b/model.safetensors.index.json", "--force")
+    cli("convert", "a", "b", "--force")
+    assert tk.load("b")["fc.weight"][0] == 1
+
+
+def test_an_average_of_model_folders_names_its_framework():
+    model_folder("a", 1)
+    model_folder("b", 3)
+    cli("average", "a", "b", "-o", "mean")
+    assert tk.open("mean").metadata["format"] == "pt"
+
+
+def test_a_cast_gguf_keeps_its_vectors_and_says_its_type():
+    import gguf
+
+    writer = gguf.GGUFWriter("a.gguf", "llama")
+    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
+    writer.add_tensor("output.weight", np.ones((2, 2), np.float32))
+    writer.add_tensor("output_norm.weight", np.ones(2, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    cli("convert", "a.gguf", "b.gguf", "--dtype", "float16")
+    reader = gguf.GGUFReader("b.gguf")
+    assert [tensor.tensor_type.name for tensor in reader.tensors] == ["F16", "F32"]
+    assert reader.fields["general.file_type"].contents() == gguf.LlamaFileType.MOSTLY_F16
+
+
+def test_a_damaged_magic_number_is_damage():
+    torch.save(weights(1), "a.pt")
+    flip("a.pt", 0)
+    assert cli_json("verify", "a.pt", status=1)["checkpoints"][0]["status"] == "damaged"
+    Path("notes.txt").write_text("no checkpoint")
+    assert "known format" in refused("verify", "notes.txt")
