@@ -4,7 +4,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${binding_sources})
-target_link_libraries(_core PRIVATE tensorkeep)
+target_link_libraries(_core PRIVATE tensorkeep-commands)
 target_compile_definitions(_core PRIVATE "TENSORKEEP_VERSION=\"${PROJECT_VERSION}\"")
 # Our static libraries must not meet the copies that TensorFlow or h5py bring.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
@@ -24,4 +24,7 @@ else()
     cmake_path(GET source FILENAME name)
     file(CREATE_LINK "${source}" "${package}/${name}" SYMBOLIC)
   endforeach()
+  file(GENERATE OUTPUT "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensorkeep-py"
+       CONTENT "#!${Python_EXECUTABLE}\nfrom tensorkeep._main import main\nmain()\n"
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 endif()

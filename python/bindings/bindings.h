@@ -43,6 +43,7 @@ std::optional<T> option(const nb::dict& options, const char* name) {
 }
 std::string path_option(const nb::dict& options, const char* name);
 
+AverageOptions average_options(const nb::dict& options);
 SaveOptions save_options(const nb::dict& options);
 RunOptions run_options(const nb::dict& options);
 Criterion criterion(const nb::dict& options);
@@ -61,5 +62,6 @@ void bind_checkpoints(nb::module_& module);
 void bind_packing(nb::module_& module);
 void bind_tasks(nb::module_& module);
 void bind_runs(nb::module_& module);
+void bind_models(nb::module_& module);
 
 }  // namespace tensorkeep::python

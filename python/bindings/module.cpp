@@ -20,6 +20,7 @@ void check_for_interrupt(std::uint64_t /*done*/, std::uint64_t /*total*/) {
 const char* class_for(const Error& error) {
   if (dynamic_cast<const DamagedError*>(&error)) return "DamagedError";
   if (dynamic_cast<const MismatchError*>(&error)) return "MismatchError";
+  if (dynamic_cast<const CheckFailedError*>(&error)) return "MismatchError";
   if (dynamic_cast<const NotFoundError*>(&error)) return "NotFoundError";
   return dynamic_cast<const ReplacedError*>(&error) ? "ReplacedError" : "Error";
 }
@@ -68,4 +69,5 @@ NB_MODULE(_core, module) {
   bind_packing(module);
   bind_tasks(module);
   bind_runs(module);
+  bind_models(module);
 }

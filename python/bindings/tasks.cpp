@@ -22,17 +22,7 @@ Edits edits(const nb::dict& options) {
           .dtype = dtype_option(options, "dtype"),
           .architecture = path_option(options, "architecture"),
           .cut_at = option<std::string>(options, "cut_at"),
-          .trim_ctc = option<bool>(options, "trim_ctc").value_or(false)};
-}
-
-AverageOptions average_options(const nb::dict& options) {
-  return {.best = option<std::size_t>(options, "best"),
-          .last = option<std::size_t>(options, "last"),
-          .criterion = criterion(options),
-          .run = run_options(options),
-          .weights = option<std::vector<double>>(options, "weights").value_or(std::vector<double>()),
-          .ema = option<double>(options, "ema"),
-          .edits = edits(options)};
+          .trim_ctc = option<bool>(options, "trim_ctc").value_or(false), .moving_averages = option<bool>(options, "moving_averages").value_or(false)};
 }
 
 Strings to_strings(const std::vector<nb::bytes>& paths) {
@@ -64,6 +54,16 @@ nb::object run_average(const std::vector<nb::bytes>& given, const nb::bytes& out
 }
 
 }  // namespace
+
+AverageOptions average_options(const nb::dict& options) {
+  return {.best = option<std::size_t>(options, "best"),
+          .last = option<std::size_t>(options, "last"),
+          .criterion = criterion(options),
+          .run = run_options(options),
+          .weights = option<std::vector<double>>(options, "weights").value_or(std::vector<double>()),
+          .ema = option<double>(options, "ema"),
+          .edits = edits(options)};
+}
 
 std::string path_option(const nb::dict& options, const char* name) {
   return to_string(option<nb::bytes>(options, name).value_or(nb::bytes("")));

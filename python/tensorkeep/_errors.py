@@ -51,8 +51,14 @@ def io_error(code: int, message: str) -> StorageError:
     return kinds.get(code, StorageError)(code, message)
 
 
-_KEYWORDS = {"--min": 'mode="min"', "--max": 'mode="max"', "--to": "format=", "--greedy": "evaluate="}
-_FLAGS = ("--force", "--model-only", "--strip-wrappers", "--trim-ctc")
+_KEYWORDS = {
+    "--min": 'mode="min"',
+    "--max": 'mode="max"',
+    "--to": "format=",
+    "--greedy": "evaluate=",
+    "--set": "switches=",
+}
+_FLAGS = ("--force", "--model-only", "--strip-wrappers", "--trim-ctc", "--moving-averages", "--check")
 
 
 def in_python_terms(message: str) -> str:

@@ -137,7 +137,9 @@ class Checkpoint(_Callback):
             name = self._template.format(epoch=epoch + 1, **_scalars(logs))
             _keras_files.write(self.model, name if os.path.dirname(name) else os.path.join(self.run.path, name))
         is_last = epoch + 1 == self.params.get("epochs") or self.model.stop_training
-        is_due = self._schedule.is_due_at_epoch(epoch + 1, self.step, logs) or self._schedule.is_due_at_step(self.step)
+        is_due = self._schedule.is_due_at_epoch(epoch + 1, self.step, self.run, logs) or self._schedule.is_due_at_step(
+            self.step
+        )
         self._save_if(is_due or is_last, _scalars(logs))
 
     def on_train_end(self, logs: Logs = None) -> None:

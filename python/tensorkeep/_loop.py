@@ -34,12 +34,13 @@ class Schedule:
             self._minutes and step != self.saved_step and time.monotonic() - self._saved_at >= 60 * self._minutes
         )
 
-    def is_due_at_epoch(self, epochs_done: int, step: int, metrics: Mapping[str, Any] | None) -> bool:
-        """Scores belong to the weights that earned them, so a schedule by steps or minutes also saves for scores.
+    def is_due_at_epoch(self, epochs_done: int, step: int, run: Run, metrics: Mapping[str, Any] | None) -> bool:
+        """Under a schedule by steps or minutes, a run that seeks its best also saves the weights that earned scores.
 
         A step that was saved just before the epoch's end is saved again, as the epoch's end.
         """
-        return step == self.saved_step or (epochs_done % self._epochs == 0 if self._epochs else bool(metrics))
+        is_candidate = bool(metrics and (run.metric or run._rules["keep_best"]))
+        return step == self.saved_step or (epochs_done % self._epochs == 0 if self._epochs else is_candidate)
 
 
 def exit_if_stopped(run: Run) -> None:
@@ -112,7 +113,7 @@ class Checkpointer:
         """Call after each epoch, with its scores."""
         self.epoch += 1
         self._epoch_began_at = self.step
-        return self._save_if(self._schedule.is_due_at_epoch(self.epoch, self.step, metrics), metrics)
+        return self._save_if(self._schedule.is_due_at_epoch(self.epoch, self.step, self.run, metrics), metrics)
 
     def _save_if(self, is_due: bool, metrics: Mapping[str, Any] | None) -> bool:
         stopping = self.run.should_stop()

@@ -37,6 +37,7 @@ class WritingOptions(TypedDict, total=False):
     architecture: PathLike | None
     cut_at: str | None
     trim_ctc: bool
+    moving_averages: bool
     force: bool
 
 
@@ -54,7 +55,7 @@ def for_core(**options: Any) -> dict[str, Any]:
     for name, value in options.items():
         if value is None:
             continue
-        if name in ("log", "architecture", "place"):
+        if name in ("log", "architecture", "place", "weights_path", "check_inputs"):
             options[name] = os.fsencode(value)
         elif name in ("keep", "drop"):
             options[name] = [value] if isinstance(value, str) else list(value)

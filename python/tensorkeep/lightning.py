@@ -71,22 +71,20 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         if entry := self.run._resume(load):
             self._schedule.mark_saved(entry.step)
 
-    def on_fit_start(self, trainer: Any, module: Any) -> None:
-        # After an epoch's end, the loader's next start is to draw its numbers from the restored generators.
-        if self._resumed is not None and self._resumed.tree[_AT_EPOCH_END]:
-            self._restore_generators()
-
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        # In mid-epoch, the loader has just drawn numbers that the first process drew before it saved.
-        if self._resumed is not None:
-            if not all(map(_state.has_state_dict, trainer.fit_loop._combined_loader.flattened)):
-                warn("the position in the data cannot be restored: use torchdata's StatefulDataLoader for that")
-            self._restore_generators()
-
-    def _restore_generators(self) -> None:
-        if self._resumed is not None:
-            restore_into({}, self._resumed, partial=False, rename=None, generators=True)
-        self._resumed = None
+        # By now the loaders have been started at their saved positions, and have drawn random numbers for that.
+        resumed, self._resumed = self._resumed, None
+        if resumed is None:
+            return
+        loop = trainer.fit_loop
+        restore_into({}, resumed, partial=False, rename=None, generators=True)
+        if resumed.tree[_AT_EPOCH_END]:
+            # The saved position is the old epoch's end. The new epoch starts them as the first process would have.
+            for loader in loop._combined_loader.flattened:
+                _pl.loops.fit_loop._set_sampler_epoch(loader, loop.epoch_progress.current.processed)
+            iter(loop._data_fetcher)
+        elif not all(map(_state.has_state_dict, loop._combined_loader.flattened)):
+            warn("the position in the data cannot be restored: use torchdata's StatefulDataLoader for that")
 
     def on_train_batch_start(self, *arguments: Any) -> None:
         self._at_boundary = False
@@ -118,7 +116,9 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         epoch, step, metrics = trainer.current_epoch, trainer.global_step, self._fresh_metrics(trainer)
         self._write_template(trainer, {**metrics, "epoch": epoch, "step": step})
         is_last = epoch + 1 == trainer.max_epochs or trainer.should_stop or step == trainer.max_steps
-        is_due = self._schedule.is_due_at_epoch(epoch + 1, step, metrics) or self._schedule.is_due_at_step(step)
+        is_due = self._schedule.is_due_at_epoch(epoch + 1, step, self.run, metrics) or self._schedule.is_due_at_step(
+            step
+        )
         self._save_if(trainer, is_due or is_last, metrics, at_epoch_end=True)
 
     def _write_template(self, trainer: Any, fields: Mapping[str, float]) -> None:

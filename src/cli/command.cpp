@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cli/hand_over.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep::cli {
@@ -67,9 +68,14 @@ std::optional<double> Arguments::seconds(const std::string& key) const {
   return with_context(key, [&] { return parse_duration(string(key)); });
 }
 
+const ModelLoader& Arguments::model_loader() const {
+  if (!load_model_) throw NeedsPython();
+  return load_model_;
+}
+
 std::vector<Command> all_commands() {
   std::vector<Command> commands;
-  for (const auto& group : {write_commands(), inspect_commands(), run_commands(), {completion_command()}}) {
+  for (const auto& group : {write_commands(), model_commands(), inspect_commands(), run_commands(), {completion_command()}}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }
   return commands;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tensorkeep/io/file_system.h"
+#include "tensorkeep/core/model.h"
 
 // Commands are data, so that one table feeds the parser, the help and the shell completions.
 
@@ -45,7 +46,10 @@ Options operator+(Options first, const Options& second);
 /// What the user typed. The typed accessors throw Error, naming the option.
 class Arguments {
  public:
-  explicit Arguments(std::map<std::string, std::vector<std::string>> given) : given_(std::move(given)) {}
+  Arguments(std::map<std::string, std::vector<std::string>> given, ModelLoader load_model) : given_(std::move(given)), load_model_(std::move(load_model)) {}
+
+  /// In the native program, which has none, this makes the command start again in Python. Ask before doing anything.
+  const ModelLoader& model_loader() const;
 
   bool has(const std::string& key) const { return given_.contains(key); }
   std::vector<std::string> all(const std::string& key) const;
@@ -57,6 +61,7 @@ class Arguments {
 
  private:
   std::map<std::string, std::vector<std::string>> given_;
+  ModelLoader load_model_;
 };
 
 struct Command {
@@ -70,10 +75,17 @@ struct Command {
 std::vector<Command> inspect_commands();
 std::vector<Command> write_commands();
 std::vector<Command> run_commands();
+std::vector<Command> model_commands();
 Command completion_command();
 std::vector<Command> all_commands();
 
+/// What the process that the commands run in adds to them.
+struct Host {
+  ModelLoader load_model;
+  std::function<std::string(const std::exception&)> describe = &std::exception::what;
+};
+
 /// Parses, runs and reports. Returns the exit status.
-int run_command_line(int argc, char** argv);
+int run_command_line(int argc, char** argv, const Host& host = {});
 
 }  // namespace tensorkeep::cli

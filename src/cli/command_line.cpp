@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/command.h"
+#include "cli/hand_over.h"
 #include "cli/terminal.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
@@ -65,7 +66,7 @@ void raise_file_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-int parse_and_run(int argc, char** argv) {
+int parse_and_run(int argc, char** argv, const Host& host) {
   const std::vector<Command> commands = all_commands();
   const auto named = std::ranges::find(commands, argc > 1 ? argv[1] : "", &Command::name);
   const Command* command = named == commands.end() ? nullptr : &*named;
@@ -101,16 +102,18 @@ int parse_and_run(int argc, char** argv) {
     for (const std::string& value : option->results()) given[key].push_back(unmarked(value));
   }
   raise_file_limit();
-  const Exit status = command->run(Arguments(std::move(given)), terminal_context());
+  const Exit status = command->run(Arguments(std::move(given), host.load_model), terminal_context());
   finish_output();
   return status;
 }
 
 }  // namespace
 
-int run_command_line(int argc, char** argv) {
+int run_command_line(int argc, char** argv, const Host& host) {
   try {
-    return parse_and_run(argc, argv);
+    return parse_and_run(argc, argv, host);
+  } catch (const NeedsPython&) {
+    hand_over_to_python(argv);
   } catch (const Interrupted& interrupted) {
     interrupted.die();
   } catch (const NotFoundError& error) {
@@ -119,7 +122,7 @@ int run_command_line(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     say("out of memory");
   } catch (const std::exception& error) {
-    say(error.what());
+    say(host.describe(error));
   }
   return kTrouble;
 }

@@ -28,6 +28,7 @@ Options edit_options() {
           option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"),
           option("--cut-at", "LAYER", "Keras: end the model at this layer"),
           flag("--trim-ctc", "Keras: remove the CTC loss head and its label inputs"),
+          flag("--moving-averages", "TensorFlow: take the weights' moving-average copies"),
           force_flag(),
           json_flag()};
 }
@@ -54,7 +55,7 @@ Edits edits_from(const Arguments& arguments) {
                             .model_only = arguments.has("--model-only"),
                             .strip_wrappers = arguments.has("--strip-wrappers")},
               .architecture = arguments.string("--architecture"),
-              .trim_ctc = arguments.has("--trim-ctc")};
+              .trim_ctc = arguments.has("--trim-ctc"), .moving_averages = arguments.has("--moving-averages")};
   for (const std::string& rule : arguments.all("--rename")) edits.selection.rename.push_back(rename_rule(rule));
   if (arguments.has("--dtype") && !dtype_quantises(arguments)) edits.dtype = parse_dtype(arguments.string("--dtype"));
   if (arguments.has("--cut-at")) edits.cut_at = arguments.string("--cut-at");

@@ -17,6 +17,8 @@
 #include "tensorkeep/tasks/restore.h"
 #include "tensorkeep/tasks/run.h"
 #include "tensorkeep/tasks/save.h"
+#include "tensorkeep/tasks/forward.h"
+#include "tensorkeep/tasks/freeze.h"
 
 #ifdef TENSORKEEP_HDF5_WORKER
 namespace tensorkeep::detail {

@@ -51,3 +51,18 @@ def test_lightning_averages(tmp_path):
     names = ["net.0.weight", "net.0.bias", "net.2.weight", "net.2.bias"]
     assert set(tk.open(output)) == set(names)
     assert_is_mean_of_best(tmp_path, output, {name: f"state_dict/{name}" for name in names})
+
+
+def test_an_encoder_and_a_decoder_are_frozen_from_the_best_three(tmp_path):
+    subprocess.run([sys.executable, EXAMPLES / "freeze_encoder_decoder.py", tmp_path], check=True, timeout=300)
+    encoder, decoder = (tk.load_model(tmp_path / f"graphs/{name}.pb") for name in ("encoder", "decoder"))
+    spoken, heard = [3, 0, 5, 1], [6]
+    (memory,) = encoder({"encoder_features": np.eye(6)[[spoken]]}).values()
+    for _ in spoken:
+        (logits,) = decoder({"decoder_memory": memory, "decoder_tokens": [heard]}).values()
+        heard.append(logits.argmax())
+    assert heard[1:] == spoken
+    best = [tk.open(entry) for entry in tk.Run(tmp_path / "run").best(3, mode="max")]
+    (key,) = (name for name, tensor in best[0].items() if tensor.shape == (32, 7) and tensor.role == "model")
+    (frozen,) = (tensor for tensor in tk.open(tmp_path / "graphs/decoder.pb").values() if tensor.shape == (32, 7))
+    np.testing.assert_allclose(frozen.numpy(), np.mean([one[key].numpy() for one in best], 0), atol=1e-6)

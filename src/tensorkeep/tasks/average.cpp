@@ -9,6 +9,7 @@
 #include "tensorkeep/ops/mean.h"
 #include "tensorkeep/runs/watcher.h"
 #include "tensorkeep/tasks/open.h"
+#include "tensorkeep/io/scratch_folder.h"
 
 namespace tensorkeep {
 namespace {
@@ -151,27 +152,6 @@ Average write(const Choice& choice, const std::string& output, const AverageOpti
   return average;
 }
 
-/// A folder for trial averages, beside the output, that goes when this object does.
-class Scratch {
- public:
-  Scratch(FileSystem& fs, const std::string& output)
-      : fs_(fs),
-        folder_(temporary_path_for(output)),
-        path_(join_path(folder_, base_name(output)) + (output.ends_with('/') || fs.is_directory(output) ? "/" : "")) {}
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() try { fs_.remove(folder_); } catch (const Error&) {
-    return;
-  }
-
-  const std::string& path() const { return path_; }
-
- private:
-  FileSystem& fs_;
-  std::string folder_;
-  std::string path_;
-};
-
 /// The evaluator's score that says whether an average is better.
 Ranking judge_by(const Metrics& scores, const Ranking& run_ranking) {
   const Listing listing{.folder = "the evaluator's output", .entries = {{.metrics = scores}}};
@@ -217,9 +197,10 @@ Average greedy_average(const std::string& run, const std::string& output, const 
   std::optional<double> best;
   for (const std::size_t candidate : order) {
     kept.insert(candidate);
-    const Scratch scratch(*context.fs, output);
-    const std::string written = write(kept_choice(), scratch.path(), options, save_options, quiet).output;
-    const Metrics scores = evaluator(context.fs->is_directory(scratch.path()) ? scratch.path() : written);
+    const ScratchFolder scratch(*context.fs, output);
+const std::string trial = scratch.path_of(base_name(output)) + (output.ends_with('/') || context.fs->is_directory(output) ? "/" : "");
+    const std::string written = write(kept_choice(), trial, options, save_options, quiet).output;
+    const Metrics scores = evaluator(context.fs->is_directory(trial) ? trial : written);
     if (scores.empty()) fail("the evaluator gave no score");
     const Ranking ranking = judge_by(scores, run_ranking);
     const double score = scores.at(ranking.metric);

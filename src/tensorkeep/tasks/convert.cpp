@@ -4,6 +4,7 @@
 #include "tensorkeep/formats/keras/keras.h"
 #include "tensorkeep/ops/cast.h"
 #include "tensorkeep/tasks/open.h"
+#include "tensorkeep/formats/tf/moving_averages.h"
 
 namespace tensorkeep {
 
@@ -12,6 +13,7 @@ Checkpoint restructure(Checkpoint checkpoint, const Edits& edits, const Context&
   if (!edits.architecture.empty())
     checkpoint = keras::with_architecture(std::move(checkpoint), *context.fs, edits.architecture);
   if (edits.cut_at || edits.trim_ctc) checkpoint = keras::cut(checkpoint, edits.cut_at, context);
+  if (edits.moving_averages) checkpoint = tf::with_moving_averages(std::move(checkpoint));
   return select(std::move(checkpoint), edits.selection, context);
 }
 

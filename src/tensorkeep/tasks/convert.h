@@ -19,6 +19,9 @@ struct Edits {
   /// Keras: end the model at this layer, or where its CTC loss head begins.
   std::optional<std::string> cut_at;
   bool trim_ctc = false;
+
+  /// TensorFlow: give weights the values of their moving-average copies.
+  bool moving_averages = false;
 };
 
 /// Applies all edits but the cast.

@@ -8,7 +8,10 @@ namespace tensorkeep::tf {
 namespace saved_model { inline constexpr int kVersion = 1, kMetaGraphs = 2; }
 namespace meta_graph { inline constexpr int kInfo = 1, kGraph = 2, kSaver = 3, kCollections = 4, kSignatures = 5, kAssets = 6, kObjects = 7; }
 namespace meta_info { inline constexpr int kTags = 4, kTensorFlowVersion = 5; }
-namespace signature { inline constexpr int kInputs = 1, kOutputs = 2; }
+namespace signature { inline constexpr int kInputs = 1, kOutputs = 2, kMethod = 3; }
+namespace saver { inline constexpr int kFileName = 1, kSaveTensor = 2, kRestoreOp = 3, kVersion = 7; }
+namespace collection { inline constexpr int kNodeList = 1, kBytesList = 2, kAnyList = 5; }
+namespace variable_def { inline constexpr int kName = 1, kInitializer = 2, kSnapshot = 3, kIsResource = 5; }
 namespace tensor_info { inline constexpr int kName = 1, kDtype = 2, kShape = 3; }
 namespace graph { inline constexpr int kNodes = 1, kLibrary = 2, kVersions = 4, kDebugInfo = 5; }
 namespace library { inline constexpr int kFunctions = 1, kGradients = 2; }

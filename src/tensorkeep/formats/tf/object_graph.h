@@ -26,6 +26,8 @@ class ObjectGraph {
   };
 
   explicit ObjectGraph(std::string serialised);
+  /// For tensors that have lost their graph: the tree that the parts of their names spell.
+  static ObjectGraph from_names(const std::vector<std::string>& names);
 
   /// The root comes first.
   const std::vector<Node>& nodes() const { return nodes_; }
@@ -43,6 +45,7 @@ class ObjectGraph {
   std::vector<std::string> locate(const std::vector<Node>& theirs, std::string_view likely_place = "model") const;
 
  private:
+  ObjectGraph() = default;
   /// Which nodes hold, or lead to, a key that `counts`.
   std::vector<bool> leading_to(const std::function<bool(const std::string&)>& counts) const;
 

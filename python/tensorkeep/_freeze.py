@@ -1,0 +1,99 @@
+"""Freezing TensorFlow graphs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from . import _core
+from ._model import Port
+from ._options import Mode, PathLike, ReadingOptions, check_keywords, for_core
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """One graph that was written; usable as a path.
+
+    Attributes:
+        variables: How many were given values.
+        init_op: The node to run once before the outputs, if there are tables.
+        difference: The largest from the source's outputs, if it was checked.
+    """
+
+    name: str
+    path: str
+    inputs: list[Port]
+    outputs: list[Port]
+    variables: int
+    init_op: str | None
+    difference: float | None
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def _names(names: Names) -> list[str]:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names)
+
+
+def freeze(
+    model: PathLike,
+    output: PathLike,
+    *,
+    outputs: Names = (),
+    inputs: Names = (),
+    signature: Names = (),
+    graphs: Mapping[str, tuple[Names, Names]] | None = None,
+    switches: Mapping[str, bool] | None = None,
+    weights: PathLike | None = None,
+    best: int | None = None,
+    last: int | None = None,
+    metric: str | None = None,
+    mode: Mode | None = None,
+    moving_averages: bool = False,
+    format: Literal["graph", "savedmodel"] = "graph",
+    check: bool = False,
+    check_inputs: PathLike | None = None,
+    force: bool = False,
+    **reading: "Unpack[ReadingOptions]",
+) -> list[Frozen]:
+    """Freeze or export a TensorFlow graph, as `tensorkeep freeze` does. Only checking needs TensorFlow.
+
+    Args:
+        graphs: The inputs and the outputs of each of several graphs, by name.
+        switches: Values for boolean placeholders.
+        weights: A checkpoint or a run to take the weights from. `best` or `last` averages that run, or else `model`.
+
+    Raises:
+        MismatchError: A variable has no fitting value, or the check failed. Nothing was written.
+
+    Example:
+        >>> tk.freeze("exported", "graphs/", signature=["encoder", "decoder"], weights="runs/asr", best=3)
+    """
+    check_keywords(reading, ReadingOptions)
+    ends = {**({"": (inputs, outputs)} if inputs or outputs else {}), **(graphs or {})}
+    options = for_core(
+        graphs=[(name, _names(first), _names(final)) for name, (first, final) in ends.items()],
+        signatures=_names(signature),
+        switches=dict(switches or {}),
+        weights_path=weights,
+        best=best,
+        last=last,
+        metric=metric,
+        mode=mode,
+        moving_averages=moving_averages,
+        format=format,
+        check=check or check_inputs is not None,
+        check_inputs=check_inputs,
+        force=force,
+        **reading,
+    )
+    graphs_written = _core.freeze(os.fsencode(model), os.fsencode(output), options)
+    for graph in graphs_written:
+        graph.update({side: [Port(**port) for port in graph[side]] for side in ("inputs", "outputs")})
+    return [Frozen(**graph) for graph in graphs_written]

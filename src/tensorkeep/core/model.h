@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/core/checkpoint.h"
+
+namespace tensorkeep {
+
+/// One input or output of a model.
+struct Port {
+  std::string name;
+  std::optional<DType> dtype;
+  /// Nothing if even the rank is unknown; -1 for a dimension that is.
+  std::optional<Shape> shape;
+  /// In a TensorFlow graph: "node:0".
+  std::string tensor;
+};
+
+/// Named tensors in, named tensors out. The library runs no network itself: Python implements this over ONNX Runtime,
+/// TensorFlow and Keras, and a C++ program implements it over its own runtime.
+class Model {
+ public:
+  Model() = default;
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  virtual ~Model() = default;
+
+  virtual std::vector<Port> inputs() const = 0;
+  /// Tensors are named as the ports are.
+  virtual std::vector<Tensor> run(const std::vector<Tensor>& inputs) = 0;
+};
+
+struct ModelOptions {
+  /// "cpu", "cuda" or "cuda:1".
+  std::string device = "cpu";
+  /// 0 leaves it to the runtime.
+  int threads = 0;
+  /// For a SavedModel that has several.
+  std::string signature;
+  /// For a TensorFlow graph: the tensors to feed and to fetch, if not its placeholders and likely outputs.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  /// For a graph with variables: the checkpoint to restore them from, if not its own.
+  std::string checkpoint;
+};
+
+using ModelLoader = std::function<std::unique_ptr<Model>(const std::string& path, const ModelOptions&)>;
+
+}  // namespace tensorkeep
