@@ -38,6 +38,17 @@ else()
   set(static_runtime -static-libstdc++ -static-libgcc)
 endif()
 
+# A folder is compiled as one unit, which takes a third of the time. So private names are unique within a folder.
+function(tensorkeep_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${group}")
+  endforeach()
+endfunction()
+
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/tensorkeep/*.cpp)
 add_library(tensorkeep STATIC ${library_sources})
 add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
@@ -61,6 +72,10 @@ target_link_libraries(tensorkeep-cli PRIVATE tensorkeep-commands ${static_runtim
 file(GLOB worker_sources CONFIGURE_DEPENDS src/h5_worker/*.cpp)
 add_executable(tensorkeep-h5 ${worker_sources})
 target_link_libraries(tensorkeep-h5 PRIVATE tensorkeep ${TENSORKEEP_HDF5_LIBRARIES} ${CMAKE_DL_LIBS} ${static_runtime})
+
+foreach(target tensorkeep tensorkeep-commands tensorkeep-h5)
+  tensorkeep_compile_by_folder(${target})
+endforeach()
 
 if(TENSORKEEP_PYTHON)
   add_subdirectory(python)

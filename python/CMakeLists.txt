@@ -4,6 +4,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${binding_sources})
+tensorkeep_compile_by_folder(_core)
 target_link_libraries(_core PRIVATE tensorkeep-commands)
 target_compile_definitions(_core PRIVATE "TENSORKEEP_VERSION=\"${PROJECT_VERSION}\"")
 # Our static libraries must not meet the copies that TensorFlow or h5py bring.

@@ -23,7 +23,8 @@ class PythonModel final : public Model {
     std::vector<Port> ports;
     for (const nb::handle port : nb::object(model_.attr("inputs"))) {
       const auto dtype = nb::cast<std::optional<std::string>>(port.attr("dtype"));
-      ports.push_back({nb::cast<std::string>(port.attr("name")), dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt,
+      ports.push_back({nb::cast<std::string>(port.attr("name")),
+                       dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt,
                        nb::cast<std::optional<Shape>>(port.attr("shape")), nb::cast<std::string>(port.attr("tensor"))});
     }
     return ports;
@@ -43,9 +44,11 @@ std::unique_ptr<Model> load_model(const std::string& path, const ModelOptions& o
   using nb::literals::operator""_a;
   const nb::gil_scoped_acquire gil;
   const auto as_bytes = [](const std::string& given) { return nb::bytes(given.data(), given.size()); };
-  return std::make_unique<PythonModel>(nb::module_::import_("tensorkeep._models").attr("load_for_core")(
-      as_bytes(path), as_bytes(options.checkpoint), "device"_a = options.device, "threads"_a = options.threads,
-      "signature"_a = options.signature, "inputs"_a = options.inputs, "outputs"_a = options.outputs));
+  return std::make_unique<PythonModel>(
+      nb::module_::import_("tensorkeep._models")
+          .attr("load_for_core")(as_bytes(path), as_bytes(options.checkpoint), "device"_a = options.device,
+                                 "threads"_a = options.threads, "signature"_a = options.signature,
+                                 "inputs"_a = options.inputs, "outputs"_a = options.outputs));
 }
 
 nb::object run_freeze(const nb::bytes& model, const nb::bytes& output, const nb::dict& given) {
@@ -58,10 +61,13 @@ nb::object run_freeze(const nb::bytes& model, const nb::bytes& output, const nb:
                         .check_with = nb::cast<bool>(given["check"]) ? ModelLoader(load_model) : ModelLoader(),
                         .check_inputs = path_option(given, "check_inputs")};
   for (const nb::handle graph : nb::object(given["graphs"]))
-    options.graphs.push_back({nb::cast<std::string>(graph[0]), nb::cast<Strings>(graph[1]), nb::cast<Strings>(graph[2])});
+    options.graphs.push_back(
+        {nb::cast<std::string>(graph[0]), nb::cast<Strings>(graph[1]), nb::cast<Strings>(graph[2])});
   Strings notes;
   const Value described = Value::list();
-  const auto frozen = without_gil([&, from = to_string(model), to = to_string(output)] { return freeze(from, to, options, logging_context(notes)); });
+  const auto frozen = without_gil([&, from = to_string(model), to = to_string(output)] {
+    return freeze(from, to, options, logging_context(notes));
+  });
   for (const FrozenGraph& graph : frozen) described.push_back(to_value(graph));
   return to_python(described);
 }
@@ -79,7 +85,8 @@ int run_command(const std::vector<nb::bytes>& given) {
     const nb::gil_scoped_acquire gil;
     return nb::str(raised->value()).c_str();
   };
-  return without_gil([&] { return cli::run_command_line(static_cast<int>(given.size()), argv.data(), {load_model, describe}); });
+  return without_gil(
+      [&] { return cli::run_command_line(static_cast<int>(given.size()), argv.data(), {load_model, describe}); });
 }
 
 }  // namespace
@@ -87,10 +94,13 @@ int run_command(const std::vector<nb::bytes>& given) {
 void bind_models(nb::module_& module) {
   module.def("freeze", run_freeze);
   module.def("run_command", run_command);
-  module.def("forward", [](nb::object given, const nb::bytes& inputs, const nb::bytes& output, const nb::dict& options) {
-    PythonModel model(std::move(given));
-    without_gil([&, from = to_string(inputs), to = to_string(output), how = save_options(options)] { forward(model, from, to, how, warning_context()); });
-  });
+  module.def("forward",
+             [](nb::object given, const nb::bytes& inputs, const nb::bytes& output, const nb::dict& options) {
+               PythonModel model(std::move(given));
+               without_gil([&, from = to_string(inputs), to = to_string(output), how = save_options(options)] {
+                 forward(model, from, to, how, warning_context());
+               });
+             });
   module.def("locate_graph", [](const nb::bytes& path) {
     const GraphLocation found = without_gil([from = to_string(path)] { return locate_graph(from, warning_context()); });
     return to_python(Value::tuple({found.graph, found.checkpoint, Value::list_of(found.likely_outputs)}));

@@ -22,7 +22,8 @@ Edits edits(const nb::dict& options) {
           .dtype = dtype_option(options, "dtype"),
           .architecture = path_option(options, "architecture"),
           .cut_at = option<std::string>(options, "cut_at"),
-          .trim_ctc = option<bool>(options, "trim_ctc").value_or(false), .moving_averages = option<bool>(options, "moving_averages").value_or(false)};
+          .trim_ctc = option<bool>(options, "trim_ctc").value_or(false),
+          .moving_averages = option<bool>(options, "moving_averages").value_or(false)};
 }
 
 Strings to_strings(const std::vector<nb::bytes>& paths) {

@@ -75,7 +75,8 @@ const ModelLoader& Arguments::model_loader() const {
 
 std::vector<Command> all_commands() {
   std::vector<Command> commands;
-  for (const auto& group : {write_commands(), model_commands(), inspect_commands(), run_commands(), {completion_command()}}) {
+  for (const auto& group :
+       {write_commands(), model_commands(), inspect_commands(), run_commands(), {completion_command()}}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }
   return commands;

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "tensorkeep/io/file_system.h"
 #include "tensorkeep/core/model.h"
+#include "tensorkeep/io/file_system.h"
 
 // Commands are data, so that one table feeds the parser, the help and the shell completions.
 
@@ -46,7 +46,8 @@ Options operator+(Options first, const Options& second);
 /// What the user typed. The typed accessors throw Error, naming the option.
 class Arguments {
  public:
-  Arguments(std::map<std::string, std::vector<std::string>> given, ModelLoader load_model) : given_(std::move(given)), load_model_(std::move(load_model)) {}
+  Arguments(std::map<std::string, std::vector<std::string>> given, ModelLoader load_model)
+      : given_(std::move(given)), load_model_(std::move(load_model)) {}
 
   /// In the native program, which has none, this makes the command start again in Python. Ask before doing anything.
   const ModelLoader& model_loader() const;

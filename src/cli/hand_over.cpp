@@ -11,9 +11,12 @@
 namespace tensorkeep::cli {
 
 void hand_over_to_python(char** argv) {
-  const std::filesystem::path script = std::filesystem::read_symlink("/proc/self/exe").replace_filename("tensorkeep-py");
+  const std::filesystem::path script =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("tensorkeep-py");
   execv(script.c_str(), argv);
-  say(text("running a model needs the Python package, and {} cannot be started: {}\n  hint: install tensorkeep with pip, and use the command that comes with it",
+  say(
+      text("running a model needs the Python package, and {} cannot be started: {}\n  hint: install tensorkeep with "
+           "pip, and use the command that comes with it",
            script.string(), std::strerror(errno)));
 }
 

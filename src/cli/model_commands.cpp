@@ -18,8 +18,10 @@ std::vector<std::string> names_in(std::string_view list) {
 GraphSpec graph_from(std::string_view spelled) {
   const std::size_t equals = spelled.find('=');
   const std::size_t arrow = spelled.find("->");
-  if (arrow == std::string_view::npos || equals > arrow) fail("--graph takes 'NAME=INPUTS->OUTPUTS', not {}", quote(spelled));
-  return {std::string(trim(spelled.substr(0, equals))), names_in(spelled.substr(equals + 1, arrow - equals - 1)), names_in(spelled.substr(arrow + 2))};
+  if (arrow == std::string_view::npos || equals > arrow)
+    fail("--graph takes 'NAME=INPUTS->OUTPUTS', not {}", quote(spelled));
+  return {std::string(trim(spelled.substr(0, equals))), names_in(spelled.substr(equals + 1, arrow - equals - 1)),
+          names_in(spelled.substr(arrow + 2))};
 }
 
 std::pair<std::string, bool> switch_from(std::string_view spelled) {
@@ -54,7 +56,8 @@ FreezeOptions freeze_options_from(const Arguments& arguments) {
   if (!options.choice.best && (arguments.has("--metric") || arguments.has("--log") || options.choice.criterion.mode))
     fail("--metric, --min, --max and --log go with --best N");
   if (arguments.has("--outputs") || arguments.has("--inputs"))
-    options.graphs.push_back({"", names_in(join(arguments.all("--inputs"), ",")), names_in(join(arguments.all("--outputs"), ","))});
+    options.graphs.push_back(
+        {"", names_in(join(arguments.all("--inputs"), ",")), names_in(join(arguments.all("--outputs"), ","))});
   for (const std::string& graph : arguments.all("--graph")) options.graphs.push_back(graph_from(graph));
   for (const std::string& setting : arguments.all("--set")) options.switches.insert(switch_from(setting));
   if (arguments.has("--check") || arguments.has("--check-inputs")) options.check_with = arguments.model_loader();
@@ -62,11 +65,13 @@ FreezeOptions freeze_options_from(const Arguments& arguments) {
 }
 
 void report(const FrozenGraph& graph) {
-  print(text("wrote {}: {}, with {}", printable(graph.path), printable(graph.name), count_of(graph.variables, "variable")));
+  print(text("wrote {}: {}, with {}", printable(graph.path), printable(graph.name),
+             count_of(graph.variables, "variable")));
   Table table({"PORT", "NAME", "TENSOR", "DTYPE", "SHAPE"});
   for (const auto& [side, ports] : {std::pair("input", &graph.inputs), std::pair("output", &graph.outputs)}) {
     for (const Port& port : *ports)
-      table.add({side, port.name, port.tensor, port.dtype ? std::string(name_of(*port.dtype)) : "?", port.shape ? to_string(*port.shape) : "?"});
+      table.add({side, port.name, port.tensor, port.dtype ? std::string(name_of(*port.dtype)) : "?",
+                 port.shape ? to_string(*port.shape) : "?"});
   }
   table.print();
   if (graph.fills_tables) print("it has tables, which the node init_all_tables fills");
@@ -93,11 +98,13 @@ Exit run_forward(const Arguments& arguments, const Context& context) {
   options.signature = arguments.string("--signature");
   options.outputs = names_in(join(arguments.all("--outputs"), ","));
   const auto model = arguments.model_loader()(arguments.string("MODEL"), options);
-  const Checkpoint outputs = forward(*model, arguments.string("--inputs"), arguments.string("--output"), {.force = arguments.has("--force")}, context);
+  const Checkpoint outputs = forward(*model, arguments.string("--inputs"), arguments.string("--output"),
+                                     {.force = arguments.has("--force")}, context);
   const Value described = Value::list();
   Table table({"OUTPUT", "DTYPE", "SHAPE"});
   for (const Tensor& tensor : outputs.tensors) {
-    described.push_back(Value::map({{"name", tensor.name}, {"dtype", name_of(tensor.dtype)}, {"shape", Value::list_of(tensor.shape)}}));
+    described.push_back(
+        Value::map({{"name", tensor.name}, {"dtype", name_of(tensor.dtype)}, {"shape", Value::list_of(tensor.shape)}}));
     table.add({tensor.name, std::string(name_of(tensor.dtype)), to_string(tensor.shape)});
   }
   if (arguments.has("--json")) {
@@ -116,7 +123,8 @@ std::vector<Command> model_commands() {
   return {
       {"freeze",
        "Freeze a TensorFlow graph with its weights, or export it for serving",
-       {"freeze model.ckpt-9000 --outputs logits -o model.pb", "freeze exported --weights runs/asr --best 3 --signature encoder --signature decoder -o graphs/",
+       {"freeze model.ckpt-9000 --outputs logits -o model.pb",
+        "freeze exported --weights runs/asr --best 3 --signature encoder --signature decoder -o graphs/",
         "freeze runs/asr --last 5 --outputs logits --to savedmodel -o serving/1"},
        Options{positional("PATH", "A SavedModel, a checkpoint with a .meta graph, or a run of those"),
                required(option("-o,--output", "OUT", "A .pb file, or a folder for several or for a SavedModel")),
@@ -126,8 +134,7 @@ std::vector<Command> model_commands() {
                repeatable(option("--graph", "NAME=IN->OUT", "One of several graphs, by its inputs and outputs")),
                repeatable(option("--set", "NAME=BOOL", "Fix a boolean placeholder; training switches are false")),
                option("--weights", "PATH", "Take the weights from this checkpoint or run"),
-               option("--best", "N", "Average the run's N best"),
-               option("--last", "N", "Average the run's N last"),
+               option("--best", "N", "Average the run's N best"), option("--last", "N", "Average the run's N last"),
                flag("--moving-averages", "Take the weights' moving-average copies"),
                option("--to", "FORMAT", "graph, or savedmodel", {"graph", "savedmodel"}),
                flag("--check", "Run the source and the result, and write only if they agree"),

@@ -12,7 +12,9 @@
 namespace tensorkeep::cli {
 
 /// Thrown out of the progress callback after SIGINT or SIGTERM, so that unfinished outputs are removed.
-struct Interrupted {
+struct Interrupted : std::exception {
+  explicit Interrupted(int number) : signal(number) {}
+
   int signal;
 
   /// Ends the process as the signal would have.

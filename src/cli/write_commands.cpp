@@ -55,7 +55,8 @@ Edits edits_from(const Arguments& arguments) {
                             .model_only = arguments.has("--model-only"),
                             .strip_wrappers = arguments.has("--strip-wrappers")},
               .architecture = arguments.string("--architecture"),
-              .trim_ctc = arguments.has("--trim-ctc"), .moving_averages = arguments.has("--moving-averages")};
+              .trim_ctc = arguments.has("--trim-ctc"),
+              .moving_averages = arguments.has("--moving-averages")};
   for (const std::string& rule : arguments.all("--rename")) edits.selection.rename.push_back(rename_rule(rule));
   if (arguments.has("--dtype") && !dtype_quantises(arguments)) edits.dtype = parse_dtype(arguments.string("--dtype"));
   if (arguments.has("--cut-at")) edits.cut_at = arguments.string("--cut-at");

@@ -124,7 +124,7 @@ class Machine {
   Value run() {
     const uint64_t start = in_.position();
     uint64_t steps = 0;
-    for (Op op{}; (op = in_.number<Op>()) != Op::kStop;) {
+    for (Op op = in_.number<Op>(); op != Op::kStop; op = in_.number<Op>()) {
       if (++steps > 2 * limits::kValues || containers_.size() > limits::kValues / 4 ||
           in_.position() - start > limits::kDocumentBytes) {
         fail("the pickle is over the limit of {} values or {}", limits::kValues, human_size(limits::kDocumentBytes));
@@ -234,7 +234,7 @@ class Machine {
         return push(call(Value::class_named("copyreg", "__newobj_ex__"), kept(Value::tuple(pop(3))), false));
       case Op::kOldObject: {
         const Value parts = kept(Value::tuple(pop_to_mark()));
-        const Value type = parts.item(0);
+        const Value type = parts.item(0);  // NOLINT(performance-unnecessary-copy-initialization): it is erased next.
         parts.node().items.erase(parts.node().items.begin());
         return push(call(type, parts, true));
       }

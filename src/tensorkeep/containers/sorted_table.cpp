@@ -106,7 +106,7 @@ bool SortedTable::matches(const Source& file) {
   return file.size() >= kFooterSize && read_range(file, file.size() - kMagic.size(), kMagic.size()) == kMagic;
 }
 
-SortedTable::SortedTable(SourcePtr file) : state_(std::make_shared<State>(file)) {
+SortedTable::SortedTable(const SourcePtr& file) : state_(std::make_shared<State>(file)) {
   if (!matches(*file))
     damaged("the table's footer is missing from the end of the file ({} bytes)\n  hint: it looks cut short",
             file->size());

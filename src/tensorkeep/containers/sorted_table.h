@@ -15,7 +15,7 @@ namespace tensorkeep {
 /// Throws DamagedError. Safe to share between threads.
 class SortedTable {
  public:
-  explicit SortedTable(SourcePtr file);
+  explicit SortedTable(const SourcePtr& file);
 
   /// Whether the file ends as a table does.
   static bool matches(const Source& file);

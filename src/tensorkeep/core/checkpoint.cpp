@@ -33,7 +33,7 @@ bool is_main_weight_set(std::string_view path) {
                              [&](std::string_view key) { return std::ranges::count(kNames, key) > 0; });
 }
 
-Tensor make_tensor(std::string name, DType dtype, Shape shape, ByteView bytes) {
+Tensor make_tensor(const std::string& name, DType dtype, Shape shape, ByteView bytes) {
   if (bytes.size() != byte_size(dtype, shape)) {
     fail("tensor {}: {} {} takes {} bytes, not {}", quote(name), name_of(dtype), to_string(shape),
          byte_size(dtype, shape), bytes.size());
@@ -42,7 +42,7 @@ Tensor make_tensor(std::string name, DType dtype, Shape shape, ByteView bytes) {
       .name = name, .dtype = dtype, .shape = std::move(shape), .source = borrowed_source(bytes), .stored_name = name};
 }
 
-Tensor make_string_tensor(std::string name, Shape shape, std::vector<std::string> strings) {
+Tensor make_string_tensor(const std::string& name, Shape shape, std::vector<std::string> strings) {
   return {.name = name,
           .dtype = DType::kString,
           .shape = std::move(shape),

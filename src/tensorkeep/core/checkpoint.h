@@ -33,6 +33,12 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
+/// Where a piece lies in a tensor that several ranks hold together.
+struct Placement {
+  Shape whole_shape;
+  Shape start;
+};
+
 struct Tensor {
   std::string name;
   DType dtype = DType::kFloat32;
@@ -49,6 +55,8 @@ struct Tensor {
   std::string weight_set;
   std::string name_in_set;
   std::optional<View> view;
+  /// Set if this is one rank's piece of a larger tensor. Only a run can save such a one.
+  std::optional<Placement> placement;
   /// Part of a sparse, quantised or otherwise encoded tensor, so that maths on it alone would be wrong.
   bool encoded = false;
   /// Whether the file stores a checksum for it.
@@ -72,8 +80,8 @@ struct Tensor {
 bool is_main_weight_set(std::string_view path);
 
 /// A tensor over memory that must outlive it.
-Tensor make_tensor(std::string name, DType dtype, Shape shape, ByteView bytes);
-Tensor make_string_tensor(std::string name, Shape shape, std::vector<std::string> strings);
+Tensor make_tensor(const std::string& name, DType dtype, Shape shape, ByteView bytes);
+Tensor make_string_tensor(const std::string& name, Shape shape, std::vector<std::string> strings);
 
 /// What a file holds besides tensors and a tree: a graph, a configuration. Only its own format looks inside.
 class Origin {

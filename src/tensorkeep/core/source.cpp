@@ -240,7 +240,9 @@ SourcePtr byte_swapped(SourcePtr source, std::size_t width) {
   return std::make_shared<ByteSwapped>(std::vector{source}, source->size() / width, width);
 }
 
-SourcePtr labelled(SourcePtr source, std::string label) { return std::make_shared<Labelled>(source, std::move(label)); }
+SourcePtr labelled(const SourcePtr& source, std::string label) {
+  return std::make_shared<Labelled>(source, std::move(label));
+}
 
 std::string read_range(const Source& source, std::uint64_t offset, std::uint64_t size) {
   check_range(source, offset, size);

@@ -109,7 +109,7 @@ SourcePtr concatenate(std::vector<SourcePtr> parts);
 /// Reverses the bytes of each `width`-byte unit.
 SourcePtr byte_swapped(SourcePtr source, std::size_t width);
 /// Puts `label` in front of the message of every error.
-SourcePtr labelled(SourcePtr source, std::string label);
+SourcePtr labelled(const SourcePtr& source, std::string label);
 
 /// Reads without verifying. Throws DamagedError, before allocating, if the range does not lie inside `source`.
 std::string read_range(const Source& source, std::uint64_t offset, std::uint64_t size);

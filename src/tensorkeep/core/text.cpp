@@ -51,6 +51,26 @@ std::vector<std::string_view> split(std::string_view whole, char separator) {
   return parts;
 }
 
+std::vector<std::string_view> words_of(std::string_view line) {
+  std::vector<std::string_view> words;
+  for (std::size_t start = 0, end = 0; end <= line.size(); ++end) {
+    if (end < line.size() && line[end] != ' ' && line[end] != '\t') continue;
+    if (end > start) words.push_back(line.substr(start, end - start));
+    start = end + 1;
+  }
+  return words;
+}
+
+std::vector<std::string_view> characters_of(std::string_view utf8) {
+  std::vector<std::string_view> characters;
+  for (std::size_t start = 0, end = 1; end <= utf8.size(); ++end) {
+    if (end < utf8.size() && (utf8[end] & 0xc0) == 0x80) continue;
+    characters.push_back(utf8.substr(start, end - start));
+    start = end;
+  }
+  return characters;
+}
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   return fmt::format("{}", fmt::join(parts, separator));
 }

@@ -36,6 +36,11 @@ std::string_view trim(std::string_view padded);
 std::string lower(std::string_view ascii);
 std::string replace_all(std::string_view whole, std::string_view from, std::string_view to);
 
+/// The parts between spaces and tabs.
+std::vector<std::string_view> words_of(std::string_view line);
+/// The UTF-8 characters.
+std::vector<std::string_view> characters_of(std::string_view utf8);
+
 inline bool contains(std::string_view whole, std::string_view part) {
   return whole.find(part) != std::string_view::npos;
 }

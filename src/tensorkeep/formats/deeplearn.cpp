@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::size_t kLongestFileName = 200;
 
-std::optional<Checkpoint> read(const Input& input) {
+std::optional<Checkpoint> read_deeplearn(const Input& input) {
   const Value& manifest = input.json();
   if (!manifest.is(Value::Kind::kMap) || manifest.entries().empty() ||
       manifest.entries()[0].second["filename"].is_null()) {
@@ -53,7 +53,7 @@ std::string file_name_for(std::string_view name, char separator, std::unordered_
   return unique;
 }
 
-OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
+OutputPlan write_deeplearn(const Checkpoint& checkpoint, const Target& target) {
   std::map<std::string_view, const Tensor*> sorted;
   for (const Tensor& tensor : checkpoint.tensors) sorted.emplace(tensor.name, &tensor);
   if (sorted.erase("global_step") > 0) target.observer.note("left out \"global_step\", as deeplearn.js's dumper does");
@@ -79,7 +79,11 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
 }  // namespace
 
 Format deeplearn_format() {
-  return {.name = "deeplearn", .default_file = "manifest.json", .read = read, .write = write, .holds = can_widen};
+  return {.name = "deeplearn",
+          .default_file = "manifest.json",
+          .read = read_deeplearn,
+          .write = write_deeplearn,
+          .holds = can_widen};
 }
 
 }  // namespace tensorkeep

@@ -13,7 +13,7 @@ namespace {
 
 using Kind = Value::Kind;
 
-constexpr int kArray = 1;
+constexpr int kArrayExtension = 1;
 constexpr int kComplex = 2;
 constexpr int kScalar = 3;
 constexpr std::string_view kChunked = "__msgpack_chunked_array__";
@@ -47,7 +47,7 @@ Value numbered_map(const std::vector<Value>& items) {
   return map;
 }
 
-class Reader {
+class FlaxReader {
  public:
   Checkpoint read(const SourcePtr& file) {
     Cursor in(file, 0, 4096);
@@ -73,7 +73,8 @@ class Reader {
   Value read_extension(int type, const SourcePtr& payload) {
     Cursor in(payload, 0, 256);
     if (type == kComplex) return Value::tuple(read_msgpack(in).items());
-    if ((type != kArray && type != kScalar) || in.take(1) != "\x93") damaged("unknown msgpack extension {}", type);
+    if ((type != kArrayExtension && type != kScalar) || in.take(1) != "\x93")
+      damaged("unknown msgpack extension {}", type);
     Tensor array{.shape = read_msgpack(in).integers()};
     const std::string dtype = read_msgpack(in).str();
     if (!find_dtype(dtype) || is_text(*find_dtype(dtype))) fail("unknown dtype {}", quote(dtype));
@@ -102,14 +103,14 @@ class Reader {
   std::vector<Tensor> arrays_;
 };
 
-std::optional<Checkpoint> read(const Input& input) {
-  return looks_like_flax(input.head) ? std::optional(Reader().read(input.file)) : std::nullopt;
+std::optional<Checkpoint> read_flax(const Input& input) {
+  return looks_like_flax(input.head) ? std::optional(FlaxReader().read(input.file)) : std::nullopt;
 }
 
 void write_array(DType dtype, const Shape& shape, const SourcePtr& data, Layout& out) {
   const std::string start =
       "\x93" + to_msgpack(Value::list_of(shape)) + to_msgpack(name_of(dtype)) + msgpack_bytes_header(data->size());
-  out.add(msgpack_extension_header(kArray, start.size() + data->size()) + start);
+  out.add(msgpack_extension_header(kArrayExtension, start.size() + data->size()) + start);
   out.add(data);
 }
 
@@ -161,7 +162,7 @@ Value nested(const Checkpoint& checkpoint) {
   return maps[""];
 }
 
-OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
+OutputPlan write_flax(const Checkpoint& checkpoint, const Target& target) {
   std::vector<std::string> left_out;
   const Value tree =
       checkpoint.tree.is(Kind::kMap) ? as_state_dict(plain_tree(checkpoint.tree, left_out)) : nested(checkpoint);
@@ -183,8 +184,8 @@ Format flax_format() {
   return {.name = "flax",
           .extensions = {".msgpack", ".flax"},
           .default_file = "flax_model.msgpack",
-          .read = read,
-          .write = write,
+          .read = read_flax,
+          .write = write_flax,
           .holds = holds,
           .keeps = Keeps::kPlainValues};
 }

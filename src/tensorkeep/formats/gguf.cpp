@@ -15,7 +15,7 @@ using D = DType;
 using std::uint32_t;
 using std::uint64_t;
 
-constexpr DTypeCode<uint32_t> kTypes[] = {
+constexpr DTypeCode<uint32_t> kGgufTypes[] = {
     {0, D::kFloat32}, {1, D::kFloat16}, {2, D::kQ4_0},     {3, D::kQ4_1},    {6, D::kQ5_0},      {7, D::kQ5_1},
     {8, D::kQ8_0},    {9, D::kQ8_1},    {10, D::kQ2_K},    {11, D::kQ3_K},   {12, D::kQ4_K},     {13, D::kQ5_K},
     {14, D::kQ6_K},   {15, D::kQ8_K},   {16, D::kIQ2_XXS}, {17, D::kIQ2_XS}, {18, D::kIQ3_XXS},  {19, D::kIQ1_S},
@@ -24,6 +24,7 @@ constexpr DTypeCode<uint32_t> kTypes[] = {
     {35, D::kTQ2_0},  {39, D::kMXFP4},  {40, D::kNVFP4},   {41, D::kQ1_0},
 };
 
+// NOLINTNEXTLINE(performance-enum-size): as stored.
 enum ValueType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
 constexpr std::array<uint64_t, 13> kValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 constexpr std::string_view kOurs = "tensorkeep.";
@@ -107,7 +108,7 @@ Tensor read_record(Cursor& in) {
   tensor.shape.resize(rank);
   for (uint32_t i = rank; i-- > 0;) tensor.shape[i] = in.number<std::int64_t>();
   const auto type = in.number<uint32_t>();
-  const auto dtype = dtype_for(kTypes, type);
+  const auto dtype = dtype_for(kGgufTypes, type);
   if (!dtype) fail("tensor {} has the unknown ggml type {}", quote(tensor.name), type);
   tensor.dtype = *dtype;
   return tensor;
@@ -154,7 +155,7 @@ std::shared_ptr<GgufOrigin> read_part(const SourcePtr& file, Checkpoint& checkpo
   return origin;
 }
 
-std::optional<Checkpoint> read(const Input& input) {
+std::optional<Checkpoint> read_gguf(const Input& input) {
   if (!input.head.starts_with("GGUF")) return std::nullopt;
   Checkpoint checkpoint{.description = "GGUF"};
   auto origin = read_part(input.file, checkpoint);
@@ -194,7 +195,7 @@ std::string new_file_type(const Checkpoint& checkpoint, const GgufOrigin& origin
   return pair;
 }
 
-OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
+OutputPlan write_gguf(const Checkpoint& checkpoint, const Target& target) {
   const auto* origin = checkpoint.origin_as<GgufOrigin>();
   if (!origin)
     fail("GGUF is written only from GGUF: it needs an architecture's settings and vocabulary, which {} lacks",
@@ -224,7 +225,7 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
     append_string(records, tensor.name);
     append(records, static_cast<uint32_t>(tensor.shape.size()));
     std::for_each(tensor.shape.rbegin(), tensor.shape.rend(), [&](std::int64_t size) { append(records, size); });
-    append(records, code_for(kTypes, tensor.dtype).value_or(0));
+    append(records, code_for(kGgufTypes, tensor.dtype).value_or(0));
     append(records, offset);
     offset += round_up(tensor.source->size(), origin->alignment);
   }
@@ -245,9 +246,9 @@ Format gguf_format() {
   return {.name = "gguf",
           .extensions = {".gguf"},
           .default_file = "model.gguf",
-          .read = read,
-          .write = write,
-          .holds = [](DType dtype) { return code_for(kTypes, dtype).has_value(); },
+          .read = read_gguf,
+          .write = write_gguf,
+          .holds = [](DType dtype) { return code_for(kGgufTypes, dtype).has_value(); },
           .keeps_metadata = true};
 }
 

@@ -70,10 +70,8 @@ struct Outgoing {
   }
 };
 
-Value describe(const Tensor& tensor, const Outgoing& outgoing, const StepPart& part, const std::string& file) {
-  const auto placed = part.placements.find(tensor.name);
-  const Placement place =
-      placed == part.placements.end() ? Placement{tensor.shape, Shape(tensor.shape.size())} : placed->second;
+Value describe(const Tensor& tensor, const Outgoing& outgoing, const std::string& file) {
+  const Placement place = tensor.placement.value_or(Placement{tensor.shape, Shape(tensor.shape.size())});
   const Value checksums = Value::list();
   for (const ChecksummedPtr& block : outgoing.blocks) checksums.push_back(block->checksum());
   const Value piece = Value::map({{"file", file},
@@ -87,9 +85,9 @@ Value describe(const Tensor& tensor, const Outgoing& outgoing, const StepPart& p
                      {"pieces", Value::list({piece})}});
 }
 
-class Reader {
+class StepReader {
  public:
-  explicit Reader(const Input& input)
+  explicit StepReader(const Input& input)
       : input_(input), manifest_(unseal(read_all(*input.file, limits::kDocumentBytes))) {
     if (const std::int64_t version = manifest_.at("version").integer(); version > kVersion) {
       fail("it is of format version {}, and this tensorkeep reads up to {}\n  hint: upgrade tensorkeep", version,
@@ -164,11 +162,11 @@ class Reader {
   std::unordered_map<std::string, SourcePtr> files_;
 };
 
-std::optional<Checkpoint> read(const Input& input) {
+std::optional<Checkpoint> read_step(const Input& input) {
   // A second sign is looked for, so that damage to the first bytes reads as damage.
   const bool ours = input.head.starts_with(kSignature) ||
                     (base_name(input.path) == kManifestName && contains(input.head, R"("block_size":)"));
-  return ours ? std::optional(Reader(input).read()) : std::nullopt;
+  return ours ? std::optional(StepReader(input).read()) : std::nullopt;
 }
 
 /// Joins the receipts' lists of tensors: the pieces of one name come together.
@@ -217,7 +215,7 @@ Value weights_of(const std::vector<Value>& receipts) {
 
 }  // namespace
 
-Format manifest_format() { return {.name = "tensorkeep", .read = read}; }
+Format manifest_format() { return {.name = "tensorkeep", .read = read_step}; }
 
 Value write_step_part(const std::string& folder, const StepPart& part, const Context& context) {
   const Checkpoint& checkpoint = part.checkpoint;
@@ -245,7 +243,7 @@ Value write_step_part(const std::string& folder, const StepPart& part, const Con
     const Tensor& tensor = checkpoint.tensors[i];
     const std::string& original = checkpoint.tensors[ties[i]].name;
     const Outgoing& written = outgoing[original];
-    tensors.push_back(ties[i] == i ? describe(tensor, written, part, name)
+    tensors.push_back(ties[i] == i ? describe(tensor, written, name)
                                    : Value::map({{"name", tensor.name}, {"same_as", original}}));
     if (!written.watched) continue;
     if (written.watched->diverged) diverged.push_back(tensor.name);

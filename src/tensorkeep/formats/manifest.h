@@ -15,17 +15,9 @@ Format manifest_format();
 
 inline constexpr std::string_view kManifestName = "manifest.json";
 
-/// Where a rank's tensor lies in the whole one.
-struct Placement {
-  Shape whole_shape;
-  Shape start;
-};
-
 /// What one rank writes of a step.
 struct StepPart {
   Checkpoint checkpoint;
-  /// By name, for the tensors that are pieces of larger ones.
-  std::map<std::string, Placement> placements;
   int rank = 0;
 };
 

@@ -13,7 +13,7 @@ namespace {
 
 using D = DType;
 
-constexpr DTypeCode<std::string_view> kTypes[] = {
+constexpr DTypeCode<std::string_view> kNumpyTypes[] = {
     {"b1", D::kBool},    {"i1", D::kInt8},    {"i2", D::kInt16},     {"i4", D::kInt32},       {"i8", D::kInt64},
     {"u1", D::kUInt8},   {"u2", D::kUInt16},  {"u4", D::kUInt32},    {"u8", D::kUInt64},      {"f2", D::kFloat16},
     {"f4", D::kFloat32}, {"f8", D::kFloat64}, {"c8", D::kComplex64}, {"c16", D::kComplex128},
@@ -98,7 +98,7 @@ void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr&
   checkpoint.tensors.push_back(*std::move(tensor));
 }
 
-std::optional<Checkpoint> read(const Input& input) {
+std::optional<Checkpoint> read_numpy(const Input& input) {
   Checkpoint checkpoint{.description = "NumPy npz"};
   const ZipReader* zip = input.zip();
   const auto is_array = [](const ZipReader::Member& member) { return member.name.ends_with(".npy"); };
@@ -147,7 +147,7 @@ SourcePtr npy_file(const Tensor& tensor) {
   return concatenate({memory_source(header + literal + "\n"), data});
 }
 
-OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
+OutputPlan write_numpy(const Checkpoint& checkpoint, const Target& target) {
   Layout layout;
   if (extension_of(target.path) == ".npy") {
     if (checkpoint.tensors.size() != 1) {
@@ -174,9 +174,9 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
 
 }  // namespace
 
-std::optional<DType> dtype_from_numpy(std::string_view code) { return dtype_for(kTypes, code); }
+std::optional<DType> dtype_from_numpy(std::string_view code) { return dtype_for(kNumpyTypes, code); }
 
-std::optional<std::string_view> numpy_code(DType dtype) { return code_for(kTypes, dtype); }
+std::optional<std::string_view> numpy_code(DType dtype) { return code_for(kNumpyTypes, dtype); }
 
 SourcePtr numpy_elements(SourcePtr stored, DType dtype, const Shape& shape, bool big_endian, bool fortran_order) {
   if (big_endian) stored = byte_swapped(stored, size_of(component_of(dtype)));
@@ -187,8 +187,8 @@ Format npz_format() {
   return {.name = "npz",
           .extensions = {".npz", ".npy"},
           .default_file = "model.npz",
-          .read = read,
-          .write = write,
+          .read = read_numpy,
+          .write = write_numpy,
           .holds = [](DType dtype) { return dtype == D::kString || numpy_code(dtype).has_value(); },
           .keeps_metadata = true};
 }

@@ -12,7 +12,7 @@ namespace {
 
 using D = DType;
 
-constexpr DTypeCode<std::int64_t> kTypes[] = {
+constexpr DTypeCode<std::int64_t> kOnnxTypes[] = {
     {1, D::kFloat32},       {2, D::kUInt8},           {3, D::kInt8},          {4, D::kUInt16},
     {5, D::kInt16},         {6, D::kInt32},           {7, D::kInt64},         {8, D::kString},
     {9, D::kBool},          {10, D::kFloat16},        {11, D::kFloat64},      {12, D::kUInt32},
@@ -83,7 +83,7 @@ Value describe_values(const Message& main, int field, const Checkpoint* to_skip)
     const Value shape = Value::list();
     for (const Message& size : type.message(2).messages(1))
       shape.push_back(size.has(1) ? Value(size.integer(1)) : Value(size.string(2)));
-    const auto dtype = dtype_for(kTypes, type.integer(1));
+    const auto dtype = dtype_for(kOnnxTypes, type.integer(1));
     values.push_back(
         Value::map({{"name", value.string(1)}, {"dtype", dtype ? name_of(*dtype) : "other"}, {"shape", shape}}));
   }
@@ -108,9 +108,9 @@ void remove_data(Message& stored) {
     stored.remove(field);
 }
 
-class Reader {
+class OnnxReader {
  public:
-  explicit Reader(const Input& input) : input_(input) {}
+  explicit OnnxReader(const Input& input) : input_(input) {}
 
   Checkpoint read(Message whole) {
     edit_tensors(whole, [&](Message& stored, bool initializer) {
@@ -138,7 +138,7 @@ class Reader {
 
  private:
   static Tensor describe(const Message& stored) {
-    const auto dtype = dtype_for(kTypes, stored.integer(tensor::kType));
+    const auto dtype = dtype_for(kOnnxTypes, stored.integer(tensor::kType));
     if (!dtype) fail("unknown ONNX type {}", stored.integer(tensor::kType));
     return {.name = stored.string(tensor::kName), .dtype = *dtype, .shape = stored.integers(tensor::kDims)};
   }
@@ -199,19 +199,19 @@ class Reader {
   std::size_t large_constants_ = 0;
 };
 
-std::optional<Checkpoint> read(const Input& input) {
+std::optional<Checkpoint> read_onnx(const Input& input) {
   if (!input.head.starts_with('\x08') || !looks_like_protobuf(input.head, input.file->size(), model::kLast))
     return std::nullopt;
   Message whole(input.file);
   if (!whole.bytes(model::kGraph) || !whole.has(model::kIrVersion)) return std::nullopt;
-  return Reader(input).read(std::move(whole));
+  return OnnxReader(input).read(std::move(whole));
 }
 
 Message string_entry(std::string key, std::string content) {
   return Message().add_string(1, std::move(key)).add_string(2, std::move(content));
 }
 
-OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
+OutputPlan write_onnx(const Checkpoint& checkpoint, const Target& target) {
   const auto* origin = checkpoint.origin_as<OnnxOrigin>();
   if (!origin) fail("ONNX is written only from ONNX: it needs a graph, which {} lacks", checkpoint.path);
   const auto tensors = checkpoint.by_name();
@@ -258,9 +258,9 @@ Format onnx_format() {
   return {.name = "onnx",
           .extensions = {".onnx"},
           .default_file = "model.onnx",
-          .read = read,
-          .write = write,
-          .holds = [](DType dtype) { return code_for(kTypes, dtype).has_value(); },
+          .read = read_onnx,
+          .write = write_onnx,
+          .holds = [](DType dtype) { return code_for(kOnnxTypes, dtype).has_value(); },
           .keeps_metadata = true};
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 using D = DType;
 
-constexpr DTypeCode<std::string_view> kTypes[] = {
+constexpr DTypeCode<std::string_view> kSafetensorsTypes[] = {
     {"BOOL", D::kBool},
     {"U8", D::kUInt8},
     {"I8", D::kInt8},
@@ -50,7 +50,7 @@ struct Stored {
 };
 
 Stored read_entry(const std::string& name, const Value& entry) {
-  const auto dtype = dtype_for(kTypes, entry.at("dtype").str());
+  const auto dtype = dtype_for(kSafetensorsTypes, entry.at("dtype").str());
   if (!dtype) fail("unknown dtype {}", quote(entry["dtype"].str()));
   const Value& offsets = entry.at("data_offsets");
   return {static_cast<std::uint64_t>(offsets.item(0).integer()),
@@ -58,7 +58,7 @@ Stored read_entry(const std::string& name, const Value& entry) {
           {.name = name, .dtype = *dtype, .shape = entry.at("shape").integers()}};
 }
 
-std::optional<Checkpoint> read(const Input& input) {
+std::optional<Checkpoint> read_safetensors(const Input& input) {
   if (input.head.size() < 10 || input.head[8] != '{' || load<std::uint64_t>(input.head.data()) >> 40)
     return std::nullopt;
   const auto header_size = load<std::uint64_t>(input.head.data());
@@ -134,7 +134,7 @@ Layout lay_out(std::span<const Tensor> tensors, const Value& metadata) {
   return layout;
 }
 
-OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
+OutputPlan write_safetensors(const Checkpoint& checkpoint, const Target& target) {
   const Value metadata = metadata_for(checkpoint, target.observer);
   const std::string single = without_suffix(target.path, ".index.json");
   const std::string stem = without_suffix(single, ".safetensors");
@@ -175,7 +175,7 @@ SafetensorsFile::SafetensorsFile(std::span<const Tensor> tensors, const Value& m
   if (!metadata.entries().empty()) entries.add(kMetadata, metadata);
   std::uint64_t offset = 0;
   for (const Tensor* tensor : order) {
-    const auto type = code_for(kTypes, tensor->dtype);
+    const auto type = code_for(kSafetensorsTypes, tensor->dtype);
     if (!type || tensor->name == kMetadata || !is_utf8(tensor->name)) {
       fail("safetensors cannot hold a tensor named {} of dtype {}", quote(tensor->name), name_of(tensor->dtype));
     }
@@ -216,9 +216,9 @@ Format safetensors_format() {
   return {.name = "safetensors",
           .extensions = {".safetensors", ".safetensors.index.json"},
           .default_file = "model.safetensors",
-          .read = read,
-          .write = write,
-          .holds = [](DType dtype) { return code_for(kTypes, dtype).has_value(); },
+          .read = read_safetensors,
+          .write = write_safetensors,
+          .holds = [](DType dtype) { return code_for(kSafetensorsTypes, dtype).has_value(); },
           .keeps = Keeps::kPlainValues,
           .keeps_metadata = true,
           .can_shard = true};

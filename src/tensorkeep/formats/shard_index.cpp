@@ -19,7 +19,7 @@ Checkpoint read_shard(const Input& shard) {
   damaged("neither a safetensors nor a PyTorch file");
 }
 
-std::optional<Checkpoint> read(const Input& input) {
+std::optional<Checkpoint> read_shards(const Input& input) {
   const Value& weight_map = input.json()["weight_map"];
   if (!weight_map.is(Value::Kind::kMap)) return std::nullopt;
   std::map<std::string, std::vector<std::string>> names_by_shard;
@@ -51,6 +51,6 @@ std::optional<Checkpoint> read(const Input& input) {
 
 }  // namespace
 
-Format shard_index_format() { return {.name = "shard index", .read = read}; }
+Format shard_index_format() { return {.name = "shard index", .read = read_shards}; }
 
 }  // namespace tensorkeep

@@ -11,7 +11,9 @@
 namespace tensorkeep::tf {
 namespace {
 
-bool is_table(const Node& node) { return contains(node.op, "HashTable") && node.data_inputs() <= 2 && node.attributes.contains("key_dtype"); }
+bool is_table(const Node& node) {
+  return contains(node.op, "HashTable") && node.data_inputs() <= 2 && node.attributes.contains("key_dtype");
+}
 
 std::vector<Port> ports_of(const Message& signature, int field) {
   std::vector<Port> ports;
@@ -19,7 +21,8 @@ std::vector<Port> ports_of(const Message& signature, int field) {
     const Message info = entry.message(kValue);
     const Message shape = info.message(tensor_info::kShape);
     const bool known = info.has(tensor_info::kShape) && !shape.integer(kUnknownRank);
-    ports.push_back({entry.string(kKey), dtype_from(info.integer(tensor_info::kDtype)), known ? std::optional(read_shape(shape)) : std::nullopt, info.string(tensor_info::kName)});
+    ports.push_back({entry.string(kKey), dtype_from(info.integer(tensor_info::kDtype)),
+                     known ? std::optional(read_shape(shape)) : std::nullopt, info.string(tensor_info::kName)});
   }
   std::ranges::sort(ports, {}, &Port::name);
   return ports;
@@ -31,33 +34,43 @@ std::map<std::string, std::string> assets_of(const Message& meta_graph) {
   const Message collection = meta_graph.find_in_map(meta_graph::kCollections, "saved_model_assets").value_or(Message());
   for (const Message& any : collection.message(collection::kAnyList).messages(1)) assets.push_back(any.message(2));
   std::map<std::string, std::string> files;
-  for (const Message& asset : assets) files[Ref::parse(asset.message(1).string(tensor_info::kName)).node] = asset.string(2);
+  for (const Message& asset : assets)
+    files[Ref::parse(asset.message(1).string(tensor_info::kName)).node] = asset.string(2);
   return files;
 }
 
 /// The ops that a loader runs after restoring.
 std::vector<std::string> start_up_ops(const Message& meta_graph) {
   std::vector<std::string> ops;
-  for (const Port& port : ports_of(meta_graph.find_in_map(meta_graph::kSignatures, "__saved_model_init_op").value_or(Message()), signature::kOutputs)) {
+  for (const Port& port :
+       ports_of(meta_graph.find_in_map(meta_graph::kSignatures, "__saved_model_init_op").value_or(Message()),
+                signature::kOutputs)) {
     ops.push_back(Ref::parse(port.tensor).node);
   }
   for (const char* name : {"saved_model_main_op", "legacy_init_op", "table_initializer"}) {
     const Message collection = meta_graph.find_in_map(meta_graph::kCollections, name).value_or(Message());
-    for (const std::string& op : collection.message(collection::kNodeList).strings(1)) ops.push_back(Ref::parse(op).node);
+    for (const std::string& op : collection.message(collection::kNodeList).strings(1))
+      ops.push_back(Ref::parse(op).node);
   }
   return ops;
 }
 
 void refuse_unfreezable(const Body& body, const Graph& graph, bool freeze, std::set<std::string>& seen) {
-  static const Pattern kWrites(R"((Assign(Add|Sub)?|Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|(Sparse)?Apply\w+|CountUpTo|StridedSliceAssign)$)");
+  static const Pattern kWrites(
+      R"((Assign(Add|Sub)?|Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|(Sparse)?Apply\w+|CountUpTo|StridedSliceAssign)$)");
   static const Pattern kOutside(R"((Eager)?PyFunc|Queue(Dequeue|Size)|IteratorGetNext|ReaderRead)");
   for (const Node& node : body.nodes) {
     const auto refuse = [&](const char* why) { fail("node {} ({}) {}", quote(node.name), printable(node.op), why); };
-    if (freeze && kWrites.match(node.op)) refuse("writes to a variable, so it cannot be frozen\n  hint: choose outputs that do not need it, or --set the switch that it is behind");
-    if (kOutside.match(node.op)) refuse("needs Python code or an input pipeline\n  hint: cut the graph after it with --inputs");
+    if (freeze && kWrites.match(node.op))
+      refuse(
+          "writes to a variable, so it cannot be frozen\n  hint: choose outputs that do not need it, or --set the "
+          "switch that it is behind");
+    if (kOutside.match(node.op))
+      refuse("needs Python code or an input pipeline\n  hint: cut the graph after it with --inputs");
     if (&body != &graph && node.is_variable()) refuse("makes a variable inside a function, which cannot be frozen");
     for (const std::string& callee : node.callees()) {
-      if (graph.functions.contains(callee) && seen.insert(callee).second) refuse_unfreezable(graph.function(callee), graph, freeze, seen);
+      if (graph.functions.contains(callee) && seen.insert(callee).second)
+        refuse_unfreezable(graph.function(callee), graph, freeze, seen);
     }
   }
 }
@@ -65,11 +78,16 @@ void refuse_unfreezable(const Body& body, const Graph& graph, bool freeze, std::
 class Cutter {
  public:
   Cutter(const Cutting& cutting, std::vector<Ends> ends)
-      : cutting_(cutting), meta_graph_(cutting.file.meta_graph), result_{Graph(cutting.file.graph()), std::move(ends)}, graph_(result_.graph), assets_(assets_of(meta_graph_)) {
+      : cutting_(cutting),
+        meta_graph_(cutting.file.meta_graph),
+        result_{Graph(cutting.file.graph()), std::move(ends)},
+        graph_(result_.graph),
+        assets_(assets_of(meta_graph_)) {
     saved_ = trace_restore(graph_, meta_graph_.message(meta_graph::kSaver).string(saver::kRestoreOp));
     // TensorFlow 2 keeps an asset's path in a variable that no checkpoint has.
     for (const Node& node : graph_.nodes) {
-      if (node.is({"AssignVariableOp"}) && assets_.contains(node.input(1).node)) assets_[node.input(0).node] = assets_[node.input(1).node];
+      if (node.is({"AssignVariableOp"}) && assets_.contains(node.input(1).node))
+        assets_[node.input(0).node] = assets_[node.input(1).node];
     }
   }
 
@@ -93,8 +111,13 @@ class Cutter {
   Node& node_of(const std::string& tensor) {
     const std::string name = Ref::parse(tensor).node;
     const auto found = std::ranges::find(graph_.nodes, name, &Node::name);
-    if (name.empty()) fail("a signature with sparse or ragged tensors cannot be used by its name\n  hint: name their parts with --inputs and --outputs");
-    if (found == graph_.nodes.end()) fail("the graph has no node {}\n  hint: the likely outputs are {}", quote(name), some_of(likely_outputs(cutting_.file.graph()), 10));
+    if (name.empty())
+      fail(
+          "a signature with sparse or ragged tensors cannot be used by its name\n  hint: name their parts with "
+          "--inputs and --outputs");
+    if (found == graph_.nodes.end())
+      fail("the graph has no node {}\n  hint: the likely outputs are {}", quote(name),
+           some_of(likely_outputs(cutting_.file.graph()), 10));
     return *found;
   }
 
@@ -117,9 +140,11 @@ class Cutter {
         const Ref ref = Ref::parse(port.tensor);
         if (node.op.starts_with("Placeholder")) continue;
         const std::int64_t type = port.dtype ? code_of(*port.dtype).value_or(0) : node.output_type(ref.index);
-        if (type == 0) fail("the graph does not record the type of {}, so it cannot become an input", quote(port.tensor));
+        if (type == 0)
+          fail("the graph does not record the type of {}, so it cannot become an input", quote(port.tensor));
         Node placeholder{ref.index == 0 ? ref.node : text("{}_{}", ref.node, ref.index), "Placeholder"};
-        placeholder.set_type("dtype", type).attributes["shape"] = shape_attribute(port.shape ? port.shape : node.output_shape(ref.index));
+        placeholder.set_type("dtype", type).attributes["shape"] =
+            shape_attribute(port.shape ? port.shape : node.output_shape(ref.index));
         replace_with(ref, std::move(placeholder));
       }
     }
@@ -150,12 +175,16 @@ class Cutter {
     const std::vector<std::string> named = roots();
     const std::set<std::string> needed = graph_.needed_for(named);
     for (const auto& [name, value] : cutting_.switches) {
-      if (!node_of(name).op.starts_with("Placeholder") || node_of(name).type("dtype") != kBool) fail("{} is not a boolean placeholder, so it cannot be set", quote(name));
+      if (!node_of(name).op.starts_with("Placeholder") || node_of(name).type("dtype") != kBool)
+        fail("{} is not a boolean placeholder, so it cannot be set", quote(name));
       if (needed.contains(node_of(name).name)) result_.switches[node_of(name).name] = value;
     }
     for (const Node& node : graph_.nodes) {
-      if (!needed.contains(node.name) || !is_training_switch(node) || std::ranges::count(named, node.name) > 0) continue;
-      if (result_.switches.emplace(node.name, false).second) cutting_.observer.note(text("fixed the training switch {} at false; --inputs keeps it as an input", quote(node.name)));
+      if (!needed.contains(node.name) || !is_training_switch(node) || std::ranges::count(named, node.name) > 0)
+        continue;
+      if (result_.switches.emplace(node.name, false).second)
+        cutting_.observer.note(
+            text("fixed the training switch {} at false; --inputs keeps it as an input", quote(node.name)));
     }
     std::vector<Ref> outputs;
     for (const Ends& ends : result_.ends) {
@@ -165,7 +194,8 @@ class Cutter {
     auto output = outputs.begin();
     for (Ends& ends : result_.ends) {
       for (Port& port : ends.outputs) port.tensor = (output++)->tensor();
-      std::erase_if(ends.inputs, [&](const Port& port) { return result_.switches.contains(Ref::parse(port.tensor).node); });
+      std::erase_if(ends.inputs,
+                    [&](const Port& port) { return result_.switches.contains(Ref::parse(port.tensor).node); });
     }
   }
 
@@ -176,7 +206,8 @@ class Cutter {
     std::vector<Node> added;
     Node all{std::string(kInitTables), "NoOp"};
     for (const Node& node : graph_.nodes) {
-      const bool makes_resource = is_table(node) || (node.op.ends_with("PartitionedCall") && node.data_inputs() == 0 && node.output_type(0) == kResource);
+      const bool makes_resource = is_table(node) || (node.op.ends_with("PartitionedCall") && node.data_inputs() == 0 &&
+                                                     node.output_type(0) == kResource);
       if (!needed.contains(node.name) || !makes_resource) continue;
       tables.insert(node.name);
       if (!saved_.contains(node.name)) continue;
@@ -185,9 +216,13 @@ class Cutter {
     }
     for (const Node& node : graph_.nodes) {
       // A graph on its own has no collections, so there the op tells.
-      const bool initialises = start_up.empty() ? node.op.starts_with("InitializeTable") || (node.op.starts_with("LookupTableImport") && !saved_.contains(node.input(0).node))
-                                                : start_up.contains(node.name) && !needed.contains(node.name);
-      if (initialises && std::ranges::any_of(node.inputs, [&](const Ref& input) { return !input.is_control && tables.contains(input.node); })) {
+      const bool initialises =
+          start_up.empty() ? node.op.starts_with("InitializeTable") ||
+                                 (node.op.starts_with("LookupTableImport") && !saved_.contains(node.input(0).node))
+                           : start_up.contains(node.name) && !needed.contains(node.name);
+      if (initialises && std::ranges::any_of(node.inputs, [&](const Ref& input) {
+            return !input.is_control && tables.contains(input.node);
+          })) {
         all.inputs.push_back({.node = node.name, .is_control = true});
       }
     }
@@ -200,10 +235,13 @@ class Cutter {
 
   /// A mutable table's content lies in the checkpoint.
   void add_import(const Node& table, std::vector<Node>& added) const {
-    Node import{table.name + "/frozen_import", table.op.ends_with("V2") ? "LookupTableImportV2" : "LookupTableImport", {{table.name}}};
+    Node import{table.name + "/frozen_import",
+                table.op.ends_with("V2") ? "LookupTableImportV2" : "LookupTableImport",
+                {{table.name}}};
     for (const SavedValue& saved : saved_.at(table.name)) {
       added.push_back(constant_node(text("{}/frozen_{}", table.name, import.inputs.size()), value_of(table, saved)));
-      import.set_type(import.inputs.size() == 1 ? "Tin" : "Tout", added.back().type("dtype")).inputs.push_back({added.back().name});
+      import.set_type(import.inputs.size() == 1 ? "Tin" : "Tout", added.back().type("dtype"))
+          .inputs.push_back({added.back().name});
     }
     added.push_back(std::move(import));
   }
@@ -211,7 +249,8 @@ class Cutter {
   const Tensor& value_of(const Node& node, const SavedValue& saved) const {
     const Tensor* whole = cutting_.weights.find(saved.key);
     if (!whole) {
-      fail<MismatchError>("the outputs need the variable {}{}, and {} has no value for it", quote(node.name), saved.key == node.name ? "" : text(" ({})", quote(saved.key)),
+      fail<MismatchError>("the outputs need the variable {}{}, and {} has no value for it", quote(node.name),
+                          saved.key == node.name ? "" : text(" ({})", quote(saved.key)),
                           cutting_.weights.checkpoint().path);
     }
     return *whole;
@@ -224,10 +263,13 @@ class Cutter {
     const Shape shape = read_shape(declared);
     // For the oldest op, an empty shape is an unknown one.
     const bool any_shape = declared.integer(kUnknownRank) || (variable.is({"Variable"}) && shape.empty());
-    const bool fits = any_shape || std::ranges::equal(shape, value.shape, [](std::int64_t wanted, std::int64_t given) { return wanted < 0 || wanted == given; });
+    const bool fits = any_shape || std::ranges::equal(shape, value.shape, [](std::int64_t wanted, std::int64_t given) {
+                        return wanted < 0 || wanted == given;
+                      });
     if (!fits || (dtype != value.dtype && !(is_float(dtype) && is_float(value.dtype)))) {
-      fail<MismatchError>("the variable {} is {} {}, but {} has {} as {} {}", quote(variable.name), name_of(dtype), to_string(shape), cutting_.weights.checkpoint().path,
-                          quote(value.name), name_of(value.dtype), to_string(value.shape));
+      fail<MismatchError>("the variable {} is {} {}, but {} has {} as {} {}", quote(variable.name), name_of(dtype),
+                          to_string(shape), cutting_.weights.checkpoint().path, quote(value.name), name_of(value.dtype),
+                          to_string(value.shape));
     }
     value.source = converted(value.source, value.dtype, dtype, "tensor " + quote(value.name));
     value.dtype = dtype;
@@ -249,7 +291,8 @@ class Cutter {
         if (freeze) node.become_constant(value);
       } else if (is_table(node)) {
         replaced[node.name] = {.key_type = node.type("key_dtype"), .value_type = node.type("value_dtype")};
-      } else if (freeze && node.is({"RefIdentity", "RefSwitch", "RefMerge", "RefEnter", "RefExit", "RefNextIteration"})) {
+      } else if (freeze &&
+                 node.is({"RefIdentity", "RefSwitch", "RefMerge", "RefEnter", "RefExit", "RefNextIteration"})) {
         node.op.erase(0, 3);
       }
     }
@@ -263,7 +306,8 @@ class Cutter {
     const std::set<std::string> needed = graph_.needed_for(outputs);
     for (const Node& node : graph_.nodes) {
       const auto is_this = [&](const Port& port) { return Ref::parse(port.tensor).node == node.name; };
-      if (node.is({"Placeholder", "PlaceholderV2"}) && needed.contains(node.name) && std::ranges::none_of(ends.inputs, is_this)) {
+      if (node.is({"Placeholder", "PlaceholderV2"}) && needed.contains(node.name) &&
+          std::ranges::none_of(ends.inputs, is_this)) {
         ends.inputs.push_back({.name = node.name, .tensor = node.name});
       }
     }
@@ -295,21 +339,27 @@ std::vector<Ends> signatures_of(const Message& meta_graph) {
   std::vector<Ends> all;
   for (const Message& entry : meta_graph.messages(meta_graph::kSignatures)) {
     const Message one = entry.message(kValue);
-    if (!entry.string(kKey).starts_with("__saved_model")) all.push_back({entry.string(kKey), ports_of(one, signature::kInputs), ports_of(one, signature::kOutputs), one.string(signature::kMethod)});
+    if (!entry.string(kKey).starts_with("__saved_model"))
+      all.push_back({entry.string(kKey), ports_of(one, signature::kInputs), ports_of(one, signature::kOutputs),
+                     one.string(signature::kMethod)});
   }
   std::ranges::sort(all, {}, &Ends::name);
   return all;
 }
 
-Inference cut_for_inference(const Cutting& cutting, std::vector<Ends> ends, bool freeze) { return Cutter(cutting, std::move(ends)).run(freeze); }
+Inference cut_for_inference(const Cutting& cutting, std::vector<Ends> ends, bool freeze) {
+  return Cutter(cutting, std::move(ends)).run(freeze);
+}
 
 SourcePtr serialise(const Graph& graph) {
   SourcePtr bytes = graph.to_message().serialised();
   if (bytes->size() <= INT32_MAX) return bytes;
   const auto size_of_node = [](const Node& node) { return node.attribute("value").serialised()->size(); };
   const Node& largest = *std::ranges::max_element(graph.nodes, {}, size_of_node);
-  fail("the graph would take {}, which passes protobuf's limit of 2 GiB; its largest node is {}, with {}\n  hint: --to savedmodel has no such limit",
-       human_size(bytes->size()), quote(largest.name), human_size(size_of_node(largest)));
+  fail(
+      "the graph would take {}, which passes protobuf's limit of 2 GiB; its largest node is {}, with {}\n  hint: --to "
+      "savedmodel has no such limit",
+      human_size(bytes->size()), quote(largest.name), human_size(size_of_node(largest)));
 }
 
 }  // namespace tensorkeep::tf

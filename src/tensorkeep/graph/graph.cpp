@@ -8,12 +8,15 @@
 namespace tensorkeep::tf {
 namespace {
 
-Message entry(std::string key, SourcePtr value) { return Message().add_string(kKey, std::move(key)).add_bytes(kValue, std::move(value)); }
+Message entry(std::string key, SourcePtr value) {
+  return Message().add_string(kKey, std::move(key)).add_bytes(kValue, std::move(value));
+}
 
 Node read_node(const Message& stored) {
   Node result{stored.string(node::kName), stored.string(node::kOp)};
   for (const std::string& input : stored.strings(node::kInputs)) result.inputs.push_back(Ref::parse(input));
-  for (const Message& attribute : stored.messages(node::kAttributes)) result.attributes[attribute.string(kKey)] = attribute.message(kValue);
+  for (const Message& attribute : stored.messages(node::kAttributes))
+    result.attributes[attribute.string(kKey)] = attribute.message(kValue);
   result.attributes.erase("_class");
   return result;
 }
@@ -23,7 +26,8 @@ void write_nodes(const Body& body, int field, Message& out) {
     Message stored;
     stored.add_string(node::kName, one.name).add_string(node::kOp, one.op);
     for (const Ref& input : one.inputs) stored.add_string(node::kInputs, input.to_string());
-    for (const auto& [key, value] : one.attributes) stored.add_message(node::kAttributes, entry(key, value.serialised()));
+    for (const auto& [key, value] : one.attributes)
+      stored.add_message(node::kAttributes, entry(key, value.serialised()));
     out.add_message(field, stored);
   }
 }
@@ -31,14 +35,16 @@ void write_nodes(const Body& body, int field, Message& out) {
 Function read_function(const Message& stored) {
   Function result{.signature = stored.message(function::kSignature), .rest = stored};
   for (const SourcePtr& bytes : stored.all_bytes(function::kNodes)) result.nodes.push_back(read_node(Message(bytes)));
-  for (const Message& returned : stored.messages(function::kReturns)) result.returns[returned.string(kKey)] = Ref::parse(returned.string(kValue));
+  for (const Message& returned : stored.messages(function::kReturns))
+    result.returns[returned.string(kKey)] = Ref::parse(returned.string(kValue));
   result.arguments = result.signature.messages(op_def::kInputs);
   result.results = result.signature.messages(op_def::kOutputs);
   result.signature.remove(op_def::kName).remove(op_def::kInputs).remove(op_def::kOutputs);
   result.rest.remove(function::kSignature).remove(function::kNodes).remove(function::kReturns);
   // These name other functions that might stand in for this one, and that are not kept.
   static const Pattern kAlternative("api_implements|api_preferred_device|(for|back)ward_function_name");
-  result.rest.edit_each(function::kAttributes, [](const Message& attribute) { return !kAlternative.match(attribute.string(kKey)); });
+  result.rest.edit_each(function::kAttributes,
+                        [](const Message& attribute) { return !kAlternative.match(attribute.string(kKey)); });
   return result;
 }
 
@@ -48,7 +54,8 @@ Message write_function(const std::string& name, const Function& one) {
   for (const Message& result : one.results) signature.add_message(op_def::kOutputs, result);
   Message stored = Message(one.rest).add_message(function::kSignature, signature);
   write_nodes(one, function::kNodes, stored);
-  for (const auto& [key, ref] : one.returns) stored.add_message(function::kReturns, entry(key, memory_source(ref.to_string())));
+  for (const auto& [key, ref] : one.returns)
+    stored.add_message(function::kReturns, entry(key, memory_source(ref.to_string())));
   return stored;
 }
 
@@ -65,7 +72,8 @@ Ref Ref::parse(std::string_view spelled) {
   if (spelled.starts_with('^')) return {.node = std::string(spelled.substr(1)), .is_control = true};
   const auto parts = split(spelled, ':');
   const std::int64_t index = parts.size() > 1 ? parse_int(parts.back()).value_or(-1) : 0;
-  if (parts.size() > 3 || index < 0 || index > INT32_MAX) fail("{} is not the name of a node or a tensor", quote(spelled));
+  if (parts.size() > 3 || index < 0 || index > INT32_MAX)
+    fail("{} is not the name of a node or a tensor", quote(spelled));
   return {std::string(parts[0]), parts.size() == 3 ? std::string(parts[1]) : "", static_cast<int>(index)};
 }
 
@@ -77,7 +85,9 @@ std::string Ref::to_string() const {
 
 std::string Ref::tensor() const { return text("{}:{}", node, index); }
 
-Message Node::attribute(const std::string& key) const { return attributes.contains(key) ? attributes.at(key) : Message(); }
+Message Node::attribute(const std::string& key) const {
+  return attributes.contains(key) ? attributes.at(key) : Message();
+}
 
 std::int64_t Node::type(const std::string& key) const { return attribute(key).integer(attr::kType); }
 
@@ -112,7 +122,8 @@ std::vector<std::string> Node::callees() const {
   std::vector<std::string> names;
   for (const auto& [key, value] : attributes) {
     if (value.has(attr::kFunction)) names.push_back(value.message(attr::kFunction).string(1));
-    for (const Message& listed : value.message(attr::kList).messages(attr::kListFunction)) names.push_back(listed.string(1));
+    for (const Message& listed : value.message(attr::kList).messages(attr::kListFunction))
+      names.push_back(listed.string(1));
   }
   return names;
 }
@@ -124,7 +135,9 @@ void Node::rename_callees(const std::function<std::string(const std::string&, co
       callee.remove(1).add_string(1, renamed);
       return true;
     };
-    attribute.second.edit_each(attr::kFunction, edit).edit_each(attr::kList, [&](Message& list) { return list.edit_each(attr::kListFunction, edit), true; });
+    attribute.second.edit_each(attr::kFunction, edit).edit_each(attr::kList, [&](Message& list) {
+      return list.edit_each(attr::kListFunction, edit), true;
+    });
   }
 }
 
@@ -142,11 +155,13 @@ void Node::become_constant(const Tensor& value) {
 }
 
 Tensor Node::constant() const {
-  return with_context("constant " + quote(name), [&] { return read_tensor(attribute("value").message(attr::kTensor)); });
+  return with_context("constant " + quote(name),
+                      [&] { return read_tensor(attribute("value").message(attr::kTensor)); });
 }
 
 std::int64_t Node::output_type(int index) const {
-  static const Pattern kGivesBool(R"((Not)?Equal$|(Less|Greater)(Equal)?$|Logical|Is(Nan|Inf|Finite)$|Any$|All$|InTopK)");
+  static const Pattern kGivesBool(
+      R"((Not)?Equal$|(Less|Greater)(Equal)?$|Logical|Is(Nan|Inf|Finite)$|Any$|All$|InTopK)");
   if (kGivesBool.match(op)) return kBool;
   for (const char* key : {"Tout", "output_types", "component_types", "T"}) {
     const auto codes = attribute(key).message(attr::kList).integers(attr::kType);

@@ -19,7 +19,8 @@ struct Specialised {
 
 class Rewriter {
  public:
-  Rewriter(Graph& graph, const std::function<std::string(const std::string&)>& read_asset) : graph(graph), read_asset(read_asset) {}
+  Rewriter(Graph& graph, const std::function<std::string(const std::string&)>& read_asset)
+      : graph(graph), read_asset(read_asset) {}
 
   /// A copy of a function for callers that pass it these replaced arguments.
   const Specialised& specialise(const std::string& name, const Positions& arguments, int depth);
@@ -49,7 +50,8 @@ class BodyRewriter {
       }
     }
     for (Node& node : body_.nodes) {
-      if (const Positions taken = inputs_of(node); !taken.empty()) with_context(text("node {} ({})", quote(node.name), printable(node.op)), [&] { rewrite(node, taken); });
+      if (const Positions taken = inputs_of(node); !taken.empty())
+        with_context(text("node {} ({})", quote(node.name), printable(node.op)), [&] { rewrite(node, taken); });
     }
     std::ranges::move(added_, std::back_inserter(body_.nodes));
     for (Node& node : body_.nodes) {
@@ -68,10 +70,14 @@ class BodyRewriter {
   }
 
  private:
-  static bool forwards(const Node& node) { return node.is({"Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration", "StopGradient", "Snapshot"}); }
+  static bool forwards(const Node& node) {
+    return node.is({"Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration", "StopGradient", "Snapshot"});
+  }
   static bool is_loop(const Node& node) { return node.is({"While", "StatelessWhile"}); }
   static bool is_branch(const Node& node) { return node.is({"If", "StatelessIf", "Case", "StatelessCase"}); }
-  static bool calls(const Node& node) { return is_loop(node) || is_branch(node) || node.is({"PartitionedCall", "StatefulPartitionedCall"}); }
+  static bool calls(const Node& node) {
+    return is_loop(node) || is_branch(node) || node.is({"PartitionedCall", "StatefulPartitionedCall"});
+  }
 
   Positions inputs_of(const Node& node) const {
     Positions taken;
@@ -158,7 +164,9 @@ class BodyRewriter {
     } else if (node.is({"DisableCopyOnRead"})) {
       node.become("NoOp", 0);
     } else if (node.op.starts_with("Assign") || node.op.starts_with("Resource")) {
-      fail("it writes to a variable, so it cannot be frozen\n  hint: choose outputs that do not need it, or --set the switch that it is behind");
+      fail(
+          "it writes to a variable, so it cannot be frozen\n  hint: choose outputs that do not need it, or --set the "
+          "switch that it is behind");
     } else {
       fail("it takes a variable in a way that cannot be frozen");
     }
@@ -169,7 +177,8 @@ class BodyRewriter {
       respelled_.insert(node.name);
       node.become_constant(make_string_tensor("", {}, {rewriter_.read_asset(asset)}));
     } else if (node.op.starts_with("InitializeTableFromTextFile")) {
-      std::vector<Node> nodes = with_context(asset, [&] { return inline_vocabulary(node, table, rewriter_.read_asset(asset), depth_ > 0); });
+      std::vector<Node> nodes =
+          with_context(asset, [&] { return inline_vocabulary(node, table, rewriter_.read_asset(asset), depth_ > 0); });
       node = std::move(nodes.back());
       nodes.pop_back();
       std::ranges::move(nodes, std::back_inserter(added_));
@@ -186,7 +195,11 @@ class BodyRewriter {
 };
 
 void retype(Message& argument, const Replaced& replaced) {
-  if (replaced.type != 0) argument.remove(arg_def::kType).remove(arg_def::kHandleData).remove(arg_def::kFullType).add_integer(arg_def::kType, replaced.type);
+  if (replaced.type != 0)
+    argument.remove(arg_def::kType)
+        .remove(arg_def::kHandleData)
+        .remove(arg_def::kFullType)
+        .add_integer(arg_def::kType, replaced.type);
 }
 
 const Specialised& Rewriter::specialise(const std::string& name, const Positions& arguments, int depth) {
@@ -195,7 +208,8 @@ const Specialised& Rewriter::specialise(const std::string& name, const Positions
   Function copy = graph.function(name);
   BodyRewriter body(*this, copy, depth);
   for (const auto& [position, replaced] : arguments) {
-    if (position >= copy.arguments.size()) damaged("the function {} is given more arguments than it takes", quote(name));
+    if (position >= copy.arguments.size())
+      damaged("the function {} is given more arguments than it takes", quote(name));
     body.outputs[copy.arguments[position].string(arg_def::kName)] = {{0, replaced}};
     retype(copy.arguments[position], replaced);
   }
@@ -207,15 +221,18 @@ const Specialised& Rewriter::specialise(const std::string& name, const Positions
     body.respell(returned);
   }
   copy.rest.remove(function::kResourceIds)
-      .edit_each(function::kAttributes, [](const Message& attribute) { return attribute.string(kKey) != "_input_shapes"; })
-      .edit_each(function::kArgumentAttributes, [&](const Message& entry) { return !arguments.contains(entry.integer(kKey)); });
+      .edit_each(function::kAttributes,
+                 [](const Message& attribute) { return attribute.string(kKey) != "_input_shapes"; })
+      .edit_each(function::kArgumentAttributes,
+                 [&](const Message& entry) { return !arguments.contains(entry.integer(kKey)); });
   graph.functions.emplace(result.name, std::move(copy));
   return copies_.emplace(std::pair(name, arguments), std::move(result)).first->second;
 }
 
 }  // namespace
 
-void rewrite_consumers(Graph& graph, const std::map<std::string, Replaced>& replaced, const std::function<std::string(const std::string&)>& read_asset) {
+void rewrite_consumers(Graph& graph, const std::map<std::string, Replaced>& replaced,
+                       const std::function<std::string(const std::string&)>& read_asset) {
   Rewriter rewriter(graph, read_asset);
   BodyRewriter body(rewriter, graph, 0);
   for (const auto& [name, what] : replaced) body.outputs[name] = {{0, what}};

@@ -23,9 +23,11 @@ struct Replaced {
 
 /// Follows replaced nodes through the graph and all its functions. Ops that took a handle take the value; ops that read
 /// an asset get its content. Throws Error, naming the node, for one that writes to a variable or cannot be rewritten.
-void rewrite_consumers(Graph& graph, const std::map<std::string, Replaced>& replaced, const std::function<std::string(const std::string&)>& read_asset);
+void rewrite_consumers(Graph& graph, const std::map<std::string, Replaced>& replaced,
+                       const std::function<std::string(const std::string&)>& read_asset);
 
 /// The nodes that fill a table as an InitializeTableFromTextFile node would. The last takes that node's place.
-std::vector<Node> inline_vocabulary(const Node& initialiser, const Replaced& table, std::string_view content, bool in_function);
+std::vector<Node> inline_vocabulary(const Node& initialiser, const Replaced& table, std::string_view content,
+                                    bool in_function);
 
 }  // namespace tensorkeep::tf

@@ -31,7 +31,8 @@ class Tracer {
     } else if (node.is({"StatefulPartitionedCall", "PartitionedCall"}) && !node.callees().empty()) {
       const Function& callee = graph_.function(node.callees()[0]);
       std::map<std::string, std::string> handles;
-      for (std::size_t i = 0; i < callee.arguments.size(); ++i) handles[callee.arguments[i].string(arg_def::kName)] = handle(node.input(i));
+      for (std::size_t i = 0; i < callee.arguments.size(); ++i)
+        handles[callee.arguments[i].string(arg_def::kName)] = handle(node.input(i));
       Tracer inner(graph_, callee, std::move(handles), depth_ + 1);
       for (const Node& one : callee.nodes) inner.add(one, traced);
     }
@@ -41,7 +42,9 @@ class Tracer {
   const Node* producer(const Ref& ref) const { return index_.contains(ref.node) ? index_.at(ref.node) : nullptr; }
 
   Ref before_identities(Ref ref) const {
-    for (std::size_t steps = 0; steps < index_.size() && producer(ref) && producer(ref)->is({"Identity", "Reshape"}); ++steps) ref = producer(ref)->input(0);
+    for (std::size_t steps = 0; steps < index_.size() && producer(ref) && producer(ref)->is({"Identity", "Reshape"});
+         ++steps)
+      ref = producer(ref)->input(0);
     return ref;
   }
 
@@ -62,7 +65,8 @@ class Tracer {
     const Ref ref = before_identities(value);
     const Node* restore = producer(ref);
     if (!restore || !restore->is({"Restore", "RestoreSlice", "RestoreV2"})) return std::nullopt;
-    return SavedValue{string_at(restore->input(1), ref.index), restore->is({"Restore"}) ? "" : string_at(restore->input(2), ref.index)};
+    return SavedValue{string_at(restore->input(1), ref.index),
+                      restore->is({"Restore"}) ? "" : string_at(restore->input(2), ref.index)};
   }
 
   const Graph& graph_;
@@ -102,7 +106,8 @@ Tensor slice_of(const Tensor& whole, const SavedValue& saved) {
   Shape expected;
   for (std::size_t i = 0; i + 1 < words.size(); ++i) expected.push_back(parse_int(words[i]).value_or(-1));
   if (expected != whole.shape || extents.size() != expected.size() || is_text(whole.dtype)) {
-    fail<MismatchError>("the graph takes a part of {} as {}, but it is {} {}", quote(saved.key), to_string(expected), name_of(whole.dtype), to_string(whole.shape));
+    fail<MismatchError>("the graph takes a part of {} as {}, but it is {} {}", quote(saved.key), to_string(expected),
+                        name_of(whole.dtype), to_string(whole.shape));
   }
   Tensor part = whole;
   const Shape strides = contiguous_strides(whole.shape);
@@ -112,7 +117,8 @@ Tensor slice_of(const Tensor& whole, const SavedValue& saved) {
     const auto numbers = split(extents[i], ',');
     const std::int64_t start = parse_int(numbers.front()).value_or(-1);
     part.shape[i] = parse_int(numbers.back()).value_or(-1);
-    if (!fits(start, part.shape[i], whole.shape[i])) damaged("the graph has the malformed slice {}", quote(saved.slice));
+    if (!fits(start, part.shape[i], whole.shape[i]))
+      damaged("the graph has the malformed slice {}", quote(saved.slice));
     offset += start * strides[i];
   }
   part.source = strided(whole.source, size_of(whole.dtype), part.shape, strides, offset);
@@ -134,7 +140,8 @@ Weights::Weights(Checkpoint chosen, const Checkpoint* own) : chosen_(std::move(c
     if (by_name.contains(located[id])) by_key_.emplace(key, by_name.at(located[id]));
     // A mutable table has two tensors, whose names differ in their ends.
     for (const std::string& other : nodes[id].keys) {
-      const std::string name = located[id].substr(0, located[id].rfind('/')) + other.substr(std::min(other.rfind('/'), other.size()));
+      const std::string name =
+          located[id].substr(0, located[id].rfind('/')) + other.substr(std::min(other.rfind('/'), other.size()));
       for (const char* part : {"", "-keys", "-values"}) {
         if (by_name.contains(name + part)) by_key_.emplace(other + part, by_name.at(name + part));
       }
@@ -142,6 +149,8 @@ Weights::Weights(Checkpoint chosen, const Checkpoint* own) : chosen_(std::move(c
   }
 }
 
-const Tensor* Weights::find(const std::string& key) const { return by_key_.contains(key) ? &chosen_.tensors[by_key_.at(key)] : nullptr; }
+const Tensor* Weights::find(const std::string& key) const {
+  return by_key_.contains(key) ? &chosen_.tensors[by_key_.at(key)] : nullptr;
+}
 
 }  // namespace tensorkeep::tf

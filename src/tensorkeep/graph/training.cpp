@@ -30,7 +30,8 @@ class Folder {
     }
     // Conditions are looked up before any of the nodes that carry them changes.
     for (Node& node : graph_.nodes) {
-      if (const auto taken = node.is({"If", "StatelessIf"}) ? known(node.input(0)) : std::nullopt) call_branch(node, *taken);
+      if (const auto taken = node.is({"If", "StatelessIf"}) ? known(node.input(0)) : std::nullopt)
+        call_branch(node, *taken);
     }
     for (Node& node : graph_.nodes) {
       if (!dead_.contains(node.name)) rewire(node, index_is_used.contains(node.name));
@@ -48,7 +49,8 @@ class Folder {
         if (node.type("dtype") != kBool || node.constant().count() != 1) break;
         return (read_all(*node.constant().source)[0] != 0) != negated;
       }
-      const bool passes = node.is({"Identity", "Squeeze", "Switch", "Enter", "LogicalNot"}) || (node.is({"Cast"}) && node.type("SrcT") == kBool);
+      const bool passes = node.is({"Identity", "Squeeze", "Switch", "Enter", "LogicalNot"}) ||
+                          (node.is({"Cast"}) && node.type("SrcT") == kBool);
       if (!passes) break;
       negated = negated != node.is({"LogicalNot"});
       ref = node.input(0);
@@ -58,30 +60,38 @@ class Folder {
 
   bool is_dead(const Ref& ref) const {
     const auto folded = live_outputs_.find(ref.node);
-    return dead_.contains(ref.node) || (!ref.is_control && folded != live_outputs_.end() && ref.index != folded->second);
+    return dead_.contains(ref.node) ||
+           (!ref.is_control && folded != live_outputs_.end() && ref.index != folded->second);
   }
 
   void find_dead() {
     const auto dead = [&](const Ref& ref) { return is_dead(ref); };
     // A loop's Merge lives or dies with its Enter alone.
-    const auto gives_nothing = [&](const Ref& ref) { return ref.is_control || is_dead(ref) || (index_.contains(ref.node) && index_.at(ref.node)->op.ends_with("NextIteration")); };
+    const auto gives_nothing = [&](const Ref& ref) {
+      return ref.is_control || is_dead(ref) ||
+             (index_.contains(ref.node) && index_.at(ref.node)->op.ends_with("NextIteration"));
+    };
     for (bool changed = !live_outputs_.empty(); std::exchange(changed, false);) {
       for (const Node& node : graph_.nodes) {
-        const bool dies = node.is({"Merge", "RefMerge"}) ? std::ranges::all_of(node.inputs, gives_nothing) : std::ranges::any_of(node.inputs, dead);
+        const bool dies = node.is({"Merge", "RefMerge"}) ? std::ranges::all_of(node.inputs, gives_nothing)
+                                                         : std::ranges::any_of(node.inputs, dead);
         changed = (dies && dead_.insert(node.name).second) || changed;
       }
     }
   }
 
   static void call_branch(Node& node, bool taken) {
-    node.attributes = {{"Tin", node.attribute("Tin")}, {"Tout", node.attribute("Tout")}, {"f", node.attribute(taken ? "then_branch" : "else_branch")}};
+    node.attributes = {{"Tin", node.attribute("Tin")},
+                       {"Tout", node.attribute("Tout")},
+                       {"f", node.attribute(taken ? "then_branch" : "else_branch")}};
     node.op = node.is({"If"}) ? "StatefulPartitionedCall" : "PartitionedCall";
     node.inputs.erase(node.inputs.begin());
   }
 
   void rewire(Node& node, bool index_is_used) const {
     const std::int64_t type = node.type("T");
-    if (node.is({"Merge", "RefMerge"}) && std::ranges::any_of(node.inputs, [&](const Ref& ref) { return is_dead(ref); })) {
+    if (node.is({"Merge", "RefMerge"}) &&
+        std::ranges::any_of(node.inputs, [&](const Ref& ref) { return is_dead(ref); })) {
       if (index_is_used) fail("node {} tells which branch ran, so its condition cannot be folded", quote(node.name));
       std::erase_if(node.inputs, [&](const Ref& ref) { return is_dead(ref); });
       node.attributes["N"] = Message().add_integer(attr::kInt, static_cast<std::int64_t>(node.data_inputs()));
@@ -113,8 +123,10 @@ class Folder {
 }  // namespace
 
 bool is_training_switch(const Node& node) {
-  static const Pattern kName(R"((?i)(^|[/_])(is_?)?(train(ing|able)?|learning_phase|phase)(_(phase|flag|mode|ph|pl|placeholder))?(_\d+)?$)");
-  return node.op.starts_with("Placeholder") && node.type("dtype") == kBool && node.output_shape(0).value_or(Shape()).empty() && kName.search(node.name);
+  static const Pattern kName(
+      R"((?i)(^|[/_])(is_?)?(train(ing|able)?|learning_phase|phase)(_(phase|flag|mode|ph|pl|placeholder))?(_\d+)?$)");
+  return node.op.starts_with("Placeholder") && node.type("dtype") == kBool &&
+         node.output_shape(0).value_or(Shape()).empty() && kName.search(node.name);
 }
 
 void fold_switches(Graph& graph, const std::map<std::string, bool>& values, std::vector<Ref>& outputs) {
@@ -129,15 +141,19 @@ void detach_statistics_updates(Graph& graph) {
   static const Pattern kStatistic(R"(moving_(mean|variance|stddev)|ExponentialMovingAverage)");
   std::set<std::string> updates;
   for (const Node& node : graph.nodes) {
-    if (node.op.starts_with("Assign") && node.data_inputs() > 0 && (kUpdate.search(node.name) || kStatistic.search(node.input(0).node))) updates.insert(node.name);
+    if (node.op.starts_with("Assign") && node.data_inputs() > 0 &&
+        (kUpdate.search(node.name) || kStatistic.search(node.input(0).node)))
+      updates.insert(node.name);
   }
-  for (Node& node : graph.nodes) std::erase_if(node.inputs, [&](const Ref& input) { return input.is_control && updates.contains(input.node); });
+  for (Node& node : graph.nodes)
+    std::erase_if(node.inputs, [&](const Ref& input) { return input.is_control && updates.contains(input.node); });
 }
 
 void splice_out_identities(Graph& graph, const std::set<std::string>& kept) {
   std::map<std::string, Ref> bypass;
   for (const Node& node : graph.nodes) {
-    if (node.is({"Identity", "StopGradient", "CheckNumerics"}) && node.inputs.size() == 1 && !kept.contains(node.name)) bypass[node.name] = node.input(0);
+    if (node.is({"Identity", "StopGradient", "CheckNumerics"}) && node.inputs.size() == 1 && !kept.contains(node.name))
+      bypass[node.name] = node.input(0);
   }
   for (const Node& node : graph.nodes) {
     for (const Ref& input : node.inputs) {
@@ -147,7 +163,8 @@ void splice_out_identities(Graph& graph, const std::set<std::string>& kept) {
   }
   for (Node& node : graph.nodes) {
     for (Ref& input : node.inputs) {
-      for (std::size_t steps = 0; steps < bypass.size() && bypass.contains(input.node); ++steps) input = bypass.at(input.node);
+      for (std::size_t steps = 0; steps < bypass.size() && bypass.contains(input.node); ++steps)
+        input = bypass.at(input.node);
     }
   }
   std::erase_if(graph.nodes, [&](const Node& node) { return bypass.contains(node.name); });

@@ -10,7 +10,8 @@ constexpr std::int64_t kLineNumber = -1;
 constexpr std::int64_t kWholeLine = -2;
 
 /// One side of the table, in the type that the table has.
-Tensor column_of(const std::vector<std::string>& lines, const Node& initialiser, const char* index_key, std::int64_t type) {
+Tensor column_of(const std::vector<std::string>& lines, const Node& initialiser, const char* index_key,
+                 std::int64_t type) {
   const std::int64_t index = initialiser.integer(index_key, 0);
   const std::string delimiter = initialiser.attribute("delimiter").string(attr::kString) + "\t";
   const DType dtype = dtype_from(type).value_or(index == kLineNumber ? DType::kInt64 : DType::kString);
@@ -39,7 +40,8 @@ Tensor column_of(const std::vector<std::string>& lines, const Node& initialiser,
 
 }  // namespace
 
-std::vector<Node> inline_vocabulary(const Node& initialiser, const Replaced& table, std::string_view content, bool in_function) {
+std::vector<Node> inline_vocabulary(const Node& initialiser, const Replaced& table, std::string_view content,
+                                    bool in_function) {
   // As TensorFlow reads it: carriage returns do not count, and nor does a last, empty line.
   const std::string without_returns = replace_all(content, "\r", "");
   const auto views = split(without_returns, '\n');
@@ -50,9 +52,11 @@ std::vector<Node> inline_vocabulary(const Node& initialiser, const Replaced& tab
 
   const Tensor keys = column_of(lines, initialiser, "key_index", table.key_type);
   const Tensor values = column_of(lines, initialiser, "value_index", table.value_type);
-  std::vector<Node> nodes{constant_node(initialiser.name + "/frozen_keys", keys), constant_node(initialiser.name + "/frozen_values", values), initialiser};
+  std::vector<Node> nodes{constant_node(initialiser.name + "/frozen_keys", keys),
+                          constant_node(initialiser.name + "/frozen_values", values), initialiser};
   Node& import = nodes.back().become(initialiser.op.ends_with("V2") ? "LookupTableImportV2" : "InitializeTable", 1);
-  import.inputs.insert(import.inputs.begin() + 1, {Ref{nodes[0].name, in_function ? "output" : ""}, Ref{nodes[1].name, in_function ? "output" : ""}});
+  import.inputs.insert(import.inputs.begin() + 1, {Ref{nodes[0].name, in_function ? "output" : ""},
+                                                   Ref{nodes[1].name, in_function ? "output" : ""}});
   const bool old = import.is({"InitializeTable"});
   import.set_type(old ? "Tkey" : "Tin", nodes[0].type("dtype")).set_type(old ? "Tval" : "Tout", nodes[1].type("dtype"));
   return nodes;

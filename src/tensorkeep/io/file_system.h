@@ -76,9 +76,14 @@ class FileSystem : public std::enable_shared_from_this<FileSystem> {
 
 std::shared_ptr<FileSystem> local_file_system();
 
+/// Paths go to the local file system, and URLs to what set_remote_file_system() was given.
+std::shared_ptr<FileSystem> default_file_system();
+/// Call it before any other thread uses the library. The Python package does so, with fsspec.
+void set_remote_file_system(std::shared_ptr<FileSystem> remote);
+
 /// Where an operation finds its files, and who follows it.
 struct Context : Observer {
-  std::shared_ptr<FileSystem> fs = local_file_system();
+  std::shared_ptr<FileSystem> fs = default_file_system();
 };
 
 }  // namespace tensorkeep

@@ -10,7 +10,7 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::size_t kValuesAtOnce = 1024;
+constexpr std::size_t kPairsAtOnce = 1024;
 
 std::vector<std::string> names_of(const Checkpoint& checkpoint) {
   std::vector<std::string> names;
@@ -40,9 +40,9 @@ Distance compare_block(const TensorPair& pair, const Buffer& a, const Buffer& b,
   if (a_type == DType::kFloat32 && b_type == DType::kFloat32)
     return distance(a.as<float>(), b.as<float>(), count, tolerance);
   Distance total;
-  std::array<double, kValuesAtOnce> x;
-  std::array<double, kValuesAtOnce> y;
-  for_each_block(count, kValuesAtOnce, [&](std::uint64_t at, std::size_t size) {
+  std::array<double, kPairsAtOnce> x;
+  std::array<double, kPairsAtOnce> y;
+  for_each_block(count, kPairsAtOnce, [&](std::uint64_t at, std::size_t size) {
     widen(a_type, a.data() + at * size_of(a_type), size, x.data());
     widen(b_type, b.data() + at * size_of(b_type), size, y.data());
     total.merge(distance(x.data(), y.data(), size, tolerance));

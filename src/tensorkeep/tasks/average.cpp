@@ -6,10 +6,10 @@
 #include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/io/paths.h"
+#include "tensorkeep/io/scratch_folder.h"
 #include "tensorkeep/ops/mean.h"
 #include "tensorkeep/runs/watcher.h"
 #include "tensorkeep/tasks/open.h"
-#include "tensorkeep/io/scratch_folder.h"
 
 namespace tensorkeep {
 namespace {
@@ -198,7 +198,8 @@ Average greedy_average(const std::string& run, const std::string& output, const 
   for (const std::size_t candidate : order) {
     kept.insert(candidate);
     const ScratchFolder scratch(*context.fs, output);
-const std::string trial = scratch.path_of(base_name(output)) + (output.ends_with('/') || context.fs->is_directory(output) ? "/" : "");
+    const std::string trial =
+        scratch.path_of(base_name(output)) + (output.ends_with('/') || context.fs->is_directory(output) ? "/" : "");
     const std::string written = write(kept_choice(), trial, options, save_options, quiet).output;
     const Metrics scores = evaluator(context.fs->is_directory(trial) ? trial : written);
     if (scores.empty()) fail("the evaluator gave no score");

@@ -2,9 +2,9 @@
 
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/keras/keras.h"
+#include "tensorkeep/formats/tf/moving_averages.h"
 #include "tensorkeep/ops/cast.h"
 #include "tensorkeep/tasks/open.h"
-#include "tensorkeep/formats/tf/moving_averages.h"
 
 namespace tensorkeep {
 

@@ -9,7 +9,8 @@
 namespace tensorkeep {
 
 /// Makes one forward pass, from a file of named arrays to another. Returns the outputs.
-Checkpoint forward(Model& model, const std::string& inputs, const std::string& output, const SaveOptions& options = {}, const Context& context = {});
+Checkpoint forward(Model& model, const std::string& inputs, const std::string& output, const SaveOptions& options = {},
+                   const Context& context = {});
 
 /// Gives each port the tensor of its name, in its dtype. A lone tensor fits a lone port by any name.
 /// Throws MismatchError, listing the ports, if one is missing or misshapen, or, unless allowed, left over.

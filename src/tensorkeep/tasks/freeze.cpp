@@ -2,7 +2,6 @@
 
 #include "tensorkeep/core/numbers.h"
 #include "tensorkeep/core/text.h"
-
 #include "tensorkeep/formats/tf/checkpoint.h"
 #include "tensorkeep/formats/tf/moving_averages.h"
 #include "tensorkeep/graph/saved_model.h"
@@ -22,33 +21,44 @@ struct SourceModel {
   tf::GraphFile file;
   std::optional<Checkpoint> variables;
 
-  std::string separate_checkpoint() const { return variables && !base_name(graph_path).starts_with("saved_model.pb") ? variables->path : ""; }
+  std::string separate_checkpoint() const {
+    return variables && !base_name(graph_path).starts_with("saved_model.pb") ? variables->path : "";
+  }
 };
 
 SourceModel open_model(const std::string& path, const Context& context) {
   Checkpoint opened = open(path, context);
   const auto* origin = opened.origin_as<tf::CheckpointOrigin>();
   if (opened.format == "graph") return {opened.path, tf::GraphFile::open(*context.fs, opened.path)};
-  if (!origin) fail("{}: this is a {} checkpoint, and only TensorFlow graphs are frozen", opened.path, opened.description);
+  if (!origin)
+    fail("{}: this is a {} checkpoint, and only TensorFlow graphs are frozen", opened.path, opened.description);
   std::string graph_path = origin->graph_path;
   // An Estimator writes one graph for the whole run.
-  if (const std::string shared = join_path(folder_of(opened.path), "graph.pbtxt"); graph_path.empty() && context.fs->is_file(shared)) graph_path = shared;
+  if (const std::string shared = join_path(folder_of(opened.path), "graph.pbtxt");
+      graph_path.empty() && context.fs->is_file(shared))
+    graph_path = shared;
   if (graph_path.empty()) {
-    fail("{}: it has weights but no graph\n  hint: trace the model once with tk.tensorflow.export, and freeze that with --weights {}", opened.path, path);
+    fail(
+        "{}: it has weights but no graph\n  hint: trace the model once with tk.tensorflow.export, and freeze that with "
+        "--weights {}",
+        opened.path, path);
   }
   return {graph_path, tf::GraphFile::open(*context.fs, graph_path), std::move(opened)};
 }
 
-Checkpoint choose_weights(const std::string& path, const SourceModel& source, const FreezeOptions& options, const Context& context) {
+Checkpoint choose_weights(const std::string& path, const SourceModel& source, const FreezeOptions& options,
+                          const Context& context) {
   const AverageOptions& choice = options.choice;
   if (choice.best || choice.last || choice.ema) {
     Average average = averaged({options.weights.empty() ? path : options.weights}, choice, context);
     std::vector<std::string> chosen;
-    for (const Ingredient& input : average.inputs) chosen.push_back(base_name(input.path) + (input.score ? text(" ({} {:g})", average.metric, *input.score) : ""));
+    for (const Ingredient& input : average.inputs)
+      chosen.push_back(base_name(input.path) + (input.score ? text(" ({} {:g})", average.metric, *input.score) : ""));
     context.note(text("the weights are the average of {}", join(chosen, ", ")));
     return std::move(average.checkpoint);
   }
-  if (options.weights.empty()) return restructure(source.variables.value_or(Checkpoint{.path = source.graph_path}), choice.edits, context);
+  if (options.weights.empty())
+    return restructure(source.variables.value_or(Checkpoint{.path = source.graph_path}), choice.edits, context);
   return restructure(open(options.weights, context), choice.edits, context);
 }
 
@@ -60,30 +70,39 @@ std::vector<tf::Ends> choose_ends(const SourceModel& source, const FreezeOptions
   std::vector<tf::Ends> chosen;
   for (const std::string& name : options.signatures) {
     const auto found = std::ranges::find(signatures, name, &tf::Ends::name);
-    if (found == signatures.end()) fail("there is no signature {}\n  hint: it has {}", quote(name), names.empty() ? "none; give --outputs" : some_of(names, 20));
+    if (found == signatures.end())
+      fail("there is no signature {}\n  hint: it has {}", quote(name),
+           names.empty() ? "none; give --outputs" : some_of(names, 20));
     chosen.push_back(*found);
   }
   for (const GraphSpec& graph : options.graphs) {
     if (graph.outputs.empty()) fail("--inputs goes with --outputs");
     tf::Ends& ends = chosen.emplace_back(tf::Ends{graph.name.empty() ? "serving_default" : graph.name});
-    for (const std::string& input : graph.inputs) ends.inputs.push_back({.name = without_suffix(input, ":0"), .tensor = input});
-    for (const std::string& output : graph.outputs) ends.outputs.push_back({.name = without_suffix(output, ":0"), .tensor = output});
+    for (const std::string& input : graph.inputs)
+      ends.inputs.push_back({.name = without_suffix(input, ":0"), .tensor = input});
+    for (const std::string& output : graph.outputs)
+      ends.outputs.push_back({.name = without_suffix(output, ":0"), .tensor = output});
   }
   if (!chosen.empty()) return chosen;
   if (signatures.size() == 1 || (options.saved_model && !signatures.empty())) return signatures;
-  if (!signatures.empty()) fail("it has several signatures\n  hint: give --signature one or more of {}", some_of(names, 20));
-  fail("it does not say what its outputs are\n  hint: give --outputs; the likely ones are {}", some_of(tf::likely_outputs(source.file.graph()), 20));
+  if (!signatures.empty())
+    fail("it has several signatures\n  hint: give --signature one or more of {}", some_of(names, 20));
+  fail("it does not say what its outputs are\n  hint: give --outputs; the likely ones are {}",
+       some_of(tf::likely_outputs(source.file.graph()), 20));
 }
 
 void note_moving_averages(const tf::Weights& weights, bool chosen, const Observer& observer) {
   const std::size_t count = tf::moving_average_copies(weights.checkpoint()).size();
   if (count == 0) return;
-  observer.note(chosen ? text("took the moving averages of {}; without --moving-averages, the raw weights are taken", count_of(count, "weight"))
-                       : text("took the raw weights, though {} moving-average copies; --moving-averages takes those", count == 1 ? "1 has" : text("{} have", count)));
+  observer.note(chosen ? text("took the moving averages of {}; without --moving-averages, the raw weights are taken",
+                              count_of(count, "weight"))
+                       : text("took the raw weights, though {} moving-average copies; --moving-averages takes those",
+                              count == 1 ? "1 has" : text("{} have", count)));
 }
 
 std::string file_name_for(const std::string& signature) {
-  if (signature.empty() || signature.starts_with('.') || signature.find_first_of(std::string("/\\\0", 3)) != std::string::npos) {
+  if (signature.empty() || signature.starts_with('.') ||
+      signature.find_first_of(std::string("/\\\0", 3)) != std::string::npos) {
     fail("the name {} cannot be a file's\n  hint: freeze it alone, to a .pb file", quote(signature));
   }
   return signature + ".pb";
@@ -92,10 +111,15 @@ std::string file_name_for(const std::string& signature) {
 /// Runs the source and the result on the same inputs.
 class Checker {
  public:
-  Checker(const SourceModel& source, const tf::Weights& weights, const FreezeOptions& options, const std::string& output, const Context& context)
-      : source_(source), options_(options), scratch_(*context.fs, output), context_{{context.on_progress}, context.fs}, checkpoint_(source.separate_checkpoint()) {
+  Checker(const SourceModel& source, const tf::Weights& weights, const FreezeOptions& options,
+          const std::string& output, const Context& context)
+      : source_(source),
+        options_(options),
+        scratch_(*context.fs, output),
+        context_{{context.on_progress}, context.fs},
+        checkpoint_(source.separate_checkpoint()) {
     const AverageOptions& choice = options.choice;
-    
+
     if (options.weights.empty() && !choice.best && !choice.last && !choice.ema && !choice.edits.moving_averages) return;
     // The source restores itself, from a checkpoint that has its own keys and the chosen values.
     Checkpoint values = source.variables.value_or(weights.checkpoint());
@@ -111,13 +135,17 @@ class Checker {
 
   std::string trial_path(const std::string& name) const { return scratch_.path_of(name); }
 
-  double difference(const std::string& result_path, const tf::Ends& asked, const tf::Ends& ends, const std::map<std::string, bool>& switches) const {
-    std::vector<Tensor> feeds = options_.check_inputs.empty() ? random_inputs(ends.inputs) : fit_inputs(open(options_.check_inputs, context_), ends.inputs, true);
+  double difference(const std::string& result_path, const tf::Ends& asked, const tf::Ends& ends,
+                    const std::map<std::string, bool>& switches) const {
+    std::vector<Tensor> feeds = options_.check_inputs.empty()
+                                    ? random_inputs(ends.inputs)
+                                    : fit_inputs(open(options_.check_inputs, context_), ends.inputs, true);
     const auto tensor_of = [](const tf::Ends& holder, const std::string& name) {
       const auto port = std::ranges::find(holder.inputs, name, &Port::name);
       return tf::Ref::parse(port == holder.inputs.end() ? name : port->tensor).tensor();
     };
-    const auto outputs_of = [&](const std::string& path, const tf::Ends& holder, std::vector<Tensor> inputs, const std::string& checkpoint) {
+    const auto outputs_of = [&](const std::string& path, const tf::Ends& holder, std::vector<Tensor> inputs,
+                                const std::string& checkpoint) {
       ModelOptions how = options_.check_options;
       how.checkpoint = checkpoint;
       for (Tensor& input : inputs) how.inputs.push_back(input.name = tensor_of(holder, input.name));
@@ -137,10 +165,14 @@ class Checker {
       feeds.back().name = name;
     }
     double largest = 0;
-    for (const TensorPair& pair : compare(ours, outputs_of(source_.graph_path, asked, feeds, checkpoint_), kCheckTolerance).pairs) {
+    for (const TensorPair& pair :
+         compare(ours, outputs_of(source_.graph_path, asked, feeds, checkpoint_), kCheckTolerance).pairs) {
       if (pair.differs()) {
-        fail<CheckFailedError>("{}: the result's output {} differs from the source's{}, so nothing was written\n  hint: an output that draws random numbers cannot be checked",
-                               ends.name, quote(pair.first.name), pair.comparable ? text(" by up to {:g}", pair.distance.largest) : " in shape");
+        fail<CheckFailedError>(
+            "{}: the result's output {} differs from the source's{}, so nothing was written\n  hint: an output that "
+            "draws random numbers cannot be checked",
+            ends.name, quote(pair.first.name),
+            pair.comparable ? text(" by up to {:g}", pair.distance.largest) : " in shape");
       }
       largest = std::max(largest, pair.distance.largest);
     }
@@ -157,19 +189,25 @@ class Checker {
 
 }  // namespace
 
-std::vector<FrozenGraph> freeze(const std::string& model, const std::string& output, const FreezeOptions& options, const Context& context) {
+std::vector<FrozenGraph> freeze(const std::string& model, const std::string& output, const FreezeOptions& options,
+                                const Context& context) {
   FileSystem& fs = *context.fs;
   Context quiet = context;
   quiet.on_note = {};
-  const bool averages_itself = options.weights.empty() && (options.choice.best || options.choice.last || options.choice.ema);
+  const bool averages_itself =
+      options.weights.empty() && (options.choice.best || options.choice.last || options.choice.ema);
   const SourceModel source = open_model(model, averages_itself || !options.weights.empty() ? quiet : context);
   const std::vector<tf::Ends> all_ends = with_context(source.graph_path, [&] { return choose_ends(source, options); });
-  const tf::Weights weights(choose_weights(model, source, options, context), source.variables ? &*source.variables : nullptr);
+  const tf::Weights weights(choose_weights(model, source, options, context),
+                            source.variables ? &*source.variables : nullptr);
   note_moving_averages(weights, options.choice.edits.moving_averages, context);
-  const auto read_asset = [&](const std::string& name) { return fs.read(path_inside(join_path(folder_of(source.graph_path), "assets"), name)); };
+  const auto read_asset = [&](const std::string& name) {
+    return fs.read(path_inside(join_path(folder_of(source.graph_path), "assets"), name));
+  };
   const tf::Cutting cutting{source.file, weights, read_asset, options.switches, context};
   const bool to_folder = all_ends.size() > 1 || output.ends_with('/') || fs.is_directory(output);
-  if (to_folder && extension_of(output) == ".pb") fail("{}: several graphs are written to a folder, not to one file", output);
+  if (to_folder && extension_of(output) == ".pb")
+    fail("{}: several graphs are written to a folder, not to one file", output);
   std::optional<Checker> checker;
   if (options.check_with) checker.emplace(source, weights, options, output, context);
 
@@ -178,18 +216,22 @@ std::vector<FrozenGraph> freeze(const std::string& model, const std::string& out
   // A SavedModel holds all the graphs as one; frozen graphs are each cut on their own.
   for (std::size_t first = 0; first < all_ends.size(); first = frozen.size()) {
     const std::vector<tf::Ends> group = options.saved_model ? all_ends : std::vector{all_ends[first]};
-    const tf::Inference inference = with_context(source.graph_path, [&] { return tf::cut_for_inference(cutting, group, !options.saved_model); });
+    const tf::Inference inference =
+        with_context(source.graph_path, [&] { return tf::cut_for_inference(cutting, group, !options.saved_model); });
     const auto add_to = [&](OutputPlan& to, const std::string& path) {
-      options.saved_model ? static_cast<void>(to = tf::plan_saved_model(inference, path)) : to.add(path, Layout(tf::serialise(inference.graph)));
+      options.saved_model ? static_cast<void>(to = tf::plan_saved_model(inference, path))
+                          : to.add(path, Layout(tf::serialise(inference.graph)));
     };
-    const std::string path = to_folder && !options.saved_model ? join_path(output, file_name_for(group[0].name)) : output;
+    const std::string path =
+        to_folder && !options.saved_model ? join_path(output, file_name_for(group[0].name)) : output;
     if (std::ranges::count(frozen, path, &FrozenGraph::path) > 0) fail("two graphs are named {}", quote(group[0].name));
     add_to(plan, path);
     const std::string trial = checker ? checker->trial_path(std::to_string(first)) : "";
     if (OutputPlan trial_plan; checker) write_output((add_to(trial_plan, trial), trial_plan), {}, context);
     for (std::size_t i = 0; i < group.size(); ++i) {
       const tf::Ends& ends = inference.ends[i];
-      frozen.push_back({ends.name, path, ends.inputs, ends.outputs, inference.variables.size(), inference.fills_tables});
+      frozen.push_back(
+          {ends.name, path, ends.inputs, ends.outputs, inference.variables.size(), inference.fills_tables});
       if (checker) frozen.back().difference = checker->difference(trial, group[i], ends, inference.switches);
     }
   }
@@ -201,7 +243,8 @@ std::vector<FrozenGraph> freeze(const std::string& model, const std::string& out
 
 bool is_saved_model_format(std::string_view name) {
   const std::string plain = replace_all(replace_all(lower(name), "_", ""), "-", "");
-  if (plain != "savedmodel" && plain != "graph") fail("a model is frozen to graph or savedmodel, not to {}", quote(name));
+  if (plain != "savedmodel" && plain != "graph")
+    fail("a model is frozen to graph or savedmodel, not to {}", quote(name));
   return plain == "savedmodel";
 }
 
@@ -214,13 +257,20 @@ Value to_value(const FrozenGraph& graph) {
   const auto described = [](const std::vector<Port>& ports) {
     Value list = Value::list();
     for (const Port& port : ports) {
-      list.push_back(Value::map({{"name", port.name}, {"dtype", port.dtype ? Value(name_of(*port.dtype)) : Value()},
-                                 {"shape", port.shape ? Value::list_of(*port.shape) : Value()}, {"tensor", port.tensor}}));
+      list.push_back(Value::map({{"name", port.name},
+                                 {"dtype", port.dtype ? Value(name_of(*port.dtype)) : Value()},
+                                 {"shape", port.shape ? Value::list_of(*port.shape) : Value()},
+                                 {"tensor", port.tensor}}));
     }
     return list;
   };
-  return Value::map({{"name", graph.name}, {"path", graph.path}, {"inputs", described(graph.inputs)}, {"outputs", described(graph.outputs)},
-                     {"variables", graph.variables}, {"init_op", graph.fills_tables ? Value(tf::kInitTables) : Value()}, {"difference", graph.difference}});
+  return Value::map({{"name", graph.name},
+                     {"path", graph.path},
+                     {"inputs", described(graph.inputs)},
+                     {"outputs", described(graph.outputs)},
+                     {"variables", graph.variables},
+                     {"init_op", graph.fills_tables ? Value(tf::kInitTables) : Value()},
+                     {"difference", graph.difference}});
 }
 
 }  // namespace tensorkeep

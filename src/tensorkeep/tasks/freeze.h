@@ -60,7 +60,8 @@ class CheckFailedError : public Error {
 
 /// Freezes a SavedModel, a .meta graph with its checkpoint, a run of those, or a graph file with `weights`.
 /// One graph is written to `output`; several, or any with a folder for `output`, to NAME.pb in it.
-std::vector<FrozenGraph> freeze(const std::string& model, const std::string& output, const FreezeOptions& options = {}, const Context& context = {});
+std::vector<FrozenGraph> freeze(const std::string& model, const std::string& output, const FreezeOptions& options = {},
+                                const Context& context = {});
 
 Value to_value(const FrozenGraph& graph);
 

@@ -18,6 +18,8 @@ struct Destination {
   Shape shape;
   /// Where the value goes. May be empty for match_destinations().
   ByteSpan memory;
+  /// Set if this rank holds only a piece of the tensor.
+  std::optional<Placement> placement;
 };
 
 struct RestoreOptions {

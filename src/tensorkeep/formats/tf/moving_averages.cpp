@@ -27,7 +27,8 @@ void add_keras_copies(const std::vector<ObjectGraph::Node>& nodes, std::map<std:
 }  // namespace
 
 std::map<std::string, std::string> moving_average_copies(const Checkpoint& checkpoint) {
-  static const Pattern kCopy(R"((.+)/(?:ExponentialMovingAverage|EMA|\.OPTIMIZER_SLOT/.+/average(/\.ATTRIBUTES/VARIABLE_VALUE))$)");
+  static const Pattern kCopy(
+      R"((.+)/(?:ExponentialMovingAverage|EMA|\.OPTIMIZER_SLOT/.+/average(/\.ATTRIBUTES/VARIABLE_VALUE))$)");
   const auto tensors = checkpoint.by_name();
   std::map<std::string, std::string> copies;
   for (const Tensor& tensor : checkpoint.tensors) {
@@ -38,9 +39,11 @@ std::map<std::string, std::string> moving_average_copies(const Checkpoint& check
     while (!tensors.contains(weight) && contains(weight, "/")) weight.erase(0, weight.find('/') + 1);
     copies[weight] = tensor.name;
   }
-  if (const auto* origin = checkpoint.origin_as<CheckpointOrigin>(); origin && origin->objects) add_keras_copies(origin->objects->nodes(), copies);
+  if (const auto* origin = checkpoint.origin_as<CheckpointOrigin>(); origin && origin->objects)
+    add_keras_copies(origin->objects->nodes(), copies);
   std::erase_if(copies, [&](const auto& pair) {
-    return !tensors.contains(pair.first) || !tensors.contains(pair.second) || tensors.at(pair.first)->shape != tensors.at(pair.second)->shape;
+    return !tensors.contains(pair.first) || !tensors.contains(pair.second) ||
+           tensors.at(pair.first)->shape != tensors.at(pair.second)->shape;
   });
   return copies;
 }

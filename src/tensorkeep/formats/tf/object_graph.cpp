@@ -1,10 +1,10 @@
 #include "tensorkeep/formats/tf/object_graph.h"
 
 #include <array>
+#include <map>
 
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
-#include <map>
 
 namespace tensorkeep::tf {
 namespace {

@@ -76,14 +76,14 @@ class Rebuilder {
   }
 
  private:
-  struct Placement {
+  struct Window {
     std::string storage;
     DType dtype;
     std::int64_t offset;
     Shape shape;
     Shape strides;
 
-    auto operator<=>(const Placement&) const = default;
+    auto operator<=>(const Window&) const = default;
   };
 
   Value convert(const Value& value, const std::string& path) {
@@ -140,7 +140,7 @@ class Rebuilder {
     if (arguments.item(0).class_name() != kPersistentId || !arguments.item(0).instance())
       damaged("a tensor has no storage");
     const StorageId id = StorageId::from(arguments.item(0).instance()->arguments.item(0));
-    Placement place{id.key, id.dtype, arguments.item(1).integer(), sizes(arguments.item(2)), sizes(arguments.item(3))};
+    Window place{id.key, id.dtype, arguments.item(1).integer(), sizes(arguments.item(2)), sizes(arguments.item(3))};
     if (what == "tensor_v3") {
       const std::string name = arguments.item(6).class_name();
       const auto dtype = find_dtype(std::string_view(name).substr(name.rfind('.') + 1));
@@ -158,7 +158,7 @@ class Rebuilder {
     if (flipped)
       source = std::make_shared<SignFlipped>(source, place.dtype, flags["neg"].truthy(), flags["conj"].truthy());
     Value leaf = add({.dtype = place.dtype, .shape = place.shape, .source = source}, path);
-    if (!flipped) placements_.emplace_back(checkpoint_.tensors.size() - 1, std::move(place));
+    if (!flipped) windows_.emplace_back(checkpoint_.tensors.size() - 1, std::move(place));
     if (what == "qtensor") {
       const std::size_t first = checkpoint_.tensors.size();
       remember(leaf, "quantizer", arguments.item(4), path);
@@ -176,13 +176,13 @@ class Rebuilder {
 
   Value bare_storage(const Value& persistent, const std::string& path) {
     const StorageId id = StorageId::from(persistent);
-    const Placement place{id.key, id.dtype, 0, {static_cast<std::int64_t>(id.bytes / size_of(id.dtype))}, {1}};
+    const Window place{id.key, id.dtype, 0, {static_cast<std::int64_t>(id.bytes / size_of(id.dtype))}, {1}};
     Value leaf = add({.dtype = id.dtype, .shape = place.shape, .source = view_of(id, place)}, path);
     remember(leaf, "storage", true, path);
     return leaf;
   }
 
-  SourcePtr view_of(const StorageId& id, const Placement& place) {
+  SourcePtr view_of(const StorageId& id, const Window& place) {
     SourcePtr& storage = storages_[id.key];
     if (!storage) storage = open_storage_(id.key);
     if (storage->size() < id.bytes) damaged("its storage has {} bytes, not {}", storage->size(), id.bytes);
@@ -237,10 +237,10 @@ class Rebuilder {
   /// Where one tensor is all of a storage, the others on it become views of that one.
   void link_views() {
     std::map<std::string, std::size_t> bases;
-    for (const auto& [index, place] : placements_) {
+    for (const auto& [index, place] : windows_) {
       if (checkpoint_.tensors[index].source == storages_[place.storage]) bases.emplace(place.storage, index);
     }
-    for (const auto& [index, place] : placements_) {
+    for (const auto& [index, place] : windows_) {
       const auto found = bases.find(place.storage);
       if (found == bases.end()) continue;
       Tensor& tensor = checkpoint_.tensors[index];
@@ -256,8 +256,8 @@ class Rebuilder {
   Checkpoint checkpoint_;
   const Value::Node* passed_over_ = nullptr;
   std::unordered_map<std::string, SourcePtr> storages_;
-  std::map<Placement, SourcePtr> views_;
-  std::vector<std::pair<std::size_t, Placement>> placements_;
+  std::map<Window, SourcePtr> views_;
+  std::vector<std::pair<std::size_t, Window>> windows_;
   std::unordered_map<std::string, int> uses_;
 };
 

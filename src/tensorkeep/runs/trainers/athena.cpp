@@ -8,7 +8,7 @@
 namespace tensorkeep {
 namespace {
 
-std::vector<std::string> words_of(std::string_view line) {
+std::vector<std::string> fields_of(std::string_view line) {
   std::vector<std::string> words;
   const std::string spaced = replace_all(replace_all(line, "\t", " "), ",", " ");
   for (const std::string_view word : split(spaced, ' ')) {
@@ -22,7 +22,7 @@ void read_table(FileSystem& fs, const std::string& path, std::vector<std::string
   int number = 0;
   for_each_line(fs, path, [&](std::string_view line) {
     ++number;
-    const std::vector<std::string> words = words_of(line);
+    const std::vector<std::string> words = fields_of(line);
     if (words.empty()) return;
     if (lower(words[0]) == "index") {
       columns.assign(words.begin() + 1, words.end());
@@ -79,7 +79,7 @@ void add_athena_scores(FileSystem& fs, Listing& listing) {
   if (!best) return;
   if (const auto state = StateFile::read(fs, *best)) {
     listing.named_best = stored_name(state->items.back().path);
-  } else if (const auto words = words_of(trim(fs.read(*best))); !words.empty()) {
+  } else if (const auto words = fields_of(trim(fs.read(*best))); !words.empty()) {
     listing.named_best = stored_name(words[0]);
     if (!table) read_table(fs, *best, {"loss"}, listing);
   }
