@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import tempfile
+import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -75,6 +76,17 @@ def _for_keras_3(node: Any, custom: Mapping[str, Any]) -> None:
         config["layers"].insert(0, {"class_name": "InputLayer", "config": {"batch_input_shape": shapes[0]}})
 
 
+def _rename_initialisers(path: str) -> None:
+    """Early Keras 3 saved the orthogonal initialiser under a name that later ones refuse."""
+    old, new = b'"OrthogonalInitializer"', b'"Orthogonal"'
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist() if old in archive.read("config.json")}
+    if members:
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, content in members.items():
+                archive.writestr(name, content.replace(old, new) if name == "config.json" else content)
+
+
 def _files_by_name(checkpoint: Checkpoint) -> bool:
     """Whether the weights are filed as Keras 1 and 2 did it, rather than by position."""
     return not any("/vars/" in name for name in checkpoint)
@@ -135,6 +147,8 @@ def load(
                 architecture = json.loads(file.attrs["model_config"])
                 _for_keras_3(architecture, known)
                 file.attrs["model_config"] = json.dumps(architecture)
+        elif copy.endswith(".keras") and not is_keras_2:
+            _rename_initialisers(copy)
         # Wrappers such as Bidirectional rebuild their layers, and see only the objects of a scope.
         with keras.utils.custom_object_scope(known):
             return keras.models.load_model(copy, custom_objects=known, compile=False, safe_mode=not allow_lambda)

@@ -73,7 +73,18 @@ class TensorFlowModel(Model):
         meta = loader.load(self._session, next((t for t in tag_sets if "serve" in t), tag_sets[0]), clear_devices=True)
         if checkpoint:
             self._restore(meta.saver_def, checkpoint)
+        if meta.HasField("object_graph_def"):
+            self._fill_copied_variables()
         return meta
+
+    def _fill_copied_variables(self) -> None:
+        """A SavedModel of Keras 3 objects restores copies of the variables that its functions read."""
+        ops, assignments = self._v1.raw_ops, []
+        for op in self._session.graph.get_operations():
+            if op.type == "AssignVariableOp" and op.inputs[1].op.type == "ReadVariableOp":
+                value = ops.ReadVariableOp(resource=op.inputs[0], dtype=op.inputs[1].dtype)
+                assignments.append(ops.AssignVariableOp(resource=op.inputs[1].op.inputs[0], value=value))
+        self._session.run(assignments)
 
     def _load_graph(self, path: str, checkpoint: str) -> Any:
         meta, content = self._v1.MetaGraphDef(), Path(path).read_bytes()

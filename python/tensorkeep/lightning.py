@@ -51,6 +51,7 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         self._schedule = Schedule(every_steps, every_minutes, every_epochs)
         self._template = None if template is None else os.fspath(template)
         self._resumed: _checkpoint.Checkpoint | None = None
+        self._loader_states: Any = None
         self._at_boundary = False
         self._before_validation: dict[str, Any] = {}
         #: For each metric that validation logs, the step that it was measured at.
@@ -65,6 +66,7 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
             self._resumed = _checkpoint.Checkpoint(core)
             saved = self._resumed.load("torch")
             del saved[_state.RANDOM_STATE_KEY]
+            self._loader_states = saved["loops"]["fit_loop"]["state_dict"].get("combined_loader")
             # Lightning has already looked for a checkpoint by now, and restores whatever is left here.
             trainer._checkpoint_connector._loaded_checkpoint = saved
 
@@ -77,9 +79,13 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         if resumed is None:
             return
         loop = trainer.fit_loop
+        if resumed.tree[_AT_EPOCH_END] and self._loader_states:
+            # Lightning leaves the loaders alone at an epoch's end, but their generators decide the next shuffle.
+            loop._combined_loader._load_state_dicts(self._loader_states)
+            iter(loop._data_fetcher)
         restore_into({}, resumed, partial=False, rename=None, generators=True)
         if resumed.tree[_AT_EPOCH_END]:
-            # The saved position is the old epoch's end. The new epoch starts them as the first process would have.
+            # The new epoch starts them as the first process would have.
             for loader in loop._combined_loader.flattened:
                 _pl.loops.fit_loop._set_sampler_epoch(loader, loop.epoch_progress.current.processed)
             iter(loop._data_fetcher)

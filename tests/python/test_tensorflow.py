@@ -95,11 +95,13 @@ def test_name_based_checkpoints_with_partitions(version, sharded):
 
 def test_sliced_objects_and_iterator_state_are_carried_over():
     def state():
-        return tf.train.Checkpoint(w=tf.Variable(tf.zeros((50, 40))), data=iter(tf.data.Dataset.range(9)))
+        table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 0)
+        return tf.train.Checkpoint(w=tf.Variable(tf.zeros((50, 40))), data=iter(tf.data.Dataset.range(9)), table=table)
 
     saved = state()
     saved.w.assign(tf.random.normal((50, 40)))
     next(saved.data)
+    saved.table.insert(["a"], tf.constant([7], tf.int64))
     policy = tf.train.experimental.MaxShardSizePolicy(3000)
     tf.train.Checkpoint(w=saved.w).write(
         "sliced", options=tf.train.CheckpointOptions(experimental_sharding_callback=policy)
@@ -108,8 +110,8 @@ def test_sliced_objects_and_iterator_state_are_carried_over():
     saved.write("a")
     cli("average", "a", "a", "-o", "b")
     restored = state()
-    restored.read("b")
-    assert next(restored.data) == 1
+    restored.read("b").assert_consumed()
+    assert next(restored.data) == 1 and restored.table.lookup(["a"]) == 7
 
 
 def test_a_saved_model_opens_as_its_variables():

@@ -85,10 +85,12 @@ class Cutter {
         assets_(assets_of(meta_graph_)) {
     saved_ = trace_restore(graph_, meta_graph_.message(meta_graph::kSaver).string(saver::kRestoreOp));
     // TensorFlow 2 keeps an asset's path in a variable that no checkpoint has.
-    for (const Node& node : graph_.nodes) {
-      if (node.is({"AssignVariableOp"}) && assets_.contains(node.input(1).node))
-        assets_[node.input(0).node] = assets_[node.input(1).node];
+    for (Node& node : graph_.nodes) {
+      if (!node.is({"AssignVariableOp"}) || !assets_.contains(node.input(1).node)) continue;
+      assets_[node.input(0).node] = assets_[node.input(1).node];
+      node.become("NoOp", 0);
     }
+    if (meta_graph_.has(meta_graph::kObjects)) trace_copied_variables(graph_, saved_);
   }
 
   Inference run(bool freeze) {

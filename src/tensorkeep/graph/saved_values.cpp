@@ -99,6 +99,16 @@ Traced trace_restore(const Graph& graph, const std::string& restore_op) {
   return traced;
 }
 
+void trace_copied_variables(const Graph& graph, Traced& traced) {
+  const auto index = graph.by_name();
+  for (const Node& node : graph.nodes) {
+    if (!node.is({"AssignVariableOp"}) || !traced.contains(node.input(0).node)) continue;
+    const auto read = index.find(node.input(1).node);
+    if (read != index.end() && read->second->is({"ReadVariableOp"}))
+      traced.emplace(read->second->input(0).node, traced[node.input(0).node]);
+  }
+}
+
 Tensor slice_of(const Tensor& whole, const SavedValue& saved) {
   if (saved.slice.empty()) return whole;
   const auto words = split(saved.slice, ' ');

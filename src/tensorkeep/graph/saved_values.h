@@ -20,6 +20,9 @@ struct SavedValue {
 /// Node names do not tell: in TensorFlow 2 they have nothing to do with the keys.
 std::map<std::string, std::vector<SavedValue>> trace_restore(const Graph& graph, const std::string& restore_op);
 
+/// A SavedModel of Keras 3 objects restores copies of the variables that its functions read. Adds the originals.
+void trace_copied_variables(const Graph& graph, std::map<std::string, std::vector<SavedValue>>& traced);
+
 /// The part of `whole` that `saved` names.
 Tensor slice_of(const Tensor& whole, const SavedValue& saved);
 

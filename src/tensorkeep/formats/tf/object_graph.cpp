@@ -5,6 +5,7 @@
 
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/io/paths.h"
 
 namespace tensorkeep::tf {
 namespace {
@@ -182,7 +183,17 @@ std::vector<bool> ObjectGraph::leading_to(const std::function<bool(const std::st
   return leads;
 }
 
-std::string ObjectGraph::rewritten(const std::unordered_map<std::string, std::string>& new_keys) const {
+std::string ObjectGraph::rewritten(const std::unordered_map<std::string, std::string>& new_names) const {
+  // An iterator's or a table's key is only the start of its tensors' names.
+  const std::map<std::string, std::string> sorted(new_names.begin(), new_names.end());
+  std::unordered_map<std::string, std::string> new_keys;
+  for (const Node& node : nodes_) {
+    for (const std::string& key : node.keys) {
+      const auto tensor = sorted.lower_bound(key);
+      if (tensor != sorted.end() && tensor->first.starts_with(key))
+        new_keys[key] = without_suffix(tensor->second, tensor->first.substr(key.size()));
+    }
+  }
   const std::vector<bool> held = leading_to([](const std::string&) { return true; });
   const std::vector<bool> holds = leading_to([&](const std::string& key) { return new_keys.contains(key); });
   const auto stays = [&](std::int64_t id) { return holds[id] || !held[id]; };

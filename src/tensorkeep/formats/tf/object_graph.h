@@ -36,8 +36,8 @@ class ObjectGraph {
   /// does not tell: Keras 3 files a model's weights under "optimizer/_trainable_variables".
   std::unordered_map<std::string, Role> roles() const;
 
-  /// The graph of a checkpoint that has only the keys in `new_keys`, renamed as it says.
-  std::string rewritten(const std::unordered_map<std::string, std::string>& new_keys) const;
+  /// The graph of a checkpoint that has only the tensors in `new_names`, renamed as it says.
+  std::string rewritten(const std::unordered_map<std::string, std::string>& new_names) const;
 
   /// Finds another program's objects in this checkpoint, by walking both graphs along edges of the same name. Theirs
   /// may start anywhere near our root, as a model does under "model". Returns the key for each of their nodes, or "".

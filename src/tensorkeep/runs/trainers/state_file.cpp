@@ -6,7 +6,13 @@
 
 namespace tensorkeep {
 
-std::string stored_name(std::string_view path) { return std::string(path.substr(path.find_last_of("/\\") + 1)); }
+std::string file_name_of(std::string_view path) { return std::string(path.substr(path.find_last_of("/\\") + 1)); }
+
+std::string stored_name(std::string_view path) {
+  const std::string name = file_name_of(path);
+  // A sharded V1 checkpoint is listed as a pattern.
+  return name.substr(0, name.find("-\?\?\?\?\?-of-"));
+}
 
 std::optional<StateFile> StateFile::read(FileSystem& fs, const std::string& path) {
   if (!fs.is_file(path)) return std::nullopt;

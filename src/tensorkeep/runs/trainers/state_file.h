@@ -26,5 +26,7 @@ struct StateFile {
 
 /// The last part of a path, from whichever system. Stored paths go stale when a run moves, so only this is trusted.
 std::string stored_name(std::string_view path);
+/// The last part of a path from any system.
+std::string file_name_of(std::string_view path);
 
 }  // namespace tensorkeep

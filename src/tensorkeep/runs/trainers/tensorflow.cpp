@@ -145,7 +145,7 @@ void remove_tensorflow_checkpoints(FileSystem& fs, const std::string& folder, co
     });
     if (state->items.empty()) state->items = {latest};
     // Relative, so that the file is true for this folder, and says nothing about the one it was copied from.
-    for (StateFile::Item& item : state->items) item.path = stored_name(item.path);
+    for (StateFile::Item& item : state->items) item.path = file_name_of(item.path);
     fs.write(state_path, state->to_string(), true);
   }
   // The index goes first: without it nothing takes the rest for a checkpoint.
