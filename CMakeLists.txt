@@ -28,8 +28,8 @@ include_directories(SYSTEM ${TENSORKEEP_INCLUDES})
 
 # Fused multiply-adds would make averages depend on the processor.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections)
-# GCC 12 warns falsely about std::string's operator+.
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# GCC 12 warns falsely about std::string's operator+, and takes the files of a folder's unit for headers.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-subobject-linkage>")
 add_link_options(LINKER:--gc-sections)
 if(TENSORKEEP_SANITIZE)
   add_compile_options(-fsanitize=${TENSORKEEP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

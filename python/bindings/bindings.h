@@ -9,6 +9,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "tensorkeep/io/paths.h"
 #include "tensorkeep/tensorkeep.h"
 
 // The private module tensorkeep._core. Its signatures are in _core.pyi; the package wraps and documents them.
@@ -26,6 +27,20 @@ template <class Work>
 auto without_gil(const Work& work) {
   const nb::gil_scoped_release release;
   return work();
+}
+
+/// An object that may be let go of without the GIL.
+inline std::shared_ptr<nb::object> shared_object(nb::object object) {
+  return {new nb::object(std::move(object)), [](nb::object* held) {
+            const nb::gil_scoped_acquire gil;
+            delete held;
+          }};
+}
+
+/// From None, or (whole shape, start).
+inline std::optional<Placement> placement_from(const nb::handle& given) {
+  return given.is_none() ? std::nullopt
+                         : std::optional(Placement{nb::cast<Shape>(given[0]), nb::cast<Shape>(given[1])});
 }
 
 /// Notes become warnings, and Ctrl-C cancels. Holds no Python object, so it may be copied without the GIL.
@@ -63,5 +78,6 @@ void bind_packing(nb::module_& module);
 void bind_tasks(nb::module_& module);
 void bind_runs(nb::module_& module);
 void bind_models(nb::module_& module);
+void bind_remote(nb::module_& module);
 
 }  // namespace tensorkeep::python

@@ -1,5 +1,6 @@
 #include "bindings.h"
 #include "tensorkeep/core/parallel.h"
+#include "tensorkeep/runs/shares.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -19,7 +20,7 @@ nb::list describe_tensors(const Checkpoint& checkpoint) {
 
 nb::list strings_of(const Checkpoint& checkpoint, std::size_t index) {
   nb::list strings;
-  for (const std::string& string : checkpoint.tensors.at(index).strings())
+  for (const std::string& string : without_gil(checkpoint.tensors.at(index).strings))
     strings.append(nb::bytes(string.data(), string.size()));
   return strings;
 }
@@ -50,7 +51,8 @@ nb::tuple match(const Checkpoint& checkpoint, const nb::list& wanted, const nb::
     group.destinations.push_back({nb::cast<std::string>(one[0]),
                                   parse_dtype(nb::cast<std::string>(one[1])),
                                   nb::cast<Shape>(one[2]),
-                                  {address, address ? 1U : 0U}});
+                                  {address, address ? 1U : 0U},
+                                  placement_from(one[4])});
   }
   for (const auto& [children, keys] :
        option<std::vector<ObjectNode>>(options, "objects").value_or(std::vector<ObjectNode>())) {
@@ -102,6 +104,10 @@ void bind_checkpoints(nb::module_& module) {
       .def_rw("metadata", &Checkpoint::metadata)
       .def("tensors", describe_tensors)
       .def("strings", strings_of)
+      .def("box", [](const Checkpoint& checkpoint, std::size_t index, const Shape& start,
+                     const Shape& shape) { return Data{box_of(checkpoint.tensors.at(index), start, shape)}; })
+      .def("as_seen_by", [](const Checkpoint& checkpoint, int rank,
+                            int size) { return as_seen_by(checkpoint, rank, size, warning_context()); })
       .def("tree", [](const Checkpoint& checkpoint,
                       const nb::callable& leaf) { return to_python(checkpoint.structure(), leaf); })
       .def("match", match)

@@ -30,7 +30,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const auto* io = dynamic_cast<const IoError*>(&error);
-    const nb::object message = errors("in_python_terms")(to_str(error.what()));
+    const nb::object message = errors("in_python_terms")(to_str(without_credentials(error.what())));
     const nb::object exception = io ? errors("io_error")(io->code(), message) : errors(class_for(error))(message);
     PyErr_SetObject(exception.type().ptr(), exception.ptr());
   }
@@ -70,4 +70,5 @@ NB_MODULE(_core, module) {
   bind_tasks(module);
   bind_runs(module);
   bind_models(module);
+  bind_remote(module);
 }

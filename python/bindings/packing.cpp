@@ -46,10 +46,12 @@ SourcePtr source_of(const Array& array) {
   return strided(borrowed_source(memory, std::make_shared<Array>(array)), array.itemsize(), shape, strides);
 }
 
-/// From (content, dtype, shape, is_numpy).
+/// From (content, dtype, shape, is_numpy, placement).
 Tensor tensor_from(const nb::handle& leaf) {
   const nb::object content = leaf[0];
-  Tensor tensor{.dtype = parse_dtype(nb::cast<std::string>(leaf[1])), .shape = nb::cast<Shape>(leaf[2])};
+  Tensor tensor{.dtype = parse_dtype(nb::cast<std::string>(leaf[1])),
+                .shape = nb::cast<Shape>(leaf[2]),
+                .placement = placement_from(leaf[4])};
   if (is_text(tensor.dtype)) {
     std::vector<std::string> strings;
     for (const nb::handle string : content) strings.push_back(to_string(nb::cast<nb::bytes>(string)));

@@ -20,6 +20,17 @@ Backlog backlog_from(const std::string& name) {
   return name == "newest" ? Backlog::kNewest : Backlog::kUnevaluated;
 }
 
+void join_ranks(Run& run, int rank, int size, double timeout, const nb::object& all_gather) {
+  Ranks ranks{rank, size, timeout};
+  if (!all_gather.is_none()) {
+    ranks.all_gather = [gather = shared_object(all_gather)](const std::string& message) {
+      const nb::gil_scoped_acquire gil;
+      return nb::cast<std::vector<std::string>>((*gather)(message));
+    };
+  }
+  without_gil([&] { run.join_ranks(ranks); });
+}
+
 void bind_run(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Run>(module, "Run")
@@ -29,6 +40,9 @@ void bind_run(nb::module_& module) {
                            {retention(options), run_options(options), option<std::uint64_t>(options, "memory_limit")},
                            warning_context());
            })
+      .def("join", join_ranks, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("any", &Run::any, Unlocked())
+      .def("abandon_save", &Run::abandon_save, Unlocked())
       .def("save", &Run::save, Unlocked())
       .def("wait", &Run::wait, Unlocked())
       .def("close", &Run::close, Unlocked())
@@ -86,7 +100,7 @@ void bind_run(nb::module_& module) {
           "record_memory",
           [](const Run& run, std::int64_t epoch, std::uint64_t resident, std::uint64_t peak,
              const std::string& growth) {
-            record_memory(*local_file_system(), run.folder(), {epoch, resident, peak, growth});
+            record_memory(*default_file_system(), run.folder(), {epoch, resident, peak, growth});
           },
           Unlocked());
 

@@ -108,7 +108,7 @@ void bind_tasks(nb::module_& module) {
     });
   });
   module.def("restructure", [](const Checkpoint& checkpoint, const nb::dict& options) {
-    return restructure(checkpoint, edits(options));
+    return without_gil([&, how = edits(options)] { return restructure(checkpoint, how); });
   });
   module.def("info", [](const Checkpoint& checkpoint) {
     return to_python(without_gil([&] { return info(checkpoint, warning_context()); }));
@@ -117,7 +117,7 @@ void bind_tasks(nb::module_& module) {
     return to_python(without_gil([&] { return list_tensors(checkpoint, hash, statistics, warning_context()); }));
   });
   module.def("show", [](const Checkpoint& checkpoint, const std::string& name, const nb::callable& leaf) {
-    return to_python(show(checkpoint, name, 0)["value"], leaf);
+    return to_python(without_gil([&] { return show(checkpoint, name, 0); })["value"], leaf);
   });
   module.def("verify", [](const nb::bytes& path) {
     return to_python(without_gil([from = to_string(path)] { return verify(from, warning_context()); }));

@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from ._distributed import Placement, is_dtensor, local_piece
 from ._errors import Error
 
 
@@ -21,6 +22,7 @@ class Leaf(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     is_numpy: bool = False
+    placement: Placement | None = None
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
@@ -83,6 +85,14 @@ def to_torch(array: NDArray[Any]) -> Any:
 
 def to_leaf(array: Any) -> tuple[Leaf, Hashable]:
     """Also gives a key that is equal for tied tensors."""
+    if is_dtensor(array):
+        local, placement = local_piece(array)
+        # An empty piece has no address, but is tied on the same terms as the other ranks' pieces.
+        return _torch_leaf(local)[0]._replace(placement=placement), (
+            local.untyped_storage()._cdata,
+            local.storage_offset(),
+            placement,
+        )
     if is_torch(array):
         return _torch_leaf(array)
     if is_instance(array, "keras", "Variable"):
@@ -112,7 +122,7 @@ def _strings(array: NDArray[Any]) -> list[bytes]:
 def _torch_leaf(tensor: Any) -> tuple[Leaf, Hashable]:
     torch = sys.modules["torch"]
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta or hasattr(tensor, "__tensor_flatten__"):
-        raise TypeError("sparse, quantised, meta and distributed tensors cannot be saved")
+        raise TypeError("sparse, quantised and meta tensors, and subclasses other than DTensor, cannot be saved")
     key = (
         tensor.device,
         tensor.data_ptr(),

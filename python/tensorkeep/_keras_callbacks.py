@@ -147,7 +147,7 @@ class Checkpoint(_Callback):
         self.run.close()
 
     def _save_if(self, is_due: bool, metrics: Mapping[str, float] | None) -> None:
-        stopping = self.run.should_stop()
+        is_due, stopping = self.run._agree_on(is_due)
         if is_due or stopping:
             self.run.save(self.step, self._state(), metrics)
             self._schedule.mark_saved(self.step)

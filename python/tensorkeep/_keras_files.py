@@ -157,8 +157,10 @@ def load(
 def write(model: Any, path: PathLike) -> None:
     """What `model.save` or `save_weights` writes for that name, but atomically and durably."""
     folder, name = os.path.split(os.path.abspath(path))
-    os.makedirs(folder, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".", suffix=".tk-partial") as scratch:
+    is_local = not _core.is_url(os.fspath(path))
+    if is_local:
+        os.makedirs(folder, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder if is_local else None, prefix=".", suffix=".tk-partial") as scratch:
         draft = os.path.join(scratch, name)
         (model.save_weights if name.endswith(".weights.h5") else model.save)(draft)
         _core.publish(os.fsencode(draft), os.fsencode(path))

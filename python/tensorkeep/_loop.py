@@ -116,7 +116,7 @@ class Checkpointer:
         return self._save_if(self._schedule.is_due_at_epoch(self.epoch, self.step, self.run, metrics), metrics)
 
     def _save_if(self, is_due: bool, metrics: Mapping[str, Any] | None) -> bool:
-        stopping = self.run.should_stop()
+        is_due, stopping = self.run._agree_on(is_due)
         if is_due or stopping:
             position = {"epochs_done": self.epoch, "epoch_began_at": self._epoch_began_at}
             self.run.save(self.step, {**self._state, **position}, metrics)

@@ -68,6 +68,10 @@ def for_core(**options: Any) -> dict[str, Any]:
     return options
 
 
+def absolute(path: PathLike) -> str:
+    return os.fspath(path) if _core.is_url(os.fsencode(path).decode(errors="replace")) else os.path.abspath(path)
+
+
 def seconds(duration: Duration) -> float:
     """A number of seconds, a timedelta, or text such as "30m"."""
     if isinstance(duration, timedelta):

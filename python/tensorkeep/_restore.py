@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _core, _keras_files, _keras_state, _state
+from . import _arrays, _core, _distributed, _keras_files, _keras_state, _state
 from ._checkpoint import Checkpoint, Tensor, allocate, opened
+from ._distributed import Placement
 from ._errors import Error, MismatchError
 from ._opaque import Opaque
 from ._options import PathLike, for_core
@@ -28,6 +29,11 @@ class _Slot:
 
     live: Any
     staged: Any = None
+    placement: Placement | None = None
+
+    def __post_init__(self) -> None:
+        self.whole = self.live
+        self.live, self.placement = _distributed.local_piece(self.live)
 
     def in_place(self) -> bool:
         live = self.live
@@ -46,7 +52,7 @@ class _Slot:
     def finish(self) -> Any:
         live, new = self.live, self.staged
         if new is None:
-            return live
+            return self.whole
         if _arrays.is_torch(live):
             live.detach().copy_(_arrays.to_torch(new))
         elif _arrays.is_variable(live):
@@ -59,7 +65,7 @@ class _Slot:
             return sys.modules["jax"].device_put(new, live.sharding if live.committed else None)
         else:
             return new if isinstance(live, np.ndarray) else sys.modules["tensorflow"].constant(new)
-        return live
+        return self.whole
 
 
 class _Restoration:
@@ -71,6 +77,7 @@ class _Restoration:
         self.problems: list[str] = []
         self.staged_reads: list[tuple[_core.Data, Any]] = []
         self.live_reads: dict[tuple[int, int], tuple[_core.Data, Any]] = {}
+        self.to_devices: list[tuple[Any, Any]] = []
         self.loose: dict[str, _Slot] = {}
         self.claimed: list[str] = []
         self.refilled: set[int] = set()
@@ -99,12 +106,12 @@ class _Restoration:
     def match(self, slots: dict[str, _Slot], **options: Any) -> None:
         arrays = [slot.described() for slot in slots.values()]
         wanted = [
-            (name, _arrays.dtype_name(array), tuple(array.shape), slot.address())
+            (name, _arrays.dtype_name(array), tuple(array.shape), slot.address(), slot.placement)
             for (name, slot), array in zip(slots.items(), arrays, strict=True)
         ]
         sources, problems = self.checkpoint._core.match(wanted, for_core(rename=self.rename, **options))
         self.problems += problems
-        for slot, (_, dtype, shape, address), source in zip(slots.values(), wanted, sources, strict=True):
+        for slot, (_, dtype, shape, address, _), source in zip(slots.values(), wanted, sources, strict=True):
             self.is_restoring_anything |= source is not None
             if source is not None and slot.in_place():
                 self.live_reads[address, source.size] = (source, _arrays.raw_bytes(slot.live))
@@ -140,7 +147,7 @@ class _Restoration:
         if empty := [
             name for name, slot in slots.items() if slot.live.is_meta or hasattr(slot.live, "__tensor_flatten__")
         ]:
-            raise Error(f"{at(path, empty[0])!r} is a meta or distributed tensor, which cannot be restored into")
+            raise Error(f"{at(path, empty[0])!r} is a meta tensor, or of a subclass, which cannot be restored into")
         extras = {n: self._plan_whole(v, _child(saved, n), at(path, n)) for n, v in state.items() if not is_tensor[n]}
         self.match(slots, place=path, is_the_model=self._is_the_model(module), ignored=list(extras))
 
@@ -166,7 +173,7 @@ class _Restoration:
             self.problems += [f'misshapen in "{path}": {misfit}' for misfit in misfits[:8]]
             return lambda: value
         self.is_restoring_anything = True
-        loaded = self.materialise(saved, path)
+        loaded = self.materialise(saved, path, _layout_of(value, saved) if is_optimizer else _sharded_state(value))
         if access := _state.generator_access(value):
             return lambda: (access[1](loaded), value)[1]
         if not _state.has_state_dict(value):
@@ -183,8 +190,22 @@ class _Restoration:
 
         return finish
 
-    def materialise(self, saved: Any, path: str) -> Any:
-        """The saved tree, with new arrays that will have been filled by the time it is used."""
+    def materialise(self, saved: Any, path: str, layout: Any = _ABSENT) -> Any:
+        """The saved tree, with new arrays that will have been filled by the time it is used.
+
+        Where `layout` has a DTensor of the saved shape, only this rank's piece is read, into one like it.
+        """
+        if isinstance(saved, _Saved) and _distributed.is_dtensor(layout) and layout.shape == saved.tensor.shape:
+            local, placement = _distributed.local_piece(layout)
+            array = np.empty(local.shape, _arrays.numpy_dtype(saved.tensor.dtype))
+            start = placement.start if placement else (0,) * array.ndim
+            self.staged_reads.append(
+                (self.checkpoint._core.box(saved.tensor._index, start, array.shape), _arrays.raw_bytes(array))
+            )
+            piece = _arrays.to_torch(array)
+            whole = _distributed.like(layout, piece)
+            self.to_devices.append((whole._local_tensor, piece))
+            return whole
         if isinstance(saved, _Saved):
             array = allocate(saved.tensor)
             if array.dtype != object:
@@ -195,9 +216,9 @@ class _Restoration:
                 return Counter(*saved.args)
             self.problems.append(f'"{path}" is a {saved.type}, and objects are never built from a file')
         if isinstance(saved, dict):
-            return {key: self.materialise(part, at(path, key)) for key, part in saved.items()}
+            return {key: self.materialise(part, at(path, key), _child(layout, key)) for key, part in saved.items()}
         if isinstance(saved, list | tuple):
-            return type(saved)(self.materialise(part, at(path, i)) for i, part in enumerate(saved))
+            return type(saved)(self.materialise(part, at(path, i), _child(layout, i)) for i, part in enumerate(saved))
         return saved
 
 
@@ -228,6 +249,18 @@ def _models_in(value: Any) -> list[Any]:
         return [value]
     container = _state.children(value)
     return [model for part in container[0].values() for model in _models_in(part)] if container else []
+
+
+def _layout_of(optimizer: Any, saved: Any) -> dict[str, Any]:
+    """Each of an optimizer's slots is laid out as its parameter is, also before its first step."""
+    keys = [key for group in saved["param_groups"] for key in group["params"]]
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    return {"state": {k: dict.fromkeys(saved["state"].get(k, ()), p) for k, p in zip(keys, parameters, strict=True)}}
+
+
+def _sharded_state(value: Any) -> Any:
+    may_be_sharded = "torch.distributed.tensor" in sys.modules and not hasattr(value, "__iter__")
+    return value.state_dict() if may_be_sharded and _state.has_state_dict(value) else _ABSENT
 
 
 def _only_optimizer(tree: Any) -> Any:
@@ -302,6 +335,8 @@ def restore_into(
         if (saved := _child(saved_generators, name)) is not _ABSENT
     ]
     _core.read(work.staged_reads, False)
+    for on_device, piece in work.to_devices:
+        on_device.detach().copy_(piece)
     _core.read(list(work.live_reads.values()), True)
     for key, finish in finishes.items():
         if (new := finish()) is not parts[key]:

@@ -4,6 +4,7 @@ import atexit
 import math
 import operator
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -11,10 +12,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from . import _core, _state
+from . import _core, _distributed, _state
 from ._checkpoint import Checkpoint, open
 from ._errors import NotFoundError
-from ._options import Duration, Mode, PathLike, ReadingOptions, check_keywords, for_core, seconds
+from ._options import Duration, Mode, PathLike, ReadingOptions, absolute, check_keywords, for_core, seconds
 from ._pack import pack
 from ._restore import restore_into
 from ._signals import StopRequest
@@ -70,7 +71,7 @@ unfinished: set[_Closable] = set()
 
 
 @atexit.register
-def _finish_saves() -> None:
+def finish_saves() -> None:
     failed = False
     for saver in list(unfinished):
         try:
@@ -100,6 +101,9 @@ class Run:
         metric: What makes a checkpoint best. It is recorded, for the command line to use.
         mode: Needed only if the metric's name does not tell.
         memory_limit: Bytes that the copy of the state may take; by default, most of what is available.
+        rank: With `world_size`, this process's place among those that save and restore together. By default they are
+            torch.distributed's, if that is running. `world_size=1` uses the run from this process alone.
+        timeout: How long a save waits for the slowest rank.
 
     Example:
         >>> with tk.Run("runs/asr", keep_last=2, keep_best=5, metric="wer") as run:
@@ -118,11 +122,14 @@ class Run:
         metric: str | None = None,
         mode: Mode | None = None,
         memory_limit: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        timeout: Duration = 600,
         **reading: "Unpack[ReadingOptions]",
     ) -> None:
         check_keywords(reading, ReadingOptions)
         #: Absolute, so that a change of working directory cannot move a save that is in flight.
-        self.path = os.path.abspath(path)
+        self.path = absolute(path)
         self.metric, self.mode = metric, mode
         self._rules = {
             "keep_last": keep_last,
@@ -134,6 +141,19 @@ class Run:
         self._core = _core.Run(os.fsencode(self.path), options)
         self._lock = threading.RLock()
         self._stop = StopRequest(self._core.wait)
+        if (rank is None) != (world_size is None) and world_size != 1:
+            raise ValueError("rank and world_size go together")
+        self._given_place = None if world_size is None else (rank or 0, world_size)
+        self._place, self._timeout = (0, 1), seconds(timeout)
+        self._collectives: _distributed.Collectives | None = None
+
+    def _join(self) -> None:
+        """At each use, as a run is often opened before torch.distributed starts."""
+        place = self._given_place or _distributed.place_in_job()
+        if place != self._place:
+            self._collectives = _distributed.Collectives() if place[1] > 1 and not self._given_place else None
+            self._core.join(*place, self._timeout, self._collectives and self._collectives.all_gather)
+            self._place = place
 
     def __fspath__(self) -> str:
         return self.path
@@ -158,11 +178,17 @@ class Run:
             state: Any tree of objects with `state_dict` and `load_state_dict`, Keras models and optimizers, tensors
                 and arrays of any framework, random generators, and plain values.
         """
-        packed = state._core if isinstance(state, Checkpoint) else pack(_state.capture_with_generators(state))
         with self._lock:
+            self._join()
             unfinished.add(self)
+            try:
+                packed = state._core if isinstance(state, Checkpoint) else pack(_state.capture_with_generators(state))
+                step, scores = operator.index(step), _state.as_metrics(metrics)
+            except Exception as error:
+                self._core.abandon_save(str(error))
+                raise
             self._stop.listen()
-            self._core.save(operator.index(step), packed, _state.as_metrics(metrics))
+            self._core.save(step, packed, scores)
             if self._stop.received:
                 self.wait()
 
@@ -183,9 +209,19 @@ class Run:
                 self._stop.close()
 
     def should_stop(self) -> bool:
-        """Whether SIGTERM or SIGUSR1 has come. The program's own handler runs once the next save is durable."""
+        """Whether SIGTERM or SIGUSR1 has come, to any rank. The program's own handler runs once the next save is durable."""
+        return self._agree_on(False)[1]
+
+    def _agree_on(self, is_due: bool) -> tuple[bool, bool]:
+        """Whether any rank wants to save, as their clocks differ, and whether any must stop."""
         unfinished.add(self)
-        return self._stop.poll()
+        flags = [is_due, self._stop.poll()]
+        with self._lock:
+            self._join()
+            is_due, stopping = (self._collectives or self._core).any(flags)
+        if stopping and not self._stop.received:
+            self._stop.received = signal.SIGTERM
+        return is_due, stopping
 
     def restore(
         self,
@@ -226,11 +262,13 @@ class Run:
             wanted = f"{len(chosen)} scored checkpoints, not {int(best)}" if best else f"no checkpoint of step {step}"
             raise NotFoundError(f"{self.path}: there are {wanted}" if best else f"{self.path}: there is {wanted}")
         paths = [os.fsencode(entry) for entry in sorted(chosen, key=lambda entry: entry.step)]
-        load(_core.averaged(paths, {}) if len(paths) > 1 else open(chosen[0])._core)
+        self._join()
+        load((_core.averaged(paths, {}) if len(paths) > 1 else open(chosen[0])._core).as_seen_by(*self._place))
         return chosen[0].step
 
     def _resume(self, load: Any, wait: float = 0) -> Entry | None:
         with self._lock:
+            self._join()
             found = self._core.resume(load, wait)
         return _entry(found) if found else None
 

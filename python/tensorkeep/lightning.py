@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from . import _checkpoint, _core, _memory, _progress, _run, _state
 from ._errors import warn
 from ._loop import Schedule
-from ._options import PathLike
+from ._options import PathLike, absolute
 from ._pack import pack
 from ._restore import restore_into
 from ._run import Run, as_run
@@ -65,7 +65,7 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         def load(core: _core.Checkpoint) -> None:
             self._resumed = _checkpoint.Checkpoint(core)
             saved = self._resumed.load("torch")
-            del saved[_state.RANDOM_STATE_KEY]
+            saved.pop(_state.RANDOM_STATE_KEY, None)
             self._loader_states = saved["loops"]["fit_loop"]["state_dict"].get("combined_loader")
             # Lightning has already looked for a checkpoint by now, and restores whatever is left here.
             trainer._checkpoint_connector._loaded_checkpoint = saved
@@ -151,7 +151,7 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
     def _save_if(
         self, trainer: Any, is_due: bool, metrics: Mapping[str, float] | None, at_epoch_end: bool = False
     ) -> None:
-        stopping = self.run.should_stop()
+        is_due, stopping = self.run._agree_on(is_due)
         if not is_due and not stopping:
             return
         state = trainer._checkpoint_connector.dump_checkpoint(False)
@@ -159,7 +159,7 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         for key in ("hyper_parameters", "hparams_name", "hparams_type", "datamodule_hyper_parameters"):
             state.pop(key, None)
         state[_AT_EPOCH_END] = at_epoch_end
-        if trainer.is_global_zero:
+        if trainer.is_global_zero or self.run._place[1] > 1:
             self.run.save(trainer.global_step, state, metrics)
         self._schedule.mark_saved(trainer.global_step)
         if stopping:
@@ -183,7 +183,7 @@ class CheckpointIO(_pl.plugins.io.TorchCheckpointIO):  # type: ignore[misc]
     def save_checkpoint(self, checkpoint: dict[str, Any], path: PathLike, storage_options: Any = None) -> None:
         _run.unfinished.add(self)
         packed = pack(_state.capture(checkpoint, keep_objects=True))
-        self._saver.save(packed, os.fsencode(os.path.abspath(path)), {"format": "torch", "force": True})
+        self._saver.save(packed, os.fsencode(absolute(path)), {"format": "torch", "force": True})
 
     def load_checkpoint(self, path: PathLike, *arguments: Any, **keywords: Any) -> Any:
         self._saver.wait()

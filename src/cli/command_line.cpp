@@ -7,6 +7,7 @@
 #include "cli/terminal.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/io/paths.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -100,6 +101,7 @@ int parse_and_run(int argc, char** argv, const Host& host) {
   std::map<std::string, std::vector<std::string>> given;
   for (const auto& [key, option] : declared) {
     for (const std::string& value : option->results()) given[key].push_back(unmarked(value));
+    if (!host.load_model && given.contains(key) && std::ranges::any_of(given[key], is_url)) throw NeedsPython();
   }
   raise_file_limit();
   const Exit status = command->run(Arguments(std::move(given), host.load_model), terminal_context());

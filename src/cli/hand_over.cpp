@@ -15,7 +15,8 @@ void hand_over_to_python(char** argv) {
       std::filesystem::read_symlink("/proc/self/exe").replace_filename("tensorkeep-py");
   execv(script.c_str(), argv);
   say(
-      text("running a model needs the Python package, and {} cannot be started: {}\n  hint: install tensorkeep with "
+      text("running a model or opening a URL needs the Python package, and {} cannot be started: {}\n  hint: install "
+           "tensorkeep with "
            "pip, and use the command that comes with it",
            script.string(), std::strerror(errno)));
 }

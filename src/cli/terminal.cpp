@@ -11,6 +11,7 @@
 
 #include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/io/paths.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -110,7 +111,8 @@ void say(std::string_view message) {
   progress_bar().clear();
   std::fflush(stdout);
   std::vector<std::string> lines;
-  for (const std::string_view line : split(message, '\n')) lines.push_back(printable(line));
+  const std::string shown = without_credentials(message);
+  for (const std::string_view line : split(shown, '\n')) lines.push_back(printable(line));
   std::fputs(text("tensorkeep: {}\n", join(lines, "\n")).c_str(), stderr);
 }
 

@@ -8,6 +8,7 @@
 #include "tensorkeep/core/limits.h"
 #include "tensorkeep/core/numbers.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/core/tree.h"
 #include "tensorkeep/core/views.h"
 #include "tensorkeep/formats/roles.h"
 #include "tensorkeep/formats/safetensors.h"
@@ -43,6 +44,24 @@ class Watched final : public ElementSource {
   }
 
   DType dtype_;
+};
+
+/// Is verified only once some of it has been read, so that a rank that needs one piece does not read them all.
+class OnDemand final : public DerivedSource {
+ public:
+  explicit OnDemand(const SourcePtr& block) : DerivedSource(block, block->size()) {}
+
+  void verify() const override {
+    if (touched_) inner().verify();
+  }
+
+ private:
+  void fill(std::uint64_t offset, ByteSpan out) const override {
+    touched_ = true;
+    inner().read(offset, out);
+  }
+
+  mutable std::atomic<bool> touched_ = false;
 };
 
 /// A tensor on its way into a safetensors file.
@@ -144,8 +163,8 @@ class StepReader {
       const SourcePtr bytes = slice(file, stored.at("offset").integer(), byte_size(tensor.dtype, piece.shape));
       std::vector<SourcePtr> blocks;
       for_each_block(bytes->size(), block_size_, [&](std::uint64_t at, std::size_t size) {
-        blocks.push_back(
-            checksummed(slice(bytes, at, size), Crc::kCastagnoli, stored.at("crc32c").item(blocks.size()).integer()));
+        blocks.push_back(std::make_shared<OnDemand>(
+            checksummed(slice(bytes, at, size), Crc::kCastagnoli, stored.at("crc32c").item(blocks.size()).integer())));
       });
       piece.source = concatenate(std::move(blocks));
       pieces.push_back(std::move(piece));
@@ -170,7 +189,7 @@ std::optional<Checkpoint> read_step(const Input& input) {
 }
 
 /// Joins the receipts' lists of tensors: the pieces of one name come together.
-Value merge_tensors(const std::vector<Value>& receipts) {
+Value merge_tensors(const std::vector<Value>& receipts, const Value& tree) {
   Value tensors = Value::list();
   std::unordered_map<std::string, Value> by_name;
   std::vector<Value> aliases;
@@ -178,7 +197,8 @@ Value merge_tensors(const std::vector<Value>& receipts) {
     for (const Value& tensor : receipt["tensors"].items()) {
       const auto [known, first] = by_name.emplace(tensor["name"].str(), tensor.shallow_copy());
       const Value& merged = known->second;
-      if (merged["dtype"] != tensor["dtype"] || merged["shape"] != tensor["shape"])
+      if (merged["dtype"] != tensor["dtype"] || merged["shape"] != tensor["shape"] ||
+          merged["same_as"] != tensor["same_as"])
         fail<MismatchError>("the ranks disagree about tensor {}", quote(known->first));
       if (tensor["pieces"].is_null()) {
         if (first) aliases.push_back(merged);
@@ -201,8 +221,27 @@ Value merge_tensors(const std::vector<Value>& receipts) {
       fail<MismatchError>("the ranks' pieces do not make up tensor {}: {}", quote(tensor["name"].str()), error.what());
     }
   }
+  // However the ranks shared the writing, the order is the tree's.
+  std::unordered_map<std::string, std::size_t> position;
+  visit(tree, [&](const Value& value, const std::string&) {
+    if (value.is(Value::Kind::kTensor)) position.emplace(value.str(), position.size());
+    return true;
+  });
+  std::ranges::stable_sort(tensors.node().items, {},
+                           [&](const Value& tensor) { return position[tensor["name"].str()]; });
   for (const Value& alias : aliases) tensors.push_back(alias);
   return tensors;
+}
+
+Value merge_trees(const std::vector<Value>& receipts) {
+  Value tree = decode_tree(receipts[0]["tree"]);
+  if (receipts.size() == 1) return tree;
+  const Value others = Value::map();
+  for (std::size_t rank = 1; rank < receipts.size(); ++rank)
+    others.add(std::to_string(rank),
+               receipts[rank]["tree"].is_null() ? Value::map() : decode_tree(receipts[rank]["tree"]));
+  if (!tree.is_null()) tree.set(kRanksKey, others);
+  return tree;
 }
 
 Value weights_of(const std::vector<Value>& receipts) {
@@ -271,6 +310,8 @@ void write_manifest(const std::string& folder, std::int64_t step, double time, c
   for (const Value& receipt : receipts) {
     for (const auto& [name, sizes] : receipt["files"].entries()) files.add(name, sizes);
   }
+  const Value tree = merge_trees(receipts);
+  std::vector<std::string> left_out;
   const Value manifest = Value::map({{"format", "tensorkeep"},
                                      {"version", kVersion},
                                      {"step", step},
@@ -280,8 +321,8 @@ void write_manifest(const std::string& folder, std::int64_t step, double time, c
                                      {"weights", weights_of(receipts)},
                                      {"metadata", receipts[0]["metadata"]},
                                      {"files", files},
-                                     {"tensors", merge_tensors(receipts)},
-                                     {"tree", receipts[0]["tree"]}});
+                                     {"tensors", merge_tensors(receipts, tree)},
+                                     {"tree", encode_tree(tree, left_out)}});
   fs.write(join_path(folder, kManifestName), sealed(manifest), true);
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tensorkeep/formats/format.h"
+#include "tensorkeep/formats/roles.h"
 
 // One step of our own run directory: safetensors files, and a manifest. docs/run-format.md describes it.
 
@@ -15,7 +16,7 @@ Format manifest_format();
 
 inline constexpr std::string_view kManifestName = "manifest.json";
 
-/// What one rank writes of a step.
+/// What one rank writes of a step. The tree of a rank after the first is a map, by path, of what differs from rank 0's.
 struct StepPart {
   Checkpoint checkpoint;
   int rank = 0;

@@ -215,6 +215,7 @@ Role role_from_name(std::string_view name) {
   static const Pattern kOther(
       R"((?x) ^(\w*_)?(schedulers?|scaler|rng|rng_states?|random_states?|callbacks|loops|metrics|hyper_parameters)(_state\w*)?[/\\]
             | ^(global_step|step|save_counter|rng|rng_state|_CHECKPOINTABLE_OBJECT_GRAPH)($|/\.ATTRIBUTES/) | /global_step$)");
+  if (name.starts_with(kRanksKey)) return Role::kOther;
   if (!contains(name, "/") && contains(name, "."))
     return kFlattenedOptimizer.match(name) ? Role::kOptimizer : Role::kModel;
   if (kOptimizer.search(name)) return is_optimized_parameter(name) ? Role::kModel : Role::kOptimizer;

@@ -4,6 +4,9 @@
 
 namespace tensorkeep {
 
+/// Where, in a step's tree, the ranks after the first keep what is their own.
+inline constexpr std::string_view kRanksKey = "tensorkeep_ranks";
+
 /// The role that a name alone suggests, in any framework's spelling: names outlive conversions.
 Role role_from_name(std::string_view name);
 

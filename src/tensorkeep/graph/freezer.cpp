@@ -106,6 +106,7 @@ class Cutter {
     if (freeze) splice_out_identities(graph_, {kept.begin(), kept.end()});
     graph_.keep_only(graph_.needed_for(kept));
     for (Ends& ends : result_.ends) describe(ends);
+    if (freeze) label_outputs(result_.ends[0]);
     return std::move(result_);
   }
 
@@ -299,6 +300,17 @@ class Cutter {
       }
     }
     return replaced;
+  }
+
+  /// A frozen graph has no signature, so where there are several outputs, nodes with their names tell them apart.
+  void label_outputs(const Ends& ends) {
+    static const Pattern kNodeName(R"([A-Za-z0-9][\w./-]*$)");
+    for (const Port& port : ends.outputs) {
+      const bool is_free = std::ranges::find(graph_.nodes, port.name, &Node::name) == graph_.nodes.end();
+      if (ends.outputs.size() == 1 || !is_free || !port.dtype || !kNodeName.match(port.name)) continue;
+      Node label{port.name, "Identity", {Ref::parse(port.tensor)}};
+      graph_.nodes.push_back(label.set_type("T", code_of(*port.dtype).value_or(0)));
+    }
   }
 
   void describe(Ends& ends) {

@@ -5,23 +5,36 @@
 namespace tensorkeep {
 namespace {
 
+constexpr std::string_view kFileScheme = "file://";
+
 class Router final : public FileSystem {
  public:
   std::shared_ptr<FileSystem> remote;
 
-  std::optional<FileInfo> stat(const std::string& path) override { return of(path).stat(path); }
-  std::vector<std::string> list(const std::string& folder) override { return of(folder).list(folder); }
-  SourcePtr open(const std::string& path) override { return of(path).open(path); }
+  std::optional<FileInfo> stat(const std::string& path) override { return of(path).stat(plain(path)); }
+  std::vector<std::string> list(const std::string& folder) override { return of(folder).list(plain(folder)); }
+  SourcePtr open(const std::string& path) override { return of(path).open(plain(path)); }
+  std::string read(const std::string& path) override { return of(path).read(plain(path)); }
   std::unique_ptr<OutputFile> create(const std::string& path, std::uint64_t size) override {
-    return of(path).create(path, size);
+    return of(path).create(plain(path), size);
   }
-  void remove(const std::string& path) override { of(path).remove(path); }
-  void flush_removals(const std::string& folder) override { of(folder).flush_removals(folder); }
+  void remove(const std::string& path) override { of(path).remove(plain(path)); }
+  void flush_removals(const std::string& folder) override { of(folder).flush_removals(plain(folder)); }
 
  private:
+  static std::string plain(const std::string& path) {
+    return path.substr(path.starts_with(kFileScheme) ? kFileScheme.size() : 0);
+  }
+
   FileSystem& of(const std::string& path) const {
-    if (!is_url(path)) return *local_;
-    if (!remote) fail("a URL can be opened only from Python, or after set_remote_file_system()");
+    if (!is_url(plain(path))) return *local_;
+    // Locations go into messages, and into the metadata of averages.
+    if (const std::string shown = without_credentials(path); shown != path)
+      fail(
+          "{}: a URL may hold no password and no query\n  hint: give credentials through the environment, or the "
+          "store's own configuration",
+          shown);
+    if (!remote) fail("{}: a URL can be opened only from Python, or after set_remote_file_system()", path);
     return *remote;
   }
 

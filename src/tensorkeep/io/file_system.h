@@ -68,7 +68,7 @@ class FileSystem : public std::enable_shared_from_this<FileSystem> {
   bool is_file(const std::string& path);
   bool is_directory(const std::string& path);
   /// A small file's content. Throws Error if it is over the limit on headers.
-  std::string read(const std::string& path);
+  virtual std::string read(const std::string& path);
   std::optional<std::string> read_if_present(const std::string& path);
   /// Writes a small file, atomically and durably. Without `replace`, returns false if the name is taken.
   bool write(const std::string& path, std::string_view content, bool replace);

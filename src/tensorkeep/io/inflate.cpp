@@ -128,6 +128,20 @@ class LineSplitter {
   bool after_return_ = false;
 };
 
+/// Calls `on_block` with the content of a file, gzipped or not.
+void read_unzipped(const Source& file, const std::function<void(std::string_view)>& on_block) {
+  const Buffer block(kBlockBytes);
+  if (file.size() >= 2 && read_range(file, 0, 2) == "\x1f\x8b") {
+    Inflater inflater(file, kGzip);
+    while (const std::size_t size = inflater.read(block.first(kBlockBytes))) on_block(chars_of(block.first(size)));
+  } else {
+    for_each_block(file.size(), kBlockBytes, [&](std::uint64_t at, std::size_t size) {
+      file.read(at, block.first(size));
+      on_block(chars_of(block.first(size)));
+    });
+  }
+}
+
 }  // namespace
 
 SourcePtr inflated(SourcePtr compressed, std::uint64_t size) {
@@ -137,22 +151,29 @@ SourcePtr inflated(SourcePtr compressed, std::uint64_t size) {
   return std::make_shared<Inflated>(std::move(compressed), size);
 }
 
+SourcePtr gunzipped(SourcePtr file) {
+  if (file->size() < 2 || read_range(*file, 0, 2) != "\x1f\x8b") return file;
+  std::string content;
+  read_unzipped(*file, [&](std::string_view block) {
+    if (content.append(block).size() > limits::kDocumentBytes)
+      fail("it unpacks to more than the limit of {}\n  hint: unpack it first", human_size(limits::kDocumentBytes));
+  });
+  return memory_source(std::move(content));
+}
+
 void for_each_line(FileSystem& fs, const std::string& path, const std::function<void(std::string_view)>& on_line) {
   const SourcePtr file = fs.open(path);
   with_context(path, [&] {
     LineSplitter lines(on_line);
-    const Buffer block(kBlockBytes);
-    if (file->size() >= 2 && read_range(*file, 0, 2) == "\x1f\x8b") {
-      Inflater inflater(*file, kGzip);
-      while (const std::size_t size = inflater.read(block.first(kBlockBytes))) lines.feed(chars_of(block.first(size)));
-    } else {
-      for_each_block(file->size(), kBlockBytes, [&](std::uint64_t at, std::size_t size) {
-        file->read(at, block.first(size));
-        lines.feed(chars_of(block.first(size)));
-      });
-    }
+    read_unzipped(*file, [&](std::string_view block) { lines.feed(block); });
     lines.finish();
   });
+}
+
+std::vector<std::string> read_lines(FileSystem& fs, const std::string& path) {
+  std::vector<std::string> lines;
+  for_each_line(fs, path, [&](std::string_view line) { lines.emplace_back(line); });
+  return lines;
 }
 
 }  // namespace tensorkeep

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -46,8 +47,22 @@ std::string without_suffix(std::string_view path, std::string_view suffix) {
 }
 
 bool is_url(std::string_view path) {
-  const std::size_t scheme_end = path.find("://");
-  return scheme_end != std::string_view::npos && scheme_end < path.find('/');
+  const std::size_t scheme_end = path.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+");
+  return scheme_end > 0 && scheme_end < path.size() && path.substr(scheme_end).starts_with("://");
+}
+
+std::string without_credentials(std::string_view message) {
+  static const Pattern kSecret(R"(://[^\s/:]*:([^\s@]*[^\s@\d/][^\s@]*|\d+)@|://[^\s?]*\?([^\s=]*=[^\s"]*))");
+  std::string shown;
+  std::size_t done = 0;
+  for (const Pattern::Groups& found :
+       contains(message, "://") ? kSecret.find_all(message) : std::vector<Pattern::Groups>()) {
+    const std::string_view secret = found.size() > 2 && !found[2].empty() ? found[2] : found[1];
+    const std::size_t start = secret.data() - message.data();
+    shown.append(message.substr(done, start - done)) += "***";
+    done = start + secret.size();
+  }
+  return shown.append(message.substr(done));
 }
 
 std::string path_inside(std::string_view folder, std::string_view relative) {

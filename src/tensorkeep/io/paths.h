@@ -15,6 +15,8 @@ std::string base_name(std::string_view path);
 std::string extension_of(std::string_view path);
 std::string without_suffix(std::string_view path, std::string_view suffix);
 bool is_url(std::string_view path);
+/// With the passwords and queries of any URLs in it blanked out.
+std::string without_credentials(std::string_view message);
 
 /// Joins a path that a file's content names. Throws Error if it would leave `folder`.
 std::string path_inside(std::string_view folder, std::string_view relative);

@@ -4,8 +4,22 @@
 
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/io/paths.h"
+#include "tensorkeep/runs/shares.h"
 
 namespace tensorkeep {
+namespace {
+
+/// Some stores that speak S3's protocol ignore the condition, and there two writers would overwrite each other's
+/// records.
+void require_conditional_writes(FileSystem& fs, const std::string& folder) {
+  const std::string probe = temporary_path_for(join_path(folder, "probe"));
+  const bool honoured = fs.write(probe, "first", false) && !fs.write(probe, "second", false);
+  fs.remove(probe);
+  if (!honoured)
+    fail("{}: the store ignores conditional writes (If-None-Match), so a run cannot be kept safely in it", folder);
+}
+
+}  // namespace
 
 RunWriter::RunWriter(std::shared_ptr<FileSystem> fs, std::string folder, Retention retention)
     : fs_(std::move(fs)), folder_(std::move(folder)), retention_(std::move(retention)), token_(random_token()) {
@@ -15,6 +29,7 @@ RunWriter::RunWriter(std::shared_ptr<FileSystem> fs, std::string folder, Retenti
 std::string RunWriter::begin(std::int64_t step, const Observer& observer) {
   if (!ledger_) ledger_ = std::make_unique<Ledger>(*fs_, folder_);
   if (!taken_over_) {
+    if (is_url(folder_)) require_conditional_writes(*fs_, folder_);
     ledger_->take_over(token_, retention_.criterion);
     taken_over_ = true;
     const Listing before = ledger_->listing(false);
@@ -94,6 +109,40 @@ Entry RunWriter::save(std::int64_t step, const Checkpoint& checkpoint, const Met
     throw;
   }
   return commit(attempt, step, {receipt}, metrics, observer);
+}
+
+void RunWriter::save(Team& team, std::int64_t step, const Checkpoint& checkpoint, const Metrics& metrics,
+                     const Observer& observer) {
+  const auto offer = [&] {
+    Value inventory = inventory_of(checkpoint, team.rank());
+    inventory.add("step", step);
+    return inventory;
+  };
+  const auto share_out = [&](const std::vector<Value>& inventories) {
+    for (std::size_t rank = 0; rank < inventories.size(); ++rank) {
+      if (const std::int64_t theirs = inventories[rank]["step"].integer(); theirs != step)
+        fail("rank {} saves step {}, but rank 0 saves step {}", rank, theirs, step);
+    }
+    Value plan = plan_shares(inventories);
+    plan.add("attempt", base_name(begin(step, observer)));
+    // A rank that is given up on may still be writing.
+    may_have_debris_ = true;
+    return plan;
+  };
+  const Value plan = team.agree(offer, share_out, observer);
+  const std::string attempt = join_path(folder_, plan["attempt"].str());
+  bool committing = false;
+  try {
+    team.agree([&] { return write_step_part(attempt, share_of(checkpoint, team.rank(), plan), {observer, fs_}); },
+               [&](const std::vector<Value>& receipts) {
+                 committing = true;
+                 return Value(commit(attempt, step, receipts, metrics, observer).name);
+               },
+               observer);
+  } catch (...) {
+    if (team.rank() == 0 && !committing) abort(attempt);
+    throw;
+  }
 }
 
 void RunWriter::prune(const Observer& observer) {

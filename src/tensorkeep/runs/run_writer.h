@@ -8,6 +8,7 @@
 #include "tensorkeep/formats/manifest.h"
 #include "tensorkeep/runs/ledger.h"
 #include "tensorkeep/runs/retention.h"
+#include "tensorkeep/runs/team.h"
 
 namespace tensorkeep {
 
@@ -26,7 +27,10 @@ class RunWriter {
   /// Removes what a failed attempt wrote. Throws ReplacedError if that is why it failed.
   void abort(const std::string& attempt);
 
-  /// All of that, for a single rank.
+  /// All of that, called by every rank of a team. Only rank 0 takes the run over, and commits.
+  void save(Team& team, std::int64_t step, const Checkpoint& checkpoint, const Metrics& metrics,
+            const Observer& observer);
+  /// The same, for a single rank.
   Entry save(std::int64_t step, const Checkpoint& checkpoint, const Metrics& metrics, const Observer& observer);
 
  private:

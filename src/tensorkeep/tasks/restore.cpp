@@ -1,10 +1,12 @@
 #include "tensorkeep/tasks/restore.h"
 
+#include <numeric>
 #include <set>
 
 #include "tensorkeep/core/numbers.h"
 #include "tensorkeep/core/parallel.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/core/views.h"
 #include "tensorkeep/formats/tf/checkpoint.h"
 #include "tensorkeep/ops/names.h"
 #include "tensorkeep/ops/select.h"
@@ -56,11 +58,16 @@ std::vector<std::string> wanted_names(const tf::ObjectGraph* objects, const Dest
   return names;
 }
 
+const Shape& whole_shape_of(const Destination& destination) {
+  return destination.placement ? destination.placement->whole_shape : destination.shape;
+}
+
 bool can_give(const Tensor& saved, const Destination& destination) {
   const bool convertible =
       (is_float(saved.dtype) && is_float(destination.dtype)) ||
       (is_integer(saved.dtype) && is_integer(destination.dtype) && destination.dtype != DType::kBool);
-  return saved.shape == destination.shape && (saved.dtype == destination.dtype || convertible) && !saved.encoded;
+  return saved.shape == whole_shape_of(destination) && (saved.dtype == destination.dtype || convertible) &&
+         !saved.encoded;
 }
 
 class GroupMatcher {
@@ -98,13 +105,14 @@ class GroupMatcher {
     if (!can_give(saved, destination)) {
       misshapen_.push_back(text("{} is {} {} in the checkpoint, but {} {} here", quote(destination.name),
                                 name_of(saved.dtype), to_string(saved.shape), name_of(destination.dtype),
-                                to_string(destination.shape)));
+                                to_string(whole_shape_of(destination))));
       return nullptr;
     }
     if (saved.dtype != destination.dtype) cast_.push_back(destination.name);
     if (!destination.memory.empty()) filled_.insert(destination.memory.data());
-    return converted(saved.source, saved.dtype, destination.dtype,
-                     text("{}: tensor {}", saved_.path, quote(saved.stored_name)));
+    return converted(
+        destination.placement ? box_of(saved, destination.placement->start, destination.shape) : saved.source,
+        saved.dtype, destination.dtype, text("{}: tensor {}", saved_.path, quote(saved.stored_name)));
   }
 
   void describe_problems(const std::vector<bool>& used) {
@@ -161,6 +169,14 @@ class GroupMatcher {
 };
 
 }  // namespace
+
+SourcePtr box_of(const Tensor& tensor, const Shape& start, const Shape& shape) {
+  const Shape strides = contiguous_strides(tensor.shape);
+  if (start.size() != strides.size())
+    fail("a piece at {} is not one of a tensor of shape {}", to_string(start), to_string(tensor.shape));
+  return strided(tensor.source, size_of(tensor.dtype), shape, strides,
+                 std::inner_product(start.begin(), start.end(), strides.begin(), std::int64_t{0}));
+}
 
 Matches match_destinations(const Checkpoint& checkpoint, const DestinationGroup& group, const RestoreOptions& options,
                            const Observer& observer) {

@@ -50,6 +50,9 @@ struct Matches {
   std::vector<std::string> problems;
 };
 
+/// The elements of a piece of a tensor.
+SourcePtr box_of(const Tensor& tensor, const Shape& start, const Shape& shape);
+
 /// Reads no data, and changes nothing.
 Matches match_destinations(const Checkpoint& checkpoint, const DestinationGroup& group, const RestoreOptions& options,
                            const Observer& observer = {});

@@ -5,9 +5,11 @@
 #include "tensorkeep/containers/tree_json.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/roles.h"
+#include "tensorkeep/io/paths.h"
 #include "tensorkeep/ops/statistics.h"
 #include "tensorkeep/runs/annotations.h"
 #include "tensorkeep/runs/run_writer.h"
+#include "tensorkeep/runs/shares.h"
 #include "tensorkeep/tasks/open.h"
 
 namespace tensorkeep {
@@ -19,6 +21,17 @@ const char* const kUser = "user";
 
 void check_names(const Metrics& metrics) {
   if (metrics.contains("")) fail("a metric needs a name");
+}
+
+Value require_unanimity(const std::vector<Value>& views) {
+  for (std::size_t rank = 0; rank < views.size(); ++rank) {
+    if (views[rank] != views[0])
+      fail(
+          "rank {} finds the checkpoint {}, but rank 0 finds {}\n  hint: all ranks need the same folder, on storage "
+          "that they share",
+          rank, views[rank].str_or("none"), views[0].str_or("none"));
+  }
+  return views[0];
 }
 
 bool has_nan(const Checkpoint& checkpoint, const Observer& observer) {
@@ -36,12 +49,51 @@ Run::Run(std::string folder, RunSettings settings, Context context)
       settings_(std::move(settings)),
       context_(std::move(context)),
       writer_(std::make_shared<RunWriter>(context_.fs, folder_, settings_.retention)),
+      team_({}, context_.fs, ""),
       saver_(context_, settings_.memory_limit) {
   if (folder_.empty()) fail("the run's folder has no name");
   if (context_.fs->is_file(folder_)) fail("{}: not a run directory, but a file", folder_);
 }
 
 Run::~Run() = default;
+
+void Run::join_ranks(const Ranks& ranks) {
+  if (ranks.rank < 0 || ranks.rank >= ranks.size) fail("there is no rank {} in a world of {}", ranks.rank, ranks.size);
+  wait();
+  const std::string meeting_place = join_path(folder_, ".tensorkeep-ranks");
+  team_ = Team(ranks, context_.fs, join_path(meeting_place, "loop"));
+  // Saves go on in the background, where a collective could cross one of training's.
+  saving_team_ = ranks.size == 1 ? nullptr
+                                 : std::make_shared<Team>(Ranks{ranks.rank, ranks.size, ranks.timeout}, context_.fs,
+                                                          join_path(meeting_place, "save"));
+}
+
+std::vector<bool> Run::any(const std::vector<bool>& flags) {
+  std::string own;
+  for (const bool flag : flags) own += flag ? '1' : '0';
+  const Value agreed = team_.agree([&] { return Value(own); },
+                                   [&](const std::vector<Value>& all) {
+                                     for (const Value& theirs : all) {
+                                       for (std::size_t i = 0; i < own.size(); ++i)
+                                         own[i] = std::max(own[i], theirs.str().at(i));
+                                     }
+                                     return Value(own);
+                                   },
+                                   context_);
+  std::vector<bool> result;
+  for (const char flag : agreed.str()) result.push_back(flag == '1');
+  return result;
+}
+
+void Run::abandon_save(const std::string& reason) {
+  if (!saving_team_) return;
+  saver_.submit({}, [team = saving_team_, reason](const Checkpoint&, const Observer& observer) {
+    try {
+      team->agree([&]() -> Value { throw Error(reason); }, {}, observer);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): this rank has been told already.
+    }
+  });
+}
 
 void Run::save(std::int64_t step, const Checkpoint& state, const Metrics& metrics) {
   if (step < 0) fail("a step must not be negative, but it is {}", step);
@@ -53,11 +105,13 @@ void Run::save(std::int64_t step, const Checkpoint& state, const Metrics& metric
         "a run holds tensors and plain values, but not the objects at {}\n  hint: give them a state_dict method, or "
         "leave them out",
         some_of(left_out));
-  saver_.submit(state, [writer = writer_, step, metrics](const Checkpoint& copy, const Observer& observer) {
-    Checkpoint with_roles = copy;
-    assign_roles(with_roles);
-    writer->save(step, with_roles, metrics, observer);
-  });
+  saver_.submit(
+      state, [writer = writer_, team = saving_team_, step, metrics](const Checkpoint& copy, const Observer& observer) {
+        Checkpoint with_roles = copy;
+        assign_roles(with_roles);
+        team ? writer->save(*team, step, with_roles, metrics, observer)
+             : static_cast<void>(writer->save(step, with_roles, metrics, observer));
+      });
 }
 
 Listing Run::list(Detail detail, bool with_notes) {
@@ -69,21 +123,33 @@ Listing Run::list(Detail detail, bool with_notes) {
 
 std::optional<Entry> Run::resume(const std::function<void(const Checkpoint&)>& load, double wait) {
   if (wait > 0) latest({.wait = wait, .pin = 0});
-  Listing listing = list(Detail::kCheckpoints);
+  Listing listing;
+  team_.agree(
+      [&] {
+        listing = list(Detail::kCheckpoints);
+        return Value(listing.entries.empty() ? "none" : listing.entries.back().name);
+      },
+      require_unanimity, context_);
   std::vector<std::string> failures;
+  const auto try_alone = [&](Entry& entry, bool even_if_diverged) {
+    if (!check(*context_.fs, entry)) throw DamagedError(entry.problem);
+    if (!context_.fs->exists(entry.path) && listing.trainer == "tensorkeep")
+      damaged("{}: its folder is missing", entry.path);
+    const Checkpoint checkpoint = open(entry.path, context_);
+    if (listing.trainer != "tensorkeep") entry.finite = !has_nan(checkpoint, context_);
+    if (!entry.finite && !even_if_diverged) {
+      context_.note(text("passed over step {}: its weights hold NaN or infinity", entry.step));
+      return false;
+    }
+    load(as_seen_by(checkpoint, team_.rank(), team_.size(), context_));
+    return true;
+  };
   const auto attempt = [&](Entry& entry, bool even_if_diverged) {
     try {
-      if (!check(*context_.fs, entry)) throw DamagedError(entry.problem);
-      if (!context_.fs->exists(entry.path) && listing.trainer == "tensorkeep")
-        damaged("{}: its folder is missing", entry.path);
-      const Checkpoint checkpoint = open(entry.path, context_);
-      if (listing.trainer != "tensorkeep") entry.finite = !has_nan(checkpoint, context_);
-      if (!entry.finite && !even_if_diverged) {
-        context_.note(text("passed over step {}: its weights hold NaN or infinity", entry.step));
-        return false;
-      }
-      load(checkpoint);
-      return true;
+      return team_
+          .agree([&] { return try_alone(entry, even_if_diverged) ? Value(entry.name) : Value(); }, require_unanimity,
+                 context_)
+          .truthy();
     } catch (const DamagedError& error) {
       entry.state = State::kIncomplete;
       failures.emplace_back(split(error.what(), '\n')[0]);

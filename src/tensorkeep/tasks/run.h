@@ -11,6 +11,7 @@
 #include "tensorkeep/runs/choose.h"
 #include "tensorkeep/runs/prune.h"
 #include "tensorkeep/runs/saver.h"
+#include "tensorkeep/runs/team.h"
 #include "tensorkeep/runs/watcher.h"
 #include "tensorkeep/tasks/restore.h"
 
@@ -48,6 +49,13 @@ class Run {
   ~Run();
 
   const std::string& folder() const { return folder_; }
+
+  /// From now on, all of `ranks` call save(), resume(), restore() and any() together.
+  void join_ranks(const Ranks& ranks);
+  /// For each flag, whether any rank has set it.
+  std::vector<bool> any(const std::vector<bool>& flags);
+  /// Takes the place of a save() that this rank cannot make, so that the others fail at once.
+  void abandon_save(const std::string& reason);
 
   /// Returns once the state is copied. A failure is thrown by the next save(), wait() or close().
   void save(std::int64_t step, const Checkpoint& state, const Metrics& metrics = {});
@@ -89,6 +97,9 @@ class Run {
   Context context_;
   /// Shared with the saver's thread.
   std::shared_ptr<RunWriter> writer_;
+  std::shared_ptr<Team> saving_team_;
+  /// For the caller's thread.
+  Team team_;
   Saver saver_;
 };
 

@@ -196,6 +196,11 @@ std::string output_format(const Checkpoint& checkpoint, const std::string& path,
 
 std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptions& options, const Context& context) {
   if (path.empty()) fail("the output's name is empty");
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (tensor.placement)
+      fail("tensor {} is one rank's piece of a larger one\n  hint: save it in a run, from all ranks",
+           quote(tensor.name));
+  }
   FileSystem& fs = *context.fs;
   const Format& format = writable_format(output_format(checkpoint, path, options));
   check_options(format, options);

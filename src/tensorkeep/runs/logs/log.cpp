@@ -114,7 +114,7 @@ std::string qualified(std::string name, std::string_view before, std::string_vie
 }
 
 /// Text, in which any line may also be a JSON object.
-void read_lines(const std::vector<std::string>& lines, Log& log) {
+void parse_lines(const std::vector<std::string>& lines, Log& log) {
   static const Pattern kEpochHeading(R"((?i)\W*epoch\W{1,3}(\d+)(\s*(/|of)\s*\d+)?\W*$)");
   static const Pattern kAthenaLine(
       R"(epoch: \d+\s+loss: [\d.]+\s+(\w*Accuracy|AverageLoss): |global_steps: \d+\s+learning_rate)");
@@ -254,7 +254,7 @@ Log read_log(FileSystem& fs, const std::string& path) {
       if (document) log.records = records_from_document(*document);
       if (!log.records.empty()) return;
       if (auto rows = read_table(lines)) log.records = *std::move(rows);
-      if (log.records.empty()) read_lines(lines, log);
+      if (log.records.empty()) parse_lines(lines, log);
     });
   }
   if (log.records.empty())

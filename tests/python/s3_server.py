@@ -1,0 +1,39 @@
+"""A real S3 server (moto) on loopback, behind a layer that records requests and can spoil them."""
+
+import logging
+import socket
+import threading
+
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+
+
+class S3Server:
+    def __init__(self):
+        logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
+        self.requests = []
+        #: Given the request, says "busy", "drop", "lose the answer", "ignore the condition", or nothing.
+        self.spoil = lambda request: None
+        self._moto = DomainDispatcherApplication(create_backend_app)
+        self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
+        self.url = f"http://127.0.0.1:{self._server.port}"
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def _answer(self, request, start_response):
+        self.requests.append({key: value for key, value in request.items() if isinstance(value, str)})
+        fault = self.spoil(request)
+        if fault == "ignore the condition":
+            request.pop("HTTP_IF_NONE_MATCH", None)
+        if fault in (None, "ignore the condition"):
+            return self._moto(request, start_response)
+        if fault == "lose the answer":
+            list(self._moto(request, lambda *arguments: None))
+        elif fault == "drop":
+            request["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+        else:
+            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+        start_response("503 Slow Down", [("Content-Type", "application/xml")])
+        return [b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"]
+
+    def close(self):
+        self._server.shutdown()

@@ -1,0 +1,176 @@
+"""URLs, against an S3 server on loopback."""
+
+import subprocess
+import time
+import uuid
+
+import boto3
+import fsspec
+import h5py
+import numpy as np
+import pytest
+from s3_server import S3Server
+from support import assert_same, cli, cli_json, mean_of, python, refused
+
+import tensorkeep as tk
+
+SECRET = "a-secret-that-must-not-show"
+
+
+@pytest.fixture(scope="module")
+def server():
+    server = S3Server()
+    with pytest.MonkeyPatch.context() as patch:
+        settings = {"ENDPOINT_URL": server.url, "ACCESS_KEY_ID": "testing", "SECRET_ACCESS_KEY": SECRET}
+        for name, value in {**settings, "DEFAULT_REGION": "us-east-1", "MAX_ATTEMPTS": "1"}.items():
+            patch.setenv(f"AWS_{name}", value)
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        yield server
+    server.close()
+
+
+@pytest.fixture
+def bucket(server):
+    server.spoil = lambda request: None
+    name = uuid.uuid4().hex
+    boto3.client("s3").create_bucket(Bucket=name)
+    return f"s3://{name}"
+
+
+def weights(seed, size=1000):
+    return {f"layer{i}.weight": np.random.default_rng([seed, i]).random(size, np.float32) for i in range(3)}
+
+
+def open_uploads(bucket):
+    return boto3.client("s3").list_multipart_uploads(Bucket=bucket[5:]).get("Uploads", [])
+
+
+@pytest.mark.parametrize("name", ["m.safetensors", "m.pt", "m.npz", "tf/ckpt"])
+def test_a_large_file_goes_there_and_back_in_parts_and_ls_reads_headers(server, bucket, name):
+    url, saved = f"{bucket}/{name}", weights(0, 1_500_000)
+    server.requests.clear()
+    tk.save(saved, url, format="tf" if name == "tf/ckpt" else None)
+    assert sum("partNumber" in request["QUERY_STRING"] for request in server.requests) == 3
+    assert_same(tk.load(url), saved)
+    server.requests.clear()
+    assert len(tk.ls(url)["tensors"]) == 3
+    ranges = [request["HTTP_RANGE"][6:].split("-") for request in server.requests if "HTTP_RANGE" in request]
+    assert 0 < sum(int(last) - int(first) for first, last in ranges) < 1e6
+
+
+def test_a_run_commits_scores_pins_and_prunes(bucket):
+    folder = f"{bucket}/run[1]"
+    with tk.Run(folder, keep_last=1, keep_best=2, metric="loss") as run:
+        for step, loss in enumerate([0.9, 0.1, 0.5, 0.2, 0.8, 0.7]):
+            run.save(step, {"model": weights(step)}, {"loss": loss})
+            if step == 0:
+                run.pin(0)
+    assert [entry.step for entry in run.history() if entry.state == "complete"] == [0, 1, 3, 5]
+    assert len(fsspec.filesystem("s3", use_listings_cache=False).ls(folder[5:])) == 5
+    run.score(5, loss=0.15)
+    cli("average", folder, "--best", 2, "-o", f"{bucket}/mean.safetensors")
+    expected = {name: mean_of([weights(1)[name], weights(5)[name]]) for name in weights(0)}
+    assert_same(tk.load(f"{bucket}/mean.safetensors"), expected)
+    assert "exists already" in refused("average", folder, "--best", 2, "-o", f"{bucket}/mean.safetensors")
+    state = {"model": weights(9)}
+    assert tk.Run(folder).restore(state) == 5
+    assert_same(state["model"], weights(5))
+    with tk.Run(folder) as successor:
+        successor.save(6, state)
+    with pytest.raises(tk.ReplacedError), run:
+        run.save(7, state)
+
+
+def test_listings_go_past_a_page_and_hdf5_and_other_stores_open(bucket):
+    client = boto3.client("s3")
+    for i in range(1001):
+        client.put_object(Bucket=bucket[5:], Key=f"run/a-note-{i}.txt", Body=b"")
+    tk.save(weights(0), f"{bucket}/run/model-7.pt")
+    assert tk.Run(f"{bucket}/run").latest().step == 7
+    with h5py.File("a.h5", "w") as file:
+        file["w"] = np.arange(3.0)
+    client.upload_file("a.h5", bucket[5:], "a.h5")
+    assert cli_json("ls", f"{bucket}/a.h5")["tensors"][0]["shape"] == [3]
+    with tk.Run("memory://runs/a", keep_last=1) as run:
+        for step in (1, 2):
+            run.save(step, {"model": weights(step, 200_000)})
+    assert_same(tk.load("memory://runs/a")["model"], weights(2, 200_000))
+
+
+def test_an_object_that_is_replaced_while_it_is_read_is_an_error(bucket):
+    tk.save(weights(0, 100_000), f"{bucket}/m.safetensors")
+    opened = tk.open(f"{bucket}/m.safetensors")
+    tk.save(weights(1, 100_000), f"{bucket}/m.safetensors")
+    with pytest.raises(tk.Error, match="changed"):
+        opened.load()
+
+
+def test_f42_passing_errors_are_retried_and_lasting_ones_abort_the_upload(server, bucket):
+    def spoil_each(method, *faults):
+        pending = list(faults)
+        server.spoil = lambda request: pending.pop(0) if pending and request["REQUEST_METHOD"] == method else None
+        return pending
+
+    saved = weights(0, 1_000_000)
+    pending = spoil_each("PUT", "busy", "busy", "drop")
+    tk.save(saved, f"{bucket}/m.pt")
+    assert not pending
+    pending = spoil_each("GET", "busy", "busy", "drop")
+    assert_same(tk.load(f"{bucket}/m.pt"), saved)
+    assert not pending
+    server.spoil = lambda request: "busy" if "partNumber=2" in request["QUERY_STRING"] else None
+    with pytest.raises(tk.StorageError, match=r"m\.pt: cannot write"):
+        tk.save(weights(1, 1_000_000), f"{bucket}/m.pt")
+    assert not open_uploads(bucket)
+    assert_same(tk.load(f"{bucket}/m.pt"), saved)
+
+
+def test_a_commit_whose_answer_is_lost_counts_once_and_a_store_without_conditions_is_refused(server, bucket):
+    seen = set()
+
+    def lose_first_answers(request):
+        is_new = request["REQUEST_METHOD"] == "PUT" and request["PATH_INFO"] not in seen
+        seen.update([request["PATH_INFO"]] if is_new else [])
+        return "lose the answer" if is_new else None
+
+    server.spoil = lose_first_answers
+    with tk.Run(f"{bucket}/run") as run:
+        run.save(1, {"model": weights(0)})
+    assert [(entry.step, entry.state) for entry in run.history()] == [(1, "complete")]
+    server.spoil = lambda request: "ignore the condition"
+    with pytest.raises(tk.Error, match="ignores conditional writes"), tk.Run(f"{bucket}/other") as run:
+        run.save(1, {"model": weights(0)})
+
+
+def test_f43_a_killed_writer_leaves_only_whole_checkpoints_and_nothing_is_copied(server, bucket):
+    script = """
+        import sys, numpy as np, tensorkeep as tk
+        tk.Run(sys.argv[1]).save(int(sys.argv[2]), {"w": np.full(400_000, int(sys.argv[2]))})
+    """
+    subprocess.run(python(script, f"{bucket}/run", 1), check=True)
+    for moment in ("partNumber", "manifest.json"):
+        writer = subprocess.Popen(python(script, f"{bucket}/run", 2))
+
+        def kill(request, writer=writer, moment=moment):
+            if request["REQUEST_METHOD"] == "PUT" and moment in request["RAW_URI"]:
+                writer.kill()
+
+        server.spoil = kill
+        assert writer.wait(60) == -9
+        time.sleep(0.2)
+        assert tk.load(f"{bucket}/run")["w"].max() == 1
+    server.spoil = lambda request: None
+    subprocess.run(python(script, f"{bucket}/run", 3), check=True)
+    assert tk.load(f"{bucket}/run")["w"].min() == 3
+    assert len(fsspec.filesystem("s3", use_listings_cache=False).ls(f"{bucket[5:]}/run")) == 3
+    assert not any("HTTP_X_AMZ_COPY_SOURCE" in request for request in server.requests)
+
+
+def test_credentials_reach_no_message(bucket):
+    for url in (f"s3://key:{SECRET}@{bucket[5:]}/m.pt", f"{bucket}/m.pt?X-Amz-Signature={SECRET}"):
+        message = refused("ls", url)
+        assert "no password" in message and SECRET not in message
+        with pytest.raises(tk.Error) as raised:
+            tk.Run(url)
+        assert SECRET not in str(raised.value)
+    assert "no such file" in refused("ls", f"{bucket}/absent.pt")

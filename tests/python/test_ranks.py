@@ -1,0 +1,103 @@
+"""Runs that several processes save together."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from support import assert_same, cli, mean_of, python
+
+import tensorkeep as tk
+
+
+def torchrun(processes, scene):
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--standalone"]
+    script = Path(__file__).with_name("train_ranks.py")
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    command = [*launcher, "--local-addr=127.0.0.1", script, scene, "run"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
+    assert done.returncode == 0, "\n".join(line for line in done.stderr.splitlines() if "[rank" in line) or done.stderr
+
+
+def test_f41_four_sharded_ranks_resume_on_three_and_on_one():
+    torchrun(4, "save-sharded")
+    torchrun(3, "resume-sharded")
+    layers = [torch.nn.Linear(3, 10), torch.nn.BatchNorm1d(10), torch.nn.Dropout(), torch.nn.Linear(10, 2)]
+    model = torch.nn.Sequential(*layers)
+    optimizer = torch.optim.AdamW(model.parameters())
+    assert tk.Run("run").restore({"model": model, "optimizer": optimizer}) == 3
+    saved = [torch.load(f"whole-{step}.pt") for step in (1, 2, 3)]
+    for i, (name, parameter) in enumerate(model.named_parameters()):
+        assert torch.equal(parameter, saved[2][name])
+        assert torch.equal(optimizer.state[parameter]["exp_avg_sq"], saved[2][f"{i}.exp_avg_sq"])
+    cli("verify", "run")
+    cli("average", "run", "--best", 2, "-o", "mean.safetensors")
+    assert list(tk.load("mean.safetensors").keys() ^ model.state_dict().keys()) == []
+    assert np.array_equal(tk.load("mean.safetensors")["0.weight"], mean_of([s["0.weight"].numpy() for s in saved[1:]]))
+
+
+def test_replicas_are_written_once_and_all_ranks_fall_back_and_stop_together():
+    torchrun(2, "replicated")
+    manifest = json.loads(Path(tk.Run("run").history()[0].path, "manifest.json").read_text())
+    shared = [t for t in manifest["tensors"] if t["name"].startswith(("model/", "optimizer/"))]
+    assert {len(tensor["pieces"]) for tensor in shared} == {1}
+    assert len({tensor["pieces"][0]["file"] for tensor in shared}) == 2
+    apart = {t["name"].split("/", 2)[2] for t in manifest["tensors"] if t["name"].startswith("tensorkeep_ranks/")}
+    assert {"seen", "model/module.1.running_mean"} <= apart and "model/module.0.weight" not in apart
+
+
+RANK = """
+    import os, sys, time, numpy as np, tensorkeep as tk
+    rank, trouble = int(sys.argv[1]), sys.argv[2]
+    run = tk.Run("run", rank=rank, world_size=4, timeout=3 if trouble == "death" else 60, keep_last=5)
+    def state(value):
+        return {"model": {f"w{i}": np.full(100, value + i, np.float32) for i in range(8)}, "position": [rank] * rank}
+    if trouble == "retry":
+        run.save(2, state(20))
+        restored = state(0)
+        restored["position"] = []
+        assert run.restore(restored) == 2 and restored["position"] == [rank] * rank
+        sys.exit(run.should_stop())
+    while trouble == "late" and rank == 2 and not os.path.exists("go"):
+        time.sleep(0.01)
+    run.save(1, state(1))
+    open(f"called-{rank}", "w").close()
+    run.wait()
+    if trouble != "late":
+        if rank == 2 and trouble == "death":
+            os._exit(9)
+        run.save(2, {**state(2), "bad": object() if rank == 2 else 0})
+        run.wait()
+"""
+
+
+def start_ranks(trouble):
+    return [subprocess.Popen(python(RANK, rank, trouble), stderr=subprocess.PIPE, text=True) for rank in range(4)]
+
+
+def outcomes(ranks):
+    return [(rank.communicate(timeout=100)[1], rank.returncode) for rank in ranks]
+
+
+def test_f39_one_commit_after_the_late_rank():
+    ranks = start_ranks("late")
+    while len(list(Path().glob("called-*"))) < 3 and ranks[0].poll() is None:
+        time.sleep(0.05)
+    assert tk.Run("run").latest() is None
+    Path("go").touch()
+    assert outcomes(ranks) == [("", 0)] * 4
+    assert [entry.step for entry in tk.Run("run").history()] == [1]
+
+
+def test_f40_a_rank_that_fails_or_dies_is_named_and_a_retry_is_whole():
+    for trouble, cause in [("error", "rank 2: 'bad' is a object"), ("death", "rank 2 did not answer")]:
+        for rank, (message, status) in enumerate(outcomes(start_ranks(trouble))):
+            assert status != 0 and (rank == 2 or cause in message), message
+        assert tk.Run("run").latest().step == 1
+    assert outcomes(start_ranks("retry")) == [("", 0)] * 4
+    assert_same(tk.load("run")["model"], {f"w{i}": np.full(100, 20 + i, np.float32) for i in range(8)})
+    assert len(list(Path("run").glob("step-000000002*"))) == 1
