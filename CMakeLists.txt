@@ -50,19 +50,32 @@ function(tensorkeep_compile_by_folder target)
 endfunction()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/tensorkeep/*.cpp)
+set(search_sources ${library_sources})
+set(search_folders "/src/tensorkeep/(search|audio|tasks/(networks|speech|text))/[^/]*$")
+list(FILTER search_sources INCLUDE REGEX "${search_folders}")
+list(FILTER library_sources EXCLUDE REGEX "${search_folders}")
 add_library(tensorkeep STATIC ${library_sources})
 add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
 target_compile_features(tensorkeep PUBLIC cxx_std_20)
 target_include_directories(tensorkeep PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:include>")
 target_link_libraries(tensorkeep PRIVATE ${TENSORKEEP_LIBRARIES} Threads::Threads ${CMAKE_DL_LIBS})
+# A program that only keeps checkpoints links none of this.
+add_library(tensorkeep-search STATIC ${search_sources})
+add_library(tensorkeep::search ALIAS tensorkeep-search)
+set_target_properties(tensorkeep-search PROPERTIES EXPORT_NAME search)
+target_link_libraries(tensorkeep-search PUBLIC tensorkeep)
+# Complex products then need no check for infinity.
+set_source_files_properties(src/tensorkeep/audio/griffin_lim.cpp PROPERTIES COMPILE_OPTIONS
+                            "-O3;-fno-math-errno;$<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range>")
+
 # The loops over elements. Without the second flag GCC will not vectorise their selects; it changes no result.
-file(GLOB vector_sources src/tensorkeep/core/numbers.cpp src/tensorkeep/ops/statistics.cpp)
+file(GLOB vector_sources src/tensorkeep/core/numbers.cpp src/tensorkeep/ops/statistics.cpp src/tensorkeep/search/scores.cpp)
 set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(tensorkeep-commands STATIC ${command_sources})
-target_link_libraries(tensorkeep-commands PUBLIC tensorkeep)
+target_link_libraries(tensorkeep-commands PUBLIC tensorkeep-search)
 set_source_files_properties(src/cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS "TENSORKEEP_VERSION=\"${PROJECT_VERSION}\"")
 
 add_executable(tensorkeep-cli src/cli/main.cpp)
@@ -73,7 +86,7 @@ file(GLOB worker_sources CONFIGURE_DEPENDS src/h5_worker/*.cpp)
 add_executable(tensorkeep-h5 ${worker_sources})
 target_link_libraries(tensorkeep-h5 PRIVATE tensorkeep ${TENSORKEEP_HDF5_LIBRARIES} ${CMAKE_DL_LIBS} ${static_runtime})
 
-foreach(target tensorkeep tensorkeep-commands tensorkeep-h5)
+foreach(target tensorkeep tensorkeep-search tensorkeep-commands tensorkeep-h5)
   tensorkeep_compile_by_folder(${target})
 endforeach()
 

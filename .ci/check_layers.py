@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = [["tasks"], ["runs", "graph"], ["formats", "ops"], ["containers"], ["io"], ["core"]]
+LAYERS = [["tasks"], ["runs", "graph"], ["formats", "ops", "search", "audio"], ["containers"], ["io"], ["core"]]
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
 
 

@@ -25,7 +25,8 @@ macro(tensorkeep_find_libraries list)
   endforeach()
 endmacro()
 
-foreach(header CLI/CLI.hpp fmt/core.h hdf5.h leveldb/table.h libdeflate.h nlohmann/json.hpp openssl/sha.h pcre2.h zlib.h)
+foreach(header CLI/CLI.hpp fmt/core.h hdf5.h kissfft/kissfft.hh leveldb/table.h libdeflate.h nlohmann/json.hpp
+               openssl/sha.h pcre2.h stb/stb_image_write.h zlib.h)
   tensorkeep_find_header(${header})
 endforeach()
 tensorkeep_find_libraries(TENSORKEEP_LIBRARIES leveldb snappy deflate z crypto pcre2-8)

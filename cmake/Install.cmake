@@ -13,7 +13,7 @@ if(SKBUILD)
 endif()
 
 install(TARGETS tensorkeep-cli)
-install(TARGETS tensorkeep tensorkeep-h5 EXPORT tensorkeepTargets)
+install(TARGETS tensorkeep tensorkeep-search tensorkeep-h5 EXPORT tensorkeepTargets)
 install(DIRECTORY src/tensorkeep DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}" FILES_MATCHING PATTERN "*.h")
 install(FILES LICENSE NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 

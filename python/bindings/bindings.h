@@ -9,8 +9,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "tensorkeep/containers/json.h"
+#include "tensorkeep/inference.h"
 #include "tensorkeep/io/paths.h"
-#include "tensorkeep/tensorkeep.h"
 
 // The private module tensorkeep._core. Its signatures are in _core.pyi; the package wraps and documents them.
 
@@ -28,6 +29,8 @@ auto without_gil(const Work& work) {
   const nb::gil_scoped_release release;
   return work();
 }
+
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 /// An object that may be let go of without the GIL.
 inline std::shared_ptr<nb::object> shared_object(nb::object object) {
@@ -73,6 +76,14 @@ struct Data {
   SourcePtr source;
 };
 
+Runtime python_runtime();
+/// From a tensorkeep.Model. The result may be used, and destroyed, from any thread.
+std::unique_ptr<Model> model_from(nb::object model);
+Matrix matrix_from(const nb::handle& array);
+/// A read-only NumPy array.
+nb::object array_of(std::vector<float> values);
+
+void bind_inference(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_packing(nb::module_& module);
 void bind_tasks(nb::module_& module);

@@ -7,50 +7,6 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-/// A tensorkeep.Model, for the library to call from any thread.
-class PythonModel final : public Model {
- public:
-  explicit PythonModel(nb::object model) : model_(std::move(model)) {}
-  PythonModel(const PythonModel&) = delete;
-  PythonModel& operator=(const PythonModel&) = delete;
-  ~PythonModel() override {
-    const nb::gil_scoped_acquire gil;
-    model_.reset();
-  }
-
-  std::vector<Port> inputs() const override {
-    const nb::gil_scoped_acquire gil;
-    std::vector<Port> ports;
-    for (const nb::handle port : nb::object(model_.attr("inputs"))) {
-      const auto dtype = nb::cast<std::optional<std::string>>(port.attr("dtype"));
-      ports.push_back({nb::cast<std::string>(port.attr("name")),
-                       dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt,
-                       nb::cast<std::optional<Shape>>(port.attr("shape")), nb::cast<std::string>(port.attr("tensor"))});
-    }
-    return ports;
-  }
-
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs) override {
-    const nb::gil_scoped_acquire gil;
-    const nb::object outputs = model_.attr("_run_for_core")(Checkpoint{.tensors = inputs});
-    return nb::cast<const Checkpoint&>(outputs).tensors;
-  }
-
- private:
-  nb::object model_;
-};
-
-std::unique_ptr<Model> load_model(const std::string& path, const ModelOptions& options) {
-  using nb::literals::operator""_a;
-  const nb::gil_scoped_acquire gil;
-  const auto as_bytes = [](const std::string& given) { return nb::bytes(given.data(), given.size()); };
-  return std::make_unique<PythonModel>(
-      nb::module_::import_("tensorkeep._models")
-          .attr("load_for_core")(as_bytes(path), as_bytes(options.checkpoint), "device"_a = options.device,
-                                 "threads"_a = options.threads, "signature"_a = options.signature,
-                                 "inputs"_a = options.inputs, "outputs"_a = options.outputs));
-}
-
 nb::object run_freeze(const nb::bytes& model, const nb::bytes& output, const nb::dict& given) {
   FreezeOptions options{.signatures = option<Strings>(given, "signatures").value_or(Strings()),
                         .switches = nb::cast<std::map<std::string, bool>>(given["switches"]),
@@ -58,7 +14,7 @@ nb::object run_freeze(const nb::bytes& model, const nb::bytes& output, const nb:
                         .choice = average_options(given),
                         .saved_model = is_saved_model_format(nb::cast<std::string>(given["format"])),
                         .force = nb::cast<bool>(given["force"]),
-                        .check_with = nb::cast<bool>(given["check"]) ? ModelLoader(load_model) : ModelLoader(),
+                        .check_with = nb::cast<bool>(given["check"]) ? python_runtime().load_model : ModelLoader(),
                         .check_inputs = path_option(given, "check_inputs")};
   for (const nb::handle graph : nb::object(given["graphs"]))
     options.graphs.push_back(
@@ -86,7 +42,7 @@ int run_command(const std::vector<nb::bytes>& given) {
     return nb::str(raised->value()).c_str();
   };
   return without_gil(
-      [&] { return cli::run_command_line(static_cast<int>(given.size()), argv.data(), {load_model, describe}); });
+      [&] { return cli::run_command_line(static_cast<int>(given.size()), argv.data(), {python_runtime(), describe}); });
 }
 
 }  // namespace
@@ -96,9 +52,9 @@ void bind_models(nb::module_& module) {
   module.def("run_command", run_command);
   module.def("forward",
              [](nb::object given, const nb::bytes& inputs, const nb::bytes& output, const nb::dict& options) {
-               PythonModel model(std::move(given));
+               const auto model = model_from(std::move(given));
                without_gil([&, from = to_string(inputs), to = to_string(output), how = save_options(options)] {
-                 forward(model, from, to, how, warning_context());
+                 forward(*model, from, to, how, warning_context());
                });
              });
   module.def("locate_graph", [](const nb::bytes& path) {

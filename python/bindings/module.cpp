@@ -71,4 +71,5 @@ NB_MODULE(_core, module) {
   bind_runs(module);
   bind_models(module);
   bind_remote(module);
+  bind_inference(module);
 }

@@ -32,7 +32,6 @@ void join_ranks(Run& run, int rank, int size, double timeout, const nb::object& 
 }
 
 void bind_run(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Run>(module, "Run")
       .def("__init__",
            [](Run* run, const nb::bytes& folder, const nb::dict& options) {

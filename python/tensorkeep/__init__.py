@@ -10,6 +10,7 @@ from ._checkpoint import Checkpoint, Tensor, load, open
 from ._core import __version__
 from ._errors import DamagedError, Error, MismatchError, NotFoundError, ReplacedError, StorageError, TensorkeepWarning
 from ._freeze import Frozen, freeze
+from ._generation import Generator, Speech, Synthesizer, griffin_lim
 from ._inspect import Report, diff, info, ls, show, verify
 from ._loop import Checkpointer
 from ._memory import MemoryWatch
@@ -19,16 +20,21 @@ from ._opaque import Opaque, OpaqueClass
 from ._progress import Progress
 from ._restore import restore
 from ._run import Entry, Run
+from ._speech import Decoder, Hypothesis, LanguageModel, Transcriber, Vocabulary, Word, error_rates, merge_scores
 from ._write import Ingredient, Written, average, convert, save
 
 __all__ = [
     "Checkpoint",
     "Checkpointer",
     "DamagedError",
+    "Decoder",
     "Entry",
     "Error",
     "Frozen",
+    "Generator",
+    "Hypothesis",
     "Ingredient",
+    "LanguageModel",
     "MemoryWatch",
     "MismatchError",
     "Model",
@@ -40,20 +46,28 @@ __all__ = [
     "ReplacedError",
     "Report",
     "Run",
+    "Speech",
     "StorageError",
+    "Synthesizer",
     "Tensor",
     "TensorkeepWarning",
+    "Transcriber",
+    "Vocabulary",
+    "Word",
     "Written",
     "__version__",
     "average",
     "convert",
     "diff",
+    "error_rates",
     "forward",
     "freeze",
+    "griffin_lim",
     "info",
     "load",
     "load_model",
     "ls",
+    "merge_scores",
     "open",
     "restore",
     "save",

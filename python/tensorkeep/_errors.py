@@ -58,7 +58,16 @@ _KEYWORDS = {
     "--greedy": "evaluate=",
     "--set": "switches=",
 }
-_FLAGS = ("--force", "--model-only", "--strip-wrappers", "--trim-ctc", "--moving-averages", "--check")
+_FLAGS = (
+    "--force",
+    "--model-only",
+    "--strip-wrappers",
+    "--trim-ctc",
+    "--moving-averages",
+    "--check",
+    "--own-weights",
+    "--cmvn-from-test",
+)
 
 
 def in_python_terms(message: str) -> str:

@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arrays, _core
-from ._checkpoint import Checkpoint
+from . import _arrays
 from ._errors import Error
-from ._pack import pack
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -35,9 +33,6 @@ class Model(ABC):
     @abstractmethod
     def __call__(self, inputs: Mapping[str, Any]) -> Arrays:
         """One forward pass."""
-
-    def _run_for_core(self, inputs: _core.Checkpoint) -> _core.Checkpoint:
-        return pack(self({name: tensor.numpy() for name, tensor in Checkpoint(inputs).items()}))
 
 
 def shape_of(sizes: Sequence[Any]) -> list[int]:
@@ -70,4 +65,5 @@ def runtime(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise Error(f"running this model needs {error.name}\n  hint: pip install {error.name}") from error
+        package = str(error.name).replace("_", "-")
+        raise Error(f"this needs the package {package}\n  hint: pip install {package}") from error

@@ -93,7 +93,7 @@ class _CallableModel(Model):
         torch, module = runtime("torch"), self._function
         device = next((parameter.device for parameter in module.parameters()), None)  # type: ignore[attr-defined]
         with torch.no_grad():
-            return named_arrays(module(*(torch.as_tensor(value, device=device) for value in given)))
+            return named_arrays(module(*(torch.as_tensor(np.array(value), device=device) for value in given)))
 
 
 def load_model(

@@ -1,5 +1,6 @@
 """Keyword arguments that several functions share, and their way into the C++ library."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -66,6 +67,10 @@ def for_core(**options: Any) -> dict[str, Any]:
         elif name in ("dtype", "shard_size"):
             options[name] = getattr(value, "__name__", str(value)).removeprefix("torch.")
     return options
+
+
+def as_json(**options: Any) -> str:
+    return json.dumps(options, default=lambda value: value.item() if hasattr(value, "item") else os.fspath(value))
 
 
 def absolute(path: PathLike) -> str:

@@ -33,6 +33,8 @@ Option option(std::string names, std::string value_name, std::string help, std::
 
 Option required(Option option) { return with_arity(std::move(option), Option::Arity::kOneRequired); }
 
+Option optional(Option option) { return with_arity(std::move(option), Option::Arity::kMany); }
+
 Option repeatable(Option option) { return with_arity(std::move(option), Option::Arity::kRepeated); }
 
 Option value_optional(Option option) { return with_arity(std::move(option), Option::Arity::kOneOrNone); }
@@ -68,15 +70,20 @@ std::optional<double> Arguments::seconds(const std::string& key) const {
   return with_context(key, [&] { return parse_duration(string(key)); });
 }
 
-const ModelLoader& Arguments::model_loader() const {
-  if (!load_model_) throw NeedsPython();
-  return load_model_;
+const Runtime& Arguments::runtime() const {
+  if (!runtime_.load_model) throw NeedsPython();
+  return runtime_;
 }
 
 std::vector<Command> all_commands() {
   std::vector<Command> commands;
-  for (const auto& group :
-       {write_commands(), model_commands(), inspect_commands(), run_commands(), {completion_command()}}) {
+  for (const auto& group : {write_commands(),
+                            model_commands(),
+                            inspect_commands(),
+                            run_commands(),
+                            speech_commands(),
+                            text_commands(),
+                            {completion_command()}}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }
   return commands;

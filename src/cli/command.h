@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "tensorkeep/core/model.h"
 #include "tensorkeep/io/file_system.h"
+#include "tensorkeep/tasks/networks/runtime.h"
 
 // Commands are data, so that one table feeds the parser, the help and the shell completions.
 
@@ -17,7 +17,7 @@ namespace tensorkeep::cli {
 enum Exit : std::uint8_t { kFine = 0, kNo = 1, kTrouble = 2 };
 
 struct Option {
-  enum class Arity : std::uint8_t { kFlag, kOne, kOneRequired, kOneOrNone, kRepeated, kManyRequired };
+  enum class Arity : std::uint8_t { kFlag, kOne, kOneRequired, kOneOrNone, kRepeated, kMany, kManyRequired };
 
   /// "--long", "-s,--long", or a positional's name in capitals.
   std::string names;
@@ -37,6 +37,8 @@ Option positionals(std::string name, std::string help);
 Option flag(std::string names, std::string help);
 Option option(std::string names, std::string value_name, std::string help, std::vector<std::string> choices = {});
 Option required(Option option);
+/// For positionals().
+Option optional(Option option);
 Option repeatable(Option option);
 Option value_optional(Option option);
 
@@ -46,11 +48,13 @@ Options operator+(Options first, const Options& second);
 /// What the user typed. The typed accessors throw Error, naming the option.
 class Arguments {
  public:
-  Arguments(std::map<std::string, std::vector<std::string>> given, ModelLoader load_model)
-      : given_(std::move(given)), load_model_(std::move(load_model)) {}
+  Arguments(std::map<std::string, std::vector<std::string>> given, Value settings, Runtime runtime)
+      : given_(std::move(given)), settings_(std::move(settings)), runtime_(std::move(runtime)) {}
 
   /// In the native program, which has none, this makes the command start again in Python. Ask before doing anything.
-  const ModelLoader& model_loader() const;
+  const Runtime& runtime() const;
+  /// The options but --json, as Settings takes them: "--lm-weight" is "lm_weight".
+  const Value& settings() const { return settings_; }
 
   bool has(const std::string& key) const { return given_.contains(key); }
   std::vector<std::string> all(const std::string& key) const;
@@ -62,7 +66,8 @@ class Arguments {
 
  private:
   std::map<std::string, std::vector<std::string>> given_;
-  ModelLoader load_model_;
+  Value settings_;
+  Runtime runtime_;
 };
 
 struct Command {
@@ -77,12 +82,14 @@ std::vector<Command> inspect_commands();
 std::vector<Command> write_commands();
 std::vector<Command> run_commands();
 std::vector<Command> model_commands();
+std::vector<Command> speech_commands();
+std::vector<Command> text_commands();
 Command completion_command();
 std::vector<Command> all_commands();
 
 /// What the process that the commands run in adds to them.
 struct Host {
-  ModelLoader load_model;
+  Runtime runtime;
   std::function<std::string(const std::exception&)> describe = &std::exception::what;
 };
 

@@ -18,7 +18,8 @@ CLI::Option* declare(CLI::App& app, const Option& option) {
   if (option.arity == Arity::kFlag) return app.add_flag(option.names, option.help);
   CLI::Option* declared = app.add_option(option.names, option.help)->type_name(option.value_name);
   if (option.arity == Arity::kOneRequired || option.arity == Arity::kManyRequired) declared->required();
-  if (option.arity == Arity::kManyRequired) declared->expected(1, -1)->allow_extra_args();
+  if (option.arity == Arity::kManyRequired || option.arity == Arity::kMany)
+    declared->expected(1, -1)->allow_extra_args();
   if (option.arity == Arity::kOneOrNone) declared->expected(0, 1);
   if (option.arity == Arity::kRepeated) declared->take_all()->allow_extra_args(false);
   return declared;
@@ -101,10 +102,16 @@ int parse_and_run(int argc, char** argv, const Host& host) {
   std::map<std::string, std::vector<std::string>> given;
   for (const auto& [key, option] : declared) {
     for (const std::string& value : option->results()) given[key].push_back(unmarked(value));
-    if (!host.load_model && given.contains(key) && std::ranges::any_of(given[key], is_url)) throw NeedsPython();
+    if (!host.runtime.load_model && given.contains(key) && std::ranges::any_of(given[key], is_url)) throw NeedsPython();
+  }
+  const Value settings = Value::map();
+  for (const Option& option : command->options) {
+    if (option.is_positional() || option.key() == "--json" || !given.contains(option.key())) continue;
+    settings.add(replace_all(option.key().substr(2), "-", "_"),
+                 option.arity == Arity::kFlag ? Value(true) : Value(given[option.key()].back()));
   }
   raise_file_limit();
-  const Exit status = command->run(Arguments(std::move(given), host.load_model), terminal_context());
+  const Exit status = command->run(Arguments(std::move(given), settings, host.runtime), terminal_context());
   finish_output();
   return status;
 }

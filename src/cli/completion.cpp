@@ -36,7 +36,7 @@ std::string zsh_specification(const Option& option) {
   const std::string action = option.choices.empty() ? "_files" : "(" + join(option.choices, " ") + ")";
   if (option.is_positional())
     return single_quoted(
-        text("{}:{}:{}", option.arity == Option::Arity::kManyRequired ? "*" : "", option.names, action));
+        text("{}:{}:{}", option.arity >= Option::Arity::kMany ? "*" : "", option.names, action));
   const std::string help = replace_all(replace_all(option.help, "\\", "\\\\"), "]", "\\]");
   std::vector<std::string> specifications;
   for (const std::string_view name : split(option.names, ',')) {

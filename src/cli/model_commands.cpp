@@ -31,11 +31,6 @@ std::pair<std::string, bool> switch_from(std::string_view spelled) {
   return {std::string(trim(spelled.substr(0, equals))), value == "true"};
 }
 
-Options runtime_options() {
-  return {option("--device", "DEVICE", "Where the model runs: cpu, cuda or cuda:N", {"cpu", "cuda"}),
-          option("--threads", "N", "How many threads it may use")};
-}
-
 ModelOptions model_options_from(const Arguments& arguments) {
   return {.device = arguments.has("--device") ? arguments.string("--device") : "cpu",
           .threads = static_cast<int>(arguments.integer("--threads", 1).value_or(0))};
@@ -60,7 +55,7 @@ FreezeOptions freeze_options_from(const Arguments& arguments) {
         {"", names_in(join(arguments.all("--inputs"), ",")), names_in(join(arguments.all("--outputs"), ","))});
   for (const std::string& graph : arguments.all("--graph")) options.graphs.push_back(graph_from(graph));
   for (const std::string& setting : arguments.all("--set")) options.switches.insert(switch_from(setting));
-  if (arguments.has("--check") || arguments.has("--check-inputs")) options.check_with = arguments.model_loader();
+  if (arguments.has("--check") || arguments.has("--check-inputs")) options.check_with = arguments.runtime().load_model;
   return options;
 }
 
@@ -97,7 +92,7 @@ Exit run_forward(const Arguments& arguments, const Context& context) {
   ModelOptions options = model_options_from(arguments);
   options.signature = arguments.string("--signature");
   options.outputs = names_in(join(arguments.all("--outputs"), ","));
-  const auto model = arguments.model_loader()(arguments.string("MODEL"), options);
+  const auto model = arguments.runtime().load_model(arguments.string("MODEL"), options);
   const Checkpoint outputs = forward(*model, arguments.string("--inputs"), arguments.string("--output"),
                                      {.force = arguments.has("--force")}, context);
   const Value described = Value::list();

@@ -23,6 +23,24 @@ Options scoring_options() {
          listing_options();
 }
 
+Options runtime_options() {
+  return {option("--device", "DEVICE", "Where the model runs: cpu, cuda or cuda:N", {"cpu", "cuda"}),
+          option("--threads", "N", "How many threads it may use")};
+}
+
+Options network_options() {
+  return Options{option("--weights", "PATH", "Take the weights from this checkpoint or run"),
+                 option("--best", "N", "Average the run's N best"),
+                 option("--last", "N", "Average the run's N last"),
+                 option("--metric", "NAME", "The score that makes a checkpoint best"),
+                 flag("--min", "Low is best"),
+                 flag("--max", "High is best"),
+                 option("--log", "FILE", "Take scores from this log"),
+                 option("--signature", "NAME", "A SavedModel's signature"),
+                 option("--outputs", "A,B", "A graph's outputs")} +
+         runtime_options();
+}
+
 RunOptions run_options_from(const Arguments& arguments) {
   RunOptions options{.pattern = arguments.string("--pattern"),
                      .log = arguments.string("--log"),

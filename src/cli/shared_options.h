@@ -14,6 +14,10 @@ Option force_flag();
 Options listing_options();
 /// listing_options(), and where scores come from and what is best.
 Options scoring_options();
+/// Where a model runs.
+Options runtime_options();
+/// runtime_options(), and which weights it gets.
+Options network_options();
 RunOptions run_options_from(const Arguments& arguments);
 Criterion criterion_from(const Arguments& arguments);
 

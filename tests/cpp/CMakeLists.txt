@@ -3,7 +3,7 @@ find_package(GTest REQUIRED)
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tensorkeep-tests ${test_sources} ../fuzz/targets.cpp)
 tensorkeep_compile_by_folder(tensorkeep-tests)
-target_link_libraries(tensorkeep-tests PRIVATE tensorkeep GTest::gtest_main)
+target_link_libraries(tensorkeep-tests PRIVATE tensorkeep-search GTest::gtest_main)
 target_compile_definitions(tensorkeep-tests PRIVATE "TENSORKEEP_FUZZ_FINDINGS=\"${PROJECT_SOURCE_DIR}/tests/fuzz/findings\"")
 # The tests themselves need no speed, and compile several times faster so.
 target_compile_options(tensorkeep-tests PRIVATE -O0)

@@ -5,6 +5,7 @@ import contextlib
 import json
 import struct
 import sys
+import subprocess
 import tempfile
 import zipfile
 from pathlib import Path
@@ -95,8 +96,9 @@ def tensorflow_files():
     yield "tf_checkpoint", BETWEEN.join([read("v2.data-00000-of-00001"), *table_entries("v2.index")])
     with tf.Graph().as_default() as graph:
         tf.constant(["a", "b"]), tf.constant(np.float16([1, 2])), v1.placeholder(tf.float32) + tf.ones((3, 2))
+        meta_graph = v1.train.export_meta_graph()
     yield "graph", graph.as_graph_def().SerializeToString()
-    yield "graph", v1.train.export_meta_graph(graph=graph).SerializeToString()
+    yield "graph", meta_graph.SerializeToString()
     yield "graph_text", str(graph.as_graph_def()).encode()
     event = v1.Event(wall_time=1, step=1, summary=v1.Summary(value=[v1.Summary.Value(tag="loss", simple_value=1)]))
     yield "logs", event.SerializeToString()
@@ -155,9 +157,27 @@ def text_files():
     yield "run_folder", "\n".join(lines).encode()
 
 
+def speech_files():
+    arpa = (
+        b"\\data\\\nngram 1=3\nngram 2=1\n\\1-grams:\n-1 <s> -1\n-1 ab -.5\n-2 </s>\n\\2-grams:\n-1 <s> ab\n\\end\\\n"
+    )
+    for labels in (
+        b"<blk> 0\na 1\nb 2\n<space> 3\n",
+        b'["a", "b", " ", ""]',
+        "<pad>\t0\n▁a\t-1\nb\t-2\n▁\t-3\n".encode(),
+    ):
+        yield "search_files", BETWEEN.join([labels, arpa, b"ab a b\n"])
+    Path("words").write_text("<eps> 0\nyes 1\n")
+    for kind in ("vector", "const"):
+        command = ["fstcompile", f"--fst_type={kind}", "--osymbols=words", "--keep_osymbols"]
+        yield "search_files", subprocess.check_output(command, input=b"0 1 1 yes 1\n1 0 0 <eps>\n1 1 2 <eps>\n1\n")
+    yield "search_files", BETWEEN.join([b"", b'wav_filename,transcript\na.wav,"A, b"\n', b"global\t[1, 2]\t[3, 4]\n"])
+    yield "search_files", b'{"inference_config": {"beam_size": 2}, "testset_config": {"audio_config": {"dither": 0}}}'
+
+
 def write_seeds(corpus):
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for make in (simple_formats, torch_files, tensorflow_files, keras_configs, text_files):
+        for make in (simple_formats, torch_files, tensorflow_files, keras_configs, text_files, speech_files):
             for number, (target, data) in enumerate(make()):
                 (corpus / target).mkdir(parents=True, exist_ok=True)
                 (corpus / target / f"{make.__name__}-{number}").write_bytes(data)

@@ -11,9 +11,9 @@
 #include "tensorkeep/formats/keras/keras.h"
 #include "tensorkeep/formats/manifest.h"
 #include "tensorkeep/formats/tfjs/tfjs.h"
+#include "tensorkeep/inference.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/runs/ledger.h"
-#include "tensorkeep/tensorkeep.h"
 
 namespace tensorkeep::fuzz {
 namespace {
@@ -94,6 +94,7 @@ void exercise(const Files& files, const std::string& path) {
   attempt([&] { select(checkpoint, {.drop = {".*[02468t]$"}, .rename = {{".", "x"}}}); });
   // This fails only when it comes to create the file.
   attempt([&] { save(checkpoint, "/out", {}, context); });
+  if (checkpoint.format == "graph") attempt([&] { freeze(path, "/out", {.graphs = {{"", {}, {"add"}}}}, context); });
 }
 
 std::string torch_zip(const std::string& pickle) {
@@ -145,6 +146,23 @@ std::string event_file(std::span<const std::string> events) {
   return file;
 }
 
+void exercise_search(std::vector<std::string> parts) {
+  parts.resize(3);
+  const Context context = over({{"/0", parts[0]}, {"/1", parts[1]}, {"/2", parts[2]}, {"/1.csv", parts[1]}});
+  Matrix scores(6, 4);
+  for (std::size_t i = 0; i < scores.values.size(); ++i) scores.values[i] = static_cast<float>(i * 7 % 5);
+  for (const DecodeOptions& options :
+       {DecodeOptions{.labels = "/0", .lm = "/1"}, {.labels = "/0", .lexicon = "/2"}, {.graph = "/0"}})
+    attempt([&] { Decoder(options, {}, context).ctc_all({scores}); });
+  attempt([&] { Vocabulary::read(*context.fs, "/0").encode(parts[2], false); });
+  attempt([&] {
+    count_errors(Value::map({{"text", parts[2]}}), read_manifest(*context.fs, "/1")[0].reference.value_or(""));
+  });
+  attempt([&] { read_scores("/1.csv", context); });
+  attempt([&] { Cmvn::read(*context.fs, "/2").apply("a", scores); });
+  options_from<TranscribeOptions>(with_athena_config(Value::map({{"config", "/0"}}), context));
+}
+
 void dispatch(std::string_view target, const std::string& data) {
   const std::vector<std::string> parts = parts_of(data);
   if (contains(" safetensors npz flax gguf onnx graph graph_text torch_files ", text(" {} ", target))) {
@@ -157,6 +175,8 @@ void dispatch(std::string_view target, const std::string& data) {
   } else if (target == "json_formats") {
     const bool ours = parts[0].starts_with(R"({"format":"tensorkeep")");
     exercise({{"/f", ours ? sealed(parse_json(parts[0])) : parts[0]}, {"/part", parts[1]}}, "/f");
+  } else if (target == "search_files") {
+    exercise_search(parts);
   } else if (target == "keras_config") {
     exercise_keras(data);
   } else if (target == "logs") {

@@ -66,3 +66,10 @@ def test_an_encoder_and_a_decoder_are_frozen_from_the_best_three(tmp_path):
     (key,) = (name for name, tensor in best[0].items() if tensor.shape == (32, 7) and tensor.role == "model")
     (frozen,) = (tensor for tensor in tk.open(tmp_path / "graphs/decoder.pb").values() if tensor.shape == (32, 7))
     np.testing.assert_allclose(frozen.numpy(), np.mean([one[key].numpy() for one in best], 0), atol=1e-6)
+
+
+def test_a_recogniser_is_scored_averaged_and_frozen(tmp_path):
+    command = [sys.executable, EXAMPLES / "recognise_speech.py", tmp_path]
+    last, best, average = (float(line.split()[-1]) for line in subprocess.check_output(command).splitlines()[-3:])
+    assert best <= last < 0.5 and average < 0.3
+    assert len({entry.metrics["wer"] for entry in tk.Run("run").history()}) > 1

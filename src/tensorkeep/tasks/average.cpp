@@ -166,6 +166,14 @@ Average averaged(const std::vector<std::string>& paths, const AverageOptions& op
   return mix(choose(paths, options, context), options, [](const Checkpoint&) { return false; }, context);
 }
 
+Checkpoint noted(Average average, const Observer& observer) {
+  std::vector<std::string> chosen;
+  for (const Ingredient& input : average.inputs)
+    chosen.push_back(base_name(input.path) + (input.score ? text(" ({} {:g})", average.metric, *input.score) : ""));
+  observer.note(text("the weights are the average of {}", join(chosen, ", ")));
+  return std::move(average.checkpoint);
+}
+
 Average average(const std::vector<std::string>& paths, const std::string& output, const AverageOptions& options,
                 const SaveOptions& save_options, const Context& context) {
   return write(choose(paths, options, context), output, options, save_options, context);

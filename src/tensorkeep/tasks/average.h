@@ -47,6 +47,9 @@ struct Average {
 Average averaged(const std::vector<std::string>& paths, const AverageOptions& options = {},
                  const Context& context = {});
 
+/// The checkpoint, after a note of what it is the average of.
+Checkpoint noted(Average average, const Observer& observer);
+
 /// Writes averaged(). In another format than the inputs', it writes the model alone.
 Average average(const std::vector<std::string>& paths, const std::string& output, const AverageOptions& options = {},
                 const SaveOptions& save_options = {}, const Context& context = {});

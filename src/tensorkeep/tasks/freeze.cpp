@@ -50,12 +50,7 @@ Checkpoint choose_weights(const std::string& path, const SourceModel& source, co
                           const Context& context) {
   const AverageOptions& choice = options.choice;
   if (choice.best || choice.last || choice.ema) {
-    Average average = averaged({options.weights.empty() ? path : options.weights}, choice, context);
-    std::vector<std::string> chosen;
-    for (const Ingredient& input : average.inputs)
-      chosen.push_back(base_name(input.path) + (input.score ? text(" ({} {:g})", average.metric, *input.score) : ""));
-    context.note(text("the weights are the average of {}", join(chosen, ", ")));
-    return std::move(average.checkpoint);
+    return noted(averaged({options.weights.empty() ? path : options.weights}, choice, context), context);
   }
   if (options.weights.empty())
     return restructure(source.variables.value_or(Checkpoint{.path = source.graph_path}), choice.edits, context);

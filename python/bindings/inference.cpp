@@ -1,0 +1,163 @@
+// Options cross as JSON, and are read by the code that reads the command line's.
+
+#include <nanobind/stl/shared_ptr.h>
+
+#include "bindings.h"
+
+namespace tensorkeep::python {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+template <class Options>
+Options parsed(const std::string& json) {
+  return options_from<Options>(parse_json(json));
+}
+
+template <class Work>
+nb::object value_of(const Work& work) {
+  return to_python(without_gil(work));
+}
+
+nb::object values_of(const std::vector<Hypotheses>& results) {
+  const Value list = Value::list();
+  for (const Hypotheses& one : results) list.push_back(to_value(one));
+  return to_python(list);
+}
+
+/// From a function that takes lists of tokens, and gives a row of scores for each.
+Step step_from(const nb::handle& function) {
+  if (function.is_none()) return {};
+  return [function](const std::vector<Prefix>& prefixes, Matrix& scores) {
+    std::vector<std::vector<int>> rows;
+    rows.reserve(prefixes.size());
+    for (const Prefix& prefix : prefixes) rows.push_back(prefix.tokens);
+    const nb::gil_scoped_acquire gil;
+    scores = log_probabilities(matrix_from(function(rows)));
+  };
+}
+
+void bind_search(nb::module_& module) {
+  nb::class_<Vocabulary>(module, "Vocabulary")
+      .def(nb::init<Texts>())
+      .def_static(
+          "read",
+          [](const nb::bytes& path) {
+            return without_gil([from = to_string(path)] { return Vocabulary::read(*default_file_system(), from); });
+          })
+      .def("names", &Vocabulary::names)
+      .def("blank", &Vocabulary::blank)
+      .def("encode",
+           [](const Vocabulary& vocabulary, std::string_view sentence) { return vocabulary.encode(sentence, false); })
+      .def("decode", [](const Vocabulary& vocabulary, const std::vector<int>& ids) { return vocabulary.decode(ids); });
+
+  nb::class_<LanguageModel>(module, "LanguageModel").def("score_sentence", &LanguageModel::score_sentence, Unlocked());
+  module.def("open_language_model", [](const nb::bytes& path) {
+    return without_gil(
+        [from = to_string(path)] { return open_language_model(from, python_runtime(), *default_file_system()); });
+  });
+
+  nb::class_<Decoder>(module, "Decoder")
+      .def(
+          "__init__",
+          [](Decoder* decoder, const std::string& options) {
+            new (decoder) Decoder(parsed<DecodeOptions>(options), python_runtime(), warning_context());
+          },
+          Unlocked())
+      .def("ctc",
+           [](Decoder& decoder, const nb::list& arrays) {
+             std::vector<Matrix> scores;
+             for (const nb::handle array : arrays) scores.push_back(matrix_from(array));
+             return values_of(without_gil([&] { return decoder.ctc_all(std::move(scores)); }));
+           })
+      .def(
+          "attention",
+          [](Decoder& decoder, const nb::handle& function, std::size_t limit, const nb::handle& ctc,
+             const nb::handle& lm) {
+            const auto ctc_scores = ctc.is_none() ? std::nullopt : std::optional(matrix_from(ctc));
+            return value_of([&, step = step_from(function), neural_lm = step_from(lm)] {
+              Matrix first;
+              step({Prefix()}, first);
+              decoder.fit(first.columns, true);
+              return to_value(decoder.attention(step, limit, ctc_scores, neural_lm));
+            });
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+}
+
+void bind_speech(nb::module_& module) {
+  nb::class_<Transcriber>(module, "Transcriber")
+      .def(
+          "__init__",
+          [](Transcriber* transcriber, const std::string& model, const std::string& options) {
+            const Context context = warning_context();
+            new (transcriber)
+                Transcriber(model, options_from<TranscribeOptions>(with_athena_config(parse_json(options), context)),
+                            python_runtime(), context);
+          },
+          Unlocked())
+      .def("transcribe", [](Transcriber& transcriber, const Texts& inputs) {
+        return value_of([&] { return transcriber.transcribe(inputs); });
+      });
+  module.def("merge_scores", [](const std::string& parts) { return to_python(merged(parse_json(parts).items())); });
+  module.def("error_rates", [](const std::vector<std::pair<std::string, std::string>>& pairs) {
+    const Value utterances = Value::list();
+    for (const auto& [reference, heard] : pairs) {
+      utterances.push_back(Value::map({{"text", heard}}));
+      count_errors(utterances.items().back(), reference);
+    }
+    return to_python(summarised(utterances, {}, 0));
+  });
+
+  nb::class_<Synthesizer>(module, "Synthesizer")
+      .def(
+          "__init__",
+          [](Synthesizer* synthesizer, const std::string& model, const std::string& options) {
+            new (synthesizer)
+                Synthesizer(model, parsed<SynthesizeOptions>(options), python_runtime(), warning_context());
+          },
+          Unlocked())
+      .def("speak",
+           [](Synthesizer& synthesizer, const std::string& sentence) {
+             Speech speech = without_gil([&] { return synthesizer.speak(sentence); });
+             return nb::make_tuple(array_of(std::move(speech.samples)), speech.rate, speech.cut_off);
+           })
+      .def("write", [](Synthesizer& synthesizer, const Texts& sentences, const std::string& folder, bool force) {
+        return value_of([&] { return synthesizer.write(sentences, folder, force); });
+      });
+  module.def("griffin_lim", [](const nb::handle& spectrogram, const std::string& options) {
+    return array_of(without_gil([&, frames = matrix_from(spectrogram)] {
+      return parsed<Vocoder>(options).samples(frames, "global", *default_file_system());
+    }));
+  });
+}
+
+void bind_text(nb::module_& module) {
+  nb::class_<Generator>(module, "Generator")
+      .def(
+          "__init__",
+          [](Generator* generator, const std::string& model, const std::string& options) {
+            new (generator) Generator(model, parsed<TextModelOptions>(options), python_runtime(), warning_context());
+          },
+          Unlocked())
+      .def(
+          "generate",
+          [](Generator& generator, const Texts& inputs, const std::string& options) {
+            return values_of(without_gil([&] { return generator.generate(inputs, parsed<GenerateOptions>(options)); }));
+          })
+      .def("score", [](Generator& generator, const Texts& texts,
+                       const Texts& sources) { return value_of([&] { return generator.score(texts, sources); }); })
+      .def("classify",
+           [](Generator& generator, const Texts& texts) { return value_of([&] { return generator.classify(texts); }); })
+      .def("save_attention", &Generator::save_attention, Unlocked());
+}
+
+}  // namespace
+
+void bind_inference(nb::module_& module) {
+  bind_search(module);
+  bind_speech(module);
+  bind_text(module);
+}
+
+}  // namespace tensorkeep::python

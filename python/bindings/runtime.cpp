@@ -1,0 +1,168 @@
+// The library's Runtime, over the modules tensorkeep._models and tensorkeep._runtime.
+
+#include "bindings.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep::python {
+namespace {
+
+using ReadOnlyArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+nb::object runtime_function(const char* name) { return nb::module_::import_("tensorkeep._runtime").attr(name); }
+
+nb::bytes as_bytes(const std::string& path) { return nb::bytes(path.data(), path.size()); }
+
+/// The dtypes that cross without a copy, as a decoder's cache must at every step.
+const std::array<std::pair<DType, nb::dlpack::dtype>, 5> kSharedDTypes{
+    {{DType::kFloat32, nb::dtype<float>()},
+     {DType::kInt64, nb::dtype<std::int64_t>()},
+     {DType::kInt32, nb::dtype<std::int32_t>()},
+     {DType::kBool, nb::dtype<bool>()},
+     {DType::kFloat16, {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16, 1}}}};
+
+nb::object to_numpy(const Tensor& tensor) {
+  const auto shared = std::ranges::find(kSharedDTypes, tensor.dtype, [](const auto& row) { return row.first; });
+  if (shared == kSharedDTypes.end() || !tensor.source->resident())
+    return runtime_function("only_array")(Checkpoint{.tensors = {tensor}});
+  const nb::capsule owner(new SourcePtr(tensor.source),
+                          [](void* source) noexcept { delete static_cast<SourcePtr*>(source); });
+  const std::vector<std::size_t> shape(tensor.shape.begin(), tensor.shape.end());
+  return nb::ndarray<nb::numpy, nb::ro>(tensor.source->resident(), shape.size(), shape.data(), owner, nullptr,
+                                        shared->second)
+      .cast();
+}
+
+Tensor from_numpy(const std::string& name, const nb::handle& given) {
+  ReadOnlyArray array;
+  const bool is_plain = nb::try_cast(given, array, false);
+  const auto shared =
+      std::ranges::find_if(kSharedDTypes, [&](const auto& row) { return is_plain && row.second == array.dtype(); });
+  if (shared != kSharedDTypes.end()) {
+    return {.name = name,
+            .dtype = shared->first,
+            .shape = {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+            .source = borrowed_source({static_cast<const std::byte*>(array.data()), array.nbytes()},
+                                      std::make_shared<ReadOnlyArray>(array))};
+  }
+  Tensor tensor = nb::cast<Checkpoint>(nb::module_::import_("tensorkeep._pack").attr("pack")(given)).tensors.at(0);
+  tensor.name = name;
+  return tensor;
+}
+
+class PythonModel final : public Model {
+ public:
+  explicit PythonModel(nb::object model) : model_(shared_object(std::move(model))) {}
+
+  std::vector<Port> inputs() const override {
+    const nb::gil_scoped_acquire gil;
+    std::vector<Port> ports;
+    for (const nb::handle port : nb::object(model_->attr("inputs"))) {
+      const auto dtype = nb::cast<std::optional<std::string>>(port.attr("dtype"));
+      ports.push_back({nb::cast<std::string>(port.attr("name")),
+                       dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt,
+                       nb::cast<std::optional<Shape>>(port.attr("shape")), nb::cast<std::string>(port.attr("tensor"))});
+    }
+    return ports;
+  }
+
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs) override {
+    const nb::gil_scoped_acquire gil;
+    const nb::dict feeds;
+    for (const Tensor& input : inputs) feeds[to_str(input.name)] = to_numpy(input);
+    std::vector<Tensor> outputs;
+    for (const auto [name, array] : nb::cast<nb::dict>((*model_)(feeds)))
+      outputs.push_back(from_numpy(nb::cast<std::string>(name), array));
+    return outputs;
+  }
+
+ private:
+  std::shared_ptr<nb::object> model_;
+};
+
+class PythonTokenizer final : public Tokenizer {
+ public:
+  explicit PythonTokenizer(nb::object tokenizer) : tokenizer_(shared_object(std::move(tokenizer))) {}
+
+  std::vector<int> encode(std::string_view sentence, bool framed) const override {
+    if (!is_utf8(sentence)) fail("the text is not UTF-8");
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<std::vector<int>>(tokenizer_->attr("encode")(sentence, framed));
+  }
+
+  std::string decode(std::span<const int> ids) const override {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<std::string>(tokenizer_->attr("decode")(std::vector(ids.begin(), ids.end())));
+  }
+
+ private:
+  std::shared_ptr<nb::object> tokenizer_;
+};
+
+class PythonLanguageModel final : public LanguageModel {
+ public:
+  explicit PythonLanguageModel(const nb::object& model)
+      : model_(shared_object(model)), words_(nb::cast<std::vector<std::string>>(model.attr("words"))) {}
+
+  const std::vector<std::string>& words() const override { return words_; }
+
+  Scored score(State state, int word) const override {
+    const nb::gil_scoped_acquire gil;
+    const auto [log_probability, next] = nb::cast<std::pair<float, State>>(model_->attr("score")(state, word));
+    return {log_probability, next};
+  }
+
+ private:
+  std::shared_ptr<nb::object> model_;
+  std::vector<std::string> words_;
+};
+
+std::unique_ptr<Model> load_model(const std::string& path, const ModelOptions& options) {
+  using nb::literals::operator""_a;
+  const nb::gil_scoped_acquire gil;
+  return model_from(nb::module_::import_("tensorkeep._models")
+                        .attr("load_for_core")(as_bytes(path), as_bytes(options.checkpoint),
+                                               "device"_a = options.device, "threads"_a = options.threads,
+                                               "signature"_a = options.signature, "inputs"_a = options.inputs,
+                                               "outputs"_a = options.outputs));
+}
+
+AudioStream open_audio(const std::string& path, int rate) {
+  const nb::gil_scoped_acquire gil;
+  return [blocks = shared_object(runtime_function("audio_blocks")(as_bytes(path), rate))] {
+    const nb::gil_scoped_acquire locked;
+    const nb::object block = blocks->attr("__next__")();
+    if (nb::isinstance<nb::str>(block)) throw Error(nb::cast<std::string>(block));
+    return matrix_from(block).values;
+  };
+}
+
+Matrix fbank(std::span<const float> samples, const FbankOptions& o) {
+  const nb::gil_scoped_acquire gil;
+  return matrix_from(runtime_function("fbank")(array_of({samples.begin(), samples.end()}), o.rate, o.bins, o.window_ms,
+                                               o.hop_ms, o.low_hz, o.high_hz));
+}
+
+}  // namespace
+
+std::unique_ptr<Model> model_from(nb::object model) { return std::make_unique<PythonModel>(std::move(model)); }
+
+Matrix matrix_from(const nb::handle& array) { return matrix_of(from_numpy("the array", array)); }
+
+nb::object array_of(std::vector<float> values) {
+  const Shape shape{std::ssize(values)};
+  return to_numpy(float_tensor("", shape, std::move(values)));
+}
+
+Runtime python_runtime() {
+  return {load_model, open_audio, fbank,
+          [](const std::string& path) {
+            const nb::gil_scoped_acquire gil;
+            return std::make_shared<PythonTokenizer>(runtime_function("Tokenizer")(as_bytes(path)));
+          },
+          [](const std::string& path) {
+            const nb::gil_scoped_acquire gil;
+            return std::make_shared<PythonLanguageModel>(runtime_function("KenLM")(as_bytes(path)));
+          }};
+}
+
+}  // namespace tensorkeep::python

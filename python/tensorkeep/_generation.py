@@ -1,0 +1,92 @@
+"""Generating text and speech."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._options import PathLike, as_json
+from ._speech import Hypothesis, as_rows, hypotheses
+
+Texts = str | Sequence[str]
+
+
+def _listed(texts: Texts) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+class Generator:
+    """A model of text, loaded once. The options are those of `tensorkeep generate`. Each method gives a list, with an
+    item for each text.
+
+    Example:
+        >>> tk.Generator("t5-onnx").generate(["translate English to German: Good morning."])[0][0].text
+    """
+
+    def __init__(self, model: PathLike, **options: Any) -> None:
+        self._core = _core.Generator(os.fspath(model), as_json(**options))
+
+    def generate(
+        self,
+        texts: Texts,
+        *,
+        beam_size: int = 4,
+        alpha: float = 0.6,
+        extra_length: int = 100,
+        return_beams: bool = False,
+        force_decode_length: bool = False,
+    ) -> list[list[Hypothesis]]:
+        """The best output for each text; with `return_beams`, all of them, best first."""
+        options = as_json(
+            beam_size=beam_size,
+            alpha=alpha,
+            extra_length=extra_length,
+            return_beams=return_beams,
+            force_decode_length=force_decode_length,
+        )
+        return [hypotheses(found) for found in self._core.generate(_listed(texts), options)]
+
+    def score(self, texts: Texts, sources: Texts = ()) -> list[dict[str, Any]]:
+        """Each text's "log_probability", "tokens" and "perplexity", given its source if there are any."""
+        return self._core.score(_listed(texts), _listed(sources))
+
+    def classify(self, texts: Texts) -> list[dict[str, Any]]:
+        """Each text's "label", and the "probabilities" of all."""
+        return self._core.classify(_listed(texts))
+
+    def save_attention(self, text: str, output: Hypothesis, stem: PathLike, *, force: bool = False) -> None:
+        """Write the attention that gave `output` as STEM.npz, with a picture of each matrix."""
+        self._core.save_attention(text, output.tokens, os.fspath(stem), force)
+
+
+class Speech(NamedTuple):
+    samples: NDArray[np.float32]
+    rate: int
+    cut_off: bool
+
+
+class Synthesizer:
+    """A speech synthesizer, loaded once. The options are those of `tensorkeep synthesize`.
+
+    Example:
+        >>> tk.Synthesizer("en_US-ljspeech-medium.onnx").write(["Good morning."], "speech")
+    """
+
+    def __init__(self, model: PathLike, **options: Any) -> None:
+        self._core = _core.Synthesizer(os.fspath(model), as_json(**options))
+
+    def speak(self, sentence: str) -> Speech:
+        samples, rate, cut_off = self._core.speak(sentence)
+        return Speech(np.array(samples), rate, cut_off)
+
+    def write(self, sentences: Texts, folder: PathLike, *, force: bool = False) -> dict[str, Any]:
+        """Write numbered WAV files and their index, and give what the command prints with `--json`."""
+        return self._core.write(_listed(sentences), os.fspath(folder), force)
+
+
+def griffin_lim(frames: Any, spectrogram: str = "linear", **options: Any) -> NDArray[np.float32]:
+    """The samples for a spectrogram with a row a frame. Its kind and the options are those of `tensorkeep synthesize`."""
+    return np.array(_core.griffin_lim(as_rows(frames), as_json(spectrogram=spectrogram, **options)))

@@ -1,0 +1,137 @@
+"""Searching scores for their text, and recognising speech."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _core
+from ._inspect import Report
+from ._model import named_arrays
+from ._options import PathLike, as_json
+
+#: Takes lists of the tokens so far, all equally long and at first empty; gives a row of scores for each.
+Step = Callable[[list[list[int]]], Any]
+
+
+class Word(NamedTuple):
+    """With its first frame, and the one after its last."""
+
+    word: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """One result of a search. `cut_off` says that the search reached its limit before this reached its end."""
+
+    text: str
+    score: float
+    words: list[Word]
+    tokens: list[int]
+    cut_off: bool
+
+
+def hypotheses(found: Iterable[dict[str, Any]]) -> list[Hypothesis]:
+    return [Hypothesis(**{**one, "words": [Word(**word) for word in one["words"]]}) for one in found]
+
+
+def as_rows(array: Any) -> Any:
+    rows = np.ascontiguousarray(named_arrays([array])["output"], np.float32)
+    if rows.ndim < 2 or sum(size > 1 for size in rows.shape[:-1]) > 1:
+        raise ValueError(f"expected an array of shape [rows, columns], not {list(rows.shape)}")
+    return rows
+
+
+class Vocabulary:
+    """Text to ids and back, from a list of labels or any file that `--labels` takes.
+
+    Example:
+        >>> tk.Vocabulary("deepspeech").encode("a b")
+        [1, 0, 2]
+    """
+
+    def __init__(self, labels: PathLike | Sequence[str]) -> None:
+        is_path = isinstance(labels, str | os.PathLike)
+        self._core = _core.Vocabulary.read(os.fsencode(labels)) if is_path else _core.Vocabulary(labels)  # type: ignore[arg-type]
+        self.labels, self.blank = self._core.names(), self._core.blank()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def encode(self, text: str) -> list[int]:
+        return self._core.encode(text)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._core.decode([int(one) for one in ids])
+
+
+class LanguageModel:
+    """An n-gram model, from an ARPA file or a KenLM binary."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._core = _core.open_language_model(os.fsencode(path))
+
+    def score(self, sentence: str) -> list[float]:
+        """The natural log-probability of each word, and then of the sentence's end."""
+        return self._core.score_sentence(sentence)
+
+
+class Decoder:
+    """A search with its labels, language model and graph, loaded once. The options are those of `tensorkeep decode`.
+
+    Example:
+        >>> tk.Decoder("vocab.json", lm="3gram.arpa.gz", beam=100).decode(logits)[0].text
+    """
+
+    def __init__(self, labels: PathLike | Sequence[str] | None = None, **options: Any) -> None:
+        self._core = _core.Decoder(as_json(labels=labels, **options))
+
+    def decode(self, scores: Any) -> list[Hypothesis]:
+        """Search a CTC model's logits or probabilities, a row a frame. Best first."""
+        return self.decode_all([scores])[0]
+
+    def decode_all(self, utterances: Iterable[Any]) -> list[list[Hypothesis]]:
+        """`decode` each, on all cores. Leave out any frames that are padding."""
+        return [hypotheses(found) for found in self._core.ctc([as_rows(scores) for scores in utterances])]
+
+    def decode_steps(
+        self, step: Step, limit: int, *, ctc_scores: Any = None, lm: Step | None = None
+    ) -> list[Hypothesis]:
+        """Search an attention decoder for at most `limit` tokens. `search` and `ctc_weight` are as for `transcribe`.
+
+        The label "<sos/eos>", "<eos>" or "</s>" ends a sentence; or else, as in Athena, the class after the labels.
+        """
+        ctc = None if ctc_scores is None else as_rows(ctc_scores)
+        other = None if lm is None else lambda prefixes: as_rows(lm(prefixes))
+        return hypotheses(self._core.attention(lambda prefixes: as_rows(step(prefixes)), limit, ctc, other))
+
+
+class Transcriber:
+    """A speech recogniser, loaded once. The options are those of `tensorkeep transcribe`.
+
+    Example:
+        >>> tk.Transcriber("exported", front_end="fbank", weights="runs/asr", best=5).transcribe("test.csv")["wer"]
+    """
+
+    def __init__(self, model: PathLike, **options: Any) -> None:
+        self._core = _core.Transcriber(os.fspath(model), as_json(**options))
+
+    def transcribe(self, *inputs: PathLike) -> Report:
+        """Takes recordings and manifests, and gives what the command prints with `--json`."""
+        return Report(self._core.transcribe([os.fspath(one) for one in inputs]))
+
+
+def merge_scores(parts: Iterable[Mapping[str, Any]]) -> Report:
+    """One result, from what `transcribe` gave for each shard."""
+    return Report(_core.merge_scores(json.dumps(list(parts))))
+
+
+def error_rates(references: Iterable[str], heard: Iterable[str]) -> dict[str, float]:
+    """The word and character error rates, pooled and as means, counted as `transcribe` counts them."""
+    rates = _core.error_rates(list(zip(references, heard, strict=True)))
+    return {name: rates.get(name, 0.0) for name in ("wer", "cer", "mean_wer", "mean_cer")}

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <mutex>
+#include <span>
+
+#include "tensorkeep/core/matrix.h"
+#include "tensorkeep/core/model.h"
+
+namespace tensorkeep {
+
+using Names = std::initializer_list<std::string_view>;
+
+/// Whether a name holds one of the words, in any letter case.
+bool mentions(std::string_view name, Names words);
+
+Tensor float_tensor(const std::string& name, Shape shape, std::vector<float> values);
+Tensor integer_tensor(const std::string& name, Shape shape, std::vector<std::int64_t> values);
+/// Padded on the right, or the left, with `padding`.
+Tensor id_tensor(const std::string& name, const std::vector<std::vector<int>>& rows, int padding = 0,
+                 bool on_the_left = false);
+/// The tensor in memory, in another dtype.
+Tensor in_memory(Tensor tensor, DType dtype);
+/// Requires a float32 tensor from in_memory().
+std::span<const float> floats_of(const Tensor& tensor);
+/// With a column for each step along the last dimension.
+Matrix matrix_of(const Tensor& tensor);
+/// The chosen rows of the first dimension, in memory.
+Tensor gathered(const Tensor& tensor, const std::vector<std::size_t>& rows);
+
+/// The first with one of the words in its name, trying the words in order; or null.
+const Tensor* find_output(const std::vector<Tensor>& outputs, Names words);
+bool is_attention(const Tensor& output);
+
+/// A Model whose inputs are known by their names. May be run from several threads, one at a time.
+class Network {
+ public:
+  Network(std::unique_ptr<Model> model, std::string path)
+      : model_(std::move(model)), path_(std::move(path)), ports_(model_->inputs()) {}
+
+  const std::string& path() const { return path_; }
+  const std::vector<Port>& ports() const { return ports_; }
+  const Port* find(Names words) const;
+  /// The input that is no length, mask or the like. Throws MismatchError if there is not just one.
+  const Port& main_port() const;
+
+  /// Each port gets the tensor of its name, in its dtype; other tensors are left out.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  /// For one unpadded sequence of shape [1, length, ...]: adds its length and mask where the model takes them.
+  std::vector<Tensor> run_on(Tensor sequence, std::vector<Tensor> more = {});
+
+  /// find_output(), or else the only float output that is no mask, length or attention. Throws MismatchError.
+  const Tensor& main_output(const std::vector<Tensor>& outputs, Names words) const;
+
+ private:
+  std::unique_ptr<Model> model_;
+  std::string path_;
+  std::vector<Port> ports_;
+  std::mutex mutex_;
+};
+
+}  // namespace tensorkeep

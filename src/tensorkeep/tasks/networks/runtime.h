@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/core/matrix.h"
+#include "tensorkeep/core/model.h"
+#include "tensorkeep/search/language_model.h"
+#include "tensorkeep/search/vocabulary.h"
+
+namespace tensorkeep {
+
+/// Gives the next samples of a recording, mono and between -1 and 1; none at its end.
+using AudioStream = std::function<std::vector<float>()>;
+
+struct FbankOptions {
+  int rate = 16000;
+  std::size_t bins = 0;
+  double window_ms = 25;
+  double hop_ms = 10;
+  double low_hz = 20;
+  /// 0 is half the rate.
+  double high_hz = 0;
+};
+
+/// What the field's own packages do for us. Python supplies all of it; a C++ program, the parts that it needs.
+/// The functions are called from several threads at once.
+struct Runtime {
+  ModelLoader load_model;
+  /// Resampled to `rate`. Throws Error for a file that cannot be read, as does the stream.
+  std::function<AudioStream(const std::string& path, int rate)> open_audio;
+  /// Kaldi's filter-bank energies, without dither, and before the logarithm.
+  std::function<Matrix(std::span<const float> samples, const FbankOptions&)> fbank;
+  /// From a tokenizer.json, or a SentencePiece model.
+  std::function<std::shared_ptr<const Tokenizer>(const std::string& path)> load_tokenizer;
+  std::function<std::shared_ptr<const LanguageModel>(const std::string& path)> load_kenlm;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,109 @@
+#include "tensorkeep/tasks/speech/test_set.h"
+
+#include "tensorkeep/containers/csv.h"
+#include "tensorkeep/containers/json.h"
+#include "tensorkeep/core/pattern.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/paths.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::size_t kLinesAboveHeader = 20;
+
+struct Header {
+  char separator;
+  std::size_t line;
+  std::size_t columns;
+  std::size_t audio;
+  std::optional<std::size_t> reference;
+  std::optional<std::size_t> speaker;
+};
+
+/// A stray quote in a transcript must not swallow the rows after it, so each line stands alone.
+Row cells_of(const std::string& line, char separator) {
+  std::size_t index = 0;
+  return read_row({line}, index, separator);
+}
+
+Header find_header(const std::vector<std::string>& lines) {
+  static const Pattern kAudio(R"((?i)((wav|audio)[\W_]*)?(file[\W_]*(name|path)?|path)$|(wav|audio)$)");
+  static const Pattern kReference(R"((?i)(transcript(ion)?s?|text|sentence|reference)$)");
+  static const Pattern kSpeaker(R"((?i)(speaker|spk)([\W_]*id)?$)");
+  for (std::size_t line = 0; line < std::min(lines.size(), kLinesAboveHeader); ++line) {
+    std::optional<Header> widest;
+    for (const char separator : {'\t', ',', ';', '|'}) {
+      const Row cells = cells_of(lines[line], separator);
+      const auto column = [&](const Pattern& name) -> std::optional<std::size_t> {
+        const auto found =
+            std::ranges::find_if(cells, [&](const std::string& cell) { return name.match(cell).has_value(); });
+        return found == cells.end() ? std::nullopt : std::optional(found - cells.begin());
+      };
+      if (column(kAudio) && (!widest || cells.size() > widest->columns))
+        widest = {separator, line, cells.size(), *column(kAudio), column(kReference), column(kSpeaker)};
+    }
+    if (widest) return *widest;
+  }
+  fail(
+      "it has no header that names the recordings\n  hint: Athena's and DeepSpeech's have the columns wav_filename and "
+      "transcript");
+}
+
+}  // namespace
+
+bool is_manifest(const std::string& path) {
+  const std::string extension = extension_of(without_suffix(path, ".gz"));
+  return extension == ".csv" || extension == ".tsv" || extension == ".txt";
+}
+
+std::vector<Clip> read_manifest(FileSystem& fs, const std::string& path) {
+  const std::vector<std::string> lines = read_lines(fs, path);
+  return with_context(path, [&] {
+    const Header header = find_header(lines);
+    const Row names = cells_of(lines[header.line], header.separator);
+    std::vector<Clip> clips;
+    for (std::size_t i = header.line + 1; i < lines.size(); ++i) {
+      Row cells = cells_of(lines[i], header.separator);
+      if (cells == names || std::ranges::all_of(cells, &std::string::empty)) continue;
+      if (!is_utf8(lines[i])) fail("line {} is not UTF-8\n  hint: save the file as UTF-8", i + 1);
+      while (cells.size() > header.columns && cells.back().empty()) cells.pop_back();
+      // A transcript in the last column may hold the separator, unquoted.
+      for (; cells.size() > header.columns && header.reference == header.columns - 1; cells.pop_back())
+        cells.end()[-2] += text("{} {}", header.separator, cells.back());
+      if (cells.size() > header.columns || cells.size() <= std::max(header.audio, header.reference.value_or(0)) ||
+          cells[header.audio].empty())
+        fail("line {} has {}, which do not fit the header's {}", i + 1, count_of(cells.size(), "cell"), header.columns);
+      cells.resize(header.columns);
+      const std::string& named = cells[header.audio];
+      const std::string beside =
+          named.starts_with('/') || is_url(named) ? named : join_path(folder_of(path), replace_all(named, "\\", "/"));
+      Clip& clip = clips.emplace_back(Clip{beside == named || fs.exists(beside) || !fs.exists(named) ? beside : named});
+      if (header.reference) clip.reference = cells[*header.reference];
+      if (header.speaker && !cells[*header.speaker].empty()) clip.speaker = cells[*header.speaker];
+    }
+    if (clips.empty()) fail("it lists no recordings");
+    return clips;
+  });
+}
+
+Shard Shard::parse(const std::string& spelled) {
+  std::string given = spelled;
+  for (const auto& [rank, size] : {std::pair("RANK", "WORLD_SIZE"),
+                                   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                   {"PMI_RANK", "PMI_SIZE"},
+                                   {"HOROVOD_RANK", "HOROVOD_SIZE"},
+                                   {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
+    if (given.empty() && std::getenv(rank) && std::getenv(size))
+      given = text("{}/{}", std::getenv(rank), std::getenv(size));
+  }
+  if (given.empty()) return {};
+  const auto parts = split(given, '/');
+  const std::int64_t index = parse_int(parts.front()).value_or(-1);
+  const std::int64_t count = parse_int(parts.back()).value_or(0);
+  if (parts.size() != 2 || index < 0 || index >= count)
+    fail("a shard is R/N, with R from 0 to N - 1, not {}", quote(given));
+  return {static_cast<std::size_t>(index), static_cast<std::size_t>(count)};
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,41 @@
+"""Public models, downloaded and exported once into build/models."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+MODELS = ROOT / "build/models"
+
+
+def exported(name, task):
+    """The folder that `optimum-cli export onnx` writes."""
+    folder = MODELS / name.split("/")[1]
+    if not folder.exists():
+        draft = folder.with_suffix(".partial")
+        command = ["-m", "optimum.exporters.onnx", "--model", name, "--task", task, "--no-post-process", draft]
+        environment = {**os.environ, "PYTHONPATH": str(ROOT / "build/exporter"), "USE_TF": "0", "USE_FLAX": "0"}
+        subprocess.run([sys.executable, *command], check=True, env=environment)
+        draft.rename(folder)
+    return folder
+
+
+def piper_voice():
+    from huggingface_hub import hf_hub_download
+
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return [hf_hub_download("rhasspy/piper-voices", file, local_dir=MODELS) for file in (name, f"{name}.json")][0]
+
+
+def sentences():
+    """Twenty to translate."""
+    subjects = ["The old teacher", "My neighbour", "A small child", "Nobody in the village"]
+    predicates = [
+        "reads a book.",
+        "walked to the station early in the morning.",
+        "does not understand why the train is late again today.",
+        "bought fresh bread, two apples and a bottle of milk.",
+        "would like to know whether it will rain tomorrow.",
+    ]
+    return [f"translate English to German: {subject} {predicate}" for subject in subjects for predicate in predicates]

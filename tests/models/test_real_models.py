@@ -1,0 +1,175 @@
+"""Public models, judged by Transformers. `./dev models` runs these; they download and export about 3 GB."""
+
+import gzip
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from real_models import ROOT, exported, piper_voice, sentences
+from transformers.audio_utils import mel_filter_bank
+
+import tensorkeep as tk
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+WAV2VEC2 = "facebook/wav2vec2-base-960h"
+SPOKEN = [
+    "The quick brown fox jumps over the lazy dog.",
+    "He could wait no longer, so he went home.",
+    "Is it going to rain this evening?",
+    "She sells fresh bread at the market every morning.",
+]
+
+
+@pytest.fixture(autouse=True)
+def in_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.set_grad_enabled(False)
+
+
+@pytest.fixture(scope="module")
+def speech():
+    if not (folder := ROOT.parent / "shared/speech").is_dir():
+        pytest.skip("there is no ../shared/speech")
+    return folder
+
+
+def recogniser(**options):
+    return tk.Transcriber(exported(WAV2VEC2, "automatic-speech-recognition"), **options)
+
+
+def test_wav2vec2_greedily_with_a_beam_and_through_a_graph(speech):
+    manifest, arpa = speech / "clips/transcripts.tsv", speech / "lm/librispeech_pruned.arpa.gz"
+    greedy = recogniser().transcribe(manifest)
+    processor, model = (
+        transformers.AutoProcessor.from_pretrained(WAV2VEC2),
+        transformers.AutoModelForCTC.from_pretrained(WAV2VEC2),
+    )
+    scores = [
+        model(**processor(soundfile.read(one["path"])[0], sampling_rate=16000, return_tensors="pt")).logits[0]
+        for one in greedy["utterances"]
+    ]
+    assert [one["text"] for one in greedy["utterances"]] == [
+        " ".join(processor.decode(s.argmax(-1)).split()) for s in scores
+    ]
+
+    labels = exported(WAV2VEC2, "") / "vocab.json"
+    unigrams = gzip.decompress(arpa.read_bytes()).decode().split("\\1-grams:")[1].split("\\2-grams:")[0]
+    words = [fields[1] for fields in map(str.split, unigrams.splitlines()) if fields and fields[1][0] != "<"]
+    Path("lexicon").write_text("".join(f"{word} {' '.join(word.upper())} |\n" for word in words))
+    subprocess.run([sys.executable, ROOT / "examples/build_ctc_graph.py", labels, "lexicon", arpa, "."], check=True)
+    searches = {
+        "beam": {"beam": 50},
+        "lm": {"lm": arpa},
+        "graph": {"graph": "TLG.fst", "words": "words.txt", "acoustic_scale": 2},
+    }
+    references = [one["reference"] for one in greedy["utterances"]]
+    rates = {
+        name: tk.error_rates(references, [best.text for (best,) in tk.Decoder(labels, **options).decode_all(scores)])[
+            "wer"
+        ]
+        for name, options in searches.items()
+    }
+    print(greedy["wer"], greedy["rtf"], rates)
+    assert rates["beam"] <= greedy["wer"] < 0.1 and rates["lm"] <= greedy["wer"] and rates["graph"] < 0.1
+
+
+def test_whisper(speech):
+    name, clips = "openai/whisper-tiny", sorted((speech / "clips").glob("arctic-axb*"))
+    processor, model = (
+        transformers.AutoProcessor.from_pretrained(name),
+        transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name),
+    )
+    theirs = [
+        model.generate(**processor(soundfile.read(clip)[0], sampling_rate=16000, return_tensors="pt"))[0]
+        for clip in clips
+    ]
+    ours = tk.Transcriber(exported(name, "automatic-speech-recognition-with-past")).transcribe(*clips)["utterances"]
+    assert [one["text"] for one in ours] == [processor.decode(ids, skip_special_tokens=True).strip() for ids in theirs]
+
+
+def test_a_kenlm_binary(speech):
+    folder = speech / "emissions/ten_seconds"
+    decoder = tk.Decoder(
+        folder / "labels.json", lm=speech / "lm/ten_seconds.kenlm", lm_weight=2, word_bonus=0.5, beam=16
+    )
+    assert decoder.decode(np.load(folder / "logits.npy"))[0].text == "ten seconds"
+    assert len(tk.LanguageModel(speech / "lm/toy_probing.kenlm").score("the cat")) == 3
+
+
+def test_t5():
+    name = "google-t5/t5-small"
+    tokenizer, model = (
+        transformers.AutoTokenizer.from_pretrained(name),
+        transformers.AutoModelForSeq2SeqLM.from_pretrained(name),
+    )
+    generator = tk.Generator(exported(name, "text2text-generation-with-past"))
+    theirs = model.generate(
+        **tokenizer(sentences(), padding=True, return_tensors="pt"), num_beams=1, max_new_tokens=100
+    )
+    assert [best.text for (best,) in generator.generate(sentences(), beam_size=1)] == tokenizer.batch_decode(
+        theirs, skip_special_tokens=True
+    )
+    for sentence, beams in zip(sentences(), generator.generate(sentences(), return_beams=True), strict=True):
+        assert [beam.tokens for beam in generator.generate(sentence, return_beams=True)[0]] == [
+            beam.tokens for beam in beams
+        ]
+        for beam in beams[::3]:
+            length = len(beam.tokens) + 1
+            total = (
+                -length
+                * model(**tokenizer(sentence, return_tensors="pt"), labels=torch.tensor([[*beam.tokens, 1]])).loss
+            )
+            assert beam.score == pytest.approx(total.item() / ((5 + length) / 6) ** 0.6, abs=1e-3)
+
+
+def test_gpt2():
+    name = "distilbert/distilgpt2"
+    tokenizer, model = (
+        transformers.AutoTokenizer.from_pretrained(name),
+        transformers.AutoModelForCausalLM.from_pretrained(name),
+    )
+    generator = tk.Generator(exported(name, "text-generation-with-past"))
+    for text, scored, (best,) in zip(
+        SPOKEN, generator.score(SPOKEN), generator.generate(SPOKEN, beam_size=1, extra_length=12), strict=True
+    ):
+        ids = tokenizer(text, return_tensors="pt").input_ids
+        assert scored["perplexity"] == pytest.approx(model(ids, labels=ids).loss.exp().item(), rel=1e-3)
+        assert best.text == tokenizer.decode(
+            model.generate(ids, max_new_tokens=12, do_sample=False)[0, ids.shape[1] :], skip_special_tokens=True
+        )
+
+
+def test_a_classifier():
+    name, texts = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", [*SPOKEN, "It was a film.", "Dull."]
+    theirs = transformers.pipeline("text-classification", name)(texts)
+    for ours, one in zip(tk.Generator(exported(name, "text-classification")).classify(texts), theirs, strict=True):
+        assert (ours["label"], ours["probabilities"][one["label"]]) == (
+            one["label"],
+            pytest.approx(one["score"], abs=1e-3),
+        )
+
+
+def test_pipers_speech_is_understood():
+    index = tk.Synthesizer(piper_voice()).write(SPOKEN, "speech")["index"]
+    print(rate := recogniser().transcribe(index)["wer"])
+    assert rate < 0.15
+
+
+def test_clips_that_are_rebuilt_from_their_mel_spectrograms_are_understood(speech):
+    rows = (speech / "clips/transcripts.tsv").read_text().splitlines()[::3]
+    filters = mel_filter_bank(257, 80, 0, 8000, 16000, "slaney", "slaney")
+    for name in (row.split("\t")[0] for row in rows[1:]):
+        samples = torch.tensor(soundfile.read(speech / "clips" / name)[0])
+        mel = (
+            torch.stft(samples, 512, 128, window=torch.hann_window(512).double(), return_complex=True).abs().T.numpy()
+            @ filters
+        )
+        soundfile.write(name, tk.griffin_lim(np.log(mel + 1e-6), "mel", sample_rate=16000, window=512, hop=128), 16000)
+    Path("rebuilt.tsv").write_text("\n".join(rows))
+    print(rate := recogniser().transcribe("rebuilt.tsv")["wer"])
+    assert rate < 0.15

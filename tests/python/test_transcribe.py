@@ -1,0 +1,288 @@
+"""From recordings to text and error rates, through stand-in models."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import kaldi_native_fbank
+import numpy as np
+import onnx.parser
+import pytest
+import python_speech_features
+import sentencepiece
+import soundfile
+import tensorflow as tf
+import tf_keras
+from support import cli, cli_json, refused
+
+import tensorkeep as tk
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def noise(path, seed, seconds=0.4):
+    chance = np.random.default_rng(seed)
+    loudness = np.repeat(chance.uniform(0.01, 0.3, round(20 * seconds)), 800)
+    soundfile.write(path, loudness * chance.normal(size=len(loudness)).clip(-3, 3), 16000)
+    return soundfile.read(path, dtype="int16")[0]
+
+
+@pytest.fixture
+def levels():
+    """A model, laid out as Optimum's are, that hears a label in each tenth of a second, by the signal's level."""
+    Path("levels").mkdir()
+    graph = """<ir_version: 8, opset_import: ["" : 17]> g (float[1, N] input_values) => (float[1, T, 4] logits)
+        <int64[1] second = {1}, float[4] levels = {0, 0.2, 0.4, 0.6}, float sharpness = {-100}> {
+            frames = AveragePool<kernel_shape = [1600], strides = [1600]>(channel)
+        }""".replace("frames =", "channel = Unsqueeze(input_values, second) frames =")
+    rest = "column = Transpose<perm = [0, 2, 1]>(frames) gap = Sub(column, levels) far = Abs(gap) logits = Mul(far, sharpness)"
+    onnx.save(onnx.parser.parse_model(graph[:-1] + rest + "}"), "levels/model.onnx")
+    Path("levels/vocab.json").write_text('{"<pad>": 0, "|": 1, "A": 2, "B": 3}')
+    Path("levels/preprocessor_config.json").write_text('{"do_normalize": false, "sampling_rate": 16000}')
+    return "levels"
+
+
+def say(path, text, rate=16000, channels=1):
+    signal = np.repeat([0.2 * level for letter in text for level in ("_ AB".index(letter), 0)], rate // 10)
+    soundfile.write(path, np.tile(signal[:, None], channels), rate)
+
+
+def test_recordings_of_any_rate_and_length(levels):
+    say("a.wav", "AB BA")
+    say("b.flac", "BB A", 44100, 2)
+    assert cli("transcribe", levels, "a.wav", "b.flac").stdout == "AB BA\nBB A\n"
+    say("long.wav", "AB ___" * 100)
+    (long,) = tk.Transcriber(levels, segment_seconds=7.2).transcribe("long.wav")["utterances"]
+    assert long["text"].split() == ["AB"] * 100
+    assert [word["start"] for word in long["words"]] == pytest.approx(1.2 * np.arange(100), abs=0.11)
+    with pytest.raises(tk.Error, match="other weights can be given only"):
+        tk.Transcriber(levels, weights="run", best=2)
+    os.remove("levels/preprocessor_config.json")
+    with pytest.raises(tk.Error, match="does not say which features"):
+        tk.Transcriber(levels)
+
+
+ROWS = [("0.wav", "Ab, ba!"), ("1.wav", "a b a"), ("2.wav", "bb")]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "wav_filename\twav_length_ms\ttranscript\tspeaker\n" + "".join(f"{p}\t1\t{t}\tx\n" for p, t in ROWS),
+        "wav_filename,wav_filesize,transcript\n" + "".join(f"{p},1,{t}\n" for p, t in ROWS),
+        "\ufeffTest set;;\r\n\r\nTranscript;WAV_Filename;\r\n" + "".join(f'"{t}"; {p} ;\r\n;;\r\n' for p, t in ROWS),
+    ],
+)
+def test_manifests_as_people_save_them_and_their_error_rates(levels, table):
+    Path("set").mkdir()
+    Path("set/test.csv").write_bytes(table.encode())
+    say("set/0.wav", "AB BA")
+    say("set/1.wav", "A A")
+    Path("set/2.wav").write_bytes(b"not sound")
+    with pytest.warns(tk.TensorkeepWarning, match="2.wav: cannot be read"):
+        result = tk.Transcriber(levels).transcribe("set/test.csv")
+    assert [one["word_errors"] for one in result["utterances"]] == [0, 1, 1] and result["unreadable"] == 1
+    assert [result[name] for name in ("wer", "mean_wer", "cer")] == pytest.approx([2 / 6, (1 / 3 + 1) / 3, 4 / 12])
+
+
+def test_shards_merge_and_scores_are_recorded(levels):
+    for number in range(5):
+        say(f"{number}.wav", "AB " * number + "A")
+    Path("test.csv").write_text("wav_filename,transcript\n" + "".join(f"{n}.wav,ab ab a\n" for n in range(5)))
+    whole = tk.Transcriber(levels).transcribe("test.csv")
+    Path("0.json").write_text(cli("transcribe", levels, "test.csv", "--shard", "0/2", "--json").stdout)
+    Path("1.json").write_text(
+        cli("transcribe", levels, "test.csv", "--json", env={"RANK": "1", "WORLD_SIZE": "2"}).stdout
+    )
+    assert cli_json("merge-scores", "1.json", "0.json")["utterances"] == whole["utterances"]
+    assert "split 2 ways" in refused("merge-scores", "0.json") and "twice" in refused(
+        "merge-scores", "0.json", "0.json"
+    )
+    with tk.Run("run") as run:
+        run.save(1, {"w": np.ones(1)})
+    command = f"sh -c '{cli('--version').args[0]} transcribe levels test.csv' sh"
+    cli("watch", "run", "--exec", command, "--timeout", "0.1")
+    assert run.latest().metrics.keys() == {"wer", "cer", "mean_wer", "mean_cer", "rtf"}
+    assert run.latest().metrics["wer"] == pytest.approx(whole["wer"], abs=1e-5)
+    assert tk.error_rates(["It’s É-mail.", "你好吗"], ["it's é mail", "你 好"])["wer"] == pytest.approx(1 / 6)  # noqa: RUF001
+
+
+def spectrogram(samples):
+    window = np.hanning(320)
+    frames = np.lib.stride_tricks.sliding_window_view(samples / 32768, 320)[::160]
+    power = np.abs(np.fft.rfft(frames * window)) ** 2 / (np.sum(window**2) * 16000)
+    power[:, 1:-1] *= 2
+    return np.log(power + 1e-14)
+
+
+@pytest.mark.parametrize("front_end", ["mfcc", "spectrogram"])
+def test_a_four_input_keras_2_model_gives_keras_2s_text(front_end):
+    samples = noise("a.wav", 0, 1)
+    features = python_speech_features.mfcc(samples, 16000, numcep=26) if front_end == "mfcc" else spectrogram(samples)
+    layers, backend = tf_keras.layers, tf_keras.backend
+    tf_keras.utils.set_random_seed(0)
+    sound = layers.Input((None, features.shape[1]), name="the_input")
+    centred = layers.Rescaling(0.3, -0.3 * features.mean())(sound)
+    hidden = layers.Bidirectional(layers.GRU(16, return_sequences=True, recurrent_activation="hard_sigmoid"), "sum")(
+        centred
+    )
+    scores = layers.TimeDistributed(layers.Dense(29, activation="softmax"))(hidden)
+    others = [
+        layers.Input(s, name=n) for n, s in [("the_labels", [None]), ("input_length", [1]), ("label_length", [1])]
+    ]
+    loss = layers.Lambda(lambda a: tf_keras.backend.ctc_batch_cost(a[1], a[0], a[2], a[3]), name="ctc")([scores, *others])
+    model, inference = tf_keras.Model([sound, *others], loss), tf_keras.Model(sound, scores)
+
+    def text():
+        ((labels,),), _ = backend.ctc_decode(inference(features[None]), [len(features)])
+        return " ".join("".join(" abcdefghijklmnopqrstuvwxyz'"[i] for i in labels if i >= 0).split())
+
+    def heard(path, **options):
+        return tk.Transcriber(path, front_end=front_end, **options).transcribe("a.wav")["utterances"][0]["text"]
+
+    Path("run").mkdir()
+    model.save("cmodel.h5")
+    Path("model.json").write_text(model.to_json())
+    model.save_weights("model.h5")
+    assert heard("cmodel.h5") == heard("model.json") == text() and len(text()) > 5
+    weights = model.get_weights()
+    for epoch, factor in enumerate([-1, -3]):
+        model.set_weights([factor * weight for weight in weights])
+        model.save_weights(f"run/w-{epoch}.h5")
+    model.set_weights([-2 * weight for weight in weights])
+    assert heard("cmodel.h5", weights="run", last=2) == text()
+
+
+class StandIn(tf.Module):
+    """An encoder with a CTC head, and a decoder that grows keener to end."""
+
+    def __init__(self, bins, classes):
+        self.x_net, self.ctc_head = tf.Variable(tf.zeros([bins, 8])), tf.Variable(tf.zeros([8, classes]))
+        self.y_net, self.final_layer = tf.Variable(tf.zeros([classes, 8])), tf.Variable(tf.zeros([8, classes]))
+        self.last_class = tf.one_hot(classes - 1, classes)
+
+    def encode(self, features):
+        memory = tf.tanh(features[:, ::4, :, 0] @ self.x_net)
+        return {"memory": memory, "ctc": memory @ self.ctc_head + 5 * self.last_class}
+
+    def decode(self, memory, tokens):
+        hidden = tf.gather(self.y_net, tokens[:, -1]) + tf.reduce_mean(memory, 1)
+        return {"logits": hidden @ self.final_layer + tf.cast(tf.shape(tokens)[1], tf.float32) * self.last_class}
+
+    def predict(self, tokens):
+        return self.decode(tf.zeros([1, 1, 8]), tokens)
+
+    def train(self, folder, saves):
+        """Saves as Athena's first generation does, and ends with the mean of all but the first, which is the worst."""
+        Path(folder).mkdir(parents=True)
+        checkpoint, chance = tf.train.Checkpoint(model=self), np.random.default_rng(saves)
+        values = [chance.normal(0, saves**0.5, (saves, *variable.shape)) for variable in self.variables]
+        for save in range(saves):
+            for variable, value in zip(self.variables, values, strict=True):
+                variable.assign(value[save])
+            checkpoint.save(f"{folder}/ckpt")
+        Path(folder, "n_best").write_text("".join(f"ckpt-{n + 1}\t0.{9 - n % 3 if n else 0}\n" for n in range(saves)))
+        for variable, value in zip(self.variables, values, strict=True):
+            variable.assign(np.float32(value[1:]).mean(0, np.float64))
+
+
+def athena_fbank(samples, bins):
+    options = kaldi_native_fbank.FbankOptions()
+    options.frame_opts.dither, options.mel_opts.num_bins, options.mel_opts.low_freq = 0, bins, 60
+    computer = kaldi_native_fbank.OnlineFbank(options)
+    computer.accept_waveform(16000, samples.tolist())
+    return np.array([computer.get_frame(i) for i in range(computer.num_frames_ready)])
+
+
+def stand_in_for(config, bins, classes):
+    model = StandIn(bins, classes)
+    tokens = tf.TensorSpec([None, None], tf.int32, "tokens")
+    encoder = (model.encode, [tf.TensorSpec([1, None, bins, 1], name="features")])
+    decoder = (model.decode, [tf.TensorSpec([None, None, 8], name="memory"), tokens])
+    tk.tensorflow.export(model, {"encoder": encoder, "decoder": decoder}, "exported")
+    model.train(config["ckpt"], 11)
+    Path(config["testset_config"]["data_csv"]).parent.mkdir(parents=True, exist_ok=True)
+    Path(config["testset_config"]["data_csv"]).write_text("wav_filename\twav_length_ms\ttranscript\na.wav\t1\tthe\n")
+    return model, athena_fbank(noise("a.wav", 0), bins)
+
+
+def expected_text(model, features, labels, lm=None, **options):
+    def step_of(function):
+        return lambda prefixes: function(np.int32([[len(tk.Vocabulary(labels)), *p] for p in prefixes]))["logits"]
+
+    encoded = model.encode(np.float32(features)[None, :, :, None])
+    step = step_of(lambda tokens: model.decode(encoded["memory"], tokens))
+    limit = encoded["memory"].shape[1] + 1
+    (best,) = tk.Decoder(labels, **options).decode_steps(
+        step, limit, ctc_scores=encoded["ctc"], lm=lm and step_of(lm.predict)
+    )
+    assert best.text
+    return best.text
+
+
+def test_athenas_aishell_config(shared):
+    path = shared / "speech/athena/aishell/decode.json"
+    config = json.loads(path.read_text())
+    model, features = stand_in_for(config, 80, 4233)
+    for name in ("vocab", "cmvn"):
+        shutil.copyfile(path.with_name(name), f"examples/asr/aishell/data/{name}")
+    mean, variance = map(json.loads, path.with_name("cmvn").read_text().splitlines()[1].split("\t")[1:])
+    options = {"search": "rescoring", "beam": 20, "ctc_weight": 0.7}
+    expected = expected_text(model, (features - mean) / np.sqrt(variance), path.with_name("vocab"), **options)
+    assert tk.Transcriber("exported", config=path).transcribe()["utterances"][0]["text"] == expected
+    assert Path(config["inference_config"]["label_path"]).read_text() == "the (a)\n"
+    tk.freeze("exported", "graphs/", signature=["encoder", "decoder"], weights=config["ckpt"], best=10, mode="max")
+    assert tk.Transcriber("graphs", config=path, own_weights=True).transcribe()["utterances"][0]["text"] == expected
+    Path("odd.json").write_text(json.dumps({**config, "inference_config": {"sampling_temperature": 2}}))
+    with pytest.raises(tk.Error, match='"sampling_temperature" cannot be honoured'):
+        tk.Transcriber("exported", config="odd.json")
+
+
+def test_athenas_librispeech_config_with_a_second_runs_language_model(shared):
+    path = shared / "speech/athena/librispeech.json"
+    config = json.loads(path.read_text())
+    model, features = stand_in_for(config, 40, 19)
+    labels = config["testset_config"]["text_config"]["model"]
+    text = ["the cat sat on the mat", "a dog sat on a log"] * 5
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(text), model_prefix=labels[:-6], vocab_size=18, minloglevel=2
+    )
+    lm = StandIn(1, 19)
+    tk.tensorflow.export(lm, {"next": (lm.predict, [tf.TensorSpec([None, None], tf.int32, "tokens")])}, "lm")
+    lm.train("lm-run", 2)
+    Path("lm-run/n_best").write_text("index\tloss\nckpt-1\t2\nckpt-2\t1\n")
+    Path(config["inference_config"]["lm_path"]).parent.mkdir()
+    Path(config["inference_config"]["lm_path"]).write_text('{"ckpt": "lm-run"}')
+    Path(config["trainset_config"]["data_csv"]).write_text("wav_filename\ttranscript\nb.wav\tx\n")
+    training = athena_fbank(noise("b.wav", 1), 40)
+    expected = expected_text(
+        model, (features - training.mean(0)) / training.std(0), labels, lm, beam=10, ctc_weight=0.5, lm_weight=0.7
+    )
+    for _ in range(2):
+        assert tk.Transcriber("exported", config=path, lm_model="lm").transcribe()["utterances"][0]["text"] == expected
+        # The statistics are computed once.
+        Path("b.wav").unlink(missing_ok=True)
+
+
+def test_athenas_frozen_pair_by_its_own_names():
+    v1, table = tf.compat.v1, np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
+    with tf.Graph().as_default() as encoder:
+        sound = v1.placeholder(tf.float32, [1, None, 40, 1], "deploy_encoder_input_seq")
+        tf.identity(sound[:, : v1.placeholder(tf.int32, [1], "deploy_encoder_input_length")[0] : 4, :3, 0], "add_1")
+    with tf.Graph().as_default() as decoder:
+        memory = v1.placeholder(tf.float32, [1, None, 3], "deploy_decoder_encoder_output")
+        mask = v1.placeholder(tf.float32, [1, 1, 1, None], "deploy_decoder_memory_mask")
+        history = v1.placeholder(tf.float32, [1, None], "deploy_decoder_history_predictions")
+        last = tf.cast(history[:, v1.placeholder(tf.int32, [1], "deploy_decoder_step")[0] - 1], tf.int32)
+        after = 30 * tf.one_hot((last + 1) % 4, 4) + tf.tanh(tf.reduce_mean(memory, 1) @ table.T)
+        tf.identity(after * (1 - tf.reduce_max(mask)), "strided_slice_3")
+    for name, graph in [("encoder.pb", encoder), ("decoder.pb", decoder)]:
+        tf.io.write_graph(graph, "pair", name, as_text=False)
+    Path("pair/vocab").write_text("c 2\na 0\nb 1\n")
+    noise("a.wav", 0)
+    assert tk.Transcriber("pair", front_end="athena").transcribe("a.wav")["utterances"][0]["text"] == "abc"
+    (cut,) = tk.Transcriber("pair", front_end="athena", max_seq_len=2).transcribe("a.wav")["utterances"]
+    assert (cut["text"], cut["cut_off"]) == ("ab", True)
+    with pytest.raises(tk.MismatchError, match=r"takes \[1, -1, 40, 1\]"):
+        tk.Transcriber("pair", front_end="mfcc")
