@@ -1,6 +1,7 @@
 """What the benchmarks share: the model, the timing, and the tables."""
 
 import argparse
+import importlib
 import os
 import shutil
 import statistics
@@ -16,6 +17,7 @@ from typing import Any
 
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
 
+ROOT = Path(__file__).resolve().parents[1]
 COMMAND = str(Path(sys.executable).with_name("tensorkeep"))
 
 
@@ -102,6 +104,23 @@ def race(commands: dict[str, Sequence[Any]], rounds: int, prepare: Callable[[], 
             prepare()
             run(command, timings[name])
     return timings
+
+
+def race_calls(calls: dict[str, Callable[[], Any]], rounds: int) -> dict[str, Timing]:
+    """The same, for functions in this process."""
+    timings = {name: Timing() for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            timings[name].seconds.append(time.perf_counter() - start)
+    return timings
+
+
+def use_peers() -> Any:
+    """Makes what `./dev models` installs importable, and gives the module that exports the public models."""
+    sys.path += [str(ROOT / "build/peers"), str(ROOT / "tests/models")]
+    return importlib.import_module("real_models")
 
 
 def empty(folder: Path) -> None:

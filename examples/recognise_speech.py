@@ -23,7 +23,7 @@ def utterance() -> tuple[np.ndarray, str]:
     text = " ".join(chance.choice(WORDS, 2))
     time = np.arange(RATE // 16) / RATE
     tones = [np.sin(2 * np.pi * 400 * LABELS.index(letter) * chance.uniform(0.9, 1.1) * time) for letter in text]
-    return 0.05 * np.concatenate(tones) + chance.normal(0, 0.07, len(text) * len(time)), text
+    return 0.05 * np.concatenate(tones) + chance.normal(0, 0.17, len(text) * len(time)), text
 
 
 def write_test_set(folder: Path) -> Path:

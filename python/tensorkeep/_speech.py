@@ -104,7 +104,7 @@ class Decoder:
     ) -> list[Hypothesis]:
         """Search an attention decoder for at most `limit` tokens. `search` and `ctc_weight` are as for `transcribe`.
 
-        The label "<sos/eos>", "<eos>" or "</s>" ends a sentence; or else, as in Athena, the class after the labels.
+        A class after the labels ends a sentence, as in Athena; without one, "<sos/eos>", "<eos>" or "</s>" does.
         """
         ctc = None if ctc_scores is None else as_rows(ctc_scores)
         other = None if lm is None else lambda prefixes: as_rows(lm(prefixes))

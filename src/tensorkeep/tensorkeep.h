@@ -5,6 +5,7 @@
 #include "tensorkeep/containers/hdf5_worker.h"
 #include "tensorkeep/core/checkpoint.h"
 #include "tensorkeep/core/error.h"
+#include "tensorkeep/io/object_store.h"
 #include "tensorkeep/ops/cast.h"
 #include "tensorkeep/ops/compare.h"
 #include "tensorkeep/ops/mean.h"

@@ -162,9 +162,7 @@ def test_a_graph_search_by_attention_equals_brute_force():
         sound = sum(step([labels[:i]])[0, label] for i, label in enumerate([*labels, 3]))
         cost, text = shortest_path([[(label, 0)] for label in labels])
         costs.append(((cost - 2 * sound) / (len(labels) + 1), text))
-    (found,) = tk.Decoder([*"abc"], graph="graph.fst", words="words", beam=1000, acoustic_scale=2).decode_steps(
-        step, 3
-    )
+    (found,) = tk.Decoder([*"abc"], graph="graph.fst", words="words", beam=1000, acoustic_scale=2).decode_steps(step, 3)
     assert (-found.score, found.text) == (pytest.approx(min(costs)[0], abs=1e-3), min(costs)[1])
 
 
@@ -194,10 +192,8 @@ def test_athenas_graph_gives_its_words(speech):
         for line in (folder / "graphemes_disambig.txt").read_text().splitlines()
     }
     labels = [name for name, number in ids.items() if number >= 0 and not name.startswith("#")]
-    word, *letters = next(
-        e for e in map(str.split, (folder / "lexicon.txt").read_text().splitlines()[200:]) if len(e) == 3
-    )
-    said = [*(ids[letter] for letter in letters), len(labels)]
+    word = "作坊"
+    said = [*(ids[letter] for letter in word), len(labels)]
 
     def step(prefixes):
         return [20.0 * (np.arange(len(labels) + 1) == said[min(len(prefix), 2)]) for prefix in prefixes]

@@ -131,7 +131,9 @@ def test_a_four_input_keras_2_model_gives_keras_2s_text(front_end):
     others = [
         layers.Input(s, name=n) for n, s in [("the_labels", [None]), ("input_length", [1]), ("label_length", [1])]
     ]
-    loss = layers.Lambda(lambda a: tf_keras.backend.ctc_batch_cost(a[1], a[0], a[2], a[3]), name="ctc")([scores, *others])
+    loss = layers.Lambda(lambda a: tf_keras.backend.ctc_batch_cost(a[1], a[0], a[2], a[3]), name="ctc")(
+        [scores, *others]
+    )
     model, inference = tf_keras.Model([sound, *others], loss), tf_keras.Model(sound, scores)
 
     def text():

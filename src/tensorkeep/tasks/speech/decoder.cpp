@@ -117,11 +117,6 @@ Decoder::Decoder(DecodeOptions options, const Runtime& runtime, Context context)
   if (!o.graph.empty()) graph_.emplace(fs, o.graph, o.words);
 }
 
-int Decoder::start() const {
-  if (labels_.size() == 0) fail("a decoder's labels are not known\n  hint: give --labels");
-  return labels_.find({"<sos/eos>", "<sos>", "<s>"}).value_or(static_cast<int>(labels_.size()));
-}
-
 void Decoder::fit(std::size_t width, bool has_decoder) {
   if (fitted_for_ == std::pair(width, has_decoder)) return;
   if (uses_decoder(has_decoder) && !has_decoder) fail("the {} search needs a model with a decoder", options_.search);
@@ -134,11 +129,16 @@ void Decoder::fit(std::size_t width, bool has_decoder) {
       vocabulary_ = width == labels_.size() ? labels_ : labels_.fitted_to(width, -1, context_);
     }
   });
-  end_ = has_decoder && start() < std::ssize(labels_)
-             ? vocabulary_.find({"<sos/eos>", "<eos>", "</s>"}).value_or(start())
-             : static_cast<int>(labels_.size());
-  if (uses_decoder(has_decoder) && std::cmp_greater_equal(end_, width))
-    fail<MismatchError>("{}: no label ends a sentence, and the model has no further class", options_.labels);
+  if (uses_decoder(has_decoder)) {
+    // A class beyond the labels is Athena's start and end, whatever special labels there are.
+    const auto extra = width > labels_.size() && labels_.size() > 0 ? std::optional<int>(labels_.size()) : std::nullopt;
+    const auto end = extra ? extra : labels_.find({"<sos/eos>", "<eos>", "</s>"});
+    if (!end)
+      fail<MismatchError>(
+          "no label ends a sentence, and the model has no class beyond them\n  hint: are --labels its own?");
+    end_ = *end;
+    start_ = extra ? end_ : labels_.find({"<sos/eos>", "<sos>", "<s>"}).value_or(end_);
+  }
   if (graph_) graph_->require_fit(width, vocabulary_);
   if (by_attention && !options_.lexicon.empty()) fail("a lexicon goes with CTC search or rescoring");
   with_context(options_.lexicon.empty() ? options_.lm : options_.lexicon, [&] {

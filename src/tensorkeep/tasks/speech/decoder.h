@@ -66,8 +66,8 @@ class Decoder {
   bool uses_ctc(bool has_decoder) const {
     return !uses_decoder(has_decoder) || options_.search == "rescoring" || options_.ctc_weight.value_or(0) > 0;
   }
-  /// The token that a decoder's sequences start with.
-  int start() const;
+  /// The token that a decoder's sequences start with; 0 before fit().
+  int start() const { return start_; }
 
  private:
   Hypotheses rescored(const Step& step, const Matrix& ctc_scores, const Step& neural_lm) const;
@@ -84,6 +84,7 @@ class Decoder {
   // Set by fit().
   std::pair<std::size_t, bool> fitted_for_;
   Vocabulary vocabulary_;
+  int start_ = 0;
   int end_ = 0;
   std::optional<WordScorer> words_;
   Step ngram_;

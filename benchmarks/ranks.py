@@ -1,0 +1,81 @@
+"""A sharded 498 MB state on two ranks, beside PyTorch's distributed checkpoints.
+
+Usage: torchrun --standalone --nproc-per-node 2 benchmarks/ranks.py
+"""
+
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from common import Timing, gpt2_state, heading, options, row, workspace
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+import tensorkeep as tk
+
+
+def slowest(start: float) -> float:
+    seconds = torch.tensor(time.perf_counter() - start)
+    dist.all_reduce(seconds, dist.ReduceOp.MAX)
+    return seconds.item()
+
+
+def measure(work: Path, rounds: int) -> dict[str, dict[str, Timing]]:
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    state = {
+        "model": {
+            name: distribute_tensor(tensor, mesh, [Shard(0)], src_data_rank=None)
+            for name, tensor in gpt2_state(0).items()
+        }
+    }
+    run, background = tk.Run(work / "run"), dist.new_group(backend="gloo")
+    savers: dict[str, tuple[Callable[[int], Callable[[], Any]], Callable[[int], Any]]] = {
+        "tensorkeep": (lambda step: run.save(step, state) or run.wait, lambda step: run.restore(state)),
+        "`dcp.async_save`": (
+            lambda step: dcp.async_save(state, checkpoint_id=work / str(step), process_group=background).result,
+            lambda step: dcp.load(state, checkpoint_id=work / str(step)),
+        ),
+    }
+    times: dict[str, dict[str, Timing]] = defaultdict(lambda: defaultdict(Timing))
+    for step in range(rounds + 1):
+        for name, (save, restore) in savers.items():
+            dist.barrier()
+            start = time.perf_counter()
+            wait = save(step)
+            paused = time.perf_counter() - start
+            wait()
+            figures = {"until durable": slowest(start), "pause": slowest(time.perf_counter() - paused)}
+            # Once untimed, so that both read from the cache.
+            restore(step)
+            dist.barrier()
+            start = time.perf_counter()
+            restore(step)
+            figures["restore"] = slowest(start)
+            for what, seconds in figures.items():
+                times[name][what].seconds += [seconds] if step else []
+    run.close()
+    return times
+
+
+def main() -> None:
+    arguments = options(__doc__)
+    warnings.simplefilter("ignore")
+    dist.init_process_group("gloo")
+    with workspace(arguments.folder) as own:
+        shared = [own]
+        dist.broadcast_object_list(shared)
+        times = measure(shared[0], arguments.rounds)
+    if dist.get_rank() == 0:
+        heading("two ranks", *(columns := ["pause", "until durable", "restore"]))
+        for name, figures in times.items():
+            row(name, *(figures[column] for column in columns))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
