@@ -1,4 +1,7 @@
-"""Beam search with t5-small beside Transformers and CTranslate2, and Griffin-Lim beside librosa. Run `./dev models` first."""
+"""Beam search with t5-small beside Transformers and CTranslate2, and Griffin-Lim beside librosa.
+
+Run `./dev models` first.
+"""
 
 import time
 from typing import Any

@@ -1,4 +1,4 @@
-"""Trains a tiny CTC recogniser on synthetic speech, scores each checkpoint by its word error rate, and deploys the best.
+"""Trains a tiny CTC recogniser on synthetic speech, scores each checkpoint by its error rate, and deploys the best.
 
 Usage: python examples/recognise_speech.py FOLDER
 """

@@ -13,7 +13,7 @@ nb::object runtime_function(const char* name) { return nb::module_::import_("ten
 nb::bytes as_bytes(const std::string& path) { return nb::bytes(path.data(), path.size()); }
 
 /// The dtypes that cross without a copy, as a decoder's cache must at every step.
-const std::array<std::pair<DType, nb::dlpack::dtype>, 5> kSharedDTypes{
+constexpr std::array<std::pair<DType, nb::dlpack::dtype>, 5> kSharedDTypes{
     {{DType::kFloat32, nb::dtype<float>()},
      {DType::kInt64, nb::dtype<std::int64_t>()},
      {DType::kInt32, nb::dtype<std::int32_t>()},

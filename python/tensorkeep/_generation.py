@@ -88,5 +88,5 @@ class Synthesizer:
 
 
 def griffin_lim(frames: Any, spectrogram: str = "linear", **options: Any) -> NDArray[np.float32]:
-    """The samples for a spectrogram with a row a frame. Its kind and the options are those of `tensorkeep synthesize`."""
+    """The samples for a spectrogram, a row a frame. The kind and options are those of `tensorkeep synthesize`."""
     return np.array(_core.griffin_lim(as_rows(frames), as_json(spectrogram=spectrogram, **options)))

@@ -209,7 +209,7 @@ class Run:
                 self._stop.close()
 
     def should_stop(self) -> bool:
-        """Whether SIGTERM or SIGUSR1 has come, to any rank. The program's own handler runs once the next save is durable."""
+        """Whether SIGTERM or SIGUSR1 came to any rank. The program's own handler runs after the next save."""
         return self._agree_on(False)[1]
 
     def _agree_on(self, is_due: bool) -> tuple[bool, bool]:

@@ -109,7 +109,8 @@ class Lister {
       if (array.fixed_width) {
         array.strings.emplace_back(&bytes[at], strnlen(&bytes[at], width));
       } else {
-        const char* string = load<const char*>(&bytes[at]);
+        const char* string = nullptr;
+        std::memcpy(static_cast<void*>(&string), &bytes[at], sizeof string);
         array.strings.emplace_back(string ? string : "");
       }
     }

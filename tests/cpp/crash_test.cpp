@@ -9,8 +9,8 @@
 namespace tensorkeep::testing {
 namespace {
 
-const RunSettings kSettings{.retention = {.keep_last = 2, .keep_best = 1, .criterion = {"loss"}}};
-const std::map<std::int64_t, double> kLosses{{1, 0.9}, {2, 0.1}, {3, 0.5}, {4, 0.6}, {5, 0.7}};
+RunSettings crash_settings() { return {.retention = {.keep_last = 2, .keep_best = 1, .criterion = {"loss"}}}; }
+constexpr std::array<std::pair<std::int64_t, double>, 5> kLosses{{{1, 0.9}, {2, 0.1}, {3, 0.5}, {4, 0.6}, {5, 0.7}}};
 
 /// What the program has been told is done.
 struct Acknowledged {
@@ -29,7 +29,7 @@ void live(const Context& context, Acknowledged& done) {
     return true;
   };
   std::optional<Run> run;
-  while (!attempt([&] { run.emplace("/run", kSettings, context); })) {
+  while (!attempt([&] { run.emplace("/run", crash_settings(), context); })) {
   }
   for (const auto& one : kLosses) {
     const std::int64_t step = one.first;
@@ -46,7 +46,7 @@ class Crash : public OnDisk {
   /// Checks a disk, as found after a restart, against what had been acknowledged.
   void check_recovery(const std::shared_ptr<SimulatedDisk>& found, const Acknowledged& done) {
     use(found);
-    tensorkeep::Run run("/run", kSettings, context);
+    tensorkeep::Run run("/run", crash_settings(), context);
     const Listing listing = run.history();
     ASSERT_TRUE(listing.notes.empty());
     std::set<std::int64_t> present;
@@ -103,7 +103,7 @@ TEST_F(Crash, IoErrorAtEveryCallAndThenAPowerCut) {
 }
 
 TEST_F(Crash, PowerCutWhileTheJournalIsPacked) {
-  tensorkeep::Run run("/run", kSettings, context);
+  tensorkeep::Run run("/run", crash_settings(), context);
   run.save(2, state_at(2), {{"loss", 0.1}});
   for (int i = 0; i < 123; ++i) run.score(2, {{"other", i}});
   std::vector<std::shared_ptr<SimulatedDisk>> moments;

@@ -247,6 +247,7 @@ TEST_F(Runs, ManyScorersAndAWriterShareTheJournal) {
   save(*run, 0);
   {
     std::vector<std::jthread> scorers;
+    scorers.reserve(3);
     for (int scorer = 0; scorer < 3; ++scorer) {
       scorers.emplace_back([&, scorer] {
         Ledger ledger(*context.fs, "/run");

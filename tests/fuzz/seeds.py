@@ -4,8 +4,8 @@ import argparse
 import contextlib
 import json
 import struct
-import sys
 import subprocess
+import sys
 import tempfile
 import zipfile
 from pathlib import Path

@@ -25,7 +25,8 @@ def piper_voice():
     from huggingface_hub import hf_hub_download
 
     name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    return [hf_hub_download("rhasspy/piper-voices", file, local_dir=MODELS) for file in (name, f"{name}.json")][0]
+    hf_hub_download("rhasspy/piper-voices", f"{name}.json", local_dir=MODELS)
+    return hf_hub_download("rhasspy/piper-voices", name, local_dir=MODELS)
 
 
 def sentences():

@@ -34,10 +34,14 @@ def levels():
     Path("levels").mkdir()
     graph = """<ir_version: 8, opset_import: ["" : 17]> g (float[1, N] input_values) => (float[1, T, 4] logits)
         <int64[1] second = {1}, float[4] levels = {0, 0.2, 0.4, 0.6}, float sharpness = {-100}> {
+            channel = Unsqueeze(input_values, second)
             frames = AveragePool<kernel_shape = [1600], strides = [1600]>(channel)
-        }""".replace("frames =", "channel = Unsqueeze(input_values, second) frames =")
-    rest = "column = Transpose<perm = [0, 2, 1]>(frames) gap = Sub(column, levels) far = Abs(gap) logits = Mul(far, sharpness)"
-    onnx.save(onnx.parser.parse_model(graph[:-1] + rest + "}"), "levels/model.onnx")
+            column = Transpose<perm = [0, 2, 1]>(frames)
+            gap = Sub(column, levels)
+            distance = Abs(gap)
+            logits = Mul(distance, sharpness)
+        }"""
+    onnx.save(onnx.parser.parse_model(graph), "levels/model.onnx")
     Path("levels/vocab.json").write_text('{"<pad>": 0, "|": 1, "A": 2, "B": 3}')
     Path("levels/preprocessor_config.json").write_text('{"do_normalize": false, "sampling_rate": 16000}')
     return "levels"
@@ -288,3 +292,17 @@ def test_athenas_frozen_pair_by_its_own_names():
     assert (cut["text"], cut["cut_off"]) == ("ab", True)
     with pytest.raises(tk.MismatchError, match=r"takes \[1, -1, 40, 1\]"):
         tk.Transcriber("pair", front_end="mfcc")
+
+
+def test_a_run_of_meta_graphs_is_averaged_on_the_way():
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        bias = v1.Variable(tf.zeros(4), name="bias")
+        tf.add(0 * v1.placeholder(tf.float32, [1, None, 26], "features")[..., :4], bias, "logits")
+        for step, values in enumerate([[0, 9, 0, 6], [0, 0, 9, 6]]):
+            session.run(bias.assign(values))
+            v1.train.Saver().save(session, "run/model", step)
+    noise("a.wav", 0)
+    options = {"front_end": "mfcc", "labels": ["", "a", "b", "c"], "outputs": "logits"}
+    heard = [tk.Transcriber("run", last=n, **options).transcribe("a.wav")["utterances"][0]["text"] for n in (None, 2)]
+    assert heard == ["b", "c"]

@@ -19,7 +19,7 @@ std::optional<Number> parse_number(std::string_view digits) {
   if (digits.starts_with('+')) digits.remove_prefix(1);
   Number number{};
   const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, number);
+  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
   if (error != std::errc() || stop != end) return std::nullopt;
   return number;
 }

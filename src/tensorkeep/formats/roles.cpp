@@ -154,7 +154,7 @@ class TreeRoles {
           claim_module(child, set, name + ".");
         } else {
           for_each_tensor(child, [&](Tensor& tensor, const std::string& below) {
-            enrol(tensor, set, below.empty() ? name : name + "/" + below);
+            enrol(tensor, set, below.empty() ? name : text("{}/{}", name, below));
           });
         }
       }

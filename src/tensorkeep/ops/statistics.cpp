@@ -141,6 +141,7 @@ std::vector<TensorScan> scan(const Checkpoint& checkpoint, const ScanOptions& op
   std::vector<TensorScan> results(tensors.size());
   std::vector<Sha256> hashes(options.hash ? tensors.size() : 0);
   std::vector<Workload> workloads;
+  workloads.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     workloads.push_back(
         {ties[i] == i ? tensors[i].source->size() : 0, options.hash ? Access::kInOrder : tensors[i].source->access()});

@@ -57,7 +57,7 @@ Saver::Saver(Observer observer, std::optional<std::uint64_t> memory_limit)
 
 Saver::~Saver() {
   // A forked child has neither the thread nor the arena, so it must not touch them.
-  if (getpid() != owner_) static_cast<void>(state_.release());
+  if (getpid() != owner_) std::ignore = state_.release();
   try {
     wait();
   } catch (const std::exception& error) {

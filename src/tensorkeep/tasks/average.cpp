@@ -168,6 +168,7 @@ Average averaged(const std::vector<std::string>& paths, const AverageOptions& op
 
 Checkpoint noted(Average average, const Observer& observer) {
   std::vector<std::string> chosen;
+  chosen.reserve(average.inputs.size());
   for (const Ingredient& input : average.inputs)
     chosen.push_back(base_name(input.path) + (input.score ? text(" ({} {:g})", average.metric, *input.score) : ""));
   observer.note(text("the weights are the average of {}", join(chosen, ", ")));

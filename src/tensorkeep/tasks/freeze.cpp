@@ -58,7 +58,7 @@ Checkpoint choose_weights(const std::string& path, const SourceModel& source, co
 }
 
 std::vector<tf::Ends> choose_ends(const SourceModel& source, const FreezeOptions& options) {
-  const std::vector<tf::Ends> signatures = tf::signatures_of(source.file.meta_graph);
+  std::vector<tf::Ends> signatures = tf::signatures_of(source.file.meta_graph);
   std::vector<std::string> names;
   names.reserve(signatures.size());
   for (const tf::Ends& signature : signatures) names.push_back(signature.name);

@@ -12,8 +12,7 @@ namespace {
 
 class BundleReader {
  public:
-  BundleReader(const Input& index, const Message& header)
-      : index_(index), big_endian_(header.integer(header::kBigEndian) != 0) {
+  BundleReader(const Input& index, const Message& header) : big_endian_(header.integer(header::kBigEndian) != 0) {
     const std::int64_t count = header.integer(header::kShards);
     if (count < 0 || count > 99'999) damaged("the index claims {} data shards", count);
     for (std::int64_t shard = 0; shard < count; ++shard) {
@@ -98,7 +97,6 @@ class BundleReader {
     };
   }
 
-  const Input& index_;
   bool big_endian_;
   Checkpoint checkpoint_{.description = "TensorFlow V2 checkpoint"};
   std::vector<std::string> shard_names_;

@@ -97,6 +97,7 @@ std::vector<std::string> strings_of(const Message& proto, std::uint64_t count) {
   if (const SourcePtr content = proto.bytes(field::kContent); content && content->size() > 0) {
     Cursor in(content);
     std::vector<std::uint64_t> lengths;
+    lengths.reserve(std::min(count, in.remaining()));
     for (std::uint64_t i = 0; i < count; ++i) lengths.push_back(in.varint());
     for (const std::uint64_t length : lengths) strings.emplace_back(in.take(length));
   }

@@ -94,7 +94,7 @@ class Reader {
       if (!value.is(Kind::kTensor)) return std::nullopt;
       checkpoint_.tensors.push_back(*tensors.at(value.str()));
       checkpoint_.tensors.back().view.reset();
-      const Value leaf = value.shallow_copy();
+      Value leaf = value.shallow_copy();
       leaf.node().name = checkpoint_.tensors.back().name = at;
       return leaf;
     };

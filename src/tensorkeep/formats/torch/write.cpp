@@ -110,7 +110,7 @@ OutputPlan write_zip(const Checkpoint& checkpoint, const Target& target) {
     return storages.tensor_of(a).source == storages.tensor_of(b).source;
   };
   ZipWriter zip;
-  const auto add = [&](std::string_view name, auto content) { zip.add(text("archive/{}", name), std::move(content)); };
+  const auto add = [&](std::string_view name, const auto& content) { zip.add(text("archive/{}", name), content); };
   add("data.pkl",
       write_pickle(checkpoint.structure(), [&](const Value& leaf) { return storages.pickled(leaf); }, same_tensor));
   // There is no ".format_version": with one, torch.load(mmap=True) may compute offsets from what its own writer would

@@ -246,7 +246,8 @@ Log read_log(FileSystem& fs, const std::string& path) {
     std::vector<std::string> lines;
     std::uint64_t bytes = 0;
     for_each_line(fs, path, [&](std::string_view line) {
-      if ((bytes += line.size() + 32) > kLongestLog) fail("the log is over the limit of {}", human_size(kLongestLog));
+      bytes += line.size() + 32;
+      if (bytes > kLongestLog) fail("the log is over the limit of {}", human_size(kLongestLog));
       lines.emplace_back(line);
     });
     with_context(path, [&] {

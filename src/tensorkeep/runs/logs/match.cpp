@@ -201,7 +201,7 @@ class MetricMatcher {
         return std::ranges::all_of(entries_,
                                    [&](const Entry* entry) { return fits(*entry, number_of(*entry) - offset); });
       });
-      if (fitting.size() == 1) offsets = fitting;
+      if (fitting.size() == 1) offsets = std::move(fitting);
     };
     narrow([&](const Entry& entry, std::int64_t epoch) {
       const auto found = epochs.find(epoch);

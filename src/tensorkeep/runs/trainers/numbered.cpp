@@ -307,7 +307,8 @@ class NumberedLister {
       for (const NumberedName& name : one.second) saves[name.name] = save_of(name);
     }
     for (std::size_t i = 1; i < entries.size(); ++i) {
-      for (std::size_t j = i; j-- > 0 && entries[j].step == entries[i].step;) {
+      for (std::size_t j = i; j-- > 0;) {
+        if (entries[j].step != entries[i].step) break;
         if (!entries[i].epoch) entries[i].epoch = entries[j].epoch;
         if (saves[entries[j].name] == saves[entries[i].name] && check(fs_, entries[i]))
           entries[j].state = State::kAbandoned;

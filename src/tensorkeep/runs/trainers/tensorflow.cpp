@@ -45,6 +45,7 @@ void list_unlisted(const std::set<std::string>& prefixes, Listing& listing) {
   if (!std::ranges::all_of(series, has_no_number)) std::erase_if(series, has_no_number);
   if (series.size() > 1) {
     std::vector<std::string> names;
+    names.reserve(series.size());
     for (const auto& one : series) names.push_back(one.first);
     fail(
         "{}: holds several series of checkpoints, and no state file: {}\n  hint: choose one by the start of its names, "

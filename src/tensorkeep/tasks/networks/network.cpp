@@ -9,10 +9,9 @@ namespace {
 template <class T>
 Tensor owning(const std::string& name, DType dtype, Shape shape, std::vector<T> values) {
   const auto owner = std::make_shared<std::vector<T>>(std::move(values));
-  return {.name = name,
-          .dtype = dtype,
-          .shape = std::move(shape),
-          .source = borrowed_source(std::as_bytes(std::span(*owner)), owner)};
+  Tensor tensor{.name = name, .dtype = dtype, .source = borrowed_source(std::as_bytes(std::span(*owner)), owner)};
+  tensor.shape = std::move(shape);
+  return tensor;
 }
 
 template <class Named>

@@ -115,7 +115,8 @@ class Opener {
       one.signature = name;
       return how.signature.empty() && std::ranges::count(signatures, name) > 0 ? load(path, one, name) : nullptr;
     };
-    if ((found_.decoder = part("decoder"))) {
+    found_.decoder = part("decoder");
+    if (found_.decoder) {
       found_.encoder = part("encoder");
       found_.ctc = part("ctc");
     } else {
