@@ -64,9 +64,8 @@ add_library(tensorkeep-search STATIC ${search_sources})
 add_library(tensorkeep::search ALIAS tensorkeep-search)
 set_target_properties(tensorkeep-search PROPERTIES EXPORT_NAME search)
 target_link_libraries(tensorkeep-search PUBLIC tensorkeep)
-# Complex products then need no check for infinity.
-set_source_files_properties(src/tensorkeep/audio/griffin_lim.cpp PROPERTIES COMPILE_OPTIONS
-                            "-O3;-fno-math-errno;$<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range>")
+file(GLOB griffin_lim_sources src/tensorkeep/audio/griffin_lim.cpp src/tensorkeep/audio/lane_fft.cpp)
+set_source_files_properties(${griffin_lim_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 # The loops over elements. Without the second flag GCC will not vectorise their selects; it changes no result.
 file(GLOB vector_sources src/tensorkeep/core/numbers.cpp src/tensorkeep/ops/statistics.cpp src/tensorkeep/search/scores.cpp)

@@ -21,10 +21,10 @@ Search = Callable[[Any], str]
 LM_WEIGHT, WORD_BONUS, BEAM = 0.5, 1.0, 50
 
 
-def pyctcdecode(labels: list[str], arpa: Path) -> Search:
+def pyctcdecode(labels: list[str], arpa: Path, words: list[str]) -> Search:
     from pyctcdecode import build_ctcdecoder
 
-    decoder = build_ctcdecoder(labels, str(arpa), alpha=LM_WEIGHT, beta=WORD_BONUS)
+    decoder = build_ctcdecoder(labels, str(arpa), words, alpha=LM_WEIGHT, beta=WORD_BONUS)
     return lambda scores: decoder.decode(scores, beam_width=BEAM)
 
 
@@ -96,8 +96,9 @@ def main() -> None:
         )
         weights = {"lm": arpa, "lm_weight": LM_WEIGHT, "word_bonus": WORD_BONUS, "beam": BEAM}
         searches = {
-            "tensorkeep, any word": ours(labels, **weights),
-            "pyctcdecode": pyctcdecode(labels, arpa),
+            # Each pair drops prefixes at the same threshold: pyctcdecode's 10, or our 25.
+            "tensorkeep, any word": ours(labels, beam_threshold=10, **weights),
+            "pyctcdecode": pyctcdecode(labels, arpa, words),
             "tensorkeep, lexicon": ours(labels, lexicon=lexicon, **weights),
             "flashlight-text": flashlight(labels, arpa, lexicon),
             "tensorkeep, graph": ours(labels, graph=work / "TLG.fst", words=work / "words.txt", acoustic_scale=2),

@@ -12,6 +12,7 @@ Options search_options() {
   return {option("--labels", "FILE", "The vocabulary, or \"deepspeech\" for its 29 characters"),
           option("--blank", "I", "The blank's column, if the labels do not say; -1 is the last"),
           option("--beam", "N", "Prefixes to keep; with --graph, a cost. 1 is greedy search"),
+          option("--beam-threshold", "X", "Drop CTC prefixes that score this much less than the best: 25"),
           option("--lm", "FILE", "An n-gram model: ARPA, gzipped or not, or a KenLM binary"),
           option("--lm-weight", "X", "0.5 for words, 0.1 for a decoder's tokens"),
           option("--word-bonus", "X", "Added for each word under --lm: 1"),

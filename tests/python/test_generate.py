@@ -126,10 +126,10 @@ def test_a_tensorflow_pair_with_attention_a_graph_with_its_search_inside_and_a_c
     assert classified["label"] == "1" and classified["probabilities"]["1"] == pytest.approx(1 / (1 + np.exp(-2)))
 
 
-def magnitudes(samples):
+def magnitudes(samples, size=1024):
     return (
         torch.stft(
-            torch.tensor(samples), 1024, 256, window=torch.hann_window(1024), pad_mode="constant", return_complex=True
+            torch.tensor(samples), size, 256, window=torch.hann_window(size), pad_mode="constant", return_complex=True
         )
         .abs()
         .T.numpy()
@@ -145,6 +145,10 @@ def test_griffin_lim_finds_a_signal_with_the_spectrum():
             for n in (1, 60)
         ]
         assert gaps[1] < 0.15 < gaps[0]
+    odd = magnitudes(np.sin(2 * np.pi * 500 * time) * np.sin(5 * time), 1050)
+    assert np.linalg.norm(
+        magnitudes(tk.griffin_lim(odd, window=1050, fft_size=1050), 1050) - odd
+    ) < 0.2 * np.linalg.norm(odd)
     with pytest.raises(tk.MismatchError, match="80 bins"):
         tk.griffin_lim(wanted[:, :80])
 

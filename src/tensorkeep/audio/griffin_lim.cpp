@@ -1,110 +1,138 @@
 #include "tensorkeep/audio/griffin_lim.h"
 
-#include <kissfft/kissfft.hh>
+#include <array>
 #include <numeric>
 #include <utility>
 
+#include "tensorkeep/audio/lane_fft.h"
 #include "tensorkeep/audio/spectrum.h"
 #include "tensorkeep/core/parallel.h"
+#include "tensorkeep/core/simd.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
 namespace {
 
-using Complex = std::complex<float>;
+constexpr std::size_t kLanes = LaneFft::kLanes;
+/// Each lane's FFT takes two real frames: one as its real part, and one as its imaginary part.
+constexpr std::size_t kFramesAtOnce = 2 * kLanes;
 
-/// Two real frames go through each complex FFT: one as its real part, and one as its imaginary part.
+/// One bin of a block's frames.
+struct Bin {
+  std::array<float, kFramesAtOnce> wanted;
+  /// From the round before.
+  std::array<float, kFramesAtOnce> real;
+  std::array<float, kFramesAtOnce> imaginary;
+};
+
+/// Gives a bin of each frame its wanted magnitude. `up` and `down` are where it and its mirror image lie.
+void impose(Bin& bin, float* x, float* y, std::size_t up, std::size_t down, bool is_first_round) {
+  constexpr float kMomentum = 0.99F / 1.99F;
+  std::array<float, kFramesAtOnce> real;
+  std::array<float, kFramesAtOnce> imaginary;
+  for (std::size_t i = 0; i < kLanes; ++i) {
+    real[i] = x[up + i] + x[down + i];
+    imaginary[i] = y[up + i] - y[down + i];
+    real[kLanes + i] = y[up + i] + y[down + i];
+    imaginary[kLanes + i] = x[down + i] - x[up + i];
+  }
+  for (std::size_t i = 0; i < kFramesAtOnce; ++i) {
+    const float a = real[i] - kMomentum * std::exchange(bin.real[i], real[i]) + (is_first_round ? 1 : 0);
+    const float b = imaginary[i] - kMomentum * std::exchange(bin.imaginary[i], imaginary[i]);
+    const float scale = bin.wanted[i] / std::sqrt(a * a + b * b + 1e-30F);
+    real[i] = a * scale;
+    imaginary[i] = b * scale;
+  }
+  for (std::size_t i = 0; i < kLanes; ++i) x[up + i] = real[i] - imaginary[kLanes + i];
+  for (std::size_t i = 0; i < kLanes; ++i) y[up + i] = imaginary[i] + real[kLanes + i];
+  for (std::size_t i = 0; i < kLanes; ++i) x[down + i] = real[i] + imaginary[kLanes + i];
+  for (std::size_t i = 0; i < kLanes; ++i) y[down + i] = real[kLanes + i] - imaginary[i];
+}
+
 class PhaseFinder {
  public:
   PhaseFinder(const Matrix& magnitudes, const Framing& framing)
-      : magnitudes_(magnitudes),
-        size_(framing.fft_size),
+      : size_(framing.fft_size),
         hop_(framing.hop),
-        pairs_((magnitudes.rows + 1) / 2),
+        length_((magnitudes.rows - 1) * hop_),
         window_(size_),
-        signal_(size_ + 2 * pairs_ * hop_),
+        signal_(size_ + round_up(magnitudes.rows, kFramesAtOnce) * hop_),
         gain_(signal_.size()),
-        frames_(pairs_ * size_),
-        previous_(2 * pairs_ * magnitudes.columns) {
+        blocks_(round_up(magnitudes.rows, kFramesAtOnce) / kFramesAtOnce,
+                {std::vector<Bin>(magnitudes.columns), std::vector<float>(size_ + kFramesAtOnce * hop_)}) {
     std::ranges::copy(hann_window(framing.window),
                       window_.begin() + static_cast<std::ptrdiff_t>((size_ - framing.window) / 2));
     for (std::size_t t = 0; t < magnitudes.rows; ++t) {
       for (std::size_t i = 0; i < size_; ++i) gain_[t * hop_ + i] += window_[i] * window_[i];
+      for (std::size_t bin = 0; bin < magnitudes.columns; ++bin)
+        blocks_[t / kFramesAtOnce].bins[bin].wanted[t % kFramesAtOnce] = magnitudes[t][bin];
     }
     // Outside the signal, the padding stays silent.
     for (std::size_t i = 0; i < gain_.size(); ++i)
-      gain_[i] = i >= size_ / 2 && i - size_ / 2 < length() && gain_[i] > 1e-8F
+      gain_[i] = i >= size_ / 2 && i - size_ / 2 < length_ && gain_[i] > 1e-8F
                      ? 1 / (gain_[i] * static_cast<float>(size_))
                      : 0;
   }
 
   std::vector<float> run(int iterations) {
-    constexpr std::size_t kPairsAtOnce = 16;
     std::vector<Worker> workers(
-        core_count(), {{size_, false}, {size_, true}, std::vector<Complex>(size_), std::vector<Complex>(size_)});
+        core_count(), {LaneFft(size_), std::vector<float>(size_ * kLanes), std::vector<float>(size_ * kLanes)});
     for (int round = 0; round <= iterations; ++round) {
-      parallel_for(
-          (pairs_ + kPairsAtOnce - 1) / kPairsAtOnce, workers.size(), [&](std::size_t share, std::size_t worker) {
-            for (std::size_t pair = share * kPairsAtOnce; pair < std::min(pairs_, (share + 1) * kPairsAtOnce); ++pair)
-              refine(pair, round == 0, workers[worker]);
-          });
+      parallel_for(blocks_.size(), workers.size(),
+                   [&](std::size_t block, std::size_t worker) { refine(block, round == 0, workers[worker]); });
       std::ranges::fill(signal_, 0);
-      for (std::size_t pair = 0; pair < pairs_; ++pair) {
-        for (std::size_t i = 0; i < size_; ++i)
-          signal_[2 * pair * hop_ + i] += frames_[pair * size_ + i].real() * window_[i];
-        for (std::size_t i = 0; i < size_; ++i)
-          signal_[(2 * pair + 1) * hop_ + i] += frames_[pair * size_ + i].imag() * window_[i];
+      for (std::size_t block = 0; block < blocks_.size(); ++block) {
+        const auto part = std::span(signal_).subspan(block * kFramesAtOnce * hop_);
+        std::ranges::transform(blocks_[block].sound, part, part.begin(), std::plus());
       }
       std::ranges::transform(signal_, gain_, signal_.begin(), std::multiplies());
     }
-    const auto kept = std::span(signal_).subspan(size_ / 2, length());
+    const auto kept = std::span(signal_).subspan(size_ / 2, length_);
     return {kept.begin(), kept.end()};
   }
 
  private:
+  struct Block {
+    std::vector<Bin> bins;
+    /// Its frames, overlapped and added.
+    std::vector<float> sound;
+  };
   struct Worker {
-    kissfft<float> forward;
-    kissfft<float> backward;
-    std::vector<Complex> samples;
-    std::vector<Complex> bins;
+    LaneFft fft;
+    std::vector<float> x;
+    std::vector<float> y;
   };
 
-  std::size_t length() const { return (magnitudes_.rows - 1) * hop_; }
-
-  void refine(std::size_t pair, bool is_first_round, Worker& worker) {
-    constexpr float kMomentum = 0.99F / 1.99F;
-    const float* samples = &signal_[2 * pair * hop_];
-    for (std::size_t i = 0; i < size_; ++i)
-      worker.samples[i] = {samples[i] * window_[i], samples[hop_ + i] * window_[i]};
-    worker.forward.transform(worker.samples.data(), worker.bins.data());
-    const auto with_wanted_magnitude = [&](std::size_t t, std::size_t bin, Complex found) {
-      const Complex pushed = found - kMomentum * std::exchange(previous_[t * magnitudes_.columns + bin], found);
-      const float wanted = t < magnitudes_.rows ? magnitudes_[t][bin] : 0;
-      return is_first_round
-                 ? Complex(wanted)
-                 : pushed *
-                       (wanted / std::sqrt(pushed.real() * pushed.real() + pushed.imag() * pushed.imag() + 1e-30F));
+  void refine(std::size_t number, bool is_first_round, Worker& worker) {
+    Block& block = blocks_[number];
+    const auto lane_of = [&](std::size_t frame) {
+      return (frame < kLanes ? worker.x : worker.y).data() + frame % kLanes;
     };
-    for (std::size_t bin = 0; bin < magnitudes_.columns; ++bin) {
-      Complex& up = worker.bins[bin];
-      Complex& down = worker.bins[bin == 0 ? 0 : size_ - bin];
-      const Complex a = with_wanted_magnitude(2 * pair, bin, {up.real() + down.real(), up.imag() - down.imag()});
-      const Complex b = with_wanted_magnitude(2 * pair + 1, bin, {up.imag() + down.imag(), down.real() - up.real()});
-      up = {a.real() - b.imag(), a.imag() + b.real()};
-      down = {a.real() + b.imag(), b.real() - a.imag()};
+    for (std::size_t frame = 0; frame < kFramesAtOnce; ++frame) {
+      const float* samples = &signal_[(number * kFramesAtOnce + frame) * hop_];
+      float* lane = lane_of(frame);
+      for (std::size_t i = 0; i < size_; ++i) lane[i * kLanes] = samples[i] * window_[i];
     }
-    worker.backward.transform(worker.bins.data(), &frames_[pair * size_]);
+    worker.fft.transform(worker.x, worker.y);
+    vectorised([=, bins = std::span(block.bins), x = worker.x.data(), y = worker.y.data(), size = size_] {
+      for (std::size_t bin = 0; bin < bins.size(); ++bin)
+        impose(bins[bin], x, y, bin * kLanes, (bin == 0 ? 0 : size - bin) * kLanes, is_first_round);
+    });
+    worker.fft.transform(worker.y, worker.x);
+    std::ranges::fill(block.sound, 0);
+    for (std::size_t frame = 0; frame < kFramesAtOnce; ++frame) {
+      const float* lane = lane_of(frame);
+      for (std::size_t i = 0; i < size_; ++i) block.sound[frame * hop_ + i] += lane[i * kLanes] * window_[i];
+    }
   }
 
-  const Matrix& magnitudes_;
   std::size_t size_;
   std::size_t hop_;
-  std::size_t pairs_;
+  std::size_t length_;
   std::vector<float> window_;
   std::vector<float> signal_;
   std::vector<float> gain_;
-  std::vector<Complex> frames_;
-  std::vector<Complex> previous_;
+  std::vector<Block> blocks_;
 };
 
 }  // namespace

@@ -15,40 +15,46 @@ void add_words(Hypothesis& hypothesis, const Frames& frames, const Vocabulary& v
 }
 
 /// The likeliest alignment, within a band around a possible one in which token i starts at frame `guide[i]`.
-Frames align(const Matrix& scores, const std::vector<int>& tokens, const std::vector<int>& guide, int blank) {
+/// Paths that fall `margin` behind are dropped, unless then none is left.
+Frames align(const Matrix& scores, const std::vector<int>& tokens, const std::vector<int>& guide, int blank,
+             float margin = 20) {
   constexpr int kBand = 64;
   // Odd states are tokens, and even ones the blanks around them.
   const int states = 2 * static_cast<int>(tokens.size()) + 1;
-  std::vector<int> lowest(scores.rows);
-  std::vector<std::uint8_t> steps(scores.rows * kBand);
-  std::vector<float> before(kBand, kImpossible);
-  std::vector<float> after(kBand);
+  std::vector<std::uint8_t> steps;
+  // For each frame, where in `steps` its state 0 would be.
+  std::vector<std::ptrdiff_t> origins;
+  std::vector<float> before(states, kImpossible);
+  std::vector<float> after = before;
   before[0] = 0;
   int begun = 0;
-  int low_before = 0;
-  const auto earlier = [&](int state) {
-    return state >= low_before && state < low_before + kBand ? before[state - low_before] : kImpossible;
-  };
-  for (std::size_t t = 0; t < scores.rows; ++t) {
+  int first = 0;
+  int last = 0;
+  const auto earlier = [&](int state) { return state >= first && state <= last ? before[state] : kImpossible; };
+  for (std::size_t t = 0; t < scores.rows && first <= last; ++t) {
     while (begun < std::ssize(guide) && guide[begun] <= static_cast<int>(t)) ++begun;
-    lowest[t] = std::max(0, 2 * begun - kBand * 3 / 4);
-    std::ranges::fill(after, kImpossible);
-    for (int state = lowest[t]; state < std::min(states, lowest[t] + kBand); ++state) {
+    const int low = std::max(first, 2 * begun - kBand * 3 / 4);
+    const int high = std::min({states - 1, last + 2, 2 * begun + kBand / 4});
+    origins.push_back(std::ssize(steps) - low);
+    float best = kImpossible;
+    for (int state = low; state <= high; ++state) {
       const bool may_skip = state % 2 == 1 && state > 1 && tokens[state / 2] != tokens[state / 2 - 1];
       int step = earlier(state - 1) > earlier(state) ? 1 : 0;
       if (may_skip && earlier(state - 2) > earlier(state - step)) step = 2;
-      steps[t * kBand + state - lowest[t]] = step;
-      after[state - lowest[t]] =
-          earlier(state - step) + std::max(scores[t][state % 2 == 1 ? tokens[state / 2] : blank], -1e4F);
+      steps.push_back(step);
+      after[state] = earlier(state - step) + std::max(scores[t][state % 2 == 1 ? tokens[state / 2] : blank], -1e4F);
+      best = std::max(best, after[state]);
     }
     before.swap(after);
-    low_before = lowest[t];
+    for (first = low; first <= high && before[first] < best - margin;) ++first;
+    for (last = high; last > first && before[last] < best - margin;) --last;
   }
-  Frames frames(tokens.size());
   int state = earlier(states - 2) > earlier(states - 1) ? states - 2 : states - 1;
-  for (auto t = static_cast<int>(scores.rows) - 1; t >= 0; --t) {
+  if (earlier(state) == kImpossible && std::isfinite(margin)) return align(scores, tokens, guide, blank, -kImpossible);
+  Frames frames(tokens.size());
+  for (auto t = earlier(state) == kImpossible ? -1 : static_cast<int>(scores.rows) - 1; t >= 0; --t) {
     if (state % 2 == 1) frames[state / 2] = {t, std::max(frames[state / 2].second, t + 1)};
-    state -= steps[t * kBand + std::clamp(state - lowest[t], 0, kBand - 1)];
+    state -= steps[origins[t] + state];
   }
   return frames;
 }
@@ -74,8 +80,15 @@ class PrefixSearch {
     }
     floor_ = std::max(best - options_.threshold, beam_.size() == options_.beam ? worst : kImpossible);
     float reach = kImpossible;
-    for (const Beam& one : beam_) reach = std::max(reach, bound(one));
-    best_of(frame, frame.size(), floor_ - reach, labels_);
+    float lead = kImpossible;
+    for (const Beam& one : beam_)
+      std::tie(reach, lead) = std::pair(std::max(reach, bound(one)), std::max(lead, one.score));
+    labels_.clear();
+    for (int token = 0; token < std::ssize(frame); ++token) {
+      if (frame[token] + reach > floor_ && token != blank_ && (may_gain(token) || frame[token] + lead > floor_))
+        labels_.emplace_back(frame[token], token);
+    }
+    std::ranges::sort(labels_, std::greater());
     for (const Beam& one : beam_) extend(one);
     trim();
     for (const Beam& one : beam_) nodes_[one.node].place = -1;
@@ -138,6 +151,8 @@ class PrefixSearch {
   float bound(const Beam& one) const {
     return one.score + (options_.words ? options_.words->greatest_gain(nodes_[one.node].words) : 0);
   }
+  /// Only the end of a word can raise a score.
+  bool may_gain(int token) const { return vocabulary_[token].starts_word || vocabulary_[token].ends_word; }
   /// A label after itself needs a blank between.
   float ready_for(const Beam& one, int token) const {
     return nodes_[one.node].token == token ? one.ends_blank : one.sound;
@@ -160,8 +175,7 @@ class PrefixSearch {
     const float most = bound(one);
     for (const auto& [label_score, token] : labels_) {
       if (most + label_score <= floor_) break;
-      const bool may_gain = vocabulary_[token].starts_word || vocabulary_[token].ends_word;
-      if (token == blank_ || (!may_gain && one.score + label_score <= floor_)) continue;
+      if (!may_gain(token) && one.score + label_score <= floor_) continue;
       Beam longer{.ends_label = ready_for(one, token) + label_score,
                   .parent = one.node,
                   .token = token,

@@ -3,7 +3,6 @@
 #include <unordered_set>
 
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/io/inflate.h"
 #include "tensorkeep/search/scores.h"
 
 namespace tensorkeep {
@@ -11,24 +10,24 @@ namespace {
 
 // "<unk>" has the probability of all unknown words together. These share it out, so that a run of words without its
 // spaces is not cheaper than the words.
-constexpr float kUnknownWord = -5;
+constexpr float kUnknownWord = -12;
 constexpr float kUnknownLetter = -2;
 
 }  // namespace
 
-Lexicon read_lexicon(FileSystem& fs, const std::string& path, const Vocabulary& vocabulary) {
+Lexicon read_lexicon(const std::vector<std::string>& lines, const Vocabulary& vocabulary) {
   Lexicon lexicon;
-  for_each_line(fs, path, [&](std::string_view line) {
+  for (const std::string& line : lines) {
     const auto fields = words_of(line);
-    if (fields.empty() || fields[0] == "#") return;
+    if (fields.empty() || fields[0] == "#") continue;
     std::string letters;
     for (const std::string_view label : std::span(fields).subspan(1)) {
       const auto id = vocabulary.find({label});
       letters += id ? vocabulary[*id].letters : label == "|" ? "" : label;
     }
     lexicon.emplace_back(fields[0], fields.size() > 1 ? letters : std::string(fields[0]));
-  });
-  if (lexicon.empty()) fail("{}: it holds no words", path);
+  }
+  if (lexicon.empty()) fail("it holds no words");
   return lexicon;
 }
 

@@ -14,7 +14,7 @@ namespace tensorkeep {
 using Lexicon = std::vector<std::pair<std::string, std::string>>;
 
 /// From lines of a word, or of a word and the labels that spell it.
-Lexicon read_lexicon(FileSystem& fs, const std::string& path, const Vocabulary& vocabulary);
+Lexicon read_lexicon(const std::vector<std::string>& lines, const Vocabulary& vocabulary);
 
 struct WordWeights {
   float lm_weight = 0.5;

@@ -50,6 +50,7 @@ void DecodeOptions::read(Settings& settings) {
   settings.read("blank", blank, INT32_MIN);
   settings.read("search", search);
   settings.read("beam", beam, 1);
+  settings.read("beam_threshold", beam_threshold, 1);
   settings.read("n_best", n_best, 1);
   settings.read("lm", lm);
   settings.read("lm_weight", lm_weight);
@@ -114,6 +115,7 @@ Decoder::Decoder(DecodeOptions options, const Runtime& runtime, Context context)
     fail("the labels are not known\n  hint: give --labels");
   labels_ = o.labels.empty() ? Vocabulary(o.label_list) : Vocabulary::read(fs, o.labels);
   if (!o.lm.empty()) lm_ = open_language_model(o.lm, runtime, fs);
+  if (!o.lexicon.empty()) lexicon_ = read_lines(fs, o.lexicon);
   if (!o.graph.empty()) graph_.emplace(fs, o.graph, o.words);
 }
 
@@ -144,8 +146,7 @@ void Decoder::fit(std::size_t width, bool has_decoder) {
   with_context(options_.lexicon.empty() ? options_.lm : options_.lexicon, [&] {
     if (by_attention && lm_) ngram_ = ngram_step(lm_, vocabulary_, end_);
     if (by_attention || (!lm_ && options_.lexicon.empty())) return;
-    const Lexicon lexicon =
-        options_.lexicon.empty() ? Lexicon() : read_lexicon(*context_.fs, options_.lexicon, vocabulary_);
+    const Lexicon lexicon = options_.lexicon.empty() ? Lexicon() : read_lexicon(lexicon_, vocabulary_);
     words_.emplace(vocabulary_, lm_, lexicon,
                    WordWeights{options_.lm_weight.value_or(kWordLmWeight), lm_ ? options_.word_bonus : 0}, context_);
   });
@@ -168,6 +169,7 @@ Hypotheses Decoder::ctc(Matrix scores) const {
   return ctc_beam_search(scores, vocabulary_,
                          {.beam = beam_or(std::max(kCtcBeam, options_.n_best)),
                           .n_best = options_.n_best,
+                          .threshold = options_.beam_threshold,
                           .words = words_ ? &*words_ : nullptr});
 }
 
@@ -201,8 +203,9 @@ Hypotheses Decoder::attention(const Step& step, std::size_t limit, std::optional
 
 Hypotheses Decoder::rescored(const Step& step, const Matrix& ctc_scores, const Step& neural_lm) const {
   const std::size_t beam = beam_or(std::max<std::size_t>(10, options_.n_best));
-  Hypotheses found =
-      ctc_beam_search(ctc_scores, vocabulary_, {.beam = beam, .n_best = beam, .words = words_ ? &*words_ : nullptr});
+  Hypotheses found = ctc_beam_search(
+      ctc_scores, vocabulary_,
+      {.beam = beam, .n_best = beam, .threshold = options_.beam_threshold, .words = words_ ? &*words_ : nullptr});
   std::vector<Prefix> sequences;
   for (const Hypothesis& hypothesis : found)
     sequences.emplace_back(Prefix{.tokens = hypothesis.tokens}).tokens.push_back(end_);

@@ -17,6 +17,7 @@ struct DecodeOptions {
   std::string search;
   /// A number of prefixes; with a graph, a cost.
   std::optional<double> beam;
+  float beam_threshold = CtcOptions().threshold;
   std::size_t n_best = 1;
 
   std::string lm;
@@ -80,6 +81,7 @@ class Decoder {
   Context context_;
   Vocabulary labels_;
   std::shared_ptr<const LanguageModel> lm_;
+  std::vector<std::string> lexicon_;
   std::optional<Fst> graph_;
   // Set by fit().
   std::pair<std::size_t, bool> fitted_for_;
