@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::uint64_t kSmallestRange = std::uint64_t{64} << 10;
 constexpr std::uint64_t kLargestRange = std::uint64_t{8} << 20;
-constexpr std::uint64_t kRangesAtOnce = 4;
+constexpr std::uint64_t kRangesAtOnce = 8;
 constexpr std::uint64_t kCacheBytes = std::uint64_t{512} << 20;
 
 class RemoteInput;

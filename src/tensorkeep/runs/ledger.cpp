@@ -100,6 +100,15 @@ void Ledger::annotate(Entry& entry, const std::string& key) const {
   entry.pinned = std::ranges::any_of(notes.pins, [](const auto& pin) { return pin.second > now(); });
 }
 
+std::optional<Entry> Ledger::find_step(std::int64_t step) const {
+  const auto found = std::ranges::lower_bound(line_, step, {}, [&](std::size_t i) { return entries_[i].step; });
+  if (found == line_.end() || entries_[*found].step != step || !present_.contains(*found)) return std::nullopt;
+  Entry entry = entries_[*found];
+  entry.path = join_path(folder_, entry.name);
+  annotate(entry, entry.name);
+  return entry;
+}
+
 bool Ledger::mentions(std::string_view key_prefix) const {
   const auto found = notes_.lower_bound(key_prefix);
   return found != notes_.end() && found->first.starts_with(key_prefix);

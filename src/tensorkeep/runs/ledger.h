@@ -27,6 +27,8 @@ class Ledger {
   void refresh() { journal_.refresh(); }
   /// All entries ever committed; or, which takes no longer as a run goes on, those that matter to retention.
   Listing listing(bool with_removed = true) const;
+  /// The entry that a commit of this step would replace, if it is still there.
+  std::optional<Entry> find_step(std::int64_t step) const;
   /// Sets what scores and pins say about the entry that they call `key`.
   void annotate(Entry& entry, const std::string& key) const;
   bool mentions(std::string_view key_prefix) const;

@@ -58,11 +58,9 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
     observer.note(text("{}: step {} has NaN or infinity in {}; the last checkpoint with finite weights will be kept",
                        folder_, step, some_of(diverged)));
   }
-  for (const Entry& earlier : ledger_->listing(false).entries) {
-    // A last save after the loop must not take the scores from the step that it replaces.
-    if (earlier.step == step && earlier.usable() && has_same_weights(earlier.path, receipts, *fs_))
-      entry.metrics.insert(earlier.metrics.begin(), earlier.metrics.end());
-  }
+  // A last save after the loop must not take the scores from the step that it replaces.
+  if (const auto earlier = ledger_->find_step(step); earlier && has_same_weights(earlier->path, receipts, *fs_))
+    entry.metrics.insert(earlier->metrics.begin(), earlier->metrics.end());
   try {
     write_manifest(attempt, step, entry.time, receipts, *fs_);
   } catch (...) {
