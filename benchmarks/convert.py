@@ -40,7 +40,7 @@ def make_inputs(work: Path, copies: int) -> None:
 
 
 def main() -> None:
-    arguments = options(__doc__, copies=1, cold=False)
+    arguments = options(__doc__, copies=1, cold=False, reading=False)
     with workspace(arguments.folder) as work:
         make_inputs(work, arguments.copies)
 
@@ -49,7 +49,7 @@ def main() -> None:
             set_cache(files, cold=arguments.cold)
 
         heading("from", "flushed copy", *(f"to {name}" for name in NAMES), "peak")
-        for name, file in NAMES.items():
+        for name, file in () if arguments.reading else NAMES.items():
             files = files_in(work / "a" / name)
             largest = max(files, key=lambda one: one.stat().st_size)
             targets = [target for target in NAMES if target != "keras" or name == "keras"]

@@ -22,6 +22,8 @@ class _OnnxModel(Model):
         onnx = runtime("onnxruntime")
         options = onnx.SessionOptions()
         options.intra_op_num_threads = threads
+        # Between runs, the cores are the search's.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         gpu = gpu_number(device)
         if gpu is not None and "CUDAExecutionProvider" not in onnx.get_available_providers():
             raise Error(f"ONNX Runtime sees no device {device}\n  hint: pip install onnxruntime-gpu")

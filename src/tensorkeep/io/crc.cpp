@@ -95,20 +95,19 @@ uint32_t plain_crc(Crc kind, ByteView bytes, uint32_t before) {
 #if defined(__x86_64__)
 constexpr std::size_t kFoldBytes = 256;
 
-/// Folds a multiple of 256 bytes into 256 with the same CRC, by carry-less multiplication: four times as fast as the
-/// CRC instruction or Debian's libdeflate.
-[[gnu::target("avx512f,vpclmulqdq")]] uint32_t folded_crc(Crc kind, ByteView bytes, uint32_t before) {
-  constexpr auto kFactors = [](const Field& field) {
-    return std::array{std::int64_t{field.x_to_the(8 * kFoldBytes + 32)} << 1,
-                      std::int64_t{field.x_to_the(8 * kFoldBytes - 32)} << 1};
-  };
-  static constexpr std::array kByKind = {kFactors(kZipField), kFactors(kCastagnoliField)};
-  const auto [low, high] = kByKind[static_cast<std::size_t>(kind)];
+using Folded = std::array<std::byte, kFoldBytes>;
+
+constexpr std::array<std::int64_t, 2> fold_factors(const Field& field) {
+  return {std::int64_t{field.x_to_the(8 * kFoldBytes + 32)} << 1,
+          std::int64_t{field.x_to_the(8 * kFoldBytes - 32)} << 1};
+}
+
+[[gnu::target("avx512f,vpclmulqdq")]] void fold_avx512(Folded& state, ByteView bytes, std::int64_t low,
+                                                       std::int64_t high) {
   const __m512i factors = _mm512_set4_epi64(high, low, high, low);
   __m512i lanes[4];
-  std::memcpy(lanes, bytes.data(), kFoldBytes);
-  lanes[0] = _mm512_xor_si512(lanes[0], _mm512_maskz_set1_epi32(1, static_cast<int>(~before)));
-  for (std::size_t at = kFoldBytes; at < bytes.size(); at += kFoldBytes) {
+  for (std::size_t i = 0; i < 4; ++i) lanes[i] = _mm512_loadu_si512(&state[64 * i]);
+  for (std::size_t at = 0; at < bytes.size(); at += kFoldBytes) {
 #pragma GCC unroll 4
     for (std::size_t i = 0; i < 4; ++i) {
       constexpr int kXorOfThree = 0x96;
@@ -117,10 +116,35 @@ constexpr std::size_t kFoldBytes = 256;
                                            _mm512_loadu_si512(&bytes[at + 64 * i]), kXorOfThree);
     }
   }
-  std::array<std::byte, kFoldBytes> folded{};
-  for (std::size_t i = 0; i < 4; ++i) _mm512_storeu_si512(&folded[64 * i], lanes[i]);
+  for (std::size_t i = 0; i < 4; ++i) _mm512_storeu_si512(&state[64 * i], lanes[i]);
   _mm256_zeroupper();
-  return plain_crc(kind, folded, ~uint32_t{0});
+}
+
+[[gnu::target("avx2,vpclmulqdq")]] void fold_avx2(Folded& state, ByteView bytes, std::int64_t low, std::int64_t high) {
+  const __m256i factors = _mm256_set_epi64x(high, low, high, low);
+  auto* stored = reinterpret_cast<__m256i*>(state.data());
+  __m256i lanes[8];
+  for (std::size_t i = 0; i < 8; ++i) lanes[i] = _mm256_loadu_si256(stored + i);
+  for (std::size_t at = 0; at < bytes.size(); at += kFoldBytes) {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < 8; ++i) {
+      lanes[i] = _mm256_clmulepi64_epi128(lanes[i], factors, 0x00) ^ _mm256_clmulepi64_epi128(lanes[i], factors, 0x11) ^
+                 _mm256_loadu_si256(reinterpret_cast<const __m256i*>(&bytes[at]) + i);
+    }
+  }
+  for (std::size_t i = 0; i < 8; ++i) _mm256_storeu_si256(stored + i, lanes[i]);
+  _mm256_zeroupper();
+}
+
+/// Folds a multiple of 256 bytes into 256 with the same CRC, by carry-less multiplication: several times as fast as
+/// the CRC instruction or Debian's libdeflate.
+uint32_t folded_crc(Crc kind, ByteView bytes, uint32_t before) {
+  static constexpr std::array kFactors = {fold_factors(kZipField), fold_factors(kCastagnoliField)};
+  const auto [low, high] = kFactors[static_cast<std::size_t>(kind)];
+  auto state = load<Folded>(bytes.data());
+  store(state.data(), load<uint32_t>(state.data()) ^ ~before);
+  (simd_level() == Simd::kAvx512 ? fold_avx512 : fold_avx2)(state, bytes.subspan(kFoldBytes), low, high);
+  return plain_crc(kind, state, ~uint32_t{0});
 }
 #endif
 
@@ -128,7 +152,7 @@ constexpr std::size_t kFoldBytes = 256;
 
 uint32_t crc(Crc kind, ByteView bytes, uint32_t before) {
 #if defined(__x86_64__)
-  if (bytes.size() >= 4 * kFoldBytes && simd_level() == Simd::kAvx512 && __builtin_cpu_supports("vpclmulqdq")) {
+  if (bytes.size() >= 4 * kFoldBytes && simd_level() != Simd::kPortable && __builtin_cpu_supports("vpclmulqdq")) {
     const std::size_t whole = bytes.size() / kFoldBytes * kFoldBytes;
     before = folded_crc(kind, bytes.first(whole), before);
     bytes = bytes.subspan(whole);

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "tensorkeep/core/parallel.h"
 #include "tensorkeep/tasks/networks/steps.h"
 
 namespace tensorkeep {
@@ -7,6 +8,9 @@ namespace {
 
 constexpr std::string_view kPast = "past_key_values";
 constexpr std::string_view kPresent = "present";
+
+/// Starting a thread costs about as much as a few rows.
+std::size_t workers_for(std::size_t rows) { return std::min(core_count(), 1 + rows / 16); }
 
 /// Each prefix lies in a slot, which is a row of every cached tensor. A prefix takes over its parent's slot where it
 /// can, so that a step copies only the rows of the beam that have branched.
@@ -31,9 +35,10 @@ class CachingDecoder {
     const Tensor logits = in_memory(decoder.main_output(outputs, {"logits"}), DType::kFloat32);
     scores.resize(prefixes.size(), logits.shape.back());
     const std::size_t stride = logits.count() / prefixes.size();
-    for (std::size_t row = 0; row < prefixes.size(); ++row)
+    parallel_for(prefixes.size(), workers_for(prefixes.size()), [&](std::size_t row, std::size_t) {
       to_log_probabilities(floats_of(logits).subspan((slots_[row] + 1) * stride - scores.columns, scores.columns),
                            scores[row]);
+    });
     for (Tensor& output : outputs) {
       // The cache of the encoder's output is made once.
       if (!has_cache_ || !output.name.starts_with(kPresent) || (uses_cache && contains(output.name, "encoder")))
@@ -62,10 +67,13 @@ class CachingDecoder {
     }
     // The encoder's outputs are the caller's, and so are copied before any row is overwritten.
     const bool in_place = count <= slots_.size() && !prefixes[0].tokens.empty();
-    for (Tensor& tensor : carried_) {
+    // What is replaced belongs to the runtime, and is let go of on this thread.
+    const std::vector<Tensor> before = carried_;
+    parallel_for(carried_.size(), workers_for(count), [&](std::size_t i, std::size_t) {
+      Tensor& tensor = carried_[i];
       if (!in_place) {
         tensor = gathered(tensor, sources);
-        continue;
+        return;
       }
       const bool same_for_an_input = contains(tensor.name, "encoder");
       const std::size_t size = tensor.source->size() / slots_.size();
@@ -76,7 +84,7 @@ class CachingDecoder {
       }
       if (count < slots_.size()) tensor.source = borrowed_source({memory, count * size}, tensor.source);
       tensor.shape[0] = static_cast<std::int64_t>(count);
-    }
+    });
     slots_ = std::move(slots);
     inputs_ = std::move(inputs);
   }
