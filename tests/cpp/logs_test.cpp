@@ -99,7 +99,8 @@ TEST(Metrics, NamesTellTheDirection) {
     EXPECT_EQ(mode_from_name(name), Mode::kMin) << name;
   for (const char* name : {"Accuracy", "CTCAccuracy", "valid.acc", "eval_f1", "bleu", "rougeL", "mIoU", "acc1"})
     EXPECT_EQ(mode_from_name(name), Mode::kMax) << name;
-  for (const char* name : {"score", "layer", "power", "neg_loss", "loss_scale", "accuracy_error"})
+  for (const char* name :
+       {"eval_samples_per_second", "score", "layer", "power", "neg_loss", "loss_scale", "accuracy_error"})
     EXPECT_FALSE(mode_from_name(name)) << name;
 }
 

@@ -109,7 +109,7 @@ def test_shards_merge_and_scores_are_recorded(levels):
     cli("watch", "run", "--exec", command, "--timeout", "0.1")
     assert run.latest().metrics.keys() == {"wer", "cer", "mean_wer", "mean_cer", "rtf"}
     assert run.latest().metrics["wer"] == pytest.approx(whole["wer"], abs=1e-5)
-    assert tk.error_rates(["It’s É-mail.", "你好吗"], ["it's é mail", "你 好"])["wer"] == pytest.approx(1 / 6)  # noqa: RUF001
+    assert tk.error_rates(["It’s E\u0301-mail.", "你好吗"], ["it's é mail", "你 好"])["wer"] == pytest.approx(1 / 6)  # noqa: RUF001
 
 
 def spectrogram(samples):

@@ -108,7 +108,7 @@ std::vector<std::size_t> Ranking::order(const std::vector<Entry>& entries) const
 
 std::optional<Mode> mode_from_name(std::string_view metric) {
   static const Pattern kLow(
-      R"((^|_)(\w*loss(es)?|[wclpts]er|eer|der|err|errors?|ppl|perplexity|r?mse|mae|mape|nll|fid|cost|\w*crossentropy|cross_entropy|bpc|bpb|distance)\d*(_|$))");
+      R"((^|_)(\w*loss(es)?|[wclts]er|per(?!_(sec|step|epoch|device|gpu|class|token|sample|batch))|eer|der|err|errors?|ppl|perplexity|r?mse|mae|mape|nll|fid|cost|\w*crossentropy|cross_entropy|bpc|bpb|distance)\d*(_|$))");
   static const Pattern kHigh(
       R"((^|_)(acc|\w*accuracy|f1|auc|auroc|(sacre)?bleu|rouge\w*|meteor|precision|recall|m?iou|io_u|m_ap|map|dice|psnr|ssim|rewards?|exact_match|r2|mrr|ndcg)\d*(_|$))");
   const std::string words = in_words(metric);

@@ -1,48 +1,15 @@
 #include "tensorkeep/search/vocabulary.h"
 
-#include <array>
-#include <climits>
-#include <clocale>
-#include <cwchar>
-#include <cwctype>
 #include <utility>
 
-#include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/search/unicode.h"
 
 namespace tensorkeep {
 namespace {
 
 constexpr std::string_view kPieceMark = "▁";
-
-locale_t unicode() {
-  static const locale_t kLocale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  if (!kLocale) fail("the C.UTF-8 locale is not installed");
-  return kLocale;
-}
-
-char32_t code_point(std::string_view character) {
-  char32_t code = static_cast<unsigned char>(character[0]) &
-                  (character.size() == 1 ? 0xff : 0x7f >> std::min<std::size_t>(character.size(), 7));
-  for (const char next : character.substr(1)) code = code << 6 | (next & 0x3f);
-  return code;
-}
-
-std::string with_case(std::string_view utf8, wint_t (*convert)(wint_t, locale_t)) {
-  std::string result;
-  const locale_t previous = uselocale(unicode());
-  for (const std::string_view character : characters_of(utf8)) {
-    std::array<char, MB_LEN_MAX> bytes{};
-    std::mbstate_t state{};
-    const wint_t code = convert(code_point(character), unicode());
-    result += code == code_point(character)
-                  ? character
-                  : std::string_view(bytes.data(), std::wcrtomb(bytes.data(), static_cast<wchar_t>(code), &state));
-  }
-  uselocale(previous);
-  return result;
-}
 
 bool is_special(std::string_view name) {
   static const Pattern kSpecial(R"((<[^<>\s]+>|\[(PAD|CLS|SEP|MASK|BOS|EOS)\])?$)");
@@ -50,20 +17,6 @@ bool is_special(std::string_view name) {
 }
 
 }  // namespace
-
-std::string lower_case(std::string_view utf8) { return with_case(utf8, towlower_l); }
-
-std::string upper_case(std::string_view utf8) { return with_case(utf8, towupper_l); }
-
-bool is_punctuation(std::string_view character) {
-  static const Pattern kPunctuation(R"((*UTF)\p{P})");
-  return is_utf8(character) && kPunctuation.match(character);
-}
-
-bool is_unspaced(std::string_view character) {
-  const char32_t code = character.size() >= 3 && characters_of(character).size() == 1 ? code_point(character) : 0;
-  return (code >= 0x3040 && code <= 0x9fff) || (code >= 0x20000 && code <= 0x323af);
-}
 
 Vocabulary::Vocabulary(std::vector<std::string> names, bool extra_class_is_last)
     : extra_class_is_last_(extra_class_is_last) {

@@ -75,11 +75,4 @@ class Vocabulary final : public Tokenizer {
   bool extra_class_is_last_ = false;
 };
 
-/// For all scripts, unlike lower().
-std::string lower_case(std::string_view utf8);
-std::string upper_case(std::string_view utf8);
-bool is_punctuation(std::string_view character);
-/// Whether a character is of a script that puts no spaces between words.
-bool is_unspaced(std::string_view character);
-
 }  // namespace tensorkeep

@@ -4,6 +4,7 @@
 
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/search/scores.h"
+#include "tensorkeep/search/unicode.h"
 
 namespace tensorkeep {
 namespace {

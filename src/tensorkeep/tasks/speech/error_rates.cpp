@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/search/vocabulary.h"
+#include "tensorkeep/search/unicode.h"
 
 namespace tensorkeep {
 namespace {

@@ -3,7 +3,7 @@
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/io/process.h"
-#include "tensorkeep/search/vocabulary.h"
+#include "tensorkeep/search/unicode.h"
 
 namespace tensorkeep {
 namespace {
@@ -25,8 +25,7 @@ std::string pronounced(std::string_view clause, const std::string& voice, const 
   std::string phonemes = replace_all(read_all(*output.content()), "\n", " ");
   while (const auto mark = kLanguageSwitch.search(phonemes))
     phonemes.erase((*mark)[0].data() - phonemes.data(), (*mark)[0].size());
-  // The voices were trained on decomposed characters.
-  return replace_all(trim(phonemes), "ç", "c\u0327");
+  return std::string(trim(phonemes));
 }
 
 }  // namespace
@@ -46,7 +45,7 @@ std::vector<int> piper_phonemes(const std::string& sentence, const Value& config
   const Value& table = config.at("phoneme_id_map");
   std::vector<int> ids;
   std::vector<std::string> unknown;
-  const std::string framed = "^" + phonemes;
+  const std::string framed = "^" + decomposed(phonemes);
   for (const std::string_view phoneme : characters_of(framed)) {
     if (table[phoneme].is_null()) unknown.emplace_back(phoneme);
     for (const Value& id : table[phoneme].items())
