@@ -6,17 +6,18 @@ namespace tensorkeep::testing {
 namespace {
 
 /// Each file under tests/fuzz/findings once crashed or hung the target that its folder names.
-TEST(FuzzFindings, GiveAnAnswerOrAnError) {
+TEST(FuzzTargets, GiveAnAnswerOrAnErrorForNoiseAndForEarlierFindings) {
   const auto fs = local_file_system();
-  int replayed = 0;
-  for (const std::string& target : fs->list(TENSORKEEP_FUZZ_FINDINGS)) {
+  std::mt19937 random(0);
+  for (const std::string_view target :
+       words_of("safetensors npz flax gguf onnx graph graph_text torch_files pickle tf_checkpoint json_formats "
+                "keras_config logs run_folder search_files")) {
+    for (std::size_t size = 0; size < 100; size += 9)
+      EXPECT_NO_THROW(fuzz::run(target, random_bytes(random, size))) << target << " " << size;
     const std::string folder = join_path(TENSORKEEP_FUZZ_FINDINGS, target);
-    for (const std::string& name : fs->list(folder)) {
+    for (const std::string& name : fs->list(folder))
       EXPECT_NO_THROW(fuzz::run(target, fs->read(join_path(folder, name)))) << target << "/" << name;
-      ++replayed;
-    }
   }
-  EXPECT_GT(replayed, 0);
 }
 
 }  // namespace
