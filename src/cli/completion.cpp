@@ -35,8 +35,7 @@ complete -o default -F _tensorkeep tensorkeep)script",
 std::string zsh_specification(const Option& option) {
   const std::string action = option.choices.empty() ? "_files" : "(" + join(option.choices, " ") + ")";
   if (option.is_positional())
-    return single_quoted(
-        text("{}:{}:{}", option.arity >= Option::Arity::kMany ? "*" : "", option.names, action));
+    return single_quoted(text("{}:{}:{}", option.arity >= Option::Arity::kMany ? "*" : "", option.names, action));
   const std::string help = replace_all(replace_all(option.help, "\\", "\\\\"), "]", "\\]");
   std::vector<std::string> specifications;
   for (const std::string_view name : split(option.names, ',')) {

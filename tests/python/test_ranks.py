@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from support import assert_same, cli, mean_of, python
+from support import assert_same, cli, mean_of, python, refused
 
 import tensorkeep as tk
 
@@ -101,3 +101,12 @@ def test_f40_a_rank_that_fails_or_dies_is_named_and_a_retry_is_whole():
     assert outcomes(start_ranks("retry")) == [("", 0)] * 4
     assert_same(tk.load("run")["model"], {f"w{i}": np.full(100, 20 + i, np.float32) for i in range(8)})
     assert len(list(Path("run").glob("step-000000002*"))) == 1
+
+
+def test_weights_that_each_rank_holds_a_part_of_are_not_taken_for_the_model():
+    runs = [tk.Run("run", rank=rank, world_size=2) for rank in range(2)]
+    for rank, run in enumerate(runs):
+        run.save(1, {"model": {"layer.weight": np.full(3, float(rank))}})
+    for run in runs:
+        run.close()
+    assert "nothing says how they join" in refused("average", "run", "--last", 1, "-o", "mean.safetensors")
