@@ -29,7 +29,7 @@ void read_table(FileSystem& fs, const std::string& path, std::vector<std::string
       return;
     }
     // The file is rewritten in place, so its last line may be cut short.
-    if (words.size() < columns.size() + 1) return;
+    if (words.size() <= std::max<std::size_t>(columns.size(), 1)) return;
     const std::string name = stored_name(words[0]);
     Entry* entry = listing.find(name);
     if (!entry && parse_double(words[1])) {
