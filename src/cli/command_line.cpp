@@ -77,7 +77,7 @@ int parse_and_run(int argc, char** argv, const Host& host) {
 
   CLI::App app("Find, average, convert and check model checkpoints, with no framework.", "tensorkeep");
   app.set_version_flag("--version", "tensorkeep " TENSORKEEP_VERSION);
-  app.get_formatter()->column_width(command ? 30 : 14);
+  app.get_formatter()->column_width(command ? 30 : 16);
   std::map<std::string, CLI::Option*> declared;
   for (const Command& one : commands) {
     CLI::App* sub = app.add_subcommand(one.name, one.summary);

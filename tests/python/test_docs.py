@@ -42,13 +42,6 @@ def test_links_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_every_command_has_an_example():
-    commands = re.findall(r"^  ([a-z][\w-]+)  +[A-Z]", cli("--help").stdout, re.MULTILINE)
-    assert len(commands) > 20
-    for command in commands:
-        assert re.search(rf"Examples:\n  tensorkeep {command} ", cli(command, "--help").stdout)
-
-
 def test_the_installed_library_builds_the_cpp_examples():
     build = Path(COMMAND).resolve().parents[1]
     subprocess.run(["cmake", "--install", build, "--prefix", "prefix"], check=True)

@@ -180,10 +180,13 @@ def test_f14_two_hundred_kills_lose_nothing_that_was_acknowledged():
 
     chance, acknowledged = random.Random(0), [0]
     with subprocess.Popen(python(WRITER), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as parent:
-        for _ in range(200):
+        for kill in range(200):
             print(file=parent.stdin, flush=True)
             event, pid = parent.stdout.readline().split()
             assert event == "started"
+            # Some writers get past their first save, however slow the disk is.
+            if kill % 4 == 0:
+                acknowledged.append(int(parent.stdout.readline().split()[1]))
             time.sleep(chance.uniform(0, 0.04))
             os.kill(int(pid), signal.SIGKILL)
             while (line := parent.stdout.readline().split())[0] == "saved":

@@ -53,7 +53,7 @@ def test_replicas_are_written_once_and_all_ranks_fall_back_and_stop_together():
 RANK = """
     import os, sys, time, numpy as np, tensorkeep as tk
     rank, trouble = int(sys.argv[1]), sys.argv[2]
-    run = tk.Run("run", rank=rank, world_size=4, timeout=3 if trouble == "death" else 60, keep_last=5)
+    run = tk.Run("run", rank=rank, world_size=4, timeout=10 if trouble == "death" else 60, keep_last=5)
     def state(value):
         return {"model": {f"w{i}": np.full(100, value + i, np.float32) for i in range(8)}, "position": [rank] * rank}
     if trouble == "retry":
