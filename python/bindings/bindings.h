@@ -12,6 +12,7 @@
 #include "tensorkeep/containers/json.h"
 #include "tensorkeep/inference.h"
 #include "tensorkeep/io/paths.h"
+#include "tensorkeep/tasks/options.h"
 
 // The private module tensorkeep._core. Its signatures are in _core.pyi; the package wraps and documents them.
 
@@ -54,17 +55,8 @@ Context logging_context(std::vector<std::string>& notes);
 /// `leaf(name, is_numpy)` gives the object for a tensor.
 nb::object to_python(const Value& value, const nb::handle& leaf = nb::none());
 
-/// One option from a dict of them; None or absent gives nothing.
-template <class T>
-std::optional<T> option(const nb::dict& options, const char* name) {
-  return options.contains(name) && !options[name].is_none() ? std::optional(nb::cast<T>(options[name])) : std::nullopt;
-}
-std::string path_option(const nb::dict& options, const char* name);
-
-AverageOptions average_options(const nb::dict& options);
-SaveOptions save_options(const nb::dict& options);
-RunOptions run_options(const nb::dict& options);
-Criterion criterion(const nb::dict& options);
+/// From keywords: plain values, paths, and sequences and mappings of those.
+Value from_python(const nb::handle& given);
 
 using WritableArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
 inline ByteSpan memory_of(const WritableArray& array) {

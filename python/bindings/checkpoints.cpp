@@ -1,6 +1,5 @@
 #include "bindings.h"
 #include "tensorkeep/core/parallel.h"
-#include "tensorkeep/runs/shares.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -39,11 +38,12 @@ void read(const std::vector<std::pair<Data, WritableArray>>& wanted, bool prove_
   read_in_parallel(requests, prove_first ? Observer() : warning_context());
 }
 
-nb::tuple match(const Checkpoint& checkpoint, const nb::list& wanted, const nb::dict& options) {
-  DestinationGroup group{
-      .place = path_option(options, "place"),
-      .is_the_model = option<bool>(options, "is_the_model").value_or(false),
-      .ignored = option<std::vector<std::string>>(options, "ignored").value_or(std::vector<std::string>())};
+nb::tuple match(const Checkpoint& checkpoint, const nb::list& wanted, const std::vector<ObjectNode>& objects,
+                const nb::dict& options) {
+  const Settings settings(from_python(options));
+  DestinationGroup group{.ignored = settings.all("ignored")};
+  settings.read("place", group.place);
+  settings.read("is_the_model", group.is_the_model);
   for (const nb::handle one : wanted) {
     // The address only tells which are tied.
     auto* address =
@@ -54,14 +54,11 @@ nb::tuple match(const Checkpoint& checkpoint, const nb::list& wanted, const nb::
                                   {address, address ? 1U : 0U},
                                   placement_from(one[4])});
   }
-  for (const auto& [children, keys] :
-       option<std::vector<ObjectNode>>(options, "objects").value_or(std::vector<ObjectNode>())) {
+  for (const auto& [children, keys] : objects) {
     tf::ObjectGraph::Node& node = group.objects.emplace_back(tf::ObjectGraph::Node{.keys = keys});
     for (const auto& [name, child] : children) node.children.push_back({name, child});
   }
-  const RestoreOptions rules{
-      .rename =
-          option<decltype(RestoreOptions::rename)>(options, "rename").value_or(decltype(RestoreOptions::rename)())};
+  const RestoreOptions rules{.rename = edits_from(settings).selection.rename};
   const Matches matches = match_destinations(checkpoint, group, rules, warning_context());
   nb::list sources;
   for (const SourcePtr& source : matches.sources) sources.append(source ? nb::cast(Data{source}) : nb::none());
@@ -106,8 +103,6 @@ void bind_checkpoints(nb::module_& module) {
       .def("strings", strings_of)
       .def("box", [](const Checkpoint& checkpoint, std::size_t index, const Shape& start,
                      const Shape& shape) { return Data{box_of(checkpoint.tensors.at(index), start, shape)}; })
-      .def("as_seen_by", [](const Checkpoint& checkpoint, int rank,
-                            int size) { return as_seen_by(checkpoint, rank, size, warning_context()); })
       .def("tree", [](const Checkpoint& checkpoint,
                       const nb::callable& leaf) { return to_python(checkpoint.structure(), leaf); })
       .def("match", match)

@@ -8,17 +8,7 @@ namespace {
 using Strings = std::vector<std::string>;
 
 nb::object run_freeze(const nb::bytes& model, const nb::bytes& output, const nb::dict& given) {
-  FreezeOptions options{.signatures = option<Strings>(given, "signatures").value_or(Strings()),
-                        .switches = nb::cast<std::map<std::string, bool>>(given["switches"]),
-                        .weights = path_option(given, "weights_path"),
-                        .choice = average_options(given),
-                        .saved_model = is_saved_model_format(nb::cast<std::string>(given["format"])),
-                        .force = nb::cast<bool>(given["force"]),
-                        .check_with = nb::cast<bool>(given["check"]) ? python_runtime().load_model : ModelLoader(),
-                        .check_inputs = path_option(given, "check_inputs")};
-  for (const nb::handle graph : nb::object(given["graphs"]))
-    options.graphs.push_back(
-        {nb::cast<std::string>(graph[0]), nb::cast<Strings>(graph[1]), nb::cast<Strings>(graph[2])});
+  const FreezeOptions options = freeze_options_from(from_python(given), [] { return python_runtime().load_model; });
   Strings notes;
   const Value described = Value::list();
   const auto frozen = without_gil([&, from = to_string(model), to = to_string(output)] {
@@ -50,13 +40,13 @@ int run_command(const std::vector<nb::bytes>& given) {
 void bind_models(nb::module_& module) {
   module.def("freeze", run_freeze);
   module.def("run_command", run_command);
-  module.def("forward",
-             [](nb::object given, const nb::bytes& inputs, const nb::bytes& output, const nb::dict& options) {
-               const auto model = model_from(std::move(given));
-               without_gil([&, from = to_string(inputs), to = to_string(output), how = save_options(options)] {
-                 forward(*model, from, to, how, warning_context());
-               });
-             });
+  module.def("forward", [](nb::object given, const nb::bytes& inputs, const nb::bytes& output,
+                           const nb::dict& options) {
+    const auto model = model_from(std::move(given));
+    without_gil([&, from = to_string(inputs), to = to_string(output), how = save_options_from(from_python(options))] {
+      forward(*model, from, to, how, warning_context());
+    });
+  });
   module.def("locate_graph", [](const nb::bytes& path) {
     const GraphLocation found = without_gil([from = to_string(path)] { return locate_graph(from, warning_context()); });
     return to_python(Value::tuple({found.graph, found.checkpoint, Value::list_of(found.likely_outputs)}));

@@ -8,11 +8,6 @@
 namespace tensorkeep::python {
 namespace {
 
-Retention retention(const nb::dict& options) {
-  return {option<std::int64_t>(options, "keep_last"), option<std::int64_t>(options, "keep_best"),
-          option<std::int64_t>(options, "keep_every"), option<double>(options, "keep_every_hours"), criterion(options)};
-}
-
 Backlog backlog_from(const std::string& name) {
   if (name != "newest" && name != "unscored" && name != "all")
     throw nb::value_error("start must be 'unscored', 'newest' or 'all'");
@@ -35,9 +30,10 @@ void bind_run(nb::module_& module) {
   nb::class_<Run>(module, "Run")
       .def("__init__",
            [](Run* run, const nb::bytes& folder, const nb::dict& options) {
-             new (run) Run(to_string(folder),
-                           {retention(options), run_options(options), option<std::uint64_t>(options, "memory_limit")},
-                           warning_context());
+             const Settings given(from_python(options));
+             RunSettings settings{retention_from(given), run_options_from(given)};
+             given.read("memory_limit", settings.memory_limit);
+             new (run) Run(to_string(folder), settings, warning_context());
            })
       .def("join", join_ranks, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("any", &Run::any, Unlocked())
@@ -61,6 +57,8 @@ void bind_run(nb::module_& module) {
                  },
                  wait);
            })
+      .def("open_step", &Run::open_step, Unlocked())
+      .def("open_best", &Run::open_best, Unlocked())
       .def(
           "latest",
           [](Run& run, double older_than, bool or_newest, double wait, std::optional<double> pin) {
@@ -69,7 +67,7 @@ void bind_run(nb::module_& module) {
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), Unlocked())
       .def("best",
            [](Run& run, std::size_t count, const nb::dict& options) {
-             return without_gil([&, by = criterion(options)] { return run.best(count, by).entries; });
+             return without_gil([&, by = criterion_from(from_python(options))] { return run.best(count, by).entries; });
            })
       .def(
           "history", [](Run& run) { return run.history().entries; }, Unlocked())
@@ -81,7 +79,7 @@ void bind_run(nb::module_& module) {
            [](Run& run, const nb::dict& options, bool apply) {
              std::vector<Entry> deleted;
              for (const Verdict& verdict :
-                  without_gil([&, rules = retention(options)] { return run.prune(rules, apply); })) {
+                  without_gil([&, rules = retention_from(from_python(options))] { return run.prune(rules, apply); })) {
                if (verdict.reason.empty()) deleted.push_back(verdict.entry);
              }
              return deleted;
@@ -111,8 +109,8 @@ void bind_run(nb::module_& module) {
       .def("__init__", [](Saver* saver) { new (saver) Saver(warning_context()); })
       .def("save",
            [](Saver& saver, const Checkpoint& state, const nb::bytes& path, const nb::dict& options) {
-             const Saver::Job job = [to = to_string(path), how = save_options(options)](const Checkpoint& copy,
-                                                                                        const Observer& observer) {
+             const Saver::Job job = [to = to_string(path), how = save_options_from(from_python(options))](
+                                        const Checkpoint& copy, const Observer& observer) {
                save(copy, to, how, {observer});
              };
              without_gil([&] { saver.submit(state, job); });
@@ -123,22 +121,10 @@ void bind_run(nb::module_& module) {
 
 }  // namespace
 
-RunOptions run_options(const nb::dict& options) {
-  return {.state_file = option<std::string>(options, "state_file").value_or(RunOptions().state_file),
-          .pattern = option<std::string>(options, "pattern").value_or(""),
-          .log = path_option(options, "log"),
-          .training = option<int>(options, "training"),
-          .epoch_offset = option<int>(options, "epoch_offset")};
-}
-
-Criterion criterion(const nb::dict& options) {
-  const auto mode = option<std::string>(options, "mode");
-  return {option<std::string>(options, "metric").value_or(""), mode ? std::optional(parse_mode(*mode)) : std::nullopt};
-}
-
 void bind_runs(nb::module_& module) {
   nb::class_<Entry>(module, "Entry").def("fields", [](const Entry& entry) { return to_python(to_value(entry)); });
   bind_run(module);
+  module.attr("DEFAULT_WAIT") = LatestOptions::kDefaultWait;
   module.def("steady_growth", steady_growth);
   module.def("parse_duration", parse_duration);
 }

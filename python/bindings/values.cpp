@@ -76,4 +76,20 @@ nb::object to_str(std::string_view utf8) {
 
 nb::object to_python(const Value& value, const nb::handle& leaf) { return Converter(leaf).convert(value); }
 
+Value from_python(const nb::handle& given) {
+  if (given.is_none()) return {};
+  if (nb::isinstance<nb::bool_>(given)) return nb::cast<bool>(given);
+  if (nb::isinstance<nb::int_>(given)) return nb::cast<std::int64_t>(given);
+  if (nb::isinstance<nb::float_>(given)) return nb::cast<double>(given);
+  if (nb::isinstance<nb::str>(given) || nb::isinstance<nb::bytes>(given) || nb::hasattr(given, "__fspath__"))
+    return to_string(nb::cast<nb::bytes>(nb::module_::import_("os").attr("fsencode")(given)));
+  // NumPy's and PyTorch's numbers and arrays.
+  if (nb::hasattr(given, "tolist")) return from_python(given.attr("tolist")());
+  const bool is_map = nb::hasattr(given, "items");
+  Value container = is_map ? Value::map() : Value::list();
+  for (const nb::handle item : given)
+    is_map ? container.add(from_python(item), from_python(given[item])) : container.push_back(from_python(item));
+  return container;
+}
+
 }  // namespace tensorkeep::python

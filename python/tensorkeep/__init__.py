@@ -21,7 +21,7 @@ from ._progress import Progress
 from ._restore import restore
 from ._run import Entry, Run
 from ._speech import Decoder, Hypothesis, LanguageModel, Transcriber, Vocabulary, Word, error_rates, merge_scores
-from ._write import Ingredient, Written, average, convert, save
+from ._write import Ingredient, Written, average, convert, follow_average, save
 
 __all__ = [
     "Checkpoint",
@@ -60,6 +60,7 @@ __all__ = [
     "convert",
     "diff",
     "error_rates",
+    "follow_average",
     "forward",
     "freeze",
     "griffin_lim",

@@ -78,7 +78,7 @@ def in_python_terms(message: str) -> str:
         name = _KEYWORDS.get(option, option[2:].replace("-", "_") + ("=True" if option in _FLAGS else "="))
         return name + (match[2] or "")
 
-    return re.sub(r"(?<=[ (])(--[a-z]+(?:-[a-z]+)*)(?=[ ,;)]|$)(?: (N\b|-?\d+|'[^']*'))?", keyword, message)
+    return re.sub(r"(?<![^ (])(--[a-z]+(?:-[a-z]+)*)(?=[ ,;)]|$)(?: (N\b|-?\d+|'[^']*'))?", keyword, message)
 
 
 def warn(message: str) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from . import _core
 from ._model import Port
-from ._options import Mode, PathLike, ReadingOptions, check_keywords, for_core
+from ._options import ChoosingOptions, PathLike, check_keywords, with_settings_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -37,10 +37,6 @@ class Frozen:
         return self.path
 
 
-def _names(names: Names) -> list[str]:
-    return [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names)
-
-
 def freeze(
     model: PathLike,
     output: PathLike,
@@ -51,16 +47,14 @@ def freeze(
     graphs: Mapping[str, tuple[Names, Names]] | None = None,
     switches: Mapping[str, bool] | None = None,
     weights: PathLike | None = None,
-    best: int | None = None,
-    last: int | None = None,
-    metric: str | None = None,
-    mode: Mode | None = None,
     moving_averages: bool = False,
     format: Literal["graph", "savedmodel"] = "graph",
     check: bool = False,
     check_inputs: PathLike | None = None,
+    device: str | None = None,
+    threads: int | None = None,
     force: bool = False,
-    **reading: "Unpack[ReadingOptions]",
+    **choice: "Unpack[ChoosingOptions]",
 ) -> list[Frozen]:
     """Freeze or export a TensorFlow graph, as `tensorkeep freeze` does. Only checking needs TensorFlow.
 
@@ -75,24 +69,23 @@ def freeze(
     Example:
         >>> tk.freeze("exported", "graphs/", signature=["encoder", "decoder"], weights="runs/asr", best=3)
     """
-    check_keywords(reading, ReadingOptions)
-    ends = {**({"": (inputs, outputs)} if inputs or outputs else {}), **(graphs or {})}
-    options = for_core(
-        graphs=[(name, _names(first), _names(final)) for name, (first, final) in ends.items()],
-        signatures=_names(signature),
-        switches=dict(switches or {}),
-        weights_path=weights,
-        best=best,
-        last=last,
-        metric=metric,
-        mode=mode,
-        moving_averages=moving_averages,
-        format=format,
-        check=check or check_inputs is not None,
-        check_inputs=check_inputs,
-        force=force,
-        **reading,
-    )
+    check_keywords(choice, ChoosingOptions)
+    options = {
+        **with_settings_of(weights or model, choice),
+        "outputs": outputs,
+        "inputs": inputs,
+        "signature": signature,
+        "graph": graphs,
+        "set": switches,
+        "weights": weights,
+        "moving_averages": moving_averages,
+        "to": format,
+        "check": check,
+        "check_inputs": check_inputs,
+        "device": device,
+        "threads": threads,
+        "force": force,
+    }
     graphs_written = _core.freeze(os.fsencode(model), os.fsencode(output), options)
     for graph in graphs_written:
         graph.update({side: [Port(**port) for port in graph[side]] for side in ("inputs", "outputs")})

@@ -26,9 +26,9 @@ def ls(source: PathLike | Checkpoint, *, hash: bool = False, stats: bool = False
     return Report(_core.list_tensors(opened(source)._core, hash, stats))
 
 
-def info(source: PathLike | Checkpoint) -> Report:
+def info(source: PathLike | Checkpoint, *, architecture: PathLike | None = None) -> Report:
     """Say what a checkpoint is: format, size, parameters, step and metadata; layers or signatures if it has them."""
-    return Report(_core.info(opened(source)._core))
+    return Report(_core.info(_core.restructure(opened(source)._core, {"architecture": architecture})))
 
 
 def show(source: PathLike | Checkpoint, name: str) -> Any:

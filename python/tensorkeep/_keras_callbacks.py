@@ -1,16 +1,21 @@
 """Callbacks for Keras 3 and tf-keras."""
 
-import os
 from collections.abc import Mapping
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from . import _keras_files, _memory, _progress
+from . import _checkpoint, _core, _keras_files, _keras_monitors, _memory, _progress
 from ._errors import warn
-from ._loop import Schedule, exit_if_stopped
 from ._options import PathLike
-from ._run import Run, as_run
+from ._restore import restore_into
+from ._run import Run
+from ._schedule import SavingCallback, SavingOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_MONITORS = "keras_callbacks"
 
 Logs = Mapping[str, Any] | None
 
@@ -55,13 +60,15 @@ class _StartingEpoch:
         return self._epoch, 0
 
 
-class Checkpoint(_Callback):
+class Checkpoint(SavingCallback, _Callback):
     """Saves the model and its optimizer into a run, and resumes from there by itself.
 
     It saves at each epoch's end, with that epoch's metrics, unless another schedule is given; and after SIGTERM.
     Keras cannot start in mid-epoch, so an epoch that was interrupted begins again, from the saved weights.
+    EarlyStopping, ReduceLROnPlateau and ModelCheckpoint get their best scores and their patience back too.
 
     Args:
+        every_epochs, every_steps, every_minutes: The schedule.
         template: Also write a file each epoch, named such as "model-{epoch:02d}-{val_loss:.3f}.keras". Epochs count
             from 1, and a bare name is put in the run's folder.
         state: More to save and restore, such as a random generator.
@@ -71,19 +78,11 @@ class Checkpoint(_Callback):
     """
 
     def __init__(
-        self,
-        run: Run | PathLike,
-        *,
-        every_epochs: int | None = None,
-        every_steps: int | None = None,
-        every_minutes: float | None = None,
-        template: PathLike | None = None,
-        state: dict[str, Any] | None = None,
+        self, run: Run | PathLike, *, state: dict[str, Any] | None = None, **options: "Unpack[SavingOptions]"
     ) -> None:
-        self.run = as_run(run)
+        super().__init__(run, **options)
         self.step = 0
-        self._schedule = Schedule(every_steps, every_minutes, every_epochs)
-        self._template = None if template is None else os.fspath(template)
+        self._others: list[Any] = []
         self._more = {} if state is None else state
         self._position = {"epoch": 0, "batch": 0}
 
@@ -96,16 +95,28 @@ class Checkpoint(_Callback):
     def _state(self) -> dict[str, Any]:
         return {**self._more, "model": self.model, "optimizer": self.model.optimizer, "position": self._position}
 
+    def _whole_state(self) -> dict[str, Any]:
+        return {**self._state(), _MONITORS: _keras_monitors.capture(self._others)}
+
+    def set_params(self, params: Mapping[str, Any]) -> None:
+        super().set_params(params)
+        self._others = _keras_monitors.move_to_the_end(self)
+
     def on_train_begin(self, logs: Logs = None) -> None:
         self.model._tensorkeep_run_path = self.run.path
         self.run.should_stop()
         state = self._state()
-        step = self.run.restore(state)
-        if step is None:
+
+        def load(core: _core.Checkpoint) -> None:
+            saved = _checkpoint.Checkpoint(core)
+            restore_into(state, saved, partial=False, rename=None, generators=True)
+            _keras_monitors.restore(self._others, saved.tree.get(_MONITORS, {}))
+
+        if (entry := self.run._resume(load)) is None:
             return
         self._more.update({key: state[key] for key in self._more})
-        self.step, self._position = step, state["position"]
-        self._schedule.mark_saved(step)
+        self.step, self._position = entry.step, state["position"]
+        self._schedule.mark_saved(entry.step)
         epoch, batch = self._position["epoch"], self._position["batch"]
         if batch:
             warn(
@@ -134,25 +145,17 @@ class Checkpoint(_Callback):
             return
         self._position = {"epoch": epoch + 1, "batch": 0}
         if self._template:
-            name = self._template.format(epoch=epoch + 1, **_scalars(logs))
-            _keras_files.write(self.model, name if os.path.dirname(name) else os.path.join(self.run.path, name))
+            _keras_files.write(self.model, self._path_for({**_scalars(logs), "epoch": epoch + 1}))
         is_last = epoch + 1 == self.params.get("epochs") or self.model.stop_training
-        is_due = self._schedule.is_due_at_epoch(epoch + 1, self.step, self.run, logs) or self._schedule.is_due_at_step(
-            self.step
-        )
-        self._save_if(is_due or is_last, _scalars(logs))
+        self._save_if(is_last or self._schedule.is_due_at_epoch(epoch + 1, self.step, logs), _scalars(logs))
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._set_first_epoch(None)
         self.run.close()
 
     def _save_if(self, is_due: bool, metrics: Mapping[str, float] | None) -> None:
-        is_due, stopping = self.run._agree_on(is_due)
-        if is_due or stopping:
-            self.run.save(self.step, self._state(), metrics)
-            self._schedule.mark_saved(self.step)
-        if stopping:
-            exit_if_stopped(self.run)
+        if self._schedule.save_if(is_due, self.step, self._whole_state, metrics):
+            self._schedule.exit_unless_handled()
             self.model.stop_training = True
 
 

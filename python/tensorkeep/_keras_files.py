@@ -14,7 +14,7 @@ from typing import Any, Literal
 from . import _core
 from ._checkpoint import Checkpoint, open
 from ._errors import Error
-from ._options import PathLike, for_core
+from ._options import PathLike
 
 #: Settings that Keras 2 wrote and Keras 3 refuses, with the value that means nothing; None if any value does.
 _DROPPED = {"time_major": False, "implementation": None, "input_length": None, "fused": None, "ragged": False}
@@ -120,7 +120,7 @@ def load(
         trim_ctc: Leave out the CTC loss head and its label inputs. With `cut_at`, all after that layer.
         allow_lambda: Let Keras run the code that the file's Lambda layers hold. Only for files that you trust.
     """
-    edits = for_core(architecture=path if weights else None, trim_ctc=trim_ctc, cut_at=cut_at)
+    edits = {"architecture": path if weights else None, "trim_ctc": trim_ctc, "cut_at": cut_at}
     checkpoint = Checkpoint(_core.restructure(open(weights or path)._core, edits))
     facts = _core.info(checkpoint._core)
     if "layers" not in facts:

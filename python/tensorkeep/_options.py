@@ -42,8 +42,20 @@ class WritingOptions(TypedDict, total=False):
     force: bool
 
 
-class AverageOptions(ReadingOptions, WritingOptions, total=False):
-    """Both of the above."""
+class ChoosingOptions(ReadingOptions, total=False):
+    """Which of a run's checkpoints to take. `mode` is `--min` or `--max`."""
+
+    best: int | None
+    last: int | None
+    metric: str | None
+    mode: Mode | None
+
+
+class AverageOptions(ChoosingOptions, WritingOptions, total=False):
+    """What to average, and how to write it. `weights` has one number an input; for a run, from oldest to newest."""
+
+    weights: Sequence[float] | None
+    ema: float | None
 
 
 def check_keywords(given: Mapping[str, Any], known: type) -> None:
@@ -51,22 +63,20 @@ def check_keywords(given: Mapping[str, Any], known: type) -> None:
         raise TypeError(f"unexpected keyword argument {name!r}")
 
 
-def for_core(**options: Any) -> dict[str, Any]:
-    """Spell options as the C++ library takes them."""
-    for name, value in options.items():
-        if value is None:
-            continue
-        if name in ("log", "architecture", "place", "weights_path", "check_inputs"):
-            options[name] = os.fsencode(value)
-        elif name in ("keep", "drop"):
-            options[name] = [value] if isinstance(value, str) else list(value)
-        elif name == "rename":
-            options[name] = list(value.items())
-        elif name == "weights":
-            options[name] = [float(weight) for weight in value]
-        elif name in ("dtype", "shard_size"):
-            options[name] = getattr(value, "__name__", str(value)).removeprefix("torch.")
-    return options
+def for_core(*, format: str | None = None, dtype: Any = None, **options: Any) -> dict[str, Any]:
+    """Spell options as the command does. A dtype may be any framework's."""
+    name = None if dtype is None else getattr(dtype, "__name__", getattr(dtype, "name", str(dtype)))
+    return {**options, "to": format, "dtype": name and name.removeprefix("torch.")}
+
+
+def with_settings_of(run: object, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A `Run` that is given for a path brings along how it is read, and what it takes for best."""
+    own = dict(getattr(run, "_reading", {}))
+    if not options.get("best"):
+        own.pop("log", None)
+    elif options.get("metric") in (None, metric := getattr(run, "metric", None)):
+        own.update(metric=metric, mode=getattr(run, "mode", None))
+    return {**own, **{name: value for name, value in options.items() if value is not None}}
 
 
 def as_json(**options: Any) -> str:

@@ -8,11 +8,11 @@ import re
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from . import _run
+from . import _exit
 
 _BUCKETS = ("s3", "s3a", "gs", "gcs", "abfs", "az")
 _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSWORD")
@@ -21,7 +21,7 @@ _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSWORD")
 # run last to first, so ours must come after theirs.
 importlib.import_module("concurrent.futures.thread")
 with contextlib.suppress(RuntimeError):
-    threading._register_atexit(_run.finish_saves)  # type: ignore[attr-defined]
+    threading._register_atexit(_exit.finish_saves)  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager
@@ -70,13 +70,13 @@ def get(url: str, offset: int, size: int | None) -> bytes:
         return bytes(fs.cat_file(path) if size is None else fs.cat_file(path, start=offset, end=offset + size))
 
 
-def _write(url: str, fs: Any, path: str, write: Callable[[], Any]) -> bool:
+def _write(url: str, fs: Any, path: str, write: Callable[[], Any], waits: Sequence[float] = (0.1, 0.5, 2.0)) -> bool:
     """False if the name is taken."""
     if _scheme(url) == "hf":
         raise PermissionError("hf:// is only read")
     if _scheme(url) not in _BUCKETS:
         fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-    for wait in (0.1, 0.5, 2.0, None):
+    for wait in (*waits, None):
         try:
             write()
             break
@@ -85,8 +85,12 @@ def _write(url: str, fs: Any, path: str, write: Callable[[], Any]) -> bool:
             if isinstance(error, FileExistsError) or code == "PreconditionFailed":
                 return False
             # S3 answers so when two conditional writes of one name cross.
-            if code != "ConditionalRequestConflict" or wait is None:
+            if code != "ConditionalRequestConflict":
                 raise
+            if fs.exists(path):
+                return False
+            if wait is None:
+                raise OSError("another writer used this name at the same moment\n  hint: try again") from error
             time.sleep(wait)
     return True
 
@@ -120,7 +124,10 @@ class _MultipartUpload:
         parts = [{"PartNumber": number, "ETag": tag} for number, tag in sorted(self._tags.items())]
         request = {"MultipartUpload": {"Parts": parts}, **self._which, **({} if replace else {"IfNoneMatch": "*"})}
         with _request(self._url, "write") as (fs, path):
-            self._is_complete = _write(self._url, fs, path, lambda: fs.call_s3("complete_multipart_upload", **request))
+            # After a conflict S3 takes no second try to complete an upload, and its parts are no longer at hand.
+            self._is_complete = _write(
+                self._url, fs, path, lambda: fs.call_s3("complete_multipart_upload", **request), ()
+            )
         return self._is_complete
 
     def close(self) -> None:

@@ -2,19 +2,18 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import _arrays, _core, _distributed, _keras_files, _keras_state, _state
-from ._checkpoint import Checkpoint, Tensor, allocate, opened
-from ._distributed import Placement
+from . import _arrays, _core, _distributed, _keras_files, _keras_state, _optimizers, _state
+from ._checkpoint import Checkpoint, allocate, opened
 from ._errors import Error, MismatchError
 from ._opaque import Opaque
-from ._options import PathLike, for_core
+from ._options import PathLike
 from ._plain import like, refill
+from ._slots import Saved, Slot
 from ._state import at
 
 _ABSENT = object()
@@ -23,69 +22,24 @@ _ABSENT = object()
 Finish = Callable[[], Any]
 
 
-@dataclass
-class _Slot:
-    """One live array, and the new value that waits for it unless it is read in place."""
-
-    live: Any
-    staged: Any = None
-    placement: Placement | None = None
-
-    def __post_init__(self) -> None:
-        self.whole = self.live
-        self.live, self.placement = _distributed.local_piece(self.live)
-
-    def in_place(self) -> bool:
-        live = self.live
-        if _arrays.is_torch(live):
-            return bool(live.is_cpu and live.is_contiguous() and not live.is_conj() and not live.is_neg())
-        return isinstance(live, np.ndarray) and live.flags.c_contiguous and live.flags.writeable and live.dtype.isnative
-
-    def address(self) -> int:
-        if _arrays.is_torch(self.live):
-            return int(self.live.data_ptr())
-        return int(self.live.ctypes.data) if isinstance(self.live, np.ndarray) else 0
-
-    def described(self) -> Any:
-        return sys.modules["jax"].random.key_data(self.live) if _arrays.is_jax_key(self.live) else self.live
-
-    def finish(self) -> Any:
-        live, new = self.live, self.staged
-        if new is None:
-            return self.whole
-        if _arrays.is_torch(live):
-            live.detach().copy_(_arrays.to_torch(new))
-        elif _arrays.is_variable(live):
-            live.assign(new)
-        elif isinstance(live, np.ndarray) and live.flags.writeable:
-            live[...] = new
-        elif _arrays.is_jax_key(live):
-            return sys.modules["jax"].random.wrap_key_data(new, impl=sys.modules["jax"].random.key_impl(live))
-        elif _arrays.is_instance(live, "jax", "Array"):
-            return sys.modules["jax"].device_put(new, live.sharding if live.committed else None)
-        else:
-            return new if isinstance(live, np.ndarray) else sys.modules["tensorflow"].constant(new)
-        return self.whole
-
-
 class _Restoration:
     def __init__(self, checkpoint: Checkpoint, state: Any, rename: Mapping[str, str] | None) -> None:
         self.checkpoint = checkpoint
         self.rename = rename
-        self.tree = checkpoint._core.tree(lambda name, is_numpy: _Saved(checkpoint[name], is_numpy))
+        self.tree = checkpoint._core.tree(lambda name, is_numpy: Saved(checkpoint[name], is_numpy))
         self.models = _models_in(state)
         self.problems: list[str] = []
         self.staged_reads: list[tuple[_core.Data, Any]] = []
         self.live_reads: dict[tuple[int, int], tuple[_core.Data, Any]] = {}
         self.to_devices: list[tuple[Any, Any]] = []
-        self.loose: dict[str, _Slot] = {}
+        self.loose: dict[str, Slot] = {}
         self.claimed: list[str] = []
         self.refilled: set[int] = set()
         self.is_restoring_anything = False
 
     def plan(self, value: Any, saved: Any, path: str) -> Finish:
         if _arrays.is_array(value):
-            self.loose[path] = _Slot(value)
+            self.loose[path] = Slot(value)
             return self.loose[path].finish
         variables = self._keras_variables(value, saved, path)
         is_stateful = variables is not None or _state.has_state_dict(value) or _state.generator_access(value)
@@ -95,21 +49,21 @@ class _Restoration:
             return lambda: rebuild({key: finish() for key, finish in finishes.items()})
         self.claimed.append(path)
         if variables is not None:
-            slots = {name: _Slot(variable) for name, variable in variables.items()}
-            objects = _keras_state.object_graph(value, variables) if self.checkpoint.format == "tf" else None
+            slots = {name: Slot(variable) for name, variable in variables.items()}
+            objects = _keras_state.object_graph(value, variables) if self.checkpoint.format == "tf" else []
             self.match(slots, place=path, is_the_model=self._is_the_model(value), objects=objects)
             return lambda: ([slot.finish() for slot in slots.values()], value)[1]
         if _state.is_model(value):
             return self._plan_module(value, saved, path)
         return self._plan_whole(value, saved, path)
 
-    def match(self, slots: dict[str, _Slot], **options: Any) -> None:
+    def match(self, slots: dict[str, Slot], objects: Sequence[Any] = (), **options: Any) -> None:
         arrays = [slot.described() for slot in slots.values()]
         wanted = [
             (name, _arrays.dtype_name(array), tuple(array.shape), slot.address(), slot.placement)
             for (name, slot), array in zip(slots.items(), arrays, strict=True)
         ]
-        sources, problems = self.checkpoint._core.match(wanted, for_core(rename=self.rename, **options))
+        sources, problems = self.checkpoint._core.match(wanted, objects, {"rename": self.rename, **options})
         self.problems += problems
         for slot, (_, dtype, shape, address, _), source in zip(slots.values(), wanted, sources, strict=True):
             self.is_restoring_anything |= source is not None
@@ -143,7 +97,7 @@ class _Restoration:
     def _plan_module(self, module: Any, saved: Any, path: str) -> Finish:
         state = module.state_dict()
         is_tensor = {name: _arrays.is_torch(v) and not name.endswith("_extra_state") for name, v in state.items()}
-        slots = {name: _Slot(tensor) for name, tensor in state.items() if is_tensor[name]}
+        slots = {name: Slot(tensor) for name, tensor in state.items() if is_tensor[name]}
         if empty := [
             name for name, slot in slots.items() if slot.live.is_meta or hasattr(slot.live, "__tensor_flatten__")
         ]:
@@ -165,15 +119,17 @@ class _Restoration:
         """For what takes its state in one piece: optimizers, schedulers, loaders, generators and plain values."""
         is_optimizer = _arrays.is_instance(value, "torch.optim", "Optimizer")
         if saved is _ABSENT and is_optimizer:
-            saved = _only_optimizer(self.tree)
+            saved = _optimizers.only_one_in(self.tree) or _ABSENT
         if saved is _ABSENT:
             self.problems.append(f'missing: "{path}"')
             return lambda: value
-        if is_optimizer and (misfits := _optimizer_misfits(value, saved)):
+        if is_optimizer and (misfits := _optimizers.misfits(value, saved)):
             self.problems += [f'misshapen in "{path}": {misfit}' for misfit in misfits[:8]]
             return lambda: value
         self.is_restoring_anything = True
-        loaded = self.materialise(saved, path, _layout_of(value, saved) if is_optimizer else _sharded_state(value))
+        loaded = self.materialise(
+            saved, path, _optimizers.layout_of(value, saved) if is_optimizer else _sharded_state(value)
+        )
         if access := _state.generator_access(value):
             return lambda: (access[1](loaded), value)[1]
         if not _state.has_state_dict(value):
@@ -195,7 +151,7 @@ class _Restoration:
 
         Where `layout` has a DTensor of the saved shape, only this rank's piece is read, into one like it.
         """
-        if isinstance(saved, _Saved) and _distributed.is_dtensor(layout) and layout.shape == saved.tensor.shape:
+        if isinstance(saved, Saved) and _distributed.is_dtensor(layout) and layout.shape == saved.tensor.shape:
             local, placement = _distributed.local_piece(layout)
             array = np.empty(local.shape, _arrays.numpy_dtype(saved.tensor.dtype))
             start = placement.start if placement else (0,) * array.ndim
@@ -206,7 +162,7 @@ class _Restoration:
             whole = _distributed.like(layout, piece)
             self.to_devices.append((whole._local_tensor, piece))
             return whole
-        if isinstance(saved, _Saved):
+        if isinstance(saved, Saved):
             array = allocate(saved.tensor)
             if array.dtype != object:
                 self.staged_reads.append((saved.tensor._data, _arrays.raw_bytes(array)))
@@ -220,12 +176,6 @@ class _Restoration:
         if isinstance(saved, list | tuple):
             return type(saved)(self.materialise(part, at(path, i), _child(layout, i)) for i, part in enumerate(saved))
         return saved
-
-
-@dataclass(eq=False)
-class _Saved:
-    tensor: Tensor
-    is_numpy: bool
 
 
 def _child(saved: Any, key: Any) -> Any:
@@ -251,44 +201,9 @@ def _models_in(value: Any) -> list[Any]:
     return [model for part in container[0].values() for model in _models_in(part)] if container else []
 
 
-def _layout_of(optimizer: Any, saved: Any) -> dict[str, Any]:
-    """Each of an optimizer's slots is laid out as its parameter is, also before its first step."""
-    keys = [key for group in saved["param_groups"] for key in group["params"]]
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    return {"state": {k: dict.fromkeys(saved["state"].get(k, ()), p) for k, p in zip(keys, parameters, strict=True)}}
-
-
 def _sharded_state(value: Any) -> Any:
     may_be_sharded = "torch.distributed.tensor" in sys.modules and not hasattr(value, "__iter__")
     return value.state_dict() if may_be_sharded and _state.has_state_dict(value) else _ABSENT
-
-
-def _only_optimizer(tree: Any) -> Any:
-    """Other trainers file their optimizer under other names."""
-    found, level = [], [tree]
-    for _ in range(3):
-        found += [value for value in level if isinstance(value, dict) and "param_groups" in value]
-        level = [part for value in level for part in (_state.children(value) or [{}])[0].values()]
-    return found[0] if len(found) == 1 else _ABSENT
-
-
-def _optimizer_misfits(optimizer: Any, saved: Any) -> list[str]:
-    groups = saved.get("param_groups") if isinstance(saved, dict) else None
-    theirs, ours = ([len(group["params"]) for group in one] for one in (groups or [], optimizer.param_groups))
-    if groups is None or theirs != ours:
-        return [f"its groups have {theirs} parameters in the checkpoint, but {ours} here"]
-    if unknown := sorted(optimizer.defaults.keys() - groups[0].keys() & {"betas", "momentum", "alpha", "rho"}):
-        return [f"the checkpoint's optimizer is of another kind: it has no {unknown[0]!r}"]
-    keys = [key for group in groups for key in group["params"]]
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    return [
-        f"{name} of parameter {key} is {list(slot.tensor.shape)} in the checkpoint, but {list(parameter.shape)} here"
-        for key, parameter in zip(keys, parameters, strict=True)
-        for name, slot in saved["state"].get(key, {}).items()
-        if name in ("exp_avg", "momentum_buffer", "square_avg", "sum")
-        and isinstance(slot, _Saved)
-        and slot.tensor.shape != tuple(parameter.shape)
-    ]
 
 
 def _restore_keras_file(model: Any, checkpoint: Checkpoint, partial: bool) -> None:
@@ -318,7 +233,7 @@ def restore_into(
     }
     if work.loose:
         saved_parts = work.tree.items() if isinstance(work.tree, dict) and not bare else ()
-        unasked = [str(key) for key, part in saved_parts if key not in root and not isinstance(part, _Saved)]
+        unasked = [str(key) for key, part in saved_parts if key not in root and not isinstance(part, Saved)]
         work.match(work.loose, ignored=work.claimed + unasked)
     checkpoint._core.report_problems(work.problems, partial and work.is_restoring_anything)
 

@@ -1,29 +1,25 @@
 """Run directories."""
 
-import atexit
 import math
 import operator
 import os
 import signal
-import sys
 import threading
-import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _core, _distributed, _state
-from ._checkpoint import Checkpoint, open
+from ._checkpoint import Checkpoint
 from ._errors import NotFoundError
-from ._options import Duration, Mode, PathLike, ReadingOptions, absolute, check_keywords, for_core, seconds
+from ._exit import unfinished
+from ._options import Duration, Mode, PathLike, ReadingOptions, absolute, check_keywords, seconds
 from ._pack import pack
 from ._restore import restore_into
 from ._signals import StopRequest
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
-
-_DEFAULT_WAIT_SECONDS = 2 * 3600.0
 
 
 @dataclass(frozen=True)
@@ -59,34 +55,7 @@ def _entry(core: _core.Entry) -> Entry:
 
 
 def _wait_seconds(wait: bool | Duration) -> float:
-    return _DEFAULT_WAIT_SECONDS if wait is True else seconds(wait)
-
-
-class _Closable(Protocol):
-    def close(self) -> None: ...
-
-
-#: Whatever may have a save in flight. Held strongly, so that a failure is still there to be reported at exit.
-unfinished: set[_Closable] = set()
-
-
-@atexit.register
-def finish_saves() -> None:
-    failed = False
-    for saver in list(unfinished):
-        try:
-            saver.close()
-        except Exception:
-            traceback.print_exc()
-            failed = True
-    if failed:
-        # An exception from an exit handler would leave the exit status at 0.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(1)
-
-
-os.register_at_fork(after_in_child=unfinished.clear)
+    return _core.DEFAULT_WAIT if wait is True else seconds(wait)
 
 
 class Run:
@@ -130,16 +99,17 @@ class Run:
         check_keywords(reading, ReadingOptions)
         #: Absolute, so that a change of working directory cannot move a save that is in flight.
         self.path = absolute(path)
-        self.metric, self.mode = metric, mode
+        self.metric, self.mode, self._reading = metric, mode, reading
         self._rules = {
             "keep_last": keep_last,
             "keep_best": keep_best,
             "keep_every": keep_every,
             "keep_every_hours": keep_every_hours,
         }
-        options = for_core(metric=metric, mode=mode, memory_limit=memory_limit, **self._rules, **reading)
+        options = {"metric": metric, "mode": mode, "memory_limit": memory_limit, **self._rules, **reading}
         self._core = _core.Run(os.fsencode(self.path), options)
         self._lock = threading.RLock()
+        self._restores = 0
         self._stop = StopRequest(self._core.wait)
         if (rank is None) != (world_size is None) and world_size != 1:
             raise ValueError("rank and world_size go together")
@@ -247,6 +217,7 @@ class Run:
 
         def load(core: _core.Checkpoint) -> None:
             restore_into(state, Checkpoint(core), partial=partial, rename=rename, generators=not best)
+            self._restores += 1
 
         if step is None and not best:
             found = self._resume(load, _wait_seconds(wait))
@@ -255,16 +226,13 @@ class Run:
             return found.step if found else None
         if wait:
             self.latest(wait=wait, pin=0)
-        chosen = (
-            self.best(int(best)) if best else [e for e in self.history() if (e.step, e.state) == (step, "complete")]
-        )
-        if len(chosen) < max(best, 1):
-            wanted = f"{len(chosen)} scored checkpoints, not {int(best)}" if best else f"no checkpoint of step {step}"
-            raise NotFoundError(f"{self.path}: there are {wanted}" if best else f"{self.path}: there is {wanted}")
-        paths = [os.fsencode(entry) for entry in sorted(chosen, key=lambda entry: entry.step)]
-        self._join()
-        load((_core.averaged(paths, {}) if len(paths) > 1 else open(chosen[0])._core).as_seen_by(*self._place))
-        return chosen[0].step
+        if step is not None and best:
+            raise ValueError("give either step= or best=")
+        with self._lock:
+            self._join()
+            chosen = self._core.open_best(int(best)) if step is None else self._core.open_step(operator.index(step))
+        load(chosen)
+        return chosen.step
 
     def _resume(self, load: Any, wait: float = 0) -> Entry | None:
         with self._lock:
@@ -297,7 +265,7 @@ class Run:
         with self._lock:
             self._core.wait()
             try:
-                return [_entry(found) for found in self._core.best(n, for_core(metric=metric, mode=mode))]
+                return [_entry(found) for found in self._core.best(n, {"metric": metric, "mode": mode})]
             except NotFoundError:
                 return []
 
@@ -356,7 +324,7 @@ class Run:
         given = rules if any(rule is not None for rule in rules.values()) else self._rules
         with self._lock:
             return [
-                _entry(gone) for gone in self._core.prune(for_core(metric=self.metric, mode=self.mode, **given), apply)
+                _entry(gone) for gone in self._core.prune({"metric": self.metric, "mode": self.mode, **given}, apply)
             ]
 
     def report(self, path: PathLike) -> None:

@@ -128,6 +128,17 @@ def capture(value: Any, path: str = "", *, keep_objects: bool = False) -> Any:
     return ordered
 
 
+def require_savable(value: Any, path: str = "") -> None:
+    """Raises now what `capture` would at the first save. No object is asked for its state: a loader would start."""
+    if has_state_dict(value):
+        return
+    if container := children(value):
+        for key, part in container[0].items():
+            require_savable(part, at(path, key))
+    else:
+        capture(value, path)
+
+
 def as_root(state: Any) -> Any:
     """A run's state is a mapping; anything else goes into one."""
     if isinstance(state, Mapping):

@@ -1,5 +1,6 @@
 """Saving, converting and averaging."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from . import _core, _state
 from ._checkpoint import Checkpoint
-from ._options import AverageOptions, Mode, PathLike, WritingOptions, check_keywords, for_core
+from ._options import (
+    AverageOptions,
+    Duration,
+    PathLike,
+    WritingOptions,
+    check_keywords,
+    for_core,
+    seconds,
+    with_settings_of,
+)
 from ._pack import pack
 
 if TYPE_CHECKING:
@@ -67,6 +77,14 @@ def save(
 def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOptions]") -> Written:
     """Write a checkpoint in another format, dtype or naming, as `tensorkeep convert` does.
 
+    Args:
+        format: By default, that of the output's extension, or else the source's.
+        dtype: Cast the model's floats.
+        model_only: Drop optimizer state, and unwrap containers such as `state_dict`.
+        keep, drop: Patterns for the starts of tensors' names. `rename` maps such patterns to their replacements.
+        shard_size: The most bytes in one file, or text such as "2GB".
+        force: Replace an existing output.
+
     Example:
         >>> tk.convert("last.ckpt", "model.safetensors", model_only=True, dtype="bfloat16")
     """
@@ -76,23 +94,20 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
 
 Paths = PathLike | Sequence[PathLike]
 Scores = float | Mapping[str, float]
+Evaluate = Callable[[str], Scores]
 
 
 @overload
-def average(paths: Paths, output: PathLike, **options: Any) -> Written: ...
+def average(
+    paths: Paths, output: PathLike, *, evaluate: Evaluate | None = None, **options: "Unpack[AverageOptions]"
+) -> Written: ...
 @overload
-def average(paths: Paths, output: None = None, **options: Any) -> Checkpoint: ...
-def average(  # type: ignore[misc]
+def average(paths: Paths, output: None = None, **options: "Unpack[AverageOptions]") -> Checkpoint: ...
+def average(
     paths: Paths,
     output: PathLike | None = None,
     *,
-    weights: Sequence[float] | None = None,
-    best: int | None = None,
-    last: int | None = None,
-    ema: float | None = None,
-    metric: str | None = None,
-    mode: Mode | None = None,
-    evaluate: Callable[[str], Scores] | None = None,
+    evaluate: Evaluate | None = None,
     **options: "Unpack[AverageOptions]",
 ) -> Written | Checkpoint:
     """Average checkpoints, or the best or last of a run, as `tensorkeep average` does.
@@ -102,8 +117,11 @@ def average(  # type: ignore[misc]
     Args:
         paths: Checkpoints; or one run directory, with `best`, `last` or `ema`.
         output: Where to write. Without it, the average is returned as a lazy `Checkpoint`.
-        weights: One per input; for a run, from oldest to newest. They may be negative.
         evaluate: Scores the checkpoint at a path. With it, each of the `best` is kept only if the average improves.
+        best, last, ema: How many of the run's best or newest to take; the decay of a moving average over them.
+        weights: One per input; for a run, from oldest to newest. They may be negative.
+        metric, mode: What is best, where the run does not tell. `log` names a file of scores.
+        format, dtype, model_only, keep, drop, rename, shard_size, force: As for `convert`.
 
     Raises:
         MismatchError: A name, shape or dtype differs; the message gives both files.
@@ -113,7 +131,7 @@ def average(  # type: ignore[misc]
     """
     check_keywords(options, AverageOptions)
     sources = [os.fsencode(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    settings = for_core(weights=weights, best=best, last=last, ema=ema, metric=metric, mode=mode, **options)
+    settings = for_core(**with_settings_of(paths, options))
     if output is None:
         if evaluate:
             raise TypeError("evaluate= needs an output")
@@ -123,4 +141,31 @@ def average(  # type: ignore[misc]
         result = evaluate(path) if evaluate else {}
         return _state.as_metrics(result if isinstance(result, Mapping) else {"score": result})
 
-    return _written(_core.average(sources, os.fsencode(output), {**settings, "evaluate": evaluate and scores}))
+    return _written(_core.average(sources, os.fsencode(output), settings, evaluate and scores))
+
+
+def follow_average(
+    run: PathLike,
+    output: PathLike,
+    *,
+    timeout: Duration | None = None,
+    on_written: Callable[[Written], object] | None = None,
+    **options: "Unpack[AverageOptions]",
+) -> None:
+    """Write the average of the `last` again whenever a live run gains a checkpoint, as `average --follow` does.
+
+    Args:
+        output: "{step}" in it stands for the newest step. Without that, the one output is replaced each time.
+        timeout: Return once no checkpoint has come for this long.
+
+    Example:
+        >>> tk.follow_average("runs/asr", "mean-{step}.pt", last=8, timeout="1h", on_written=print)
+    """
+    check_keywords(options, AverageOptions)
+    _core.follow_average(
+        os.fsencode(run),
+        os.fsencode(output),
+        for_core(**with_settings_of(run, options)),
+        math.inf if timeout is None else seconds(timeout),
+        lambda result: on_written and on_written(_written(result)),
+    )

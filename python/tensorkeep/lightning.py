@@ -6,13 +6,12 @@ import sys
 from collections.abc import Mapping
 from typing import Any, TextIO
 
-from . import _checkpoint, _core, _memory, _progress, _run, _state
+from . import _checkpoint, _core, _exit, _memory, _progress, _state
 from ._errors import warn
-from ._loop import Schedule
 from ._options import PathLike, absolute
 from ._pack import pack
 from ._restore import restore_into
-from ._run import Run, as_run
+from ._schedule import SavingCallback
 
 # The two packages have separate classes, and each takes only its own.
 _USES_OLD_NAME = "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules
@@ -27,35 +26,24 @@ def _scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
     return _state.as_metrics({name: value for name, value in metrics.items() if getattr(value, "ndim", 0) == 0})
 
 
-class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
+class Checkpoint(SavingCallback, _pl.callbacks.Checkpoint):  # type: ignore[misc]
     """Saves all that Lightning would into a run, with the random generators, and resumes from there by itself.
 
     It saves at each epoch's end, with the logged metrics, unless another schedule is given; and after SIGTERM.
     To resume in mid-epoch at the right batch, train from torchdata's StatefulDataLoader.
 
     Args:
+        every_epochs, every_steps, every_minutes: The schedule.
         template: Also write a file each epoch, named such as "model-{epoch}-{val_loss:.3f}.ckpt". Epochs count from
             0, as Lightning's do, and a bare name is put in the run's folder. An epoch without the score has no file.
     """
 
-    def __init__(
-        self,
-        run: Run | PathLike,
-        *,
-        every_epochs: int | None = None,
-        every_steps: int | None = None,
-        every_minutes: float | None = None,
-        template: PathLike | None = None,
-    ) -> None:
-        self.run = as_run(run)
-        self._schedule = Schedule(every_steps, every_minutes, every_epochs)
-        self._template = None if template is None else os.fspath(template)
-        self._resumed: _checkpoint.Checkpoint | None = None
-        self._loader_states: Any = None
-        self._at_boundary = False
-        self._before_validation: dict[str, Any] = {}
-        #: For each metric that validation logs, the step that it was measured at.
-        self._measured_at: dict[str, int] = {}
+    _resumed: _checkpoint.Checkpoint | None = None
+    _loader_states: Any = None
+    _at_boundary = False
+    _before_validation: Mapping[str, Any] = {}
+    #: For each metric that validation logs, the step that it was measured at.
+    _measured_at: Mapping[str, int] = {}
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         if stage != "fit":
@@ -107,9 +95,10 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
             return
-        for name, value in trainer.callback_metrics.items():
-            if value is not self._before_validation.get(name):
-                self._measured_at[name] = trainer.global_step
+        fresh = [
+            name for name, value in trainer.callback_metrics.items() if value is not self._before_validation.get(name)
+        ]
+        self._measured_at = {**self._measured_at, **dict.fromkeys(fresh, trainer.global_step)}
         if not trainer.is_last_batch:
             self._save_if(trainer, True, self._fresh_metrics(trainer))
 
@@ -122,21 +111,19 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
         epoch, step, metrics = trainer.current_epoch, trainer.global_step, self._fresh_metrics(trainer)
         self._write_template(trainer, {**metrics, "epoch": epoch, "step": step})
         is_last = epoch + 1 == trainer.max_epochs or trainer.should_stop or step == trainer.max_steps
-        is_due = self._schedule.is_due_at_epoch(epoch + 1, step, self.run, metrics) or self._schedule.is_due_at_step(
-            step
-        )
+        is_due = self._schedule.is_due_at_epoch(epoch + 1, step, metrics)
         self._save_if(trainer, is_due or is_last, metrics, at_epoch_end=True)
 
     def _write_template(self, trainer: Any, fields: Mapping[str, float]) -> None:
         if not self._template:
             return
         try:
-            name = self._template.format(**fields)
+            path = self._path_for(fields)
         except KeyError:
             if trainer.enable_validation and trainer.global_step not in self._measured_at.values():
                 return
             raise
-        trainer.save_checkpoint(name if os.path.dirname(name) else os.path.join(self.run.path, name))
+        trainer.save_checkpoint(path)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         # Lightning raises for SIGTERM at the end of a step, which may come before our next look.
@@ -151,19 +138,14 @@ class Checkpoint(_pl.callbacks.Checkpoint):  # type: ignore[misc]
     def _save_if(
         self, trainer: Any, is_due: bool, metrics: Mapping[str, float] | None, at_epoch_end: bool = False
     ) -> None:
-        is_due, stopping = self.run._agree_on(is_due)
-        if not is_due and not stopping:
-            return
-        state = trainer._checkpoint_connector.dump_checkpoint(False)
-        # These built the module, may be any objects, and are not read when resuming.
-        for key in ("hyper_parameters", "hparams_name", "hparams_type", "datamodule_hyper_parameters"):
-            state.pop(key, None)
-        state[_AT_EPOCH_END] = at_epoch_end
-        if trainer.is_global_zero or self.run._place[1] > 1:
-            self.run.save(trainer.global_step, state, metrics)
-        self._schedule.mark_saved(trainer.global_step)
-        if stopping:
-            self.run.wait()
+        def state() -> Any:
+            saved = trainer._checkpoint_connector.dump_checkpoint(False)
+            # These built the module, may be any objects, and are not read when resuming.
+            for key in ("hyper_parameters", "hparams_name", "hparams_type", "datamodule_hyper_parameters"):
+                saved.pop(key, None)
+            return {**saved, _AT_EPOCH_END: at_epoch_end} if trainer.is_global_zero or self.run._place[1] > 1 else None
+
+        if self._schedule.save_if(is_due, trainer.global_step, state, metrics):
             trainer._signal_connector.received_sigterm = True
 
 
@@ -181,9 +163,9 @@ class CheckpointIO(_pl.plugins.io.TorchCheckpointIO):  # type: ignore[misc]
         return type(self), ()
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: PathLike, storage_options: Any = None) -> None:
-        _run.unfinished.add(self)
+        _exit.unfinished.add(self)
         packed = pack(_state.capture(checkpoint, keep_objects=True))
-        self._saver.save(packed, os.fsencode(absolute(path)), {"format": "torch", "force": True})
+        self._saver.save(packed, os.fsencode(absolute(path)), {"to": "torch", "force": True})
 
     def load_checkpoint(self, path: PathLike, *arguments: Any, **keywords: Any) -> Any:
         self._saver.wait()
@@ -197,7 +179,7 @@ class CheckpointIO(_pl.plugins.io.TorchCheckpointIO):  # type: ignore[misc]
 
     def close(self) -> None:
         """Return once the last save is durable."""
-        _run.unfinished.discard(self)
+        _exit.unfinished.discard(self)
         self._saver.close()
 
     def teardown(self) -> None:

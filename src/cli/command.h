@@ -53,7 +53,7 @@ class Arguments {
 
   /// In the native program, which has none, this makes the command start again in Python. Ask before doing anything.
   const Runtime& runtime() const;
-  /// The options but --json, as Settings takes them: "--lm-weight" is "lm_weight".
+  /// The options but --json, as Settings takes them.
   const Value& settings() const { return settings_; }
 
   bool has(const std::string& key) const { return given_.contains(key); }

@@ -32,6 +32,17 @@ bool looks_like_duration(const std::string& word) {
 /// CLI11 would read "[a,b]" as a list and "-1,2" as an option, so values are hidden from it behind a mark.
 constexpr char kValueMark = '\x01';
 
+template <class Items, class Name>
+[[noreturn]] void refuse_unknown(std::string_view kind, std::string_view word, const Items& known, const Name& name_of,
+                                 std::string_view command) {
+  std::vector<std::string> names;
+  names.reserve(known.size());
+  for (const auto& item : known) names.push_back(std::invoke(name_of, item));
+  const auto near = closest(word, names);
+  fail("there is no {} {}\n  hint: {}`tensorkeep {}--help` lists them", kind, quote(word),
+       near ? text("did you mean {}? ", *near) : "", command);
+}
+
 std::vector<std::string> marked_arguments(int argc, char** argv, const Command* command) {
   std::vector<std::string> arguments(argv + 1, argv + argc);
   bool only_positionals = false;
@@ -45,8 +56,12 @@ std::vector<std::string> marked_arguments(int argc, char** argv, const Command* 
     const auto known = std::ranges::find_if(command->options, [&](const Option& option) {
       return std::ranges::count(split(option.names, ','), argument) > 0;
     });
-    if (const std::size_t equals = argument.find('='); equals != std::string::npos && argument.starts_with("--"))
-      argument.insert(equals + 1, 1, kValueMark);
+    const std::size_t equals = argument.find('=');
+    const std::string key = argument.substr(0, equals);
+    if (key.starts_with("--") && key != "--" && key != "--help" &&
+        std::ranges::count(command->options, key, &Option::key) == 0)
+      refuse_unknown("option", key, command->options, &Option::key, command->name + " ");
+    if (equals != std::string::npos && key.starts_with("--")) argument.insert(equals + 1, 1, kValueMark);
     if (known == command->options.end() || known->arity == Arity::kFlag) continue;
     // An optional value is a duration, so "--wait RUN" has none.
     const bool has_value =
@@ -72,8 +87,7 @@ int parse_and_run(int argc, char** argv, const Host& host) {
   const std::vector<Command> commands = all_commands();
   const auto named = std::ranges::find(commands, argc > 1 ? argv[1] : "", &Command::name);
   const Command* command = named == commands.end() ? nullptr : &*named;
-  if (!command && argc > 1 && argv[1][0] != '-')
-    fail("there is no command {}\n  hint: `tensorkeep --help` lists them", quote(argv[1]));
+  if (!command && argc > 1 && argv[1][0] != '-') refuse_unknown("command", argv[1], commands, &Command::name, "");
 
   CLI::App app("Find, average, convert and check model checkpoints, with no framework.", "tensorkeep");
   app.set_version_flag("--version", "tensorkeep " TENSORKEEP_VERSION);
@@ -107,8 +121,9 @@ int parse_and_run(int argc, char** argv, const Host& host) {
   const Value settings = Value::map();
   for (const Option& option : command->options) {
     if (option.is_positional() || option.key() == "--json" || !given.contains(option.key())) continue;
-    settings.add(replace_all(option.key().substr(2), "-", "_"),
-                 option.arity == Arity::kFlag ? Value(true) : Value(given[option.key()].back()));
+    Value value = option.arity == Arity::kFlag ? Value(true) : Value(given[option.key()].back());
+    if (option.arity == Arity::kRepeated) value = Value::list_of(given[option.key()]);
+    settings.add(replace_all(option.key().substr(2), "-", "_"), value);
   }
   raise_file_limit();
   const Exit status = command->run(Arguments(std::move(given), settings, host.runtime), terminal_context());

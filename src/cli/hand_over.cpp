@@ -16,8 +16,7 @@ void hand_over_to_python(char** argv) {
   execv(script.c_str(), argv);
   say(
       text("running a model or opening a URL needs the Python package, and {} cannot be started: {}\n  hint: install "
-           "tensorkeep with "
-           "pip, and use the command that comes with it",
+           "tensorkeep with pip, and use the command that comes with it",
            script.string(), std::strerror(errno)));
 }
 

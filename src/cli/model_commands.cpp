@@ -2,62 +2,10 @@
 #include "cli/terminal.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/tasks/forward.h"
-#include "tensorkeep/tasks/freeze.h"
+#include "tensorkeep/tasks/options.h"
 
 namespace tensorkeep::cli {
 namespace {
-
-std::vector<std::string> names_in(std::string_view list) {
-  std::vector<std::string> names;
-  for (const std::string_view name : split(list, ',')) {
-    if (!trim(name).empty()) names.emplace_back(trim(name));
-  }
-  return names;
-}
-
-GraphSpec graph_from(std::string_view spelled) {
-  const std::size_t equals = spelled.find('=');
-  const std::size_t arrow = spelled.find("->");
-  if (arrow == std::string_view::npos || equals > arrow)
-    fail("--graph takes 'NAME=INPUTS->OUTPUTS', not {}", quote(spelled));
-  return {std::string(trim(spelled.substr(0, equals))), names_in(spelled.substr(equals + 1, arrow - equals - 1)),
-          names_in(spelled.substr(arrow + 2))};
-}
-
-std::pair<std::string, bool> switch_from(std::string_view spelled) {
-  const std::size_t equals = spelled.rfind('=');
-  const std::string value = equals == std::string_view::npos ? "" : lower(trim(spelled.substr(equals + 1)));
-  if (value != "true" && value != "false") fail("--set takes NAME=true or NAME=false, not {}", quote(spelled));
-  return {std::string(trim(spelled.substr(0, equals))), value == "true"};
-}
-
-ModelOptions model_options_from(const Arguments& arguments) {
-  return {.device = arguments.has("--device") ? arguments.string("--device") : "cpu",
-          .threads = static_cast<int>(arguments.integer("--threads", 1).value_or(0))};
-}
-
-FreezeOptions freeze_options_from(const Arguments& arguments) {
-  FreezeOptions options{.signatures = arguments.all("--signature"),
-                        .weights = arguments.string("--weights"),
-                        .choice = {.best = arguments.integer("--best", 1),
-                                   .last = arguments.integer("--last", 1),
-                                   .criterion = criterion_from(arguments),
-                                   .run = run_options_from(arguments),
-                                   .edits = {.moving_averages = arguments.has("--moving-averages")}},
-                        .saved_model = arguments.has("--to") && is_saved_model_format(arguments.string("--to")),
-                        .force = arguments.has("--force"),
-                        .check_inputs = arguments.string("--check-inputs"),
-                        .check_options = model_options_from(arguments)};
-  if (!options.choice.best && (arguments.has("--metric") || arguments.has("--log") || options.choice.criterion.mode))
-    fail("--metric, --min, --max and --log go with --best N");
-  if (arguments.has("--outputs") || arguments.has("--inputs"))
-    options.graphs.push_back(
-        {"", names_in(join(arguments.all("--inputs"), ",")), names_in(join(arguments.all("--outputs"), ","))});
-  for (const std::string& graph : arguments.all("--graph")) options.graphs.push_back(graph_from(graph));
-  for (const std::string& setting : arguments.all("--set")) options.switches.insert(switch_from(setting));
-  if (arguments.has("--check") || arguments.has("--check-inputs")) options.check_with = arguments.runtime().load_model;
-  return options;
-}
 
 void report(const FrozenGraph& graph) {
   print(text("wrote {}: {}, with {}", printable(graph.path), printable(graph.name),
@@ -74,7 +22,8 @@ void report(const FrozenGraph& graph) {
 }
 
 Exit run_freeze(const Arguments& arguments, const Context& context) {
-  const FreezeOptions options = freeze_options_from(arguments);
+  const FreezeOptions options =
+      freeze_options_from(arguments.settings(), [&] { return arguments.runtime().load_model; });
   clean_up_on_interrupt();
   try {
     const Value described = Value::list();
@@ -89,9 +38,7 @@ Exit run_freeze(const Arguments& arguments, const Context& context) {
 }
 
 Exit run_forward(const Arguments& arguments, const Context& context) {
-  ModelOptions options = model_options_from(arguments);
-  options.signature = arguments.string("--signature");
-  options.outputs = names_in(join(arguments.all("--outputs"), ","));
+  const ModelOptions options = model_options_from(arguments.settings());
   const auto model = arguments.runtime().load_model(arguments.string("MODEL"), options);
   const Checkpoint outputs = forward(*model, arguments.string("--inputs"), arguments.string("--output"),
                                      {.force = arguments.has("--force")}, context);
@@ -128,13 +75,11 @@ std::vector<Command> model_commands() {
                repeatable(option("--signature", "NAME", "A SavedModel's signature; each gives a graph")),
                repeatable(option("--graph", "NAME=IN->OUT", "One of several graphs, by its inputs and outputs")),
                repeatable(option("--set", "NAME=BOOL", "Fix a boolean placeholder; training switches are false")),
-               option("--weights", "PATH", "Take the weights from this checkpoint or run"),
-               option("--best", "N", "Average the run's N best"), option("--last", "N", "Average the run's N last"),
                flag("--moving-averages", "Take the weights' moving-average copies"),
                option("--to", "FORMAT", "graph, or savedmodel", {"graph", "savedmodel"}),
                flag("--check", "Run the source and the result, and write only if they agree"),
                option("--check-inputs", "FILE", "Check on these arrays, rather than random ones")} +
-           runtime_options() + scoring_options() + Options{force_flag(), json_flag()},
+           weights_options() + runtime_options() + Options{force_flag(), json_flag()},
        run_freeze},
       {"run",
        "Make one forward pass with an ONNX, TensorFlow or Keras model",

@@ -5,23 +5,23 @@
 #include "cli/terminal.h"
 #include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/runs/ledger.h"
 #include "tensorkeep/tasks/evaluator.h"
 #include "tensorkeep/tasks/history.h"
+#include "tensorkeep/tasks/options.h"
 #include "tensorkeep/tasks/report/report.h"
 #include "tensorkeep/tasks/run.h"
 
 namespace tensorkeep::cli {
 namespace {
 
-constexpr double kDefaultWaitSeconds = 2 * 3600;
-
 /// Only a command that waits takes a folder that is yet to be made.
 Run open_run(const Arguments& arguments, const Context& context, bool may_be_missing = false) {
   const std::string folder = arguments.string("RUN");
   if (!may_be_missing && !context.fs->exists(folder))
     throw IoError(text("{}: there is no such folder", folder), ENOENT);
-  return Run(folder, {.retention = {.criterion = criterion_from(arguments)}, .reading = run_options_from(arguments)},
+  return Run(folder,
+             {.retention = {.criterion = criterion_from(arguments.settings())},
+              .reading = run_options_from(arguments.settings())},
              context);
 }
 
@@ -30,7 +30,8 @@ Exit run_latest(const Arguments& arguments, const Context& context) {
                         .or_newest = arguments.has("--or-newest"),
                         .pin = arguments.seconds("--pin")};
   if (arguments.has("--wait"))
-    options.wait = arguments.string("--wait").empty() ? kDefaultWaitSeconds : arguments.seconds("--wait").value_or(0);
+    options.wait =
+        arguments.string("--wait").empty() ? LatestOptions::kDefaultWait : arguments.seconds("--wait").value_or(0);
   const auto entry = open_run(arguments, context, arguments.has("--wait")).latest(options);
   if (!entry) {
     fail<NotFoundError>("{}: no complete checkpoint{}{}", arguments.string("RUN"),
@@ -118,7 +119,7 @@ void print_history(const Listing& listing, const std::optional<Ranking>& ranking
 Exit run_history(const Arguments& arguments, const Context& context) {
   const Listing listing = open_run(arguments, context).history();
   if (listing.entries.empty()) fail<NotFoundError>("{}: no checkpoints", arguments.string("RUN"));
-  const auto ranking = ranking_if_clear(listing, criterion_from(arguments));
+  const auto ranking = ranking_if_clear(listing, criterion_from(arguments.settings()));
   if (!arguments.has("--json")) {
     print_history(listing, ranking, *context.fs);
     return kFine;
@@ -134,7 +135,6 @@ Exit run_history(const Arguments& arguments, const Context& context) {
 }
 
 Exit run_watch(const Arguments& arguments, const Context& context) {
-  constexpr double kDaySeconds = 24 * 3600;
   clean_up_on_interrupt();
   Run run = open_run(arguments, context, true);
   const std::string bare_name = arguments.has("--metric") ? arguments.string("--metric") : "score";
@@ -149,22 +149,10 @@ Exit run_watch(const Arguments& arguments, const Context& context) {
   for (std::optional<Entry> entry;
        seen < most && (entry = watcher->next(arguments.seconds("--timeout").value_or(HUGE_VAL))); ++seen) {
     std::string line = entry->path;
-    try {
-      const Metrics scores = evaluate ? evaluate(entry->path) : Metrics();
-      if (evaluate) run.score(*entry, scores);
-      for (const auto& [name, score] : scores) line += text("  {}={}", name, entry->metrics[name] = score);
-    } catch (const IoError&) {
-      throw;
-    } catch (const Error& error) {
-      say(error.what());
-      // Once a later step has a score, retention no longer waits for this one's.
-      if (is_own_run(*context.fs, run.folder())) {
-        run.pin(entry->step, kDaySeconds);
-        say(text("step {} is pinned for a day, so that it can still be scored", entry->step));
-      }
-      failed = true;
-      continue;
-    }
+    const auto scores = evaluate ? run.evaluate(*entry, evaluate) : Metrics();
+    failed = failed || !scores;
+    if (!scores) continue;
+    for (const auto& [name, score] : *scores) line += text("  {}={}", name, entry->metrics[name] = score);
     print(arguments.has("--json") ? to_json(to_value(*entry)) : line);
     finish_output();
   }
@@ -196,9 +184,7 @@ Exit run_unpin(const Arguments& arguments, const Context& context) {
 }
 
 Exit run_prune(const Arguments& arguments, const Context& context) {
-  const Retention rules{arguments.integer("--keep-last", 1), arguments.integer("--keep-best"),
-                        arguments.integer("--keep-every", 1), arguments.number("--keep-every-hours"),
-                        criterion_from(arguments)};
+  const Retention rules = retention_from(arguments.settings());
   const bool apply = arguments.has("--apply");
   const Value kept = Value::list();
   const Value deleted = Value::list();
@@ -223,8 +209,10 @@ Exit run_report(const Arguments& arguments, const Context& context) {
   constexpr int kRefreshSeconds = 2;
   clean_up_on_interrupt();
   const bool watch = arguments.has("--watch");
-  Reporter reporter(open_run(arguments, context, watch).folder(),
-                    {run_options_from(arguments), criterion_from(arguments), watch ? 5 * kRefreshSeconds : 0}, context);
+  Reporter reporter(
+      open_run(arguments, context, watch).folder(),
+      {run_options_from(arguments.settings()), criterion_from(arguments.settings()), watch ? 5 * kRefreshSeconds : 0},
+      context);
   const std::string output = arguments.string("--output");
   reporter.write(output, arguments.has("--force"));
   print("wrote " + printable(output));

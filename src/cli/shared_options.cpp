@@ -1,7 +1,5 @@
 #include "cli/shared_options.h"
 
-#include "tensorkeep/core/text.h"
-
 namespace tensorkeep::cli {
 
 Option json_flag() { return flag("--json", "Print the result as JSON"); }
@@ -28,34 +26,17 @@ Options runtime_options() {
           option("--threads", "N", "How many threads it may use")};
 }
 
-Options network_options() {
+Options weights_options() {
   return Options{option("--weights", "PATH", "Take the weights from this checkpoint or run"),
-                 option("--best", "N", "Average the run's N best"),
-                 option("--last", "N", "Average the run's N last"),
-                 option("--metric", "NAME", "The score that makes a checkpoint best"),
-                 flag("--min", "Low is best"),
-                 flag("--max", "High is best"),
-                 option("--log", "FILE", "Take scores from this log"),
-                 option("--signature", "NAME", "A SavedModel's signature"),
+                 option("--best", "N", "Average the run's N best"), option("--last", "N", "Average the run's N last")} +
+         scoring_options();
+}
+
+Options network_options() {
+  return weights_options() +
+         Options{option("--signature", "NAME", "A SavedModel's signature"),
                  option("--outputs", "A,B", "A graph's outputs")} +
          runtime_options();
-}
-
-RunOptions run_options_from(const Arguments& arguments) {
-  RunOptions options{.pattern = arguments.string("--pattern"),
-                     .log = arguments.string("--log"),
-                     .training = arguments.integer("--training", 1),
-                     .epoch_offset = arguments.integer("--epoch-offset", INT32_MIN)};
-  if (arguments.has("--state-file")) options.state_file = arguments.string("--state-file");
-  return options;
-}
-
-Criterion criterion_from(const Arguments& arguments) {
-  if (arguments.has("--min") && arguments.has("--max")) fail("give either --min or --max");
-  Criterion criterion{arguments.string("--metric")};
-  if (arguments.has("--min")) criterion.mode = Mode::kMin;
-  if (arguments.has("--max")) criterion.mode = Mode::kMax;
-  return criterion;
 }
 
 }  // namespace tensorkeep::cli

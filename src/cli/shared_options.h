@@ -1,9 +1,8 @@
 #pragma once
 
 #include "cli/command.h"
-#include "tensorkeep/runs/choose.h"
 
-// Groups of options that several commands take, each with the function that reads it.
+// Groups of options that several commands take. tasks/options.h reads them.
 
 namespace tensorkeep::cli {
 
@@ -16,9 +15,9 @@ Options listing_options();
 Options scoring_options();
 /// Where a model runs.
 Options runtime_options();
-/// runtime_options(), and which weights it gets.
+/// Which weights a model gets, with scoring_options().
+Options weights_options();
+/// Both of those, and which part of a model is run.
 Options network_options();
-RunOptions run_options_from(const Arguments& arguments);
-Criterion criterion_from(const Arguments& arguments);
 
 }  // namespace tensorkeep::cli

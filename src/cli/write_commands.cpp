@@ -5,7 +5,7 @@
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/format.h"
 #include "tensorkeep/io/paths.h"
-#include "tensorkeep/tasks/average.h"
+#include "tensorkeep/tasks/options.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -33,47 +33,9 @@ Options edit_options() {
           json_flag()};
 }
 
-/// The last "=" that is not a part of a look-around such as "(?=".
-std::pair<std::string, std::string> rename_rule(const std::string& rule) {
-  for (std::size_t at = rule.rfind('='); at != std::string::npos;
-       at = at ? rule.rfind('=', at - 1) : std::string::npos) {
-    const std::string pattern = rule.substr(0, at);
-    if (!pattern.ends_with("(?") && !pattern.ends_with("(?<")) return {pattern, rule.substr(at + 1)};
-  }
-  fail("--rename takes PATTERN=TEXT, not {}", quote(rule));
-}
-
-/// For TF.js, "--dtype uint8" can only mean quantising.
-bool dtype_quantises(const Arguments& arguments) {
-  return lower(arguments.string("--to")) == "tfjs" && arguments.has("--dtype") &&
-         size_of(parse_dtype(arguments.string("--dtype"))) < 4;
-}
-
-Edits edits_from(const Arguments& arguments) {
-  Edits edits{.selection = {.keep = arguments.all("--keep"),
-                            .drop = arguments.all("--drop"),
-                            .model_only = arguments.has("--model-only"),
-                            .strip_wrappers = arguments.has("--strip-wrappers")},
-              .architecture = arguments.string("--architecture"),
-              .trim_ctc = arguments.has("--trim-ctc"),
-              .moving_averages = arguments.has("--moving-averages")};
-  for (const std::string& rule : arguments.all("--rename")) edits.selection.rename.push_back(rename_rule(rule));
-  if (arguments.has("--dtype") && !dtype_quantises(arguments)) edits.dtype = parse_dtype(arguments.string("--dtype"));
-  if (arguments.has("--cut-at")) edits.cut_at = arguments.string("--cut-at");
-  return edits;
-}
-
-SaveOptions save_options_from(const Arguments& arguments) {
-  clean_up_on_interrupt();
-  SaveOptions options{.format = arguments.string("--to"), .force = arguments.has("--force")};
-  if (arguments.has("--shard-size")) options.shard_size = parse_size(arguments.string("--shard-size"));
-  if (dtype_quantises(arguments)) options.quantise = parse_dtype(arguments.string("--dtype"));
-  if (arguments.has("--quantize")) options.quantise = parse_dtype(arguments.string("--quantize"));
-  return options;
-}
-
 Exit convert_and_report(const Arguments& arguments, const std::string& input, const std::string& output,
                         const Edits& edits, const SaveOptions& options, Context context) {
+  clean_up_on_interrupt();
   const Value notes = Value::list();
   context.on_note = [&, show = context.on_note](const std::string& note) {
     notes.push_back(note);
@@ -86,24 +48,24 @@ Exit convert_and_report(const Arguments& arguments, const std::string& input, co
 }
 
 Exit run_convert(const Arguments& arguments, const Context& context) {
-  return convert_and_report(arguments, arguments.string("IN"), arguments.string("OUT"), edits_from(arguments),
-                            save_options_from(arguments), context);
+  return convert_and_report(arguments, arguments.string("IN"), arguments.string("OUT"),
+                            edits_from(arguments.settings()), save_options_from(arguments.settings()), context);
 }
 
 Exit run_split(const Arguments& arguments, const Context& context) {
-  SaveOptions options = save_options_from(arguments);
+  SaveOptions options = save_options_from(arguments.settings());
   options.format = "keras";
   const std::string output = arguments.string("OUT");
   return convert_and_report(arguments, arguments.string("MODEL"),
                             extension_of(output) == ".json" ? output : join_path(output, "model.json"),
-                            edits_from(arguments), options, context);
+                            edits_from(arguments.settings()), options, context);
 }
 
 Exit run_join(const Arguments& arguments, const Context& context) {
-  Edits edits = edits_from(arguments);
+  Edits edits = edits_from(arguments.settings());
   edits.architecture = arguments.string("ARCHITECTURE");
   return convert_and_report(arguments, arguments.string("WEIGHTS"), arguments.string("--output"), edits,
-                            save_options_from(arguments), context);
+                            save_options_from(arguments.settings()), context);
 }
 
 void report_average(const Average& average, bool json) {
@@ -128,26 +90,15 @@ void report_average(const Average& average, bool json) {
 }
 
 Exit run_average(const Arguments& arguments, const Context& context) {
-  AverageOptions options{.best = arguments.integer("--best", 1),
-                         .last = arguments.integer("--last", 1),
-                         .criterion = criterion_from(arguments),
-                         .run = run_options_from(arguments),
-                         .ema = arguments.number("--ema"),
-                         .edits = edits_from(arguments)};
-  const std::string weights = arguments.string("--weights");
-  for (const std::string_view word :
-       arguments.has("--weights") ? split(weights, ',') : std::vector<std::string_view>()) {
-    const auto weight = parse_double(trim(word));
-    if (!weight) fail("--weights takes numbers with commas between them, not {}", quote(word));
-    options.weights.push_back(*weight);
-  }
-  if (!options.best && (arguments.has("--metric") || arguments.has("--log") || options.criterion.mode))
-    fail("--metric, --min, --max and --log go with --best N");
+  clean_up_on_interrupt();
+  const AverageOptions options = average_options_from(arguments.settings());
   const std::vector<std::string> paths = arguments.all("PATH");
   const std::string output = arguments.string("--output");
-  const SaveOptions saving = save_options_from(arguments);
+  const SaveOptions saving = save_options_from(arguments.settings());
   const auto report = [&](const Average& average) { report_average(average, arguments.has("--json")); };
   if (arguments.has("--greedy") != arguments.has("--exec")) fail("--greedy and --exec go together");
+  if (arguments.has("--greedy") && arguments.has("--follow")) fail("give either --greedy or --follow");
+  if (arguments.has("--timeout") && !arguments.has("--follow")) fail("--timeout goes with --follow");
   if ((arguments.has("--greedy") || arguments.has("--follow")) && paths.size() != 1)
     fail("--greedy and --follow take one run directory");
   if (arguments.has("--follow")) {

@@ -125,6 +125,19 @@ def test_f42_passing_errors_are_retried_and_lasting_ones_abort_the_upload(server
     assert_same(tk.load(f"{bucket}/m.pt"), saved)
 
 
+def test_after_a_conflict_a_small_write_is_tried_again_and_an_upload_is_aborted(server, bucket):
+    tk.save(weights(0), "small.pt")
+    tk.save(weights(0, 200_000), "large.pt")
+    conflicts = []
+    server.spoil = lambda request: conflicts.pop() if conflicts and "HTTP_IF_NONE_MATCH" in request else None
+    conflicts.append("conflict")
+    assert_same(tk.load(tk.convert("small.pt", f"{bucket}/small.pt")), weights(0))
+    conflicts.append("conflict")
+    with pytest.raises(tk.StorageError, match="another writer"):
+        tk.convert("large.pt", f"{bucket}/large.pt")
+    assert not open_uploads(bucket)
+
+
 def test_a_commit_whose_answer_is_lost_counts_once_and_a_store_without_conditions_is_refused(server, bucket):
     seen = set()
 

@@ -55,6 +55,37 @@ def test_keras_resumes_exactly(library):
 
 
 @both
+def test_keras_own_callbacks_go_on_where_they_were(library):
+    class Scores(library.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            logs["val_loss"] = [3.0, 1.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0][epoch]
+
+    def train(folder, seed, epochs):
+        own = library.callbacks
+        history = fit(
+            model := compiled(library, seed),
+            epochs,
+            Scores(),
+            tk.keras.Checkpoint(folder),
+            own.ReduceLROnPlateau(patience=2),
+            own.ModelCheckpoint(f"{folder}.weights.h5", save_best_only=True, save_weights_only=True),
+            own.EarlyStopping(patience=4, restore_best_weights=True),
+        )
+        return state_of(model), history.epoch[-1], float(model.optimizer.learning_rate.numpy())
+
+    state, *ending = train("unbroken", 0, 8)
+    train("run", 0, 3)
+    train("run", 1, 4)
+    resumed, *resumed_ending = train("run", 2, 8)
+    assert resumed_ending == ending == [5, pytest.approx(1e-5)]
+    assert_same(resumed, state)
+    assert tk.diff("run.weights.h5", "unbroken.weights.h5")
+    assert {tensor.role for name, tensor in tk.open(tk.Run("run").history()[1]).items() if "best_weights" in name} == {
+        "other"
+    }
+
+
+@both
 @pytest.mark.parametrize("has_handler", [False, True])
 def test_f26_keras_saves_at_the_next_step_after_sigterm(library, has_handler):
     class Preempt(library.callbacks.Callback):

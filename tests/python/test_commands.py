@@ -179,7 +179,11 @@ def test_every_command_has_help_with_an_example():
     assert len(commands) > 15
     for command in commands:
         assert f"\n  tensorkeep {command} " in cli(command, "--help").stdout
-    assert "no command" in refused("avrage")
+    assert "did you mean average?" in refused("avrage")
+    assert "did you mean --model-only?" in refused("convert", "a", "b", "--model_only")
+    assert "did you mean" not in refused("convert", "a", "b", "--zzzzzz=1")
+    assert "either --min or --max" in refused("generate", "model", "text", "--best", 2, "--min", "--max")
+    assert "go with --best" in refused("generate", "model", "text", "--weights", "run", "--metric", "wer")
     assert "--output is required" in refused("average", "a", "b")
 
 

@@ -1,5 +1,6 @@
 """Ways in which a run of our own could lose its best checkpoint, or give a score to other weights."""
 
+import contextlib
 import signal
 import subprocess
 
@@ -76,6 +77,24 @@ def test_a_schedule_by_steps_saves_the_scored_epochs():
                 saver.end_step()
             saver.end_epoch({"val_loss": loss})
     assert saver.run.best()[0].step == 10
+
+
+@pytest.mark.parametrize(("ending", "saved"), [("plain", [4, 6]), ("exception", [4]), ("restore", [4])])
+def test_the_last_step_is_saved_unless_the_state_is_no_longer_its_own(ending, saved):
+    state = weights(0)
+    with contextlib.suppress(KeyError), tk.Checkpointer("run", state, every_steps=4) as saver:
+        for _ in range(6):
+            saver.end_step()
+        if ending == "restore":
+            saver.run.restore(state, step=4)
+        if ending == "exception":
+            raise KeyError
+    assert [entry.step for entry in saver.run.history()] == saved
+
+
+def test_a_state_that_cannot_be_saved_is_refused_before_the_training():
+    with pytest.raises(TypeError, match="'data/source' is a object"):
+        tk.Checkpointer("run", {**weights(0), "data": {"source": object()}}, every_minutes=60)
 
 
 def test_resuming_in_mid_epoch_without_a_loader_warns():

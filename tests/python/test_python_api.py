@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
-from support import assert_same, python
+from support import assert_same, cli, python, snapshot
 
 import tensorkeep as tk
 
@@ -78,6 +78,49 @@ def test_average_and_convert():
     assert list(np.load("a.npz")) == ["fc.weight"]
 
 
+def test_a_run_brings_its_own_metric_to_an_average():
+    with tk.Run("run", metric="loss") as run:
+        for step, (loss, wer) in enumerate([(0.1, 0.9), (0.9, 0.1)], 1):
+            run.save(step, {"model": {"w": np.float32([step])}}, {"loss": loss, "wer": wer})
+    by_wer = tk.Run("run", metric="wer")
+    for source, options, step in [("run", {}, 1), (by_wer, {}, 2), (by_wer, {"metric": "loss"}, 1)]:
+        assert tk.average(source, best=1, **options)["model/w"].numpy() == step
+    assert tk.average(by_wer, last=2)["model/w"].numpy() == 1.5
+
+
+def test_following_a_run():
+    with tk.Run("run") as run:
+        for step in (1, 2):
+            run.save(step, {"model": {"w": np.float32([step])}})
+
+        def go_on(written):
+            if written.inputs[-1].step == 2:
+                run.save(3, {"model": {"w": np.float32([3])}})
+                run.wait()
+
+        tk.follow_average("run", "mean-{step}.npz", last=2, timeout=0.3, on_written=go_on)
+    assert [np.load(f"mean-{step}.npz")["w"] for step in (2, 3)] == [1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("words", "keywords"),
+    [
+        ("--to tfjs --dtype float16", {"format": "tfjs", "dtype": np.dtype("float16")}),
+        (
+            "--to tf --shard-size 30 --rename a(?=b)=c --drop z",
+            {"format": "tf", "shard_size": np.int64(30), "rename": {"a(?=b)": "c"}, "drop": ["z"]},
+        ),
+    ],
+)
+def test_the_command_and_python_write_the_same(words, keywords):
+    tk.save({name: np.arange(5, dtype="f") / 3 for name in ("ab", "ac", "z")}, "in.npz")
+    cli("convert", "in.npz", "command/", *words.split())
+    tk.convert("in.npz", "python/", **keywords)
+    assert list(snapshot("command").values()) != [] and sorted(snapshot("command").values()) == sorted(
+        snapshot("python").values()
+    )
+
+
 def test_errors_are_typed_and_speak_python():
     tk.save({"w": np.ones(2)}, "a.pt")
     tk.save({"w": np.ones(3)}, "b.pt")
@@ -87,5 +130,7 @@ def test_errors_are_typed_and_speak_python():
         tk.average(["a.pt", "b.pt"], "c.pt")
     with pytest.raises(tk.Error, match="replace it with force=True"):
         tk.convert("a.pt", "b.pt")
+    with pytest.raises(tk.Error, match=r"^best= takes a whole number"):
+        tk.average(".", best=0)
     with pytest.raises(TypeError, match="'modelonly'"):
         tk.convert("a.pt", "c.pt", modelonly=True)

@@ -6,16 +6,6 @@
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
-namespace {
-
-/// How many characters two names share at their starts and ends.
-std::size_t likeness(std::string_view a, std::string_view b) {
-  const auto front = std::ranges::mismatch(a, b).in1 - a.begin();
-  const auto back = std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin();
-  return static_cast<std::size_t>(front + back);
-}
-
-}  // namespace
 
 std::string_view name_of(Role role) {
   if (role == Role::kModel) return "model";
@@ -58,9 +48,12 @@ const Tensor* Checkpoint::find(std::string_view name) const {
 
 const Tensor& Checkpoint::at(std::string_view name) const {
   if (const Tensor* tensor = find(name)) return *tensor;
-  const auto closest = std::ranges::max_element(tensors, {}, [&](const Tensor& t) { return likeness(t.name, name); });
-  fail("{}: there is no tensor {}{}", path, quote(name),
-       closest == tensors.end() ? "" : "\n  hint: the closest name is " + quote(closest->name));
+  std::vector<std::string> names;
+  names.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) names.push_back(tensor.name);
+  const auto near = closest(name, names);
+  fail("{}: there is no tensor {}\n  hint: {}", path, quote(name),
+       near ? "the closest name is " + quote(*near) : "`tensorkeep ls` lists them");
 }
 
 std::unordered_map<std::string_view, const Tensor*> Checkpoint::by_name() const {

@@ -152,6 +152,17 @@ std::string some_of(const std::vector<std::string>& names, std::size_t shown) {
   return result;
 }
 
+std::optional<std::string> closest(std::string_view typed, const std::vector<std::string>& names) {
+  // How many characters the two share at their starts and ends.
+  const auto likeness = [&](std::string_view name) {
+    const auto front = std::ranges::mismatch(typed, name).in1 - typed.begin();
+    const auto back = std::mismatch(typed.rbegin(), typed.rend(), name.rbegin(), name.rend()).first - typed.rbegin();
+    return static_cast<std::size_t>(front + back);
+  };
+  const auto found = std::ranges::max_element(names, {}, likeness);
+  return found == names.end() || 5 * likeness(*found) < 3 * typed.size() ? std::nullopt : std::optional(*found);
+}
+
 std::string count_of(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

@@ -60,6 +60,8 @@ std::string printable(std::string_view raw);
 std::string quote(std::string_view raw);
 /// The first few names, quoted, and how many more there are.
 std::string some_of(const std::vector<std::string>& names, std::size_t shown = 3);
+/// The name that `typed` is most likely a slip for, if any is near.
+std::optional<std::string> closest(std::string_view typed, const std::vector<std::string>& names);
 /// "1 tensor", "2 tensors".
 std::string count_of(std::uint64_t count, std::string_view noun);
 /// "48.2 MiB".

@@ -84,6 +84,8 @@ void set_remote_file_system(std::shared_ptr<FileSystem> remote);
 /// Where an operation finds its files, and who follows it.
 struct Context : Observer {
   std::shared_ptr<FileSystem> fs = default_file_system();
+
+  Context without_notes() const { return {{on_progress}, fs}; }
 };
 
 }  // namespace tensorkeep

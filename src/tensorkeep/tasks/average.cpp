@@ -117,8 +117,7 @@ Average mix(const Choice& choice, const AverageOptions& options, const WantsMode
     if (std::ranges::any_of(inputs[newest].tensors, changes))
       context.note("writing the model alone (--model-only), as the format changes");
   }
-  Context quiet = context;
-  quiet.on_note = {};
+  const Context quiet = context.without_notes();
   for (std::size_t i = 0; i < inputs.size(); ++i)
     inputs[i] = restructure(std::move(inputs[i]), edits, i == newest ? context : quiet);
 
@@ -195,8 +194,7 @@ Average greedy_average(const std::string& run, const std::string& output, const 
     return run_ranking.better(all.inputs[a].score.value_or(0), all.inputs[b].score.value_or(0));
   });
 
-  Context quiet = context;
-  quiet.on_note = {};
+  const Context quiet = context.without_notes();
   std::set<std::size_t> kept;
   const auto kept_choice = [&] {
     Choice choice{.ranking = all.ranking, .from_run = true};
@@ -228,8 +226,7 @@ void follow_average(const std::string& run, const std::string& output, const Ave
                     SaveOptions save_options, double timeout, const std::function<void(const Average&)>& on_written,
                     const Context& context) {
   if (options.best || (!options.last && !options.ema)) fail("--follow goes with --last N or --ema DECAY");
-  Context quiet = context;
-  quiet.on_note = {};
+  const Context quiet = context.without_notes();
   Watcher watcher(run, {.run = options.run, .backlog = Backlog::kNewest, .lease_seconds = 0}, context);
   std::string previous;
   while (watcher.next(timeout)) {

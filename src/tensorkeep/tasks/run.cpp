@@ -10,12 +10,14 @@
 #include "tensorkeep/runs/annotations.h"
 #include "tensorkeep/runs/run_writer.h"
 #include "tensorkeep/runs/shares.h"
+#include "tensorkeep/tasks/average.h"
 #include "tensorkeep/tasks/open.h"
 
 namespace tensorkeep {
 namespace {
 
 constexpr double kDefaultPinSeconds = 600;
+constexpr double kDaySeconds = 24 * 3600;
 /// The holder of pins that a user sets, as against a reader's lease.
 const char* const kUser = "user";
 
@@ -178,6 +180,30 @@ std::optional<std::int64_t> Run::restore(const std::vector<Destination>& destina
   return entry ? std::optional(entry->step) : std::nullopt;
 }
 
+Checkpoint Run::open_step(std::int64_t step) {
+  const Entry entry = find_step(step);
+  if (entry.state == State::kRemoved) fail<NotFoundError>("{}: step {} has been pruned", folder_, step);
+  Checkpoint checkpoint = as_seen_by(open(entry.path, context_), team_.rank(), team_.size(), context_);
+  checkpoint.step = step;
+  return checkpoint;
+}
+
+Checkpoint Run::open_best(std::size_t count) {
+  std::vector<Entry> entries = best(count).entries;
+  if (entries.size() < std::max<std::size_t>(count, 1))
+    fail<NotFoundError>("{}: there are {} scored checkpoints, not {}", folder_, entries.size(), count);
+  const std::int64_t best_step = entries[0].step;
+  std::ranges::sort(entries, {}, &Entry::step);
+  std::vector<std::string> paths;
+  paths.reserve(count);
+  for (const Entry& entry : entries) paths.push_back(entry.path);
+  Checkpoint checkpoint =
+      as_seen_by(count == 1 ? open(paths[0], context_) : averaged(paths, {}, context_.without_notes()).checkpoint,
+                 team_.rank(), team_.size(), context_);
+  checkpoint.step = best_step;
+  return checkpoint;
+}
+
 std::optional<Entry> Run::latest(const LatestOptions& options) {
   std::optional<Entry> found;
   std::vector<std::string> notes;
@@ -240,6 +266,22 @@ void Run::score(const Entry& entry, const Metrics& metrics) {
   check_names(metrics);
   Annotations annotations(*context_.fs, entry);
   annotations.ledger().score(annotations.key_of(entry), metrics);
+}
+
+std::optional<Metrics> Run::evaluate(const Entry& entry, const Evaluator& evaluator) {
+  try {
+    Metrics scores = evaluator(entry.path);
+    score(entry, scores);
+    return scores;
+  } catch (const IoError&) {
+    throw;
+  } catch (const Error& error) {
+    context_.note(error.what());
+  }
+  // Once a later step has a score, retention no longer waits for this one's.
+  if (is_own_run(*context_.fs, folder_) && pin_entry(entry, kUser, now() + kDaySeconds))
+    context_.note(text("step {} is pinned for a day, so that it can still be scored", entry.step));
+  return std::nullopt;
 }
 
 bool Run::pin_entry(const Entry& entry, const std::string& holder, double until) {

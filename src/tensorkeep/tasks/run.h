@@ -13,6 +13,7 @@
 #include "tensorkeep/runs/saver.h"
 #include "tensorkeep/runs/team.h"
 #include "tensorkeep/runs/watcher.h"
+#include "tensorkeep/tasks/evaluator.h"
 #include "tensorkeep/tasks/restore.h"
 
 namespace tensorkeep {
@@ -28,6 +29,9 @@ struct RunSettings {
 };
 
 struct LatestOptions {
+  /// What `wait` is for a user who asks to wait, and does not say how long.
+  static constexpr double kDefaultWait = 2 * 3600;
+
   /// Only checkpoints at least this many seconds old count...
   double older_than = 0;
   /// ...unless there is none, and this is set.
@@ -68,6 +72,10 @@ class Run {
   std::optional<Entry> resume(const std::function<void(const Checkpoint&)>& load, double wait = 0);
   /// resume(), into the memory of `destinations`. Returns the step.
   std::optional<std::int64_t> restore(const std::vector<Destination>& destinations);
+  /// A step other than the newest, or the mean of the `count` best, as this rank is to restore it. Both throw
+  /// NotFoundError.
+  Checkpoint open_step(std::int64_t step);
+  Checkpoint open_best(std::size_t count = 1);
 
   std::optional<Entry> latest(const LatestOptions& options = {});
   /// At most `count`, best first. `criterion` overrides the run's own.
@@ -77,6 +85,9 @@ class Run {
 
   void score(std::int64_t step, const Metrics& metrics);
   void score(const Entry& entry, const Metrics& metrics);
+  /// Records what `evaluator` makes of an entry. If that fails, it notes why, gives nothing, and in our own runs pins
+  /// the step for a day, so that it can still be scored.
+  std::optional<Metrics> evaluate(const Entry& entry, const Evaluator& evaluator);
   /// For good, unless `seconds` says how long.
   void pin(std::int64_t step, std::optional<double> seconds = std::nullopt);
   void unpin(std::int64_t step);

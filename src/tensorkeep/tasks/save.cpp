@@ -152,8 +152,7 @@ void require_no_rival(const OutputPlan& plan, const std::string& folder, FileSys
     if (plan.supersedes && plan.supersedes(name)) continue;
     fail(
         "{}: it holds {}, which would be opened instead of the new {}\n  hint: remove that file, choose another "
-        "folder, or "
-        "give the new file's own path",
+        "folder, or give the new file's own path",
         folder, name, base_name(written));
   }
 }

@@ -53,11 +53,9 @@ void examine(const Checkpoint& checkpoint, const Observer& observer, Findings& f
 
 Value verify_one(const std::string& path, const Context& context, const std::string& known_problem = "") {
   Findings found;
-  Context quiet = context;
-  quiet.on_note = {};
   try {
     if (!known_problem.empty()) throw DamagedError(known_problem);
-    const Checkpoint checkpoint = open(path, quiet);
+    const Checkpoint checkpoint = open(path, context.without_notes());
     examine(checkpoint, context, found);
     // A SavedModel's graph is a part of it too.
     if (checkpoint.origin) with_context(checkpoint.path, [&] { checkpoint.origin->describe(); });

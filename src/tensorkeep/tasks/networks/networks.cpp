@@ -7,6 +7,7 @@
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/tasks/freeze.h"
 #include "tensorkeep/tasks/open.h"
+#include "tensorkeep/tasks/options.h"
 
 namespace tensorkeep {
 namespace {
@@ -163,22 +164,9 @@ class Opener {
 }  // namespace
 
 void NetworkOptions::read(Settings& settings) {
-  settings.read("device", model.device);
-  settings.read("threads", model.threads);
-  settings.read("signature", model.signature);
-  std::string outputs;
-  settings.read("outputs", outputs);
-  for (const std::string_view output : split(outputs, ',')) {
-    if (!trim(output).empty()) model.outputs.emplace_back(trim(output));
-  }
+  model = model_options_from(settings);
   settings.read("weights", weights);
-  settings.read("best", choice.best, 1);
-  settings.read("last", choice.last, 1);
-  settings.read("metric", choice.criterion.metric);
-  settings.read("log", choice.run.log);
-  if (const Value& mode = settings.take("mode"); !mode.is_null()) choice.criterion.mode = parse_mode(mode.str());
-  if (settings.take("min").truthy()) choice.criterion.mode = Mode::kMin;
-  if (settings.take("max").truthy()) choice.criterion.mode = Mode::kMax;
+  choice = choice_from(settings);
 }
 
 std::string Networks::find_file(FileSystem& fs, Names names) const {

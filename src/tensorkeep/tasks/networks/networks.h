@@ -3,7 +3,7 @@
 #include "tensorkeep/tasks/average.h"
 #include "tensorkeep/tasks/networks/network.h"
 #include "tensorkeep/tasks/networks/runtime.h"
-#include "tensorkeep/tasks/networks/settings.h"
+#include "tensorkeep/tasks/settings.h"
 
 namespace tensorkeep {
 

@@ -3,7 +3,7 @@
 #include "tensorkeep/containers/json.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/runs/choose.h"
-#include "tensorkeep/tasks/networks/settings.h"
+#include "tensorkeep/tasks/settings.h"
 
 namespace tensorkeep {
 namespace {

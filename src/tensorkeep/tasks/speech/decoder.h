@@ -3,7 +3,7 @@
 #include "tensorkeep/search/ctc.h"
 #include "tensorkeep/search/wfst.h"
 #include "tensorkeep/tasks/networks/runtime.h"
-#include "tensorkeep/tasks/networks/settings.h"
+#include "tensorkeep/tasks/settings.h"
 
 namespace tensorkeep {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tensorkeep/audio/griffin_lim.h"
-#include "tensorkeep/tasks/networks/settings.h"
+#include "tensorkeep/tasks/settings.h"
 #include "tensorkeep/tasks/speech/cmvn.h"
 
 namespace tensorkeep {

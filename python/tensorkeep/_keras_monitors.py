@@ -1,0 +1,58 @@
+"""What Keras's own callbacks remember of a score: EarlyStopping, ReduceLROnPlateau and ModelCheckpoint.
+
+Without it, a resumed training would wait afresh, and overwrite its best file with a worse one.
+"""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from ._checkpoint import Tensor
+
+_REMEMBERED = ("best", "best_epoch", "best_weights", "wait", "cooldown_counter")
+
+
+def move_to_the_end(callback: object) -> list[Any]:
+    """Lets a callback, while `fit` sets it up, go after all others, so that it sees what they did. Gives those.
+
+    Keras shows a callback none of its fellows, so their list is found among its callers.
+    """
+    frame = inspect.currentframe()
+    while frame:
+        holder = frame.f_locals.get("self")
+        if holder is not None and type(holder).__name__ == "CallbackList":
+            others = [other for other in holder.callbacks if other is not callback]
+            holder.callbacks = [*others, callback]
+            return others
+        frame = frame.f_back
+    return []
+
+
+def _by_name(callbacks: list[Any]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for callback in callbacks:
+        if monitor := getattr(callback, "monitor", None):
+            name = f"{type(callback).__name__} {monitor}"
+            named[f"{name} {len(named)}" if name in named else name] = callback
+    return named
+
+
+def capture(callbacks: list[Any]) -> dict[str, dict[str, Any]]:
+    """One that has stopped the training is left out: whoever trains on means it to start afresh."""
+    return {
+        name: {key: _plain(value) for key, value in vars(callback).items() if key in _REMEMBERED}
+        for name, callback in _by_name(callbacks).items()
+        if not getattr(callback, "stopped_epoch", 0)
+    }
+
+
+def _plain(value: Any) -> Any:
+    return value if value is None or isinstance(value, int | list) else float(value)
+
+
+def restore(callbacks: list[Any], saved: Mapping[str, Mapping[str, Any]]) -> None:
+    for name, callback in _by_name(callbacks).items():
+        for key, value in saved.get(name, {}).items():
+            if key == "best_weights" and value:
+                value = [weight.numpy() if isinstance(weight, Tensor) else weight for weight in value]
+            setattr(callback, key, value)
