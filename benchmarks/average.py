@@ -2,79 +2,74 @@
 
 import os
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 import torch
-from common import COMMAND, empty, files_in, gpt2_state, heading, options, race, row, set_cache, workspace
+from common import (
+    COMMAND,
+    Condition,
+    by_size,
+    empty,
+    files_in,
+    gpt2_state,
+    heading,
+    options,
+    race,
+    row,
+    set_cache,
+    workspace,
+)
 from safetensors.torch import save_file
 
 import tensorkeep as tk
 
 SUFFIXES = {"safetensors": ".safetensors", "torch": ".pt", "tf": ""}
+SAVERS = {"safetensors": save_file, "torch": torch.save, "tf": lambda state, path: tk.save(state, path, format="tf")}
+PLAIN_IO = 'cat "${@:3}" >/dev/null && dd if="$1" of="$2" bs=4M conv=fsync'
 
 
-def make_run(folder: Path, framework: str, dtype: torch.dtype, arguments: Namespace) -> list[Path]:
+def make_run(folder: Path, framework: str, dtype: str, count: int, copies: int) -> list[Path]:
     empty(folder)
-    paths = [folder / f"model-{100 * (i + 1)}{SUFFIXES[framework]}" for i in range(arguments.inputs)]
+    paths = [folder / f"model-{100 * (i + 1)}{SUFFIXES[framework]}" for i in range(count)]
     for seed, path in enumerate(paths[:5]):
-        state = {name: tensor.to(dtype) for name, tensor in gpt2_state(seed, arguments.copies).items()}
-        if framework == "tf":
-            tk.save(state, path, format="tf")
-        else:
-            (torch.save if framework == "torch" else save_file)(state, path)
+        SAVERS[framework](gpt2_state(seed, copies, getattr(torch, dtype)), path)
     # Beyond five, inputs are further names of the same files: there may be no room for more.
     for i, path in enumerate(paths[5:]):
         for file in folder.glob(paths[i % 5].stem + ".*"):
             os.link(file, folder / file.name.replace(paths[i % 5].stem, path.stem))
-    (folder / "metrics.csv").write_text(
-        "step,val_loss\n" + "".join(f"{100 * (i + 1)},{i}\n" for i in range(len(paths)))
-    )
+    (folder / "metrics.csv").write_text("step,val_loss\n" + "".join(f"{100 * (i + 1)},{i}\n" for i in range(count)))
     return paths
 
 
-def measure(work: Path, framework: str, dtype: torch.dtype, arguments: Namespace) -> None:
-    inputs = make_run(work / "run", framework, dtype, arguments)
+def measure(work: Path, framework: str, inputs: list[Path], condition: Condition) -> list[str]:
     files, output = files_in(work / "run"), work / f"out/mean{SUFFIXES[framework]}"
     largest = max(files, key=lambda file: file.stat().st_size)
-    plain = 'cat "${@:3}" >/dev/null && dd if="$1" of="$2" bs=4M conv=fsync'
     commands = {
         "ours": [COMMAND, "average", work / "run", "--best", len(inputs), "-o", output],
-        "plain": ["bash", "-c", plain, "bash", largest, output, *files],
+        "plain": ["bash", "-c", PLAIN_IO, "bash", largest, output, *files],
+        "script": [sys.executable, Path(__file__).with_name("average_scripts.py"), framework, output, *inputs],
     }
-    if arguments.copies == 1 and arguments.inputs == 5:
-        commands["script"] = [
-            sys.executable,
-            Path(__file__).with_name("average_scripts.py"),
-            framework,
-            output,
-            *inputs,
-        ]
 
     def prepare() -> None:
         empty(work / "out")
-        set_cache(files, cold=arguments.cold)
+        set_cache(files, cold=condition.cold)
 
-    times = race(commands, arguments.rounds, prepare)
-    listing = race({"ls": [COMMAND, "ls", inputs[0]]}, 21, lambda: None)["ls"]
-    ours, script = times["ours"], times.get("script")
-    row(
-        f"{framework}, {str(dtype).removeprefix('torch.')}",
-        f"**{ours}**, {ours.peak_mb:.0f} MB",
-        f"{times['plain']} ({ours.median / times['plain'].median:.2f})",
-        f"{script}, {script.peak_mb:.0f} MB ({ours.median / script.median:.2f})" if script else "",
-        listing,
-    )
+    ours, plain, script = race(commands, condition.rounds, prepare).values()
+    ls = {"ls": [COMMAND, "ls", inputs[0]]}
+    listing = race(ls, 21, prepare if condition.cold else lambda: None)["ls"]
+    return [f"**{ours}**, {ours.peak_mb:.0f} MB", str(plain), script.with_peak(), str(listing)]
 
 
 def main() -> None:
-    arguments = options(__doc__, copies=1, inputs=5, cold=False, only="")
-    heading("inputs", "tensorkeep", "plain I/O (ratio)", "script (ratio)", "`ls`")
+    arguments = options(__doc__, inputs=5, only="")
+    kinds = [(framework, dtype) for dtype in ("float32", "bfloat16") for framework in SUFFIXES]
+    heading("Inputs", "Condition", "tensorkeep", "Plain I/O", "The framework's script", "`ls`")
     with workspace(arguments.folder) as work:
-        for dtype in (torch.float32, torch.bfloat16):
-            for framework in SUFFIXES:
-                if arguments.only in f"{framework},{str(dtype).removeprefix('torch.')}":
-                    measure(work, framework, dtype, arguments)
+        for framework, dtype in (kind for kind in kinds if arguments.only in ",".join(kind)):
+            for copies, conditions in by_size(arguments):
+                inputs = make_run(work / "run", framework, dtype, arguments.inputs, copies)
+                for condition in conditions:
+                    row(f"{framework}, {dtype}", condition.name, *measure(work, framework, inputs, condition))
 
 
 if __name__ == "__main__":

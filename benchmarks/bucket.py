@@ -1,42 +1,69 @@
-"""Saving and loading 498 MB in a bucket, beside a plain parallel upload and download of the same bytes.
+"""A 498 MB file to a bucket and back, beside a plain parallel upload and a flushed download of the same bytes.
 
 Usage: python benchmarks/bucket.py --endpoint http://127.0.0.1:8333 --bucket NAME, with the server running.
 """
 
-import io
 import os
+from pathlib import Path
 
 import boto3
 from boto3.s3.transfer import TransferConfig
-from common import gpt2_state, heading, options, race_calls, row
+from common import (
+    COMMAND,
+    Condition,
+    by_size,
+    empty,
+    gpt2_state,
+    heading,
+    options,
+    race,
+    race_calls,
+    row,
+    set_cache,
+    workspace,
+)
 
 import tensorkeep as tk
+
+PARTS = TransferConfig(multipart_chunksize=8 << 20, max_concurrency=8, io_chunksize=1 << 20)
+
+
+def measure(work: Path, bucket: str, condition: Condition) -> None:
+    client, local, url = boto3.client("s3"), work / "model.safetensors", f"s3://{bucket}/model.safetensors"
+
+    def download() -> None:
+        client.download_file(bucket, "plain", str(work / "out/plain"), Config=PARTS)
+        os.sync()
+
+    def prepare() -> None:
+        empty(work / "out")
+        set_cache([local], cold=condition.cold)
+
+    calls = {
+        "our upload": lambda: tk.convert(local, url, force=True),
+        "plain upload": lambda: client.upload_file(str(local), bucket, "plain", Config=PARTS),
+        "our download": lambda: tk.convert(url, work / "out/model.safetensors"),
+        "plain download": download,
+    }
+    times = race_calls(calls, condition.rounds, prepare)
+    (command,) = race({"": [COMMAND, "convert", url, work / "out/model.pt"]}, 1, prepare).values()
+    row(condition.name, *times.values(), f"{command.peak_mb:.0f} MB")
+    for key in ("plain", "model.safetensors"):
+        client.delete_object(Bucket=bucket, Key=key)
 
 
 def main() -> None:
     arguments = options(__doc__, endpoint="http://127.0.0.1:8333", bucket="benchmark")
     os.environ["AWS_ENDPOINT_URL"] = arguments.endpoint
-    client, bucket = boto3.client("s3"), arguments.bucket
-    if bucket not in [one["Name"] for one in client.list_buckets()["Buckets"]]:
-        client.create_bucket(Bucket=bucket)
-    state = {name: tensor.numpy() for name, tensor in gpt2_state(0).items()}
-    content, url = b"".join(array.tobytes() for array in state.values()), f"s3://{bucket}/model.safetensors"
-    parts = TransferConfig(multipart_chunksize=8 << 20, max_concurrency=8, io_chunksize=1 << 20)
-    times = race_calls(
-        {
-            "our upload": lambda: tk.save(state, url),
-            "plain upload": lambda: client.upload_fileobj(io.BytesIO(content), bucket, "plain", Config=parts),
-            "our download": lambda: tk.load(url),
-            "plain download": lambda: client.download_fileobj(bucket, "plain", io.BytesIO(), Config=parts),
-        },
-        arguments.rounds,
-    )
-    heading("498 MB", "tensorkeep", "boto3, 8 threads", "share of its speed")
-    for way in ("upload", "download"):
-        ours, plain = times[f"our {way}"], times[f"plain {way}"]
-        row(way, ours, plain, f"{plain.median / ours.median:.0%}")
-    for key in ("plain", "model.safetensors"):
-        client.delete_object(Bucket=bucket, Key=key)
+    client = boto3.client("s3")
+    if arguments.bucket not in [one["Name"] for one in client.list_buckets()["Buckets"]]:
+        client.create_bucket(Bucket=arguments.bucket)
+    heading("Condition", "Our upload", "boto3's", "Our download", "boto3's", "The command's memory")
+    with workspace(arguments.folder) as work:
+        for copies, conditions in by_size(arguments):
+            tk.save(gpt2_state(0, copies), work / "model.safetensors")
+            for condition in conditions:
+                measure(work, arguments.bucket, condition)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Draws docs/speed.svg from the first table of docs/benchmarks.md."""
+"""Draws docs/speed.svg from the warm rows of the first table of docs/benchmarks.md."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,11 @@ def label(x: float, y: float, words: str, more: str = "") -> str:
 
 def main() -> None:
     table = re.findall(r"(?:^\|.*\n)+", (DOCS / "benchmarks.md").read_text(), re.MULTILINE)[0]
-    rows = [(line.split("|")[1].strip(), re.findall(r"([\d.]+) s\b", line)) for line in table.splitlines()[2:]]
+    rows = [
+        (line.split("|")[1].strip(), re.findall(r"([\d.]+) s\b", line))
+        for line in table.splitlines()
+        if "| warm |" in line
+    ]
     longest = max(float(seconds) for _, times in rows for seconds in times)
     parts = [label(16, 24, "Averaging five GPT-2-sized checkpoints, in seconds", 'font-weight="bold" font-size="15"')]
     for series, (name, colour) in enumerate(SERIES):

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import itertools
 import os
 import shutil
 import statistics
@@ -18,6 +19,7 @@ from typing import Any
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
 
 ROOT = Path(__file__).resolve().parents[1]
+PLAIN_READ = ["bash", "-c", 'cat "$@" >/dev/null', "bash"]
 COMMAND = str(Path(sys.executable).with_name("tensorkeep"))
 
 
@@ -31,17 +33,42 @@ def gpt2_shapes(copies: int = 1) -> dict[str, tuple[int, ...]]:
     return {f"m{copy}.{name}": shape for copy in range(copies) for name, shape in shapes.items()}
 
 
-def gpt2_state(seed: int, copies: int = 1) -> dict[str, Any]:
+def gpt2_state(seed: int, copies: int = 1, dtype: Any = None) -> dict[str, Any]:
     import torch
 
     torch.manual_seed(seed)
-    return {name: torch.randn(shape) for name, shape in gpt2_shapes(copies).items()}
+    first = {name.partition(".")[2]: torch.randn(shape).to(dtype) for name, shape in gpt2_shapes().items()}
+    return {f"m{copy}.{name}": tensor * (1 + copy) for copy in range(copies) for name, tensor in first.items()}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Warm: the files are in the page cache. Cold: they are dropped from it. 10x: cold, and ten times the size."""
+
+    name: str
+    rounds: int
+
+    @property
+    def copies(self) -> int:
+        return 10 if self.name == "10x" else 1
+
+    @property
+    def cold(self) -> bool:
+        return self.name != "warm"
+
+
+def by_size(arguments: argparse.Namespace) -> Iterator[tuple[int, list[Condition]]]:
+    """The conditions that were asked for, in groups that can share their files."""
+    asked = [Condition(name, 1 if name == "10x" else arguments.rounds) for name in arguments.conditions]
+    for copies, group in itertools.groupby(asked, lambda condition: condition.copies):
+        yield copies, list(group)
 
 
 def options(description: str | None, **more: Any) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--folder", help="where to put the files: on the disk to be measured")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--conditions", nargs="+", choices=(names := ["warm", "cold", "10x"]), default=names)
     for name, default in more.items():
         kind: Any = {"action": "store_true"} if default is False else {"type": type(default), "default": default}
         parser.add_argument(f"--{name}", **kind)
@@ -63,7 +90,8 @@ def set_cache(files: Sequence[Path], *, cold: bool) -> None:
     os.sync()
     if not cold:
         subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
-    for file in files if cold else ():
+        return
+    for file in files:
         with file.open("rb") as opened:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
@@ -78,7 +106,18 @@ class Timing:
         return statistics.median(self.seconds)
 
     def __str__(self) -> str:
-        return f"{self.median:.2f} s" if self.median >= 0.1 else f"{1000 * self.median:.1f} ms"
+        if self.median >= 0.1:
+            return f"{self.median:.{1 if self.median >= 10 else 2}f} s"
+        return f"{1000 * self.median:.{0 if self.median >= 0.01 else 1}f} ms"
+
+    def with_peak(self) -> str:
+        return f"{self}, {self.peak_mb:,.0f} MB"
+
+    def time(self, call: Callable[[], Any]) -> Any:
+        start = time.perf_counter()
+        result = call()
+        self.seconds.append(time.perf_counter() - start)
+        return result
 
 
 def run(command: Sequence[Any], timing: Timing) -> None:
@@ -106,14 +145,15 @@ def race(commands: dict[str, Sequence[Any]], rounds: int, prepare: Callable[[], 
     return timings
 
 
-def race_calls(calls: dict[str, Callable[[], Any]], rounds: int) -> dict[str, Timing]:
+def race_calls(
+    calls: dict[str, Callable[[], Any]], rounds: int, prepare: Callable[[], Any] = lambda: None
+) -> dict[str, Timing]:
     """The same, for functions in this process."""
     timings = {name: Timing() for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            start = time.perf_counter()
-            call()
-            timings[name].seconds.append(time.perf_counter() - start)
+            prepare()
+            timings[name].time(call)
     return timings
 
 

@@ -4,74 +4,81 @@ import subprocess
 import sys
 from pathlib import Path
 
-from common import COMMAND, empty, files_in, gpt2_state, heading, options, race, row, set_cache, workspace
+from common import (
+    COMMAND,
+    PLAIN_READ,
+    Condition,
+    by_size,
+    empty,
+    files_in,
+    gpt2_state,
+    heading,
+    options,
+    race,
+    row,
+    set_cache,
+    workspace,
+)
 
 import tensorkeep as tk
 
-NAMES = {"safetensors": "m.safetensors", "torch": "m.pt", "tf": "m.index", "npz": "m.npz", "keras": "m.keras"}
+NAMES = {"safetensors": "m.safetensors", "torch": "m.pt", "tf": "m.index", "npz": "m.npz", "keras": "m.weights.h5"}
 KERAS_MODEL = """
 import sys, keras
 from common import gpt2_shapes
 class Weights(keras.Model):
     def __init__(self):
         super().__init__()
-        self.all = [self.add_weight(shape, "random_normal") for shape in gpt2_shapes(int(sys.argv[2])).values()]
+        value = keras.initializers.Constant(float(sys.argv[3]))
+        self.all = [self.add_weight(shape, value) for shape in gpt2_shapes(int(sys.argv[2])).values()]
         self.built = True
-Weights().save(sys.argv[1])
+Weights().save_weights(sys.argv[1])
 """
 
 
-def make_inputs(work: Path, copies: int) -> None:
-    """Two different checkpoints in each format: `a` and `b`."""
-    for seed, side in enumerate("ab"):
-        state = gpt2_state(seed, copies)
-        for name, file in NAMES.items():
-            path = work / side / name / file
-            path.parent.mkdir(parents=True)
-            if name == "keras":
-                subprocess.run(
-                    [sys.executable, "-c", KERAS_MODEL, path, str(copies)],
-                    cwd=Path(__file__).parent,
-                    check=True,
-                    capture_output=True,
-                )
-            else:
-                tk.save(state, path)
+def make_input(path: Path, seed: int, copies: int) -> None:
+    empty(path.parent)
+    if path.name == NAMES["keras"]:
+        command = [sys.executable, "-c", KERAS_MODEL, path, str(copies), str(seed + 0.5)]
+        subprocess.run(command, cwd=Path(__file__).parent, check=True, capture_output=True)
+    else:
+        tk.save(gpt2_state(seed, copies), path)
+
+
+def measure(work: Path, name: str, condition: Condition) -> list[object]:
+    first, second = (work / side / NAMES[name] for side in "ab")
+    a, b = files_in(first.parent), files_in(second.parent)
+
+    def prepare(files: list[Path]) -> None:
+        empty(work / "out")
+        set_cache(files, cold=condition.cold)
+
+    largest = max(a, key=lambda one: one.stat().st_size)
+    writing = {"copy": ["dd", f"if={largest}", f"of={work}/out/copy", "bs=4M", "conv=fsync"]}
+    for target in (target for target in NAMES if target != "keras" or name == "keras"):
+        writing[target] = [COMMAND, "convert", first, work / "out" / NAMES[target]]
+    copy, *converts = race(writing, condition.rounds, lambda: prepare(a)).values()
+    converts.sort(key=lambda timing: timing.median)
+    reading = {
+        "read": [*PLAIN_READ, *a],
+        "verify": [COMMAND, "verify", first],
+        "read both": [*PLAIN_READ, *a, *b],
+        "diff": [COMMAND, "diff", first, second],
+    }
+    reads = race(reading, condition.rounds, lambda: prepare(a + b)).values()
+    return [copy, f"{converts[0]} to {converts[-1]}, {max(one.peak_mb for one in converts):.0f} MB", *reads]
 
 
 def main() -> None:
-    arguments = options(__doc__, copies=1, cold=False, reading=False)
+    arguments = options(__doc__, only="")
+    heading("From", "Condition", "Flushed copy", "`convert`", "Plain read", "`verify`", "Plain read of two", "`diff`")
     with workspace(arguments.folder) as work:
-        make_inputs(work, arguments.copies)
-
-        def prepare(files: list[Path]) -> None:
-            empty(work / "out")
-            set_cache(files, cold=arguments.cold)
-
-        heading("from", "flushed copy", *(f"to {name}" for name in NAMES), "peak")
-        for name, file in () if arguments.reading else NAMES.items():
-            files = files_in(work / "a" / name)
-            largest = max(files, key=lambda one: one.stat().st_size)
-            targets = [target for target in NAMES if target != "keras" or name == "keras"]
-            commands = {t: [COMMAND, "convert", work / "a" / name / file, work / "out" / NAMES[t]] for t in targets}
-            copy = ["dd", f"if={largest}", f"of={work}/out/copy", "bs=4M", "conv=fsync"]
-            times = race({"copy": copy, **commands}, arguments.rounds, lambda files=files: prepare(files))
-            cells = [f"{times[t]} ({times[t].median / times['copy'].median:.2f})" if t in times else "" for t in NAMES]
-            row(name, times["copy"], *cells, f"{max(times[t].peak_mb for t in targets):.0f} MB")
-
-        heading("format", "plain read", "`verify` (ratio)", "plain read of both", "`diff` (ratio)")
-        for name, file in NAMES.items():
-            a, b = (files_in(work / side / name) for side in "ab")
-            read = ["bash", "-c", 'cat "$@" >/dev/null', "bash"]
-            commands = {
-                "read": [*read, *a],
-                "verify": [COMMAND, "verify", work / "a" / name / file],
-                "both": [*read, *a, *b],
-            }
-            commands["diff"] = [COMMAND, "diff", work / "a" / name / file, work / "b" / name / file]
-            t = race(commands, arguments.rounds, lambda files=a + b: prepare(files))
-            verify, diff = t["verify"].median / t["read"].median, t["diff"].median / t["both"].median
-            row(name, t["read"], f"{t['verify']} ({verify:.2f})", t["both"], f"{t['diff']} ({diff:.2f})")
+        for name in (name for name in NAMES if arguments.only in name):
+            for copies, conditions in by_size(arguments):
+                for seed, side in enumerate("ab"):
+                    make_input(work / side / NAMES[name], seed, copies)
+                for condition in conditions:
+                    row(name, condition.name, *measure(work, name, condition))
 
 
 if __name__ == "__main__":

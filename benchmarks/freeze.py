@@ -1,20 +1,36 @@
-"""Freezes a 498 MB graph, beside TensorFlow's own freezer with its imports left out."""
+"""Freezes a 498 MB graph, beside TensorFlow's own freezer with its imports left out.
+
+Protobuf's 2 GiB allows four times that size, so the condition "10x" is cut down to that.
+"""
 
 import os
 import sys
 import time
 from pathlib import Path
 
-from common import COMMAND, empty, files_in, gpt2_shapes, heading, options, race, row, set_cache, workspace
+from common import (
+    COMMAND,
+    Condition,
+    by_size,
+    empty,
+    files_in,
+    gpt2_shapes,
+    heading,
+    options,
+    race,
+    row,
+    set_cache,
+    workspace,
+)
 
 
-def write_model(prefix: Path) -> None:
+def write_model(prefix: Path, copies: int) -> None:
     import tensorflow as tf
 
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, [], "x")
-        weights = [v1.Variable(tf.random.normal(shape), name=name) for name, shape in gpt2_shapes().items()]
+        weights = [v1.Variable(tf.random.normal(shape), name=name) for name, shape in gpt2_shapes(copies).items()]
         tf.add_n([tf.reduce_sum(weight * x) for weight in weights], "y")
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, str(prefix))
@@ -35,23 +51,29 @@ def freeze_with_tensorflow(prefix: str, output: str) -> None:
     print("seconds", time.perf_counter() - start)
 
 
+def measure(prefix: Path, output: Path, condition: Condition) -> None:
+    def prepare() -> None:
+        empty(output.parent)
+        set_cache(files_in(prefix.parent), cold=condition.cold)
+
+    commands = {
+        "ours": [COMMAND, "freeze", prefix, "--outputs", "y", "-o", output],
+        "copy": ["dd", f"if={prefix}.data-00000-of-00001", f"of={output}", "bs=4M", "conv=fsync"],
+        "theirs": [sys.executable, __file__, "--peer", prefix, output],
+    }
+    ours, copy, theirs = race(commands, condition.rounds, prepare).values()
+    row(condition.name.replace("10x", "4x"), f"**{ours}**, {ours.peak_mb:.0f} MB", copy, theirs.with_peak())
+
+
 def main() -> None:
     arguments = options(__doc__)
+    heading("Condition", "tensorkeep", "Flushed copy", "TensorFlow's freezer")
     with workspace(arguments.folder) as folder:
-        prefix, output = folder / "run/model", folder / "out/frozen.pb"
-        write_model(prefix)
-
-        def prepare() -> None:
-            empty(output.parent)
-            set_cache(files_in(prefix.parent), cold=False)
-
-        commands = {
-            "ours": [COMMAND, "freeze", prefix, "--outputs", "y", "-o", output],
-            "theirs": [sys.executable, __file__, "--peer", prefix, output],
-        }
-        ours, theirs = race(commands, arguments.rounds, prepare).values()
-    heading("tensorkeep", "peak", "TensorFlow", "peak", "times as fast")
-    row(ours, f"{ours.peak_mb:.0f} MB", theirs, f"{theirs.peak_mb:.0f} MB", f"{theirs.median / ours.median:.1f}")
+        for copies, conditions in by_size(arguments):
+            empty(folder / "run")
+            write_model(folder / "run/model", min(copies, 4))
+            for condition in conditions:
+                measure(folder / "run/model", folder / "out/frozen.pb", condition)
 
 
 if __name__ == "__main__":

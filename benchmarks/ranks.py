@@ -3,6 +3,7 @@
 Usage: torchrun --standalone --nproc-per-node 2 benchmarks/ranks.py
 """
 
+import shutil
 import time
 import warnings
 from collections import defaultdict
@@ -13,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from common import Timing, gpt2_state, heading, options, row, workspace
+from common import Condition, Timing, by_size, files_in, gpt2_state, heading, options, row, set_cache, workspace
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 import tensorkeep as tk
@@ -25,12 +26,16 @@ def slowest(start: float) -> float:
     return seconds.item()
 
 
-def measure(work: Path, rounds: int) -> dict[str, dict[str, Timing]]:
+def measure(work: Path, conditions: list[Condition]) -> dict[str, dict[str, Timing]]:
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    pieces = {
+        name: distribute_tensor(tensor, mesh, [Shard(0)], src_data_rank=None) for name, tensor in gpt2_state(0).items()
+    }
     state = {
         "model": {
-            name: distribute_tensor(tensor, mesh, [Shard(0)], src_data_rank=None)
-            for name, tensor in gpt2_state(0).items()
+            f"{copy}.{name}": piece * (1 + copy)
+            for copy in range(conditions[0].copies)
+            for name, piece in pieces.items()
         }
     }
     run, background = tk.Run(work / "run"), dist.new_group(backend="gloo")
@@ -42,7 +47,7 @@ def measure(work: Path, rounds: int) -> dict[str, dict[str, Timing]]:
         ),
     }
     times: dict[str, dict[str, Timing]] = defaultdict(lambda: defaultdict(Timing))
-    for step in range(rounds + 1):
+    for step in range(conditions[0].rounds + 1):
         for name, (save, restore) in savers.items():
             dist.barrier()
             start = time.perf_counter()
@@ -50,14 +55,16 @@ def measure(work: Path, rounds: int) -> dict[str, dict[str, Timing]]:
             paused = time.perf_counter() - start
             wait()
             figures = {"until durable": slowest(start), "pause": slowest(time.perf_counter() - paused)}
-            # Once untimed, so that both read from the cache.
-            restore(step)
-            dist.barrier()
-            start = time.perf_counter()
-            restore(step)
-            figures["restore"] = slowest(start)
+            for condition in conditions if step else ():
+                newest = run.latest().path if name == "tensorkeep" else work / str(step)
+                set_cache(files_in(Path(newest)), cold=condition.cold)
+                dist.barrier()
+                start = time.perf_counter()
+                restore(step)
+                figures[f"restore, {condition.name}"] = slowest(start)
             for what, seconds in figures.items():
                 times[name][what].seconds += [seconds] if step else []
+        shutil.rmtree(work / str(step), ignore_errors=True)
     run.close()
     return times
 
@@ -66,14 +73,15 @@ def main() -> None:
     arguments = options(__doc__)
     warnings.simplefilter("ignore")
     dist.init_process_group("gloo")
-    with workspace(arguments.folder) as own:
-        shared = [own]
-        dist.broadcast_object_list(shared)
-        times = measure(shared[0], arguments.rounds)
-    if dist.get_rank() == 0:
-        heading("two ranks", *(columns := ["pause", "until durable", "restore"]))
-        for name, figures in times.items():
-            row(name, *(figures[column] for column in columns))
+    for _, conditions in by_size(arguments):
+        with workspace(arguments.folder) as own:
+            shared = [own]
+            dist.broadcast_object_list(shared)
+            times = measure(shared[0], conditions)
+        if dist.get_rank() == 0:
+            heading("Saver", *times["tensorkeep"])
+            for name, figures in times.items():
+                row(name, *figures.values())
     dist.destroy_process_group()
 
 

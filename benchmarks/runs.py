@@ -1,27 +1,56 @@
-"""A run of 10,000 steps: whether saving slows down, and how long `latest` and `best` take."""
+"""A run of 10,000 steps: whether saving slows down, and what `latest` and `best` take beside a plain read."""
 
-import time
+from pathlib import Path
 
 import numpy as np
-from common import COMMAND, Timing, heading, options, race, row, workspace
+from common import (
+    COMMAND,
+    PLAIN_READ,
+    Condition,
+    Timing,
+    by_size,
+    files_in,
+    heading,
+    options,
+    race,
+    row,
+    set_cache,
+    workspace,
+)
 
 import tensorkeep as tk
 
+POLICIES = {"All": {}, "The last 2 and the best 5": {"keep_last": 2, "keep_best": 5}}
+
+
+def train(run: tk.Run, steps: int) -> list[Timing]:
+    """The cost of a durable save near the start, and near the end."""
+    saves = Timing()
+    for step, loss in enumerate(np.random.default_rng(0).random(steps)):
+        saves.time(lambda step=step, loss=loss: (run.save(step, {"w": np.ones(100)}, {"loss": loss}), run.wait()))
+    return [Timing(saves.seconds[10:110]), Timing(saves.seconds[-100:])]
+
+
+def look_up(work: Path, condition: Condition) -> list[Timing]:
+    journal = files_in(work / "tensorkeep-journal")
+    commands = {"latest": [COMMAND, "latest", work], "best": [COMMAND, "best", work], "read": [*PLAIN_READ, *journal]}
+    return list(race(commands, 11, lambda: set_cache(journal, cold=condition.cold)).values())
+
 
 def main() -> None:
-    arguments = options(__doc__, steps=10_000)
-    heading("retention", "save at steps 10-110", "save at the last 100", "`latest`", "`best`")
-    policies = {"keeps all": {}, "last 2, best 5": {"keep_last": 2, "keep_best": 5}}
-    for name, policy in policies.items():
-        with workspace(arguments.folder) as work, tk.Run(work, metric="loss", **policy) as run:
-            seconds = []
-            for step, loss in enumerate(np.random.default_rng(0).random(arguments.steps)):
-                start = time.perf_counter()
-                run.save(step, {"w": np.ones(1000)}, {"loss": loss})
-                run.wait()
-                seconds.append(time.perf_counter() - start)
-            times = race({verb: [COMMAND, verb, work] for verb in ("latest", "best")}, 21, lambda: None)
-            row(name, Timing(seconds[10:110]), Timing(seconds[-100:]), times["latest"], times["best"])
+    arguments = options(__doc__, steps=10_000, only="")
+    heading("Retention", "Condition", "An early save", "A late save", "`latest`", "`best`", "Plain read of the journal")
+    for name, policy in ((name, policy) for name, policy in POLICIES.items() if arguments.only in name):
+        for copies, conditions in by_size(arguments):
+            with workspace(arguments.folder) as work, tk.Run(work, metric="loss", **policy) as run:
+                saves = train(run, copies * arguments.steps)
+                for condition in conditions:
+                    row(
+                        name,
+                        condition.name,
+                        *(("", "") if condition.name == "cold" else saves),
+                        *look_up(work, condition),
+                    )
 
 
 if __name__ == "__main__":

@@ -1,16 +1,29 @@
 """What saving and restoring a 498 MB state costs a PyTorch program, beside its other ways of doing so."""
 
 import os
-import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
-from common import Timing, empty, files_in, gpt2_state, heading, options, row, set_cache, workspace
+from common import (
+    Condition,
+    Timing,
+    by_size,
+    empty,
+    files_in,
+    gpt2_state,
+    heading,
+    options,
+    race_calls,
+    row,
+    set_cache,
+    workspace,
+)
 from safetensors.torch import load_file, save_file
 
 import tensorkeep as tk
@@ -26,13 +39,6 @@ def flushed(path: Path) -> Wait:
 
 def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
-def timed(action: Callable[[], Any], timing: Timing) -> Any:
-    start = time.perf_counter()
-    result = action()
-    timing.seconds.append(time.perf_counter() - start)
-    return result
 
 
 class Bench:
@@ -67,41 +73,42 @@ class Bench:
             self.run.prune(keep_last=1, apply=True)
         os.sync()
 
-    def saving(self, rounds: int) -> None:
+    def saving(self, condition: Condition) -> None:
+        """The first save of each, which also pays for fresh memory, is left out."""
         spare = [torch.ones_like(parameter) for parameter in self.model]
-        copy, pauses, totals = Timing(), defaultdict(Timing), defaultdict(Timing)
-        for _ in range(rounds + 1):
-            timed(lambda: [to.copy_(source.detach()) for to, source in zip(spare, self.model, strict=True)], copy)
+        copy = race_calls({"copy": lambda: torch._foreach_copy_(spare, [p.detach() for p in self.model])}, 5)["copy"]
+        spare.clear()
+        pauses, totals = defaultdict(Timing), defaultdict(Timing)
+        for _ in range(condition.rounds + 1):
             for name, save in self.savers.items():
                 self.clean_up()
-                timed(lambda save=save, name=name: timed(save, pauses[name])(), totals[name])
-        heading("saver", "pause", "until durable", "first pause")
-        row("a copy into touched memory", copy, "", "")
-        for name in self.savers:
-            row(
-                name,
-                Timing(pauses[name].seconds[1:]),
-                Timing(totals[name].seconds[1:]),
-                Timing(pauses[name].seconds[:1]),
-            )
+                totals[name].time(lambda save=save, name=name: pauses[name].time(save)())
+        heading(f"Saver, {condition.name}", "Pause", "Until durable", "First pause")
+        row("A copy into touched memory", copy, "", "")
+        for name, pause in pauses.items():
+            row(name, Timing(pause.seconds[1:]), Timing(totals[name].seconds[1:]), Timing(pause.seconds[:1]))
 
-    def restoring(self, rounds: int, cold: bool) -> None:
+    def restoring(self, conditions: list[Condition]) -> None:
+        self.save_ours()
+        self.run.close()
         self.clean_up()
-        save_file(self.model.state_dict(), self.work / "out/m.safetensors")
-        torch.save(self.model.state_dict(), self.work / "out/m.pt")
-        loaders = {
-            "tensorkeep, verified": lambda: self.run.restore({"model": self.model}),
-            "safetensors": lambda: self.model.load_state_dict(load_file(self.work / "out/m.safetensors")),
-            "`torch.load`": lambda: self.model.load_state_dict(torch.load(self.work / "out/m.pt")),
+        paths = {
+            "ours": self.work / "run",
+            "safetensors": self.work / "out/m.safetensors",
+            "torch": self.work / "out/m.pt",
         }
-        times = {name: Timing() for name in loaders}
-        for _ in range(rounds):
-            for name, load in loaders.items():
-                set_cache(files_in(self.work), cold=cold)
-                timed(load, times[name])
-        heading("restoring into a model", "time")
-        for name, timing in times.items():
-            row(name, timing)
+        save_file(self.model.state_dict(), paths["safetensors"])
+        torch.save(self.model.state_dict(), paths["torch"])
+        loaders = {
+            "ours": lambda: self.run.restore({"model": self.model}),
+            "safetensors": lambda: self.model.load_state_dict(load_file(paths["safetensors"])),
+            "torch": lambda: self.model.load_state_dict(torch.load(paths["torch"])),
+        }
+        heading("Restoring", "tensorkeep, verified", "safetensors", "`torch.load`")
+        for condition in conditions:
+            files = files_in(self.work)
+            times = race_calls(loaders, 2 * condition.rounds + 1, partial(set_cache, files, cold=condition.cold))
+            row(condition.name, *times.values())
 
     def training(self, rounds: int) -> None:
         """A loop that keeps every core busy, so that work in the background is paid for too."""
@@ -120,11 +127,7 @@ class Bench:
             wait()
 
         savers = {"none": lambda: lambda: None, **self.savers}
-        times = {name: Timing() for name in savers}
-        for _ in range(rounds):
-            for name, save in savers.items():
-                self.clean_up()
-                timed(lambda save=save: loop(save), times[name])
+        times = race_calls({name: partial(loop, save) for name, save in savers.items()}, rounds, self.clean_up)
         heading("saver in a training loop", f"{saves} saves and {40 * saves} steps", "lost per save")
         for name, timing in times.items():
             row(name, timing, f"{1000 * (timing.median - times['none'].median) / saves:.0f} ms")
@@ -139,19 +142,20 @@ class Bench:
 
 
 def main() -> None:
-    arguments = options(__doc__, copies=1, cold=False, parts="memory,saving,restoring,training")
+    arguments = options(__doc__, parts="memory,saving,restoring,training")
     warnings.simplefilter("ignore")
-    with workspace(arguments.folder) as work:
-        bench = Bench(work, arguments.copies)
-        if "memory" in arguments.parts:
-            bench.memory()
-        if "saving" in arguments.parts:
-            bench.saving(arguments.rounds)
-        if "restoring" in arguments.parts:
-            bench.save_ours()()
-            bench.restoring(arguments.rounds, arguments.cold)
-        if "training" in arguments.parts:
-            bench.training(arguments.rounds)
+    for copies, conditions in by_size(arguments):
+        with workspace(arguments.folder) as work:
+            bench = Bench(work, copies)
+            if "memory" in arguments.parts and copies == 1:
+                bench.memory()
+            if "saving" in arguments.parts:
+                bench.saving(conditions[0])
+            if "restoring" in arguments.parts:
+                bench.restoring(conditions)
+            if "training" in arguments.parts and copies == 1:
+                bench.training(arguments.rounds)
+            bench.run.close()
 
 
 if __name__ == "__main__":

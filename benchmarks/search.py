@@ -1,6 +1,7 @@
 """CTC beam search and WFST search beside their peers: the same scores, language model and graph, one thread each.
 
 Usage: python benchmarks/search.py --manifest TEST.tsv --lm MODEL.arpa.gz, after `./dev models`.
+For "10x" each recording's scores are repeated ten times over. No file is read while the time runs, so none is cold.
 """
 
 import gzip
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import soundfile
-from common import ROOT, heading, options, race_calls, row, use_peers, workspace
+from common import ROOT, by_size, heading, options, race_calls, row, use_peers, workspace
 
 import tensorkeep as tk
 
@@ -104,12 +105,16 @@ def main() -> None:
             "tensorkeep, graph": ours(labels, graph=work / "TLG.fst", words=work / "words.txt", acoustic_scale=2),
             "kaldi-decoder": kaldi(work, 2),
         }
-    times = race_calls(
-        {name: lambda search=search: list(map(search, scores)) for name, search in searches.items()}, arguments.rounds
-    )
-    heading(f"{sum(map(len, scores))} frames", "time", "word error rate")
-    for name, search in searches.items():
-        row(name, times[name], f"{tk.error_rates(references, map(search, scores))['wer']:.2%}")
+    for copies, _ in by_size(arguments):
+        longer = [np.tile(one, (copies, 1)) for one in scores]
+        calls = {
+            name: lambda search=search, longer=longer: list(map(search, longer)) for name, search in searches.items()
+        }
+        times = race_calls(calls, 3 * arguments.rounds if copies == 1 else arguments.rounds)
+        heading(f"{sum(map(len, longer))} frames", "Time", "Word error rate")
+        for name, call in calls.items():
+            rates = tk.error_rates([" ".join([text] * copies) for text in references], call())
+            row(name, times[name], f"{rates['wer']:.2%}")
 
 
 if __name__ == "__main__":
