@@ -32,6 +32,8 @@ class ArpaModel final : public LanguageModel {
     // A context comes before the n-grams that have it.
     for (State state = 1; state < grams_.size(); ++state) grams_[state].shorter = shorter_than(state);
     ids_ = {};
+    for (int word = 0; word < std::ssize(words_); ++word) unigrams_.push_back(find(kNoContext, word));
+    for (const Gram& gram : std::span(grams_).subspan(1)) grams_[gram.context].successors |= bit_of(gram.word);
   }
 
   const std::vector<std::string>& words() const override { return words_; }
@@ -40,10 +42,11 @@ class ArpaModel final : public LanguageModel {
     float backoff = 0;
     State next = kNoContext;
     for (;; backoff += grams_[state].backoff, state = grams_[state].shorter) {
-      const State found = find(state, word);
+      if (state != kNoContext && (grams_[state].successors & bit_of(word)) == 0) continue;
+      const State found = state == kNoContext ? unigrams_[word] : find(state, word);
       if (next == kNoContext) next = found;
       if (grams_[found].is_listed) return {backoff + grams_[found].log_probability, next};
-      if (state == kNoContext) return {backoff + grams_[find(state, kUnknown)].log_probability, next};
+      if (state == kNoContext) return {backoff + grams_[unigrams_[kUnknown]].log_probability, next};
     }
   }
 
@@ -57,7 +60,11 @@ class ArpaModel final : public LanguageModel {
     State shorter = kNoContext;
     /// False for a context that pruning has left out.
     bool is_listed = false;
+    /// bit_of() each word that follows it. Most words that a search asks about do not, and so need no look-up.
+    std::uint64_t successors = 0;
   };
+
+  static std::uint64_t bit_of(int word) { return std::uint64_t{1} << (word % 64); }
 
   void parse(std::string_view line) {
     static const Pattern kCount(R"((?i)ngram\s+(\d+)\s*=\s*(\d+)$)");
@@ -132,6 +139,8 @@ class ArpaModel final : public LanguageModel {
   std::vector<std::string> words_;
   std::vector<Gram> grams_{1};
   std::vector<State> table_ = std::vector<State>(1024);
+  /// By word.
+  std::vector<State> unigrams_;
   // For reading only.
   std::unordered_map<std::string, int> ids_;
   std::unordered_map<std::size_t, std::int64_t> promised_;

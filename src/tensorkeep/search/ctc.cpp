@@ -1,12 +1,12 @@
 #include "tensorkeep/search/ctc.h"
 
+#include <array>
+
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/search/alignment.h"
 
 namespace tensorkeep {
 namespace {
-
-/// For each token, its first frame and the one after its last.
-using Frames = std::vector<std::pair<int, int>>;
 
 void add_words(Hypothesis& hypothesis, const Frames& frames, const Vocabulary& vocabulary) {
   for (const auto& [first, end] : vocabulary.word_spans(hypothesis.tokens))
@@ -14,49 +14,29 @@ void add_words(Hypothesis& hypothesis, const Frames& frames, const Vocabulary& v
                                 static_cast<double>(frames[first].first), static_cast<double>(frames[end - 1].second)});
 }
 
-/// The likeliest alignment, within a band around a possible one in which token i starts at frame `guide[i]`.
-/// Paths that fall `margin` behind are dropped, unless then none is left.
-Frames align(const Matrix& scores, const std::vector<int>& tokens, const std::vector<int>& guide, int blank,
-             float margin = 20) {
-  constexpr int kBand = 64;
-  // Odd states are tokens, and even ones the blanks around them.
-  const int states = 2 * static_cast<int>(tokens.size()) + 1;
-  std::vector<std::uint8_t> steps;
-  // For each frame, where in `steps` its state 0 would be.
-  std::vector<std::ptrdiff_t> origins;
-  std::vector<float> before(states, kImpossible);
-  std::vector<float> after = before;
-  before[0] = 0;
-  int begun = 0;
-  int first = 0;
-  int last = 0;
-  const auto earlier = [&](int state) { return state >= first && state <= last ? before[state] : kImpossible; };
-  for (std::size_t t = 0; t < scores.rows && first <= last; ++t) {
-    while (begun < std::ssize(guide) && guide[begun] <= static_cast<int>(t)) ++begun;
-    const int low = std::max(first, 2 * begun - kBand * 3 / 4);
-    const int high = std::min({states - 1, last + 2, 2 * begun + kBand / 4});
-    origins.push_back(std::ssize(steps) - low);
-    float best = kImpossible;
-    for (int state = low; state <= high; ++state) {
-      const bool may_skip = state % 2 == 1 && state > 1 && tokens[state / 2] != tokens[state / 2 - 1];
-      int step = earlier(state - 1) > earlier(state) ? 1 : 0;
-      if (may_skip && earlier(state - 2) > earlier(state - step)) step = 2;
-      steps.push_back(step);
-      after[state] = earlier(state - step) + std::max(scores[t][state % 2 == 1 ? tokens[state / 2] : blank], -1e4F);
-      best = std::max(best, after[state]);
-    }
-    before.swap(after);
-    for (first = low; first <= high && before[first] < best - margin;) ++first;
-    for (last = high; last > first && before[last] < best - margin;) --last;
+/// log_add() by a table, to within 1e-6. The search spends a tenth of its time in the exact one.
+class LogAdder {
+ public:
+  LogAdder() {
+    for (std::size_t i = 0; i < kSteps; ++i) table_[i] = log_add(0, -static_cast<float>(i) / kStepsPerUnit);
   }
-  int state = earlier(states - 2) > earlier(states - 1) ? states - 2 : states - 1;
-  if (earlier(state) == kImpossible && std::isfinite(margin)) return align(scores, tokens, guide, blank, -kImpossible);
-  Frames frames(tokens.size());
-  for (auto t = earlier(state) == kImpossible ? -1 : static_cast<int>(scores.rows) - 1; t >= 0; --t) {
-    if (state % 2 == 1) frames[state / 2] = {t, std::max(frames[state / 2].second, t + 1)};
-    state -= steps[origins[t] + state];
+
+  float operator()(float a, float b) const {
+    // In this order, the NaN of two impossible scores gives way.
+    const float place = std::min(static_cast<float>(kSteps), std::fabs(a - b) * kStepsPerUnit);
+    const auto below = static_cast<int>(place);
+    return std::max(a, b) + table_[below] + (place - static_cast<float>(below)) * (table_[below + 1] - table_[below]);
   }
-  return frames;
+
+ private:
+  static constexpr int kStepsPerUnit = 256;
+  static constexpr int kSteps = 17 * kStepsPerUnit;
+  std::array<float, kSteps + 2> table_{};
+};
+
+const LogAdder& log_adder() {
+  static const LogAdder kAdder;
+  return kAdder;
 }
 
 /// Prefixes form a tree, so each has one parent: a prefix in the beam gathers from its parent, and a new one comes
@@ -65,44 +45,41 @@ class PrefixSearch {
  public:
   PrefixSearch(const Vocabulary& vocabulary, const CtcOptions& options)
       : vocabulary_(vocabulary), options_(options), blank_(*vocabulary.blank()) {
-    nodes_.push_back({.words = options.words ? options.words->start() : WordScorer::State(), .place = 0});
-    beam_.push_back({.node = 0, .ends_blank = 0, .sound = 0, .score = 0});
+    for (std::size_t token = 0; token < vocabulary.size(); ++token)
+      may_gain_.push_back(vocabulary[token].starts_word || vocabulary[token].ends_word ? 1 : 0);
+    beam_.push_back({.ends_blank = 0, .sound = 0, .score = 0});
+    born_.push_back({.words = options.words ? options.words->start() : WordScorer::State()});
+    settle(beam_[0], 0, -1);
   }
 
   void feed(std::span<const float> frame, int time) {
-    next_.clear();
+    next_.resize(beam_.size());
+    born_.clear();
     float best = kImpossible;
     float worst = -kImpossible;
-    for (const Beam& one : beam_) {
-      next_.push_back(stay(one, frame));
-      best = std::max(best, next_.back().score);
-      worst = std::min(worst, next_.back().score);
-    }
-    floor_ = std::max(best - options_.threshold, beam_.size() == options_.beam ? worst : kImpossible);
     float reach = kImpossible;
     float lead = kImpossible;
-    for (const Beam& one : beam_)
-      std::tie(reach, lead) = std::pair(std::max(reach, bound(one)), std::max(lead, one.score));
+    for (std::size_t i = 0; i < beam_.size(); ++i) {
+      const Beam& one = beam_[i];
+      next_[i] = stay(one, frame);
+      best = std::max(best, next_[i].score);
+      worst = std::min(worst, next_[i].score);
+      reach = std::max(reach, one.score + nodes_[one.node].gain);
+      lead = std::max(lead, one.score);
+    }
+    floor_ = std::max(best - options_.threshold, beam_.size() == options_.beam ? worst : kImpossible);
     labels_.clear();
     for (int token = 0; token < std::ssize(frame); ++token) {
-      if (frame[token] + reach > floor_ && token != blank_ && (may_gain(token) || frame[token] + lead > floor_))
+      if (frame[token] + (may_gain_[token] ? reach : lead) > floor_ && token != blank_)
         labels_.emplace_back(frame[token], token);
     }
     std::ranges::sort(labels_, std::greater());
-    for (const Beam& one : beam_) extend(one);
+    for (std::size_t i = 0; !labels_.empty() && i < beam_.size(); ++i) extend(beam_[i]);
     trim();
     for (const Beam& one : beam_) nodes_[one.node].place = -1;
     // Only a lexicon, with labels of probability 0, can leave nothing.
     if (!next_.empty()) beam_.swap(next_);
-    for (std::size_t i = 0; i < beam_.size(); ++i) {
-      Beam& one = beam_[i];
-      if (one.node < 0) {
-        one.node = static_cast<int>(nodes_.size());
-        nodes_.push_back({one.parent, one.token, time, -1, nodes_[one.parent].first_child, one.words});
-        nodes_[one.parent].first_child = one.node;
-      }
-      nodes_[one.node].place = static_cast<int>(i);
-    }
+    for (std::size_t i = 0; i < beam_.size(); ++i) settle(beam_[i], static_cast<int>(i), time);
   }
 
   Hypotheses results(const Matrix& scores) {
@@ -134,28 +111,43 @@ class PrefixSearch {
     WordScorer::State words;
     /// Where it is in the beam.
     int place = -1;
+    /// What `words` adds to its score, and the most by which the next token could raise that.
+    float word_score = 0;
+    float gain = 0;
+    /// The last token that was tried as the end of its word, and where that led. A pause asks the same each frame.
+    int ending = -1;
+    std::optional<WordScorer::State> ended;
   };
   struct Beam {
-    /// Negative until a new prefix has survived.
-    int node = -1;
+    /// Until a new prefix has survived: the complement of its index in `born_`.
+    int node = ~0;
     float ends_blank = kImpossible;
     float ends_label = kImpossible;
     float sound = kImpossible;
     float score = kImpossible;
+  };
+  struct Birth {
     int parent = -1;
     int token = -1;
     WordScorer::State words;
   };
 
   float word_score(const WordScorer::State& words) const { return options_.words ? options_.words->score(words) : 0; }
-  float bound(const Beam& one) const {
-    return one.score + (options_.words ? options_.words->greatest_gain(nodes_[one.node].words) : 0);
-  }
-  /// Only the end of a word can raise a score.
-  bool may_gain(int token) const { return vocabulary_[token].starts_word || vocabulary_[token].ends_word; }
   /// A label after itself needs a blank between.
   float ready_for(const Beam& one, int token) const {
     return nodes_[one.node].token == token ? one.ends_blank : one.sound;
+  }
+
+  /// Gives a survivor its place, and a new one its node.
+  void settle(Beam& one, int place, int time) {
+    if (one.node < 0) {
+      const auto& [parent, token, words] = born_[~one.node];
+      one.node = static_cast<int>(nodes_.size());
+      const int sibling = parent < 0 ? -1 : std::exchange(nodes_[parent].first_child, one.node);
+      nodes_.push_back({parent, token, time, -1, sibling, words, place, word_score(words),
+                        options_.words ? options_.words->greatest_gain(words) : 0});
+    }
+    nodes_[one.node].place = place;
   }
 
   Beam stay(const Beam& one, std::span<const float> frame) const {
@@ -163,38 +155,52 @@ class PrefixSearch {
     Beam after{.node = one.node, .ends_blank = one.sound + frame[blank_]};
     if (node.parent >= 0) {
       const int parent = nodes_[node.parent].place;
-      after.ends_label =
-          log_add(one.ends_label, parent < 0 ? kImpossible : ready_for(beam_[parent], node.token)) + frame[node.token];
+      after.ends_label = (parent < 0 ? one.ends_label : add_(one.ends_label, ready_for(beam_[parent], node.token))) +
+                         frame[node.token];
     }
-    after.sound = log_add(after.ends_blank, after.ends_label);
-    after.score = after.sound + word_score(node.words);
+    after.sound = add_(after.ends_blank, after.ends_label);
+    after.score = after.sound + node.word_score;
     return after;
   }
 
+  /// Nothing if the lexicon bars it.
+  std::optional<WordScorer::State> words_after(Node& node, int token) const {
+    if (token == node.ending) return node.ended;
+    std::optional<WordScorer::State> words = node.words;
+    if (options_.words && !options_.words->advance(*words, token)) words.reset();
+    if (may_gain_[token]) std::tie(node.ending, node.ended) = std::pair(token, words);
+    return words;
+  }
+
   void extend(const Beam& one) {
-    const float most = bound(one);
+    Node& node = nodes_[one.node];
     for (const auto& [label_score, token] : labels_) {
-      if (most + label_score <= floor_) break;
-      if (!may_gain(token) && one.score + label_score <= floor_) continue;
-      Beam longer{.ends_label = ready_for(one, token) + label_score,
-                  .parent = one.node,
-                  .token = token,
-                  .words = nodes_[one.node].words};
-      if (options_.words && !options_.words->advance(longer.words, token)) continue;
-      longer.sound = longer.ends_label;
-      longer.score = longer.sound + word_score(longer.words);
-      if (longer.score <= floor_) continue;
-      for (longer.node = nodes_[one.node].first_child; longer.node >= 0 && nodes_[longer.node].token != token;)
-        longer.node = nodes_[longer.node].sibling;
-      if (longer.node >= 0 && nodes_[longer.node].place >= 0) continue;
-      next_.push_back(longer);
-      floor_ = std::max(floor_, longer.score - options_.threshold);
+      if (one.score + node.gain + label_score <= floor_) break;
+      const float sound = ready_for(one, token) + label_score;
+      if (sound + node.word_score + (may_gain_[token] ? node.gain : 0) <= floor_) continue;
+      int child = node.first_child;
+      while (child >= 0 && nodes_[child].token != token) child = nodes_[child].sibling;
+      if (child >= 0 && nodes_[child].place >= 0) continue;
+      const auto words = child >= 0 ? nodes_[child].words : words_after(node, token);
+      if (!words) continue;
+      const float score = sound + word_score(*words);
+      if (score <= floor_) continue;
+      next_.push_back({child >= 0 ? child : ~static_cast<int>(born_.size()), kImpossible, sound, sound, score});
+      if (child < 0) born_.push_back({one.node, token, *words});
+      floor_ = std::max(floor_, score - options_.threshold);
       if (next_.size() >= 3 * options_.beam) trim();
     }
   }
 
   void trim() {
-    std::erase_if(next_, [&](const Beam& one) { return one.score < floor_ || one.score == kImpossible; });
+    // Without a branch, which would be mispredicted half the time.
+    const float least = std::max(floor_, std::numeric_limits<float>::lowest());
+    std::size_t kept = 0;
+    for (const Beam& one : next_) {
+      next_[kept] = one;
+      kept += one.score >= least ? 1 : 0;
+    }
+    next_.resize(kept);
     if (next_.size() <= options_.beam) return;
     std::ranges::nth_element(next_, next_.begin() + static_cast<std::ptrdiff_t>(options_.beam) - 1, std::greater(),
                              &Beam::score);
@@ -227,9 +233,13 @@ class PrefixSearch {
   const Vocabulary& vocabulary_;
   const CtcOptions& options_;
   int blank_;
+  const LogAdder& add_ = log_adder();
+  /// For each token, whether it ends a word: only that can raise a score.
+  std::vector<std::uint8_t> may_gain_;
   std::vector<Node> nodes_;
   std::vector<Beam> beam_;
   std::vector<Beam> next_;
+  std::vector<Birth> born_;
   std::vector<std::pair<float, int>> labels_;
   /// What a prefix must beat to enter the next beam.
   float floor_ = kImpossible;

@@ -51,6 +51,8 @@ WordScorer::WordScorer(Vocabulary vocabulary, std::shared_ptr<const LanguageMode
   if (2 * unknown.size() > lexicon.size())
     observer.note(text("the language model lacks {} of the lexicon's {} words: {}", unknown.size(), lexicon.size(),
                        some_of(unknown)));
+  for (std::size_t id = 0; id < vocabulary_.size(); ++id)
+    letters_end_words_ = letters_end_words_ || (vocabulary_[id].ends_word && !vocabulary_[id].letters.empty());
   fit_spellings(has_lexicon_ ? "lexicon" : "language model", observer);
   build_trie();
 }
@@ -123,14 +125,23 @@ void WordScorer::build_trie() {
   trie_[kRoot].outlook = 0;
 }
 
+float WordScorer::greatest_gain(const State& state) const {
+  const TrieNode& node = trie_[state.letters];
+  if (letters_end_words_) return 2 * std::max(weights_.word_bonus, 0.0F) - node.outlook;
+  // All that a token can then end is the word as it stands.
+  if (state.letters == kRoot || (node.words == 0 && has_lexicon_)) return 0;
+  return std::max(weights_.word_bonus - node.outlook + (node.words == 0 ? weights_.lm_weight * kUnknownWord : 0), 0.0F);
+}
+
 bool WordScorer::advance(State& state, int token, std::vector<std::string>* words) const {
   const Token& spelled = vocabulary_[token];
   if (spelled.starts_word && !end_word(state, words)) return false;
   for (const char letter : spelled.letters) {
     const TrieNode& node = trie_[state.letters];
-    const std::size_t child = std::string_view(edges_).substr(node.first_child, node.children).find(letter);
-    if (child == std::string_view::npos && has_lexicon_) return false;
-    state.letters = child == std::string_view::npos ? kNoWord : node.first_child + static_cast<std::int32_t>(child);
+    const auto first = edges_.begin() + node.first_child;
+    const auto child = std::find(first, first + node.children, letter);
+    if (child == first + node.children && has_lexicon_) return false;
+    state.letters = child == first + node.children ? kNoWord : static_cast<std::int32_t>(child - edges_.begin());
     if (state.letters == kNoWord) state.finished += weights_.lm_weight * kUnknownLetter;
   }
   return !spelled.ends_word || end_word(state, words);

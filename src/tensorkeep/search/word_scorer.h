@@ -43,9 +43,7 @@ class WordScorer {
 
   float score(const State& state) const { return state.finished + trie_[state.letters].outlook; }
   /// No token raises score() by more.
-  float greatest_gain(const State& state) const {
-    return 2 * std::max(weights_.word_bonus, 0.0F) - trie_[state.letters].outlook;
-  }
+  float greatest_gain(const State& state) const;
   bool has_lexicon() const { return has_lexicon_; }
 
  private:
@@ -73,6 +71,8 @@ class WordScorer {
   std::shared_ptr<const LanguageModel> model_;
   WordWeights weights_;
   bool has_lexicon_;
+  /// Whether some token both adds letters to a word and ends it.
+  bool letters_end_words_ = false;
   std::vector<Spelling> spellings_;
   std::vector<TrieNode> trie_;
   /// The byte that leads to each node.
