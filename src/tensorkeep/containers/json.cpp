@@ -1,5 +1,6 @@
 #include "tensorkeep/containers/json.h"
 
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -47,15 +48,22 @@ class Builder final : public Json::json_sax_t {
     if (!contains(spelled, kStandIn)) return add(number);
     return add(spelled.back() == '0' ? std::nan("") : std::copysign(HUGE_VAL, number));
   }
-  bool string(std::string& content) override { return add(std::move(content)); }
+  bool string(std::string& content) override { return add(shared(content)); }
   bool binary(Json::binary_t& /*bytes*/) override { return false; }
   bool key(std::string& name) override {
-    open_.back().add(std::move(name), {});
+    open_.back().add(shared(name), {});
     return true;
   }
-  bool start_object(std::size_t /*size*/) override { return open(Value::map()); }
+  bool start_object(std::size_t /*size*/) override {
+    const Value map = Value::map();
+    map.node().entries.reserve(last_map_size_);
+    return open(map);
+  }
   bool start_array(std::size_t /*size*/) override { return open(Value::list()); }
-  bool end_object() override { return end_array(); }
+  bool end_object() override {
+    last_map_size_ = std::min<std::size_t>(open_.back().entries().size(), 8);
+    return end_array();
+  }
   bool end_array() override {
     open_.pop_back();
     return true;
@@ -66,6 +74,13 @@ class Builder final : public Json::json_sax_t {
   }
 
  private:
+  /// Large documents are lists of like records, whose time goes into allocating. So repeated strings are shared.
+  const Value& shared(const std::string& content) {
+    Value& recent = recent_strings_[std::hash<std::string>()(content) % recent_strings_.size()];
+    if (recent.is_null() || recent.str() != content) recent = content;
+    return recent;
+  }
+
   bool add(Value value) {
     if (++count_ > limits::kValues) fail("the JSON holds more than the limit of {} values", limits::kValues);
     if (open_.empty()) {
@@ -87,6 +102,8 @@ class Builder final : public Json::json_sax_t {
 
   std::vector<Value> open_;
   std::uint64_t count_ = 0;
+  std::size_t last_map_size_ = 0;
+  std::array<Value, 256> recent_strings_;
 };
 
 class Printer {
@@ -147,6 +164,10 @@ class Printer {
   }
 
   void print_string(const std::string& content) {
+    if (std::ranges::all_of(content, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; })) {
+      ((out += '"') += content) += '"';
+      return;
+    }
     out += Json(content).dump(-1, ' ', style_.ascii, Json::error_handler_t::replace);
   }
 

@@ -15,6 +15,7 @@ namespace tensorkeep {
 Format manifest_format();
 
 inline constexpr std::string_view kManifestName = "manifest.json";
+inline constexpr std::int64_t kStepVersion = 1;
 
 /// What one rank writes of a step. The tree of a rank after the first is a map, by path, of what differs from rank 0's.
 struct StepPart {
@@ -35,6 +36,8 @@ bool has_same_weights(const std::string& folder, const std::vector<Value>& recei
 /// The model tensors in which a receipt records NaN or +infinity.
 std::vector<std::string> diverged_tensors(const Value& receipt);
 
+/// CRC-32C.
+std::uint32_t crc_of(std::string_view bytes);
 /// JSON whose last member is the checksum of the text before it. unseal() throws DamagedError.
 std::string sealed(const Value& object);
 Value unseal(std::string_view json);
