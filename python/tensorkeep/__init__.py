@@ -5,6 +5,7 @@ Importing this package imports no framework; the modules `keras`, `lightning` an
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from ._checkpoint import Checkpoint, Tensor, load, open
 from ._core import __version__
@@ -77,7 +78,13 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name in ("keras", "lightning", "tensorflow"):
-        return importlib.import_module(f".{name}", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if TYPE_CHECKING:
+    from . import keras as keras
+    from . import lightning as lightning
+    from . import tensorflow as tensorflow
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name in ("keras", "lightning", "tensorflow"):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

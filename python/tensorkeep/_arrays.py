@@ -3,11 +3,11 @@
 No framework is imported here: if one is not loaded yet, nobody can have given us its tensors.
 """
 
+import importlib
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -59,7 +59,8 @@ def dtype_name(array: Any) -> str:
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """Raises Error for packed and quantised types, which NumPy has no equal of."""
-    kind = getattr(ml_dtypes, name, None) if name.startswith(("bfloat", "float8")) else getattr(np, name, None)
+    # Importing ml_dtypes takes longer than all the rest of this package, so it waits until it is needed.
+    kind = getattr(importlib.import_module("ml_dtypes") if name.startswith(("bfloat", "float8")) else np, name, None)
     if kind is None:
         raise Error(f"NumPy has no dtype for {name}\n  hint: Tensor.tobytes() gives the stored bytes")
     return np.dtype(kind)

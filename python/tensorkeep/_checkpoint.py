@@ -129,13 +129,13 @@ def opened(source: PathLike | Checkpoint) -> Checkpoint:
     return source if isinstance(source, Checkpoint) else open(source)
 
 
-def load(path: PathLike, framework: Framework = "numpy") -> Any:
+def load(path: PathLike | Checkpoint, framework: Framework = "numpy") -> Any:
     """Read and verify a whole checkpoint: nested dicts, lists and plain values, with arrays for its tensors.
 
     Tied tensors share their memory. Objects of other classes come as `Opaque`, and are never built.
 
     Args:
-        path: As for `open`.
+        path: As for `open`; or a `Checkpoint`, such as a lazy average.
         framework: With "torch", tensors are PyTorch's; what was saved as a NumPy array stays one.
     """
-    return open(path).load(framework)
+    return opened(path).load(framework)

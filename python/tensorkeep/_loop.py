@@ -82,8 +82,9 @@ class Checkpointer:
         return self._save_if(self._schedule.is_due_at_step(self.step), None)
 
     def end_epoch(self, metrics: Metrics = None) -> bool:
-        """Call after each epoch, with its scores."""
+        """Call after each epoch, with its scores. An epoch without a call of `end_step` counts as one step."""
         self.epoch += 1
+        self.step += self.step == self._epoch_began_at
         self._epoch_began_at = self.step
         return self._save_if(self._schedule.is_due_at_epoch(self.epoch, self.step, metrics), metrics)
 

@@ -17,8 +17,11 @@ class Schedule:
     def __init__(
         self, run: Run, every_steps: int | None, every_minutes: float | None, every_epochs: int | None
     ) -> None:
-        if any(every is not None and every <= 0 for every in (every_steps, every_minutes, every_epochs)):
-            raise ValueError("every_steps, every_minutes and every_epochs must be positive")
+        if any(
+            every is not None and (isinstance(every, str) or every <= 0)
+            for every in (every_steps, every_minutes, every_epochs)
+        ):
+            raise ValueError("every_steps, every_minutes and every_epochs must be positive numbers")
         self._run, self._steps, self._minutes = run, every_steps, every_minutes
         self._epochs = every_epochs or (None if every_steps or every_minutes else 1)
         self.mark_saved(0)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from . import _core, _state
+from . import _core, _keras_files, _keras_state, _state
 from ._checkpoint import Checkpoint
+from ._errors import in_python_terms
 from ._options import (
     AverageOptions,
     Duration,
@@ -46,7 +47,7 @@ class Written:
 
 
 def _written(result: "_core._Written") -> Written:
-    return Written(result[0], result[1], [Ingredient(*row) for row in result[2]])
+    return Written(result[0], [in_python_terms(note) for note in result[1]], [Ingredient(*row) for row in result[2]])
 
 
 def save(
@@ -61,12 +62,16 @@ def save(
 
     Args:
         state: An opened `Checkpoint`, or anything that `Run.save` takes. A PyTorch file also holds other objects.
+            Keras writes its own model to a name such as "model.keras".
         format: By default, that of the path's extension.
         metadata: Stored wherever the format has room.
 
     Warns:
         TensorkeepWarning: The format could not hold something as it was.
     """
+    if _keras_state.is_layer(state) and format in (None, "keras") and os.fspath(path).endswith((".keras", ".h5")):
+        _keras_files.write(state, path)
+        return
     core = state._core if isinstance(state, Checkpoint) else pack(_state.capture(state, keep_objects=True))
     if metadata:
         core = _core.restructure(core, {})

@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
+#include <array>
 
 #include "cli/command.h"
 #include "cli/hand_over.h"
@@ -45,6 +46,11 @@ template <class Items, class Name>
 
 std::vector<std::string> marked_arguments(int argc, char** argv, const Command* command) {
   std::vector<std::string> arguments(argv + 1, argv + argc);
+  const auto find_option = [&](const std::string& word) {
+    return std::ranges::find_if(command->options, [&](const Option& option) {
+      return !option.is_positional() && std::ranges::count(split(option.names, ','), word) > 0;
+    });
+  };
   bool only_positionals = false;
   for (std::size_t i = 1; command && i < arguments.size(); ++i) {
     std::string& argument = arguments[i];
@@ -53,9 +59,7 @@ std::vector<std::string> marked_arguments(int argc, char** argv, const Command* 
       continue;
     }
     only_positionals = argument == "--";
-    const auto known = std::ranges::find_if(command->options, [&](const Option& option) {
-      return std::ranges::count(split(option.names, ','), argument) > 0;
-    });
+    const auto known = find_option(argument);
     const std::size_t equals = argument.find('=');
     const std::string key = argument.substr(0, equals);
     if (key.starts_with("--") && key != "--" && key != "--help" &&
@@ -66,6 +70,8 @@ std::vector<std::string> marked_arguments(int argc, char** argv, const Command* 
     // An optional value is a duration, so "--wait RUN" has none.
     const bool has_value =
         i + 1 < arguments.size() && (known->arity != Arity::kOneOrNone || looks_like_duration(arguments[i + 1]));
+    if (has_value && find_option(arguments[i + 1]) != command->options.end())
+      fail("{} needs a value: {}", argument, known->value_name);
     if (has_value) arguments[++i].insert(0, 1, kValueMark);
     if (!has_value && known->arity == Arity::kOneOrNone) argument += {'=', kValueMark};
   }
@@ -85,6 +91,11 @@ void raise_file_limit() {
 
 int parse_and_run(int argc, char** argv, const Host& host) {
   const std::vector<Command> commands = all_commands();
+  if (argc > 1 && argv[1] == std::string_view("help")) {
+    std::string help = "--help";
+    std::array<char*, 3> words{argv[0], argc > 2 ? argv[2] : help.data(), help.data()};
+    return parse_and_run(argc > 2 ? 3 : 2, words.data(), host);
+  }
   const auto named = std::ranges::find(commands, argc > 1 ? argv[1] : "", &Command::name);
   const Command* command = named == commands.end() ? nullptr : &*named;
   if (!command && argc > 1 && argv[1][0] != '-') refuse_unknown("command", argv[1], commands, &Command::name, "");

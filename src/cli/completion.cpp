@@ -82,7 +82,7 @@ Command completion_command() {
   shell.choices = {"bash", "zsh"};
   return {"completion",
           "Print a shell's completion script",
-          {"completion bash > ~/.local/share/bash-completion/completions/tensorkeep"},
+          {"completion bash >> ~/.bash_completion"},
           {shell},
           run_completion};
 }

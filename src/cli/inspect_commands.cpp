@@ -161,12 +161,13 @@ void print_verdicts(const Value& report) {
   for (const Value& one : report["checkpoints"].items()) {
     std::vector<std::string> row{plain(one["tensors"]), human_size(one["bytes"].integer()), one["status"].str(),
                                  run ? base_name(one["path"].str()) : one["path"].str()};
-    if (run) row.insert(row.begin(), plain(one["step"]));
+    if (run) row.insert(row.begin(), one["step"].is_null() ? "" : plain(one["step"]));
     table.add(std::move(row));
     for (const Value& warning : one["warnings"].items())
       remarks.push_back(text("note: {}: {}", printable(base_name(one["path"].str())), plain(warning)));
     for (const Value& gap : one["unchecked"].items()) unchecked.insert(plain(gap));
-    one["ok"].truthy() ? static_cast<void>(newest = plain(one["step"])) : static_cast<void>(++bad);
+    bad += one["ok"].truthy() ? 0 : 1;
+    if (one["ok"].truthy() && !one["step"].is_null()) newest = plain(one["step"]);
   }
   table.print();
   const auto& problems = report["problems"].items();

@@ -15,22 +15,23 @@ Options edit_options() {
   for (const Format& format : formats()) {
     if (format.write) writable.emplace_back(format.name);
   }
-  return {option("--to", "FORMAT", join(writable, ", "), writable),
-          option("--dtype", "DTYPE", "Cast the model's floats", {"float64", "float32", "float16", "bfloat16"}),
-          flag("--model-only", "Drop optimizer state, and unwrap containers such as state_dict"),
-          repeatable(option("--keep", "RE", "Keep only tensors whose names start so")),
-          repeatable(option("--drop", "RE", "Drop tensors whose names start so")),
-          repeatable(option("--rename", "RE=TEXT", "Replace the start of names; \\1 stands for a group")),
-          flag("--strip-wrappers", "Remove prefixes such as module. and _orig_mod."),
-          option("--shard-size", "SIZE", "Split into files of at most this size, such as 2GB"),
-          option("--quantize", "DTYPE", "For tfjs: store floats as float16, uint16 or uint8",
-                 {"float16", "uint16", "uint8"}),
-          option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"),
-          option("--cut-at", "LAYER", "Keras: end the model at this layer"),
-          flag("--trim-ctc", "Keras: remove the CTC loss head and its label inputs"),
-          flag("--moving-averages", "TensorFlow: take the weights' moving-average copies"),
-          force_flag(),
-          json_flag()};
+  return {
+      option("--to", "FORMAT", join(writable, ", ") + ". For a browser, tfjs; deeplearn is its forerunner's", writable),
+      option("--dtype", "DTYPE", "Cast the model's floats", {"float64", "float32", "float16", "bfloat16"}),
+      flag("--model-only", "Drop optimizer state, and unwrap containers such as state_dict"),
+      repeatable(option("--keep", "RE", "Keep only tensors whose names start so")),
+      repeatable(option("--drop", "RE", "Drop tensors whose names start so")),
+      repeatable(option("--rename", "RE=TEXT", "Replace the start of names; \\1 stands for a group")),
+      flag("--strip-wrappers", "Remove prefixes such as module. and _orig_mod."),
+      option("--shard-size", "SIZE", "Split into files of at most this size, such as 2GB"),
+      option("--quantize", "DTYPE", "For tfjs: store floats as float16, uint16 or uint8",
+             {"float16", "uint16", "uint8"}),
+      option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"),
+      option("--cut-at", "LAYER", "Keras: end the model at this layer"),
+      flag("--trim-ctc", "Keras: remove the CTC loss head and its label inputs"),
+      flag("--moving-averages", "TensorFlow: take the weights' moving-average copies"),
+      force_flag(),
+      json_flag()};
 }
 
 Exit convert_and_report(const Arguments& arguments, const std::string& input, const std::string& output,
@@ -47,15 +48,22 @@ Exit convert_and_report(const Arguments& arguments, const std::string& input, co
   return kFine;
 }
 
+/// `average` needs -o, so those who come from there type it.
+std::string output_of(const Arguments& arguments) {
+  if (arguments.all("OUT").size() + arguments.all("--output").size() != 1)
+    fail("give one output: after the input, or with -o");
+  return arguments.string(arguments.has("OUT") ? "OUT" : "--output");
+}
+
 Exit run_convert(const Arguments& arguments, const Context& context) {
-  return convert_and_report(arguments, arguments.string("IN"), arguments.string("OUT"),
-                            edits_from(arguments.settings()), save_options_from(arguments.settings()), context);
+  return convert_and_report(arguments, arguments.string("IN"), output_of(arguments), edits_from(arguments.settings()),
+                            save_options_from(arguments.settings()), context);
 }
 
 Exit run_split(const Arguments& arguments, const Context& context) {
   SaveOptions options = save_options_from(arguments.settings());
   options.format = "keras";
-  const std::string output = arguments.string("OUT");
+  const std::string output = output_of(arguments);
   return convert_and_report(arguments, arguments.string("MODEL"),
                             extension_of(output) == ".json" ? output : join_path(output, "model.json"),
                             edits_from(arguments.settings()), options, context);
@@ -125,6 +133,7 @@ Options keras_edit_options() {
 
 std::vector<Command> write_commands() {
   const Option output = required(option("-o,--output", "OUT", "The file or folder to write"));
+  const Option same_as_out = option("-o,--output", "OUT", "The same, as an option");
   return {
       {"average",
        "Average checkpoints, or the best or last of a run",
@@ -146,13 +155,14 @@ std::vector<Command> write_commands() {
        {"convert last.ckpt model.safetensors --model-only --dtype bfloat16",
         "convert model.keras web --to tfjs --quantize uint8", "convert cmodel.h5 inference.h5 --trim-ctc"},
        Options{positional("IN", "Any checkpoint, model folder or run"),
-               positional("OUT", "The file or folder to write")} +
+               optional(positionals("OUT", "The file or folder to write")), same_as_out} +
            edit_options(),
        run_convert},
       {"split",
        "Split a Keras model into model.json and weights",
        {"split model.keras parts/"},
-       Options{positional("MODEL", "A whole Keras model"), positional("OUT", "A folder, or the JSON file's name")} +
+       Options{positional("MODEL", "A whole Keras model"),
+               optional(positionals("OUT", "A folder, or the JSON file's name")), same_as_out} +
            keras_edit_options(),
        run_split},
       {"join",

@@ -132,7 +132,7 @@ def test_the_average_of_tensorflow_object_checkpoints_goes_into_a_keras_model(wr
 
 def test_keras_files_and_tensorflow_modules():
     source, live = compiled(keras, 0), compiled(keras, 1)
-    source.save("a.keras")
+    tk.save(source, "a.keras")
     tk.restore(live, "a.keras")
     assert_same(*(dict(enumerate(model.get_weights())) for model in (live, source)))
     with pytest.raises(tk.MismatchError):

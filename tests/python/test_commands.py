@@ -4,8 +4,10 @@ import json
 import os
 import pty
 import resource
+import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -185,6 +187,45 @@ def test_every_command_has_help_with_an_example():
     assert "either --min or --max" in refused("generate", "model", "text", "--best", 2, "--min", "--max")
     assert "go with --best" in refused("generate", "model", "text", "--weights", "run", "--metric", "wer")
     assert "--output is required" in refused("average", "a", "b")
+
+
+def test_slips_on_the_command_line():
+    run = ROOT / "examples/run"
+    assert "--best needs a value" in refused("average", run, "--best", "-o", "a.pt")
+    assert "no such folder" in refused("average", "rnu", "--best", 2, "-o", "a.pt")
+    for output, cause in {
+        "a.safetensor": "did you mean .safetensors",
+        "-": "standard output",
+        "web/model.json": "--to tfjs",
+        "~/a.pt": 'folder named "~"',
+    }.items():
+        assert cause in refused("average", run, "--best", 2, f"--output={output}")
+    with pytest.raises(tk.Error, match='folder named "~"'):
+        tk.Run("~/run")
+    cli("convert", run, "-o", "a.pt", "--to", "safetensors")
+    assert Path("a.pt").is_file() and tk.open("a.pt").format == "safetensors"
+    assert "one output" in refused("convert", run, "b.pt", "-o", "c.pt")
+    assert cli("help", "ls").stdout == cli("ls", "--help").stdout
+    assert (
+        subprocess.check_output([sys.executable, "-m", "tensorkeep", "--version"], text=True) == cli("--version").stdout
+    )
+
+
+def test_a_moving_average_goes_by_step_in_whatever_order_the_shell_lists():
+    listed = sorted((ROOT / "examples/run").iterdir())
+    assert listed[-1].name == "checkpoint-50"
+    inputs = cli_json("average", *listed, "--ema", 0.5, "-o", "a.pt")["inputs"]
+    assert [one["weight"] for one in inputs[-3:]] == [0.25, 0.5, 0.5**7]
+
+
+def test_a_model_beside_the_checkpoints_does_not_hide_them():
+    shutil.copytree(ROOT / "examples/run", "run")
+    assert "copied" in cli("average", "run", "--best", 2, "-o", "run/").stderr
+    assert "copied" not in cli("average", "run", "--best", 3, "-o", "run/", "--force").stderr
+    assert "opening run/model.safetensors" in cli("ls", "run").stderr
+    assert len(cli_json("average", "run", "--ema", 0.5, "-o", "a.pt")["inputs"]) == 8
+    os.truncate("run/checkpoint-300/model.safetensors", 1000)
+    assert "1 of 9 checkpoints unsound; newest sound step: 400" in cli("verify", "run", status=1).stdout
 
 
 def test_completion_in_real_shells():

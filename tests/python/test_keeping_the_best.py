@@ -92,6 +92,18 @@ def test_the_last_step_is_saved_unless_the_state_is_no_longer_its_own(ending, sa
     assert [entry.step for entry in saver.run.history()] == saved
 
 
+def test_a_loop_that_counts_only_epochs_keeps_its_best():
+    with tk.Checkpointer(tk.Run("run", metric="val_loss", keep_last=1), weights(0)) as saver:
+        for loss in (3, 0.1, 7):
+            saver.end_epoch({"val_loss": loss})
+    assert [(entry.step, entry.metrics["val_loss"]) for entry in saver.run.best(2)] == [(2, 0.1), (3, 7)]
+
+
+def test_a_misspelt_metric_is_reported_at_the_first_save():
+    with pytest.warns(tk.TensorkeepWarning, match='did you mean "vall_loss"'), tk.Run("run", metric="val_loss") as run:
+        run.save(1, weights(0), {"vall_loss": 1})
+
+
 def test_a_state_that_cannot_be_saved_is_refused_before_the_training():
     with pytest.raises(TypeError, match="'data/source' is a object"):
         tk.Checkpointer("run", {**weights(0), "data": {"source": object()}}, every_minutes=60)

@@ -86,8 +86,16 @@ void OutputPlan::add(std::string path, Layout layout) {
   add_later(std::move(path), [layout = std::move(layout)] { return layout; });
 }
 
+void refuse_unexpanded_home(const std::string& path, FileSystem& fs) {
+  const std::size_t at = ("/" + path + "/").find("/~/");
+  if (at != std::string::npos && !fs.exists(path.substr(0, at + 1)))
+    fail("{}: this would make a folder named \"~\"\n  hint: spell out the home folder, which only a shell does for you",
+         path);
+}
+
 void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Context& context) {
   FileSystem& fs = *context.fs;
+  refuse_unexpanded_home(plan.files.back().path, fs);
   const std::vector<std::string> superseded = superseded_files(plan, fs);
   std::vector<std::string> paths = superseded;
   for (const PlannedFile& file : plan.files) paths.push_back(file.path);

@@ -34,6 +34,9 @@ struct Overwrite {
   std::vector<std::string> inputs;
 };
 
+/// Whoever finds a stray folder named "~" may well type `rm -r ~`.
+void refuse_unexpanded_home(const std::string& path, FileSystem& fs);
+
 /// Writes, verifies and flushes every file, and only then gives them their names. After an error or a cancellation
 /// before that, nothing has changed.
 void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Context& context);

@@ -19,6 +19,21 @@ void require_conditional_writes(FileSystem& fs, const std::string& folder) {
     fail("{}: the store ignores conditional writes (If-None-Match), so a run cannot be kept safely in it", folder);
 }
 
+/// A metric that the scores lack may come later, from an evaluator. One that is nearly a score's name is more likely a
+/// slip.
+void note_misspelt_metric(const std::string& metric, const Entry& entry, const Observer& observer) {
+  if (metric.empty()) return;
+  try {
+    resolve({.entries = {entry}}, {metric, Mode::kMin});
+  } catch (const Error&) {
+    std::vector<std::string> names;
+    for (const auto& score : entry.metrics) names.push_back(score.first);
+    if (const auto near = closest(metric, names))
+      observer.note(text("the run's metric is {}, but step {} has no such score; did you mean {}?", quote(metric),
+                         entry.step, quote(*near)));
+  }
+}
+
 }  // namespace
 
 RunWriter::RunWriter(std::shared_ptr<FileSystem> fs, std::string folder, Retention retention)
@@ -58,6 +73,8 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
     observer.note(text("{}: step {} has NaN or infinity in {}; the last checkpoint with finite weights will be kept",
                        folder_, step, some_of(diverged)));
   }
+  if (!metrics.empty() && !std::exchange(has_had_scores_, true))
+    note_misspelt_metric(retention_.criterion.metric, entry, observer);
   // A last save after the loop must not take the scores from the step that it replaces.
   if (const auto earlier = ledger_->find_step(step); earlier && has_same_weights(earlier->path, receipts, *fs_))
     entry.metrics.insert(earlier->metrics.begin(), earlier->metrics.end());

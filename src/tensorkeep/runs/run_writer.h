@@ -44,6 +44,7 @@ class RunWriter {
   std::unique_ptr<Ledger> ledger_;
   std::uint64_t attempts_ = 0;
   bool taken_over_ = false;
+  bool has_had_scores_ = false;
   bool may_have_debris_ = true;
   std::size_t next_backlog_warning_ = 8;
 };

@@ -1,6 +1,7 @@
 #include "tensorkeep/tasks/average.h"
 
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "tensorkeep/containers/json.h"
@@ -25,7 +26,8 @@ Choice choose_from_run(const std::string& folder, const AverageOptions& options,
   if (options.best && options.last) fail("give either --best or --last");
   const std::size_t wanted = options.best.value_or(options.last.value_or(SIZE_MAX));
   if (wanted == 0) fail("at least one checkpoint must be chosen");
-  if (!context.fs->is_directory(folder)) fail("{}: not a run directory", folder);
+  if (!context.fs->is_directory(folder))
+    fail("{}: {}", folder, context.fs->exists(folder) ? "not a run directory" : "there is no such folder");
   Listing listing = list_run(*context.fs, folder, options.run, options.best ? Detail::kScores : Detail::kCheckpoints);
   for (const std::string& note : listing.notes) context.note(note);
   if (listing.entries.empty()) fail<NotFoundError>("{}: no checkpoints", folder);
@@ -49,7 +51,8 @@ Choice choose_from_run(const std::string& folder, const AverageOptions& options,
 }
 
 Choice choose(const std::vector<std::string>& paths, const AverageOptions& options, const Context& context) {
-  const bool one_run = paths.size() == 1 && (options.best || options.last || is_run(paths[0], context));
+  const bool one_run = paths.size() == 1 && (options.best || options.last || is_run(paths[0], context) ||
+                                             has_model_and_run(paths[0], context));
   if (one_run && !options.best && !options.last && !options.ema)
     fail("{}: which of the run's checkpoints are meant?\n  hint: give --best N or --last N", paths[0]);
   if (one_run) return choose_from_run(paths[0], options, context);
@@ -60,25 +63,25 @@ Choice choose(const std::vector<std::string>& paths, const AverageOptions& optio
   return choice;
 }
 
-std::vector<double> weights_for(std::size_t count, const AverageOptions& options) {
+/// The inputs' indices, from oldest to newest: by their recorded steps if all have one, else as they were given.
+std::vector<std::size_t> by_age(const std::vector<Checkpoint>& inputs, bool from_run) {
+  std::vector<std::size_t> order(inputs.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (!from_run && std::ranges::all_of(inputs, [](const Checkpoint& input) { return input.step.has_value(); }))
+    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return inputs[i].step; });
+  return order;
+}
+
+std::vector<double> weights_for(const std::vector<std::size_t>& oldest_first, const AverageOptions& options) {
   if (!options.ema) return options.weights;
   if (!options.weights.empty()) fail("give either --weights or --ema");
   const double decay = *options.ema;
   if (!(decay > 0 && decay < 1)) fail("the decay must lie between 0 and 1, but it is {}", decay);
+  const std::size_t count = oldest_first.size();
   std::vector<double> weights(count);
   for (std::size_t i = 0; i < count; ++i)
-    weights[i] = std::pow(decay, static_cast<double>(count - 1 - i)) * (i == 0 ? 1 : 1 - decay);
+    weights[oldest_first[i]] = std::pow(decay, static_cast<double>(count - 1 - i)) * (i == 0 ? 1 : 1 - decay);
   return weights;
-}
-
-/// The highest recorded step if every input has one, else the last.
-std::size_t newest_of(const std::vector<Checkpoint>& inputs) {
-  std::size_t newest = inputs.size() - 1;
-  if (std::ranges::any_of(inputs, [](const Checkpoint& input) { return !input.step; })) return newest;
-  for (std::size_t i = newest; i-- > 0;) {
-    if (inputs[i].step > inputs[newest].step) newest = i;
-  }
-  return newest;
 }
 
 /// Names only as much of each path as tells the inputs apart: the result may be published.
@@ -109,7 +112,8 @@ Average mix(const Choice& choice, const AverageOptions& options, const WantsMode
   std::vector<Checkpoint> inputs;
   inputs.reserve(choice.inputs.size());
   for (const Ingredient& input : choice.inputs) inputs.push_back(open(input.path, context));
-  const std::size_t newest = choice.from_run ? inputs.size() - 1 : newest_of(inputs);
+  const std::vector<std::size_t> oldest_first = by_age(inputs, choice.from_run);
+  const std::size_t newest = oldest_first.back();
   Edits edits = options.edits;
   if (!edits.selection.model_only && std::ranges::any_of(inputs, wants_model_only)) {
     edits.selection.model_only = true;
@@ -121,7 +125,7 @@ Average mix(const Choice& choice, const AverageOptions& options, const WantsMode
   for (std::size_t i = 0; i < inputs.size(); ++i)
     inputs[i] = restructure(std::move(inputs[i]), edits, i == newest ? context : quiet);
 
-  const std::vector<double> weights = weights_for(inputs.size(), options);
+  const std::vector<double> weights = weights_for(oldest_first, options);
   average.checkpoint = mean(inputs, {weights, newest, edits.dtype});
   for (std::size_t i = 0; i < weights.size(); ++i) average.inputs[i].weight = weights[i];
   average.checkpoint.metadata["tensorkeep.average"] = provenance(average);
@@ -217,7 +221,8 @@ Average greedy_average(const std::string& run, const std::string& output, const 
     const bool improves = !best || ranking.better(score, *best);
     context.note(text("with {}: {} {:g}, {}", printable(base_name(all.inputs[candidate].path)),
                       printable(ranking.metric), score, improves ? "kept" : "not kept"));
-    improves ? static_cast<void>(best = score) : static_cast<void>(kept.erase(candidate));
+    if (improves) best = score;
+    if (!improves) kept.erase(candidate);
   }
   return write(kept_choice(), output, options, save_options, context);
 }

@@ -34,6 +34,22 @@ std::string newest_in(const std::string& folder, const Context& context) {
 
 }  // namespace
 
+bool has_model_and_run(const std::string& path, const Context& context) {
+  FileSystem& fs = *context.fs;
+  const auto file = fs.is_directory(path) && !is_own_run(fs, path) ? find_main_file(fs, path) : std::nullopt;
+  if (!file) return false;
+  try {
+    return std::ranges::any_of(list_run(fs, path, {}, Detail::kCheckpoints).entries, [&](const Entry& entry) {
+      return entry.usable() && find_main_file(fs, entry.path) != file;
+    });
+  } catch (const IoError&) {
+    throw;
+  } catch (const Error&) {
+    // What else lies in a model's folder need not make sense as a run.
+    return false;
+  }
+}
+
 bool is_run(const std::string& path, const Context& context) {
   FileSystem& fs = *context.fs;
   if (!fs.is_directory(path)) return false;
@@ -49,6 +65,8 @@ Checkpoint open(const std::string& path, const Context& context) {
       fs.stat(path).value_or(FileInfo()).size < (1 << 20) && contains(fs.read(path), "model_checkpoint_path")) {
     return open(folder_of(path), context);
   }
+  if (file && context.on_note && has_model_and_run(path, context))
+    context.note(text("opening {}, not one of the checkpoints beside it", *file));
   if (!file && fs.is_directory(path)) {
     if (fs.exists(join_path(path, "_CHECKPOINT_METADATA")))
       fail("{}: this is an Orbax checkpoint, which cannot be read", path);

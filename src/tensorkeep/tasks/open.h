@@ -13,5 +13,7 @@ Checkpoint open(const std::string& path, const Context& context = {});
 
 /// Whether open() would take `path` for a run directory.
 bool is_run(const std::string& path, const Context& context = {});
+/// Whether a folder holds a model, which open() takes, and checkpoints too: as Trainer leaves it after save_model().
+bool has_model_and_run(const std::string& path, const Context& context = {});
 
 }  // namespace tensorkeep

@@ -5,6 +5,7 @@
 #include "tensorkeep/containers/tree_json.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/roles.h"
+#include "tensorkeep/io/output.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/ops/statistics.h"
 #include "tensorkeep/runs/annotations.h"
@@ -55,6 +56,7 @@ Run::Run(std::string folder, RunSettings settings, Context context)
       saver_(context_, settings_.memory_limit) {
   if (folder_.empty()) fail("the run's folder has no name");
   if (context_.fs->is_file(folder_)) fail("{}: not a run directory, but a file", folder_);
+  refuse_unexpanded_home(folder_, *context_.fs);
 }
 
 Run::~Run() = default;
@@ -111,8 +113,11 @@ void Run::save(std::int64_t step, const Checkpoint& state, const Metrics& metric
       state, [writer = writer_, team = saving_team_, step, metrics](const Checkpoint& copy, const Observer& observer) {
         Checkpoint with_roles = copy;
         assign_roles(with_roles);
-        team ? writer->save(*team, step, with_roles, metrics, observer)
-             : static_cast<void>(writer->save(step, with_roles, metrics, observer));
+        if (team) {
+          writer->save(*team, step, with_roles, metrics, observer);
+        } else {
+          writer->save(step, with_roles, metrics, observer);
+        }
       });
 }
 

@@ -2,10 +2,8 @@
 
 #include <set>
 
-#include "tensorkeep/containers/json.h"
 #include "tensorkeep/containers/tree_json.h"
 #include "tensorkeep/core/numbers.h"
-#include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/tree.h"
 #include "tensorkeep/formats/format.h"
@@ -14,6 +12,7 @@
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/ops/cast.h"
 #include "tensorkeep/ops/select.h"
+#include "tensorkeep/tasks/model_folder.h"
 
 namespace tensorkeep {
 namespace {
@@ -21,6 +20,21 @@ namespace {
 bool has_extension_of(const Format& format, const std::string& path) {
   return std::ranges::any_of(format.extensions,
                              [name = lower(path)](std::string_view extension) { return name.ends_with(extension); });
+}
+
+bool names_a_file(const std::string& path) {
+  return extension_of(path) == ".ckpt" ||
+         std::ranges::any_of(formats(), [&](const Format& format) { return has_extension_of(format, path); });
+}
+
+/// Such a name would otherwise get the input's format.
+void refuse_misspelt_extension(const std::string& path) {
+  constexpr std::size_t kShortest = 6;
+  std::vector<std::string> known;
+  for (const Format& format : formats()) known.insert(known.end(), format.extensions.begin(), format.extensions.end());
+  const std::string extension = extension_of(path);
+  if (const auto near = closest(extension, known); near && extension.size() >= kShortest)
+    fail("{}: no format's name ends in {}\n  hint: did you mean {}? If not, give --to", path, extension, *near);
 }
 
 /// Gives the checkpoint only dtypes that the format holds, widening where that loses nothing.
@@ -98,53 +112,6 @@ void note_losses(const Checkpoint& checkpoint, const Format& format, const Obser
   }
 }
 
-/// The folder of a Hugging Face model that the checkpoint was read from, if it was.
-std::optional<std::string> model_folder(const Checkpoint& checkpoint, FileSystem& fs) {
-  static const Pattern kWeights(R"((model|adapter_model|pytorch_model|diffusion_pytorch_model|flax_model|tf_model)\.)");
-  const std::string folder = folder_of(checkpoint.path);
-  const bool configured =
-      kWeights.match(base_name(checkpoint.path)) &&
-      (fs.exists(join_path(folder, "config.json")) || fs.exists(join_path(folder, "adapter_config.json")));
-  return configured ? std::optional(folder) : std::nullopt;
-}
-
-/// The configuration says which dtype to load in, so it must follow a cast.
-std::string with_dtype(const std::string& json, const Checkpoint& checkpoint) {
-  const auto first =
-      std::ranges::find_if(checkpoint.tensors, [](const Tensor& tensor) { return is_float(tensor.dtype); });
-  const auto differs = [&](const Tensor& tensor) { return is_float(tensor.dtype) && tensor.dtype != first->dtype; };
-  const Value config = parse_json(json);
-  bool changed = false;
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (config[key].is_null() || first == checkpoint.tensors.end() || std::ranges::any_of(checkpoint.tensors, differs))
-      continue;
-    changed = changed || config[key] != Value(name_of(first->dtype));
-    config.set(key, name_of(first->dtype));
-  }
-  return changed ? to_json(config, {.indent = 2, .python_floats = true}) + "\n" : json;
-}
-
-void add_companions(const Checkpoint& checkpoint, const std::string& from, const std::string& to, OutputPlan& plan,
-                    const Context& context) {
-  static const Pattern kCompanion(
-      R"((\w*config|tokenizer|special_tokens_map|added_tokens|vocab|normalizer|chat_template)\.json$|(vocab|merges)\.txt$|[\w.]+\.(model|jinja|spm|tiktoken)$)");
-  FileSystem& fs = *context.fs;
-  if (fs.exists(to) && fs.stat(to).value_or(FileInfo()).identity == fs.stat(from).value_or(FileInfo()).identity) return;
-  OutputPlan whole{.bytes = plan.bytes, .supersedes = plan.supersedes};
-  std::vector<std::string> names = fs.list(from);
-  std::erase_if(names,
-                [&](const std::string& name) { return !kCompanion.match(name) || !fs.is_file(join_path(from, name)); });
-  for (const std::string& name : names) {
-    const std::string path = join_path(from, name);
-    whole.add(join_path(to, name),
-              name == "config.json" ? Layout(with_context(path, [&] { return with_dtype(fs.read(path), checkpoint); }))
-                                    : Layout(fs.open(path)));
-  }
-  whole.files.insert(whole.files.end(), plan.files.begin(), plan.files.end());
-  plan = std::move(whole);
-  context.note(text("copied {}", some_of(names, 5)));
-}
-
 /// A folder must open as what was written into it.
 void require_no_rival(const OutputPlan& plan, const std::string& folder, FileSystem& fs) {
   const std::string& written = plan.files.back().path;
@@ -155,13 +122,6 @@ void require_no_rival(const OutputPlan& plan, const std::string& folder, FileSys
         "folder, or give the new file's own path",
         folder, name, base_name(written));
   }
-}
-
-/// Transformers 4 takes a file with no metadata for PyTorch's, but refuses one whose metadata has no "format".
-void name_framework(Checkpoint& checkpoint) {
-  const auto ours = [](const auto& entry) { return entry.first.starts_with("tensorkeep."); };
-  if (!checkpoint.metadata.empty() && std::ranges::all_of(checkpoint.metadata, ours))
-    checkpoint.metadata["format"] = "pt";
 }
 
 void check_options(const Format& format, const SaveOptions& options) {
@@ -185,6 +145,9 @@ std::string output_format(const Checkpoint& checkpoint, const std::string& path,
     if (has_extension_of(format, path) && !shared) return std::string(format.name);
   }
   if (checkpoint.format.empty() && extension_of(path) == ".ckpt") return "torch";
+  if (extension_of(path) == ".json" && checkpoint.format != "tfjs" && checkpoint.format != "deeplearn")
+    fail("{}: the name does not tell which format to write\n  hint: give --to tfjs or --to deeplearn", path);
+  if (!path.ends_with('/')) refuse_misspelt_extension(path);
   if (checkpoint.format.empty() || checkpoint.format == "graph") {
     fail("{}: the name does not tell which format to write\n  hint: end it in .safetensors, .pt or .npz, or give --to",
          path);
@@ -195,6 +158,7 @@ std::string output_format(const Checkpoint& checkpoint, const std::string& path,
 
 std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptions& options, const Context& context) {
   if (path.empty()) fail("the output's name is empty");
+  if (path == "-") fail("a checkpoint cannot be written to standard output\n  hint: name a file");
   for (const Tensor& tensor : checkpoint.tensors) {
     if (tensor.placement)
       fail("tensor {} is one rank's piece of a larger one\n  hint: save it in a run, from all ranks",
@@ -206,15 +170,15 @@ std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptio
   const auto source_folder =
       format.name == "safetensors" || format.name == "torch" ? model_folder(checkpoint, fs) : std::nullopt;
   const bool always_folder = format.extensions.empty() && extension_of(path) != ".json";
-  const bool to_folder = always_folder || path.ends_with('/') || fs.is_directory(path) ||
-                         (source_folder && !has_extension_of(format, path) && extension_of(path) != ".ckpt");
+  const bool to_folder =
+      always_folder || path.ends_with('/') || fs.is_directory(path) || (source_folder && !names_a_file(path));
   std::string name(format.default_file);
   if (source_folder && (format.name == checkpoint.format || base_name(checkpoint.path).starts_with("adapter"))) {
     name = base_name(checkpoint.path).substr(0, base_name(checkpoint.path).find('.')) + extension_of(name);
   }
   const std::string main = to_folder ? join_path(path, name) : path;
 
-  // Notes wait until the writer has accepted the checkpoint: a refusal should not follow news of what was left out.
+  // Notes wait until it is written: a refusal should not follow news of what was left out.
   std::vector<std::string> notes;
   const Observer later{.on_note = [&](const std::string& note) { notes.push_back(note); }};
   fit_dtypes(checkpoint, format, later);
@@ -223,9 +187,11 @@ std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptio
   OutputPlan plan = format.write(checkpoint, {main, options.shard_size, options.quantise, later});
   const std::string written = plan.files.back().path;
   if (to_folder) require_no_rival(plan, path, fs);
-  for (const std::string& note : notes) context.note(note);
-  if (to_folder && source_folder) add_companions(checkpoint, *source_folder, path, plan, context);
+  const auto copied = to_folder && source_folder ? add_companions(checkpoint, *source_folder, path, plan, fs)
+                                                 : std::vector<std::string>();
   write_output(plan, {options.force, options.in_place ? std::vector<std::string>() : checkpoint.files}, context);
+  for (const std::string& note : notes) context.note(note);
+  if (!copied.empty()) context.note(text("copied {}", some_of(copied, 5)));
   return format.name == "tf" ? tf::prefix_of(written).value_or(written) : written;
 }
 

@@ -78,8 +78,9 @@ Value verify_one(const std::string& path, const Context& context, const std::str
 Value verify(const std::string& path, const Context& context) {
   const Value checkpoints = Value::list();
   const Value problems = Value::list();
-  const bool whole_run = is_run(path, context);
-  if (!whole_run) checkpoints.push_back(verify_one(path, context));
+  const bool is_both = has_model_and_run(path, context);
+  const bool whole_run = is_both || is_run(path, context);
+  if (!whole_run || is_both) checkpoints.push_back(verify_one(path, context));
   Listing listing = whole_run ? list_run(*context.fs, path, {}, Detail::kCheckpoints) : Listing();
   for (const std::string& note : listing.notes)
     listing.trainer == "tensorkeep" ? problems.push_back(note) : context.note(note);
