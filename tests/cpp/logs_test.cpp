@@ -47,6 +47,20 @@ TEST_F(Logs, EveryWayOfSavingATableGivesTheSameAnswer) {
     EXPECT_EQ(best({"model-1000.pt", "model-2000.pt", "model-3000.pt"}, log, {"val_loss"}), "model-2000.pt") << log;
 }
 
+TEST_F(Logs, ALastLineThatIsCutShortGivesNoScore) {
+  const char* const logs[] = {
+      "step,val_loss\n1000,0.5\n2000,0.25\n3000,0.",
+      "step;val_loss\r\n1000;0,5\r\n2000;0,25\r\n3000;0",
+      "step,val_loss,lr\n1000,0.5,0.1\n2000,0.25,0.1\n3000,0.2",
+      "step 1000 val_loss: 0.5\nstep 2000 val_loss: 0.25\nstep 3000 val_loss: 0",
+      "{\"step\": 1000, \"val_loss\": 0.5}\n{\"step\": 2000, \"val_loss\": 0.25}\n{\"step\": 3000, \"val_loss\": 0.2",
+  };
+  const std::vector<std::string> names{"model-1000.pt", "model-2000.pt", "model-3000.pt"};
+  for (const char* log : logs) EXPECT_EQ(best(names, log, {"val_loss"}), "model-2000.pt") << log;
+  EXPECT_EQ(best(names, "step,val_loss\n1000,0.5\n2000,0.25\n3000,0.2"), "model-3000.pt");
+  EXPECT_EQ(best(names, "step,val_loss\n1000,0.5\n2000,0.25\n3000,0\n"), "model-3000.pt");
+}
+
 TEST_F(Logs, DoubtIsAskedAbout) {
   const std::vector<std::string> names{"model-1.pt", "model-2.pt"};
   const struct {
@@ -94,10 +108,11 @@ TEST_F(Logs, ScoresInNamesAreRead) {
 }
 
 TEST(Metrics, NamesTellTheDirection) {
-  for (const char* name :
-       {"loss", "val_loss", "AverageLoss", "eval/WER", "valid.cer_ctc", "ppl", "error_rate", "mean_squared_error"})
+  for (const char* name : {"loss", "val_loss", "AverageLoss", "eval/WER", "valid.cer_ctc", "ppl", "error_rate",
+                           "top1_error", "mean_squared_error"})
     EXPECT_EQ(mode_from_name(name), Mode::kMin) << name;
-  for (const char* name : {"Accuracy", "CTCAccuracy", "valid.acc", "eval_f1", "bleu", "rougeL", "mIoU", "acc1"})
+  for (const char* name :
+       {"Accuracy", "CTCAccuracy", "valid.acc", "eval_f1", "bleu", "rougeL", "mIoU", "acc1", "eval_top1", "bbox/AP"})
     EXPECT_EQ(mode_from_name(name), Mode::kMax) << name;
   for (const char* name :
        {"eval_samples_per_second", "score", "layer", "power", "neg_loss", "loss_scale", "accuracy_error"})

@@ -51,12 +51,17 @@ def doubt(log, *options):
         ["model_2024-12-30.pt", "model_2024-12-31.pt", "model_2025-01-01.pt"],
         ["acc95_1.pt", "acc97_2.pt", "acc93_3.pt"],
         ["epoch1_lr0.1.pt", "epoch2_lr0.1.pt", "epoch3_lr0.01.pt"],
+        ["stage1_epoch9.pt", "stage1_epoch10.pt", "stage2_epoch1.pt"],
+        ["model_500.pt", "model_900k.pt", "model_1.5M.pt"],
+        ["20240101_epoch1.pt", "20240101_epoch2.pt", "20240102_epoch3.pt"],
+        ["mean_teacher_1.pt", "mean_teacher_2.pt", "mean_teacher_3.pt"],
+        ["resnet-48.pth", "resnet-49.pth", "resnet-50.pth"],
     ],
 )
 def test_all_counters_give_the_order(files):
     make(files, times=[3, 2, 1])
     assert names(cli("latest", "run")) == files[-1:]
-    assert left_by_prune() == files[-1:]
+    assert left_by_prune("--keep-best", 0) == files[-1:]
 
 
 def test_dates_with_the_year_last_are_refused():
@@ -75,6 +80,11 @@ def test_a_counter_that_rises_throughout_is_the_step():
         ["step100_rank0.pt", "step100_rank1.pt", "step200_rank0.pt", "step200_rank1.pt"],
         ["consolidated.00.pth", "consolidated.01.pth"],
         ["fold0_epoch1.pt", "fold0_epoch2.pt", "fold1_epoch1.pt", "fold1_epoch2.pt"],
+        ["step100_gpu0.pt", "step100_gpu1.pt", "step200_gpu0.pt", "step200_gpu1.pt"],
+        ["run1_epoch1.pt", "run1_epoch2.pt", "run2_epoch1.pt"],
+        ["model_bs32.pt", "model_bs64.pt"],
+        ["G_100.pt", "D_100.pt", "G_200.pt", "D_200.pt", "checkpoint_last.pt"],
+        {"epoch=0-step=10.ckpt": (0, 10), "epoch=0-step=10-EMA.ckpt": (0, 10), "epoch=1-step=20.ckpt": (1, 20)},
         ["model_seed1.pt", "model_seed2.pt"],
         ["model_lr0.1.pt", "model_lr0.01.pt", "model_lr1e-4.pt"],
         ["epoch1_lr0.1.pt", "epoch2_lr0.1.pt", "epoch1_lr0.01.pt", "epoch2_lr0.01.pt"],
@@ -87,8 +97,46 @@ def test_ranks_folds_and_seeds_are_series_of_their_own(files):
 
 
 def test_files_of_one_step_stay_together():
-    make([f"step{step}_gpu{gpu}.pt" for step in (100, 200) for gpu in (0, 1)])
-    assert left_by_prune() == ["step200_gpu0.pt", "step200_gpu1.pt"]
+    make([f"step{step}_layer{layer}.pt" for step in (100, 200) for layer in (0, 1)])
+    assert left_by_prune() == ["step200_layer0.pt", "step200_layer1.pt"]
+
+
+def test_a_count_that_starts_again_on_another_date_is_another_training():
+    make(["20240101_epoch8.pt", "20240101_epoch9.pt", "20240301_epoch1.pt"])
+    assert "several trainings" in refused("prune", "run", "--keep-last", 1, "--apply")
+    assert names(cli("latest", "run", "--pattern", "202403")) == ["20240301_epoch1.pt"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["epoch1_acc91.5.pt", "epoch2_acc93.pt", "epoch3_acc92.pt"],
+        ["epoch1_loss0.01.pt", "epoch2_loss5e-05.pt", "epoch3_loss0.002.pt"],
+        ["epoch1_loss0.9.pt", "epoch2_loss0.2_best.pt", "epoch3_loss0.6.pt"],
+        ["epoch1_mean_iou_0.5.pt", "epoch2_mean_iou_0.7.pt", "epoch3_mean_iou_0.6.pt"],
+    ],
+)
+def test_the_best_name_need_not_look_like_the_others(files):
+    make(files)
+    assert names(cli("best", "run")) == [files[1]]
+    assert left_by_prune() == files[1:]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["resnet-50.pth"],
+        ["resnet-18.pth", "resnet-50.pth"],
+        ["resnet50-19c8e357.pth"],
+        ["vit_b_16.pth", "vit_b_32.pth"],
+        ["llama-7b.pt", "llama-13b.pt"],
+    ],
+)
+def test_published_models_are_no_run(files):
+    make(files)
+    assert cli("latest", "run", status=1).stdout == ""
+    tk.save({"w": np.ones(1, "f4")}, "run/epoch3.pt")
+    assert names(cli("latest", "run")) == ["epoch3.pt"]
 
 
 @pytest.mark.parametrize("strays", [["pretrained_v2.ckpt"], ["sd-v1-4.ckpt"], ["sd-v1-4.ckpt", "sd-v1-5.ckpt"]])

@@ -110,6 +110,22 @@ def test_the_first_generation_of_n_best():
     assert names(cli("best", "run", "-n", 2)) == ["ckpt-2", "ckpt-4"]
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "ckpt-1\t0,1\r\nckpt-2\t0,05\r\n",
+        "Best models\n\nckpt-1;0,1\nckpt-2;0,05\n",
+        "ckpt-1,0.1\nckpt-2,0.05",
+        "ckpt-1\t0.1\nckpt-2\t0.05\nckpt-3\t0.",
+    ],
+)
+def test_n_best_as_people_save_it(table):
+    athena_run()
+    Path("run/n_best").write_text(table)
+    best = cli_json("best", "run", "--min")["checkpoints"]
+    assert [(one["step"], one["score"]) for one in best] == [(2, 0.05)]
+
+
 def test_the_second_generation_of_n_best():
     athena_run()
     rows = ["index\tloss\tAccuracy", "ckpt-1\t3\t0.1", "ckpt-2\t1\t0.5", "ckpt-3\t2\t0.7", "ckpt-4\tnan\tnan"]

@@ -6,6 +6,7 @@
 
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/io/paths.h"
 #include "tensorkeep/runs/trainers/trainers.h"
 
 namespace tensorkeep {
@@ -34,6 +35,11 @@ std::string letters_of(std::string_view name) { return replace_all(in_words(name
 bool is_held_out(const std::string& metric) {
   static const Pattern kHeldOut(R"((^|_)(val|valid|validation|dev|eval|test)(_|$))");
   return kHeldOut.search(in_words(metric)).has_value();
+}
+
+bool is_validation(const std::string& metric) {
+  static const Pattern kTest(R"((^|_)test(_|$))");
+  return is_held_out(metric) && !kTest.search(in_words(metric));
 }
 
 std::set<std::string> all_metrics(const Listing& listing) {
@@ -67,7 +73,9 @@ std::string find_metric(const Listing& listing, const std::set<std::string>& nam
 std::string default_metric(const Listing& listing, const std::set<std::string>& names) {
   if (!listing.metric.empty()) return find_metric(listing, names, listing.metric);
   std::vector<std::string> candidates = quality_metrics(listing);
-  if (std::ranges::count_if(candidates, is_held_out) == 1) return *std::ranges::find_if(candidates, is_held_out);
+  for (const auto fits : {is_held_out, is_validation}) {
+    if (std::ranges::count_if(candidates, fits) == 1) return *std::ranges::find_if(candidates, fits);
+  }
   if (candidates.size() == 1) return candidates[0];
   if (candidates.empty()) candidates.assign(names.begin(), names.end());
   fail("{}: it is not clear which metric makes a checkpoint best\n  hint: give --metric one of {}", listing.folder,
@@ -85,6 +93,41 @@ bool asks_for_named_best(const Listing& listing, const Criterion& criterion) {
   const std::set<std::string> names = all_metrics(listing);
   if (names.empty()) return criterion.metric.empty() || lower(criterion.metric) == "loss";
   return lower(criterion.metric) == "loss" && !names.contains("loss") && listing.mode != Mode::kMin;
+}
+
+bool has_save(const std::vector<Entry>& chosen, const Entry& entry) {
+  return std::ranges::find(chosen, entry.step, &Entry::step) != chosen.end();
+}
+
+/// Whether the run's scores say which of its checkpoints is best.
+bool scores_decide(const Listing& listing) {
+  try {
+    resolve(listing, {});
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// The trainer's "best.pt", if it is whole. It joins the entries if it had no place among them.
+std::optional<Entry> take_best_copy(Listing& listing, FileSystem& fs) {
+  if (Entry* entry = listing.find(listing.best_copy)) return check(fs, *entry) ? std::optional(*entry) : std::nullopt;
+  Entry copy{.name = listing.best_copy, .path = join_path(listing.folder, listing.best_copy), .step_is_place = true};
+  if (!check(fs, copy)) return std::nullopt;
+  copy.time = fs.stat(copy.path).value_or(FileInfo()).modified;
+  return *listing.entries.insert(listing.entries.begin(), std::move(copy));
+}
+
+void note_unscored(const Listing& listing, const std::string& metric, const Context& context) {
+  std::set<std::int64_t> unscored;
+  for (const Entry& entry : listing.entries) {
+    if (entry.usable()) unscored.insert(entry.step);
+  }
+  for (const Entry& entry : listing.entries) {
+    if (entry.usable() && entry.metrics.contains(metric)) unscored.erase(entry.step);
+  }
+  if (!unscored.empty())
+    context.note(text("passed over {} with no {}", count_of(unscored.size(), "checkpoint"), printable(metric)));
 }
 
 }  // namespace
@@ -110,12 +153,15 @@ std::optional<Mode> mode_from_name(std::string_view metric) {
   static const Pattern kLow(
       R"((^|_)(\w*loss(es)?|[wclts]er|per(?!_(sec|step|epoch|device|gpu|class|token|sample|batch))|eer|der|err|errors?|ppl|perplexity|r?mse|mae|mape|nll|fid|cost|\w*crossentropy|cross_entropy|bpc|bpb|distance)\d*(_|$))");
   static const Pattern kHigh(
-      R"((^|_)(acc|\w*accuracy|f1|auc|auroc|(sacre)?bleu|rouge\w*|meteor|precision|recall|m?iou|io_u|m_ap|map|dice|psnr|ssim|rewards?|exact_match|r2|mrr|ndcg)\d*(_|$))");
+      R"((^|_)(acc|\w*accuracy|f1|auc|auroc|(sacre)?bleu|rouge\w*|meteor|precision|recall|m?iou|io_u|m_ap|map|dice|psnr|ssim|rewards?|exact_match|r2|mrr|ndcg|ap)\d*(_|$))");
   const std::string words = in_words(metric);
   const bool low = kLow.search(words).has_value();
   // "neg_loss" and "loss_improvement" mean something else.
   static const Pattern kTwisted(R"((^|_)(neg|negative|inv|inverse|improvement|gain|scale)(_|$))");
-  if (low == kHigh.search(words).has_value() || kTwisted.search(words)) return std::nullopt;
+  // "top1" is an accuracy, unless it is "top1_error".
+  static const Pattern kTop(R"((^|_)top_?\d(_|$))");
+  const bool high = kHigh.search(words) || (!low && kTop.search(words));
+  if (low == high || kTwisted.search(words)) return std::nullopt;
   return low ? Mode::kMin : Mode::kMax;
 }
 
@@ -153,6 +199,7 @@ Ranking resolve(const Listing& listing, const Criterion& criterion) {
 std::vector<Entry> choose_last(Listing& listing, std::size_t count, const Context& context) {
   std::vector<Entry> chosen;
   for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend() && chosen.size() < count; ++entry) {
+    if (has_save(chosen, *entry)) continue;
     if (check(*context.fs, *entry)) chosen.push_back(*entry);
     note_passed_over(*entry, context);
   }
@@ -166,6 +213,13 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
     Entry* entry = listing.find(listing.named_best);
     return {{"loss"}, entry && check(*context.fs, *entry) ? std::vector{*entry} : std::vector<Entry>()};
   }
+  if (count == 1 && criterion.metric.empty() && !criterion.mode && !listing.best_copy.empty() &&
+      !scores_decide(listing)) {
+    if (const auto copy = take_best_copy(listing, *context.fs)) {
+      context.note(text("no score decides, but the trainer kept {} as its best", copy->name));
+      return {{std::string(kUnnamedMetric)}, {*copy}};
+    }
+  }
   Best best{resolve(listing, criterion)};
   std::vector<std::string> gone;
   // If none is finite, the model may hold an infinite constant, and the scores decide alone.
@@ -174,6 +228,7 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
   for (const std::size_t i : best.ranking.order(listing.entries)) {
     if (best.entries.size() == count) break;
     Entry& entry = listing.entries[i];
+    if (has_save(best.entries, entry)) continue;
     if (check(*context.fs, entry) && (entry.finite || !any_finite)) best.entries.push_back(entry);
     if (entry.state == State::kRemoved) gone.push_back(entry.name);
     note_passed_over(entry, context);
@@ -181,11 +236,7 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
   if (!any_finite && !best.entries.empty()) context.note("every checkpoint has NaN or infinity in its weights");
   if (!gone.empty() && best.entries.size() == count)
     context.note(text("passed over {}: well scored, but no longer there", some_of(gone)));
-  const auto unscored = std::ranges::count_if(listing.entries, [&](const Entry& entry) {
-    return entry.usable() && !entry.metrics.contains(best.ranking.metric);
-  });
-  if (unscored > 0)
-    context.note(text("passed over {} with no {}", count_of(unscored, "checkpoint"), printable(best.ranking.metric)));
+  note_unscored(listing, best.ranking.metric, context);
   return best;
 }
 

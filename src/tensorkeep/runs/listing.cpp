@@ -14,7 +14,9 @@ namespace {
 
 /// A log that the user names takes the place of what the trainer recorded.
 void score_from_log(FileSystem& fs, const RunOptions& options, Listing& listing) {
-  Matched matched = match_log(read_log(fs, options.log), listing, options);
+  const Log log = read_log(fs, options.log);
+  std::ranges::copy(log.notes, std::back_inserter(listing.notes));
+  Matched matched = match_log(log, listing, options);
   if (!listing.entries.empty() && matched.unmatched.empty() && std::ranges::all_of(matched.metrics, &Metrics::empty)) {
     fail(
         "{}: none of its scores belongs to a checkpoint of {}\n  hint: a score needs the step, epoch or name of its "
@@ -26,6 +28,7 @@ void score_from_log(FileSystem& fs, const RunOptions& options, Listing& listing)
   listing.metric.clear();
   listing.mode.reset();
   listing.named_best.clear();
+  listing.best_copy.clear();
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ enum class State : std::uint8_t {
   kUnchecked,  ///< Another trainer's checkpoint, not opened yet. check() settles it.
   kComplete,
   kIncomplete,  ///< Half-written or damaged; `problem` says how.
-  kLeftover,    ///< Later than TensorFlow's state file says the run has come.
+  kLeftover,    ///< Later than the trainer's own records say the run has come.
   kAbandoned,   ///< Saved again, or left behind when the run was rolled back.
   kRemoved,     ///< Known only from the run's records.
 };
@@ -32,6 +32,7 @@ Mode parse_mode(std::string_view name);
 /// One checkpoint of a run.
 struct Entry {
   /// The step; or the epoch or other number, if that is all that the trainer records.
+  /// Usable entries of one step are one save under several names.
   std::int64_t step = 0;
   std::string name;  ///< Within the run's folder, and unique there.
   std::string path;
@@ -43,6 +44,8 @@ struct Entry {
   /// Whether `step` is known to count steps, and the epoch if that is known.
   bool counts_steps = false;
   std::optional<std::int64_t> epoch;
+  /// Nothing says when it was saved: `step` is only its place in the order, and no log can be matched to it.
+  bool step_is_place = false;
   /// A JSON file in its folder that the trainer writes last.
   std::string marker;
   bool finite = true;
@@ -78,6 +81,8 @@ struct Listing {
   std::optional<Mode> mode;
   /// The name of the checkpoint with the lowest loss, where a trainer records that but not the loss.
   std::string named_best;
+  /// The name of the file that the trainer keeps its best in, such as "best.pt". It need not be among the entries.
+  std::string best_copy;
   /// Metrics that were found but cannot be matched to checkpoints for certain, and why.
   std::map<std::string, std::string> unmatched;
   /// For the user.

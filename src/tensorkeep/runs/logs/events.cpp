@@ -1,10 +1,12 @@
 #include "tensorkeep/containers/protobuf.h"
 #include "tensorkeep/core/numbers.h"
+#include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/tf/protos.h"
 #include "tensorkeep/io/crc.h"
 #include "tensorkeep/io/cursor.h"
-#include "tensorkeep/runs/logs/log.h"
+#include "tensorkeep/io/paths.h"
+#include "tensorkeep/runs/logs/readers.h"
 
 namespace tensorkeep {
 namespace {
@@ -62,6 +64,21 @@ void read_events(FileSystem& fs, const std::string& path, std::string_view split
       in.skip(size + 4);
     } else {
       with_context(path, [&] { add_event(Message(checked(size)), split, number, log); });
+    }
+  }
+}
+
+void read_event_folder(FileSystem& fs, const std::string& folder, Log& log, int depth) {
+  static const Pattern kSplit(R"((train|eval|val|valid|validation|dev|test)(_\w+)?$)");
+  static const Pattern kCheckpointFolder(R"((checkpoint|ckpt|step|epoch)[\w=-]*\d$|variables$)");
+  const std::string own_name = base_name(spelled_out(folder));
+  for (const std::string& name : fs.list(folder)) {
+    const std::string path = join_path(folder, name);
+    if (is_event_file(name)) {
+      read_events(fs, path, kSplit.match(own_name) ? own_name : "", log);
+    } else if (depth > 0 && !name.starts_with('.') && !contains(name, ".data-") && !kCheckpointFolder.match(name) &&
+               fs.is_directory(path)) {
+      read_event_folder(fs, path, log, depth - 1);
     }
   }
 }

@@ -28,6 +28,7 @@ struct LogRecord {
   /// Files a number as the step, the epoch or a score, by its name.
   void add(const std::string& name, double value);
   bool is_placed() const { return step || epoch || !checkpoint.empty(); }
+  bool has_scores() const { return !metrics.empty() || !doubts.empty(); }
 };
 
 struct Log {
@@ -35,12 +36,12 @@ struct Log {
   std::vector<LogRecord> records;
   /// Athena's lines were seen, which count epochs from 0.
   bool from_athena = false;
+  /// For the user.
+  std::vector<std::string> notes;
 };
 
-enum class Column : std::uint8_t { kStep, kEpoch, kCheckpoint, kScore };
-Column column_of(std::string_view name);
-
 /// CSV, JSON, JSON Lines or text, gzipped or not; an event file; or a folder of event files.
+/// Throws Error if it holds no scores.
 Log read_log(FileSystem& fs, const std::string& path);
 
 struct FoundLogs {
@@ -55,14 +56,12 @@ FoundLogs find_logs(FileSystem& fs, const std::string& folder);
 /// A path that ends in the folder's own name, which "." and ".." do not.
 std::string spelled_out(const std::string& folder);
 
-/// Nothing unless some early line is a header with a step, epoch or checkpoint column.
-std::optional<std::vector<LogRecord>> read_table(const std::vector<std::string>& lines);
+/// The lines of a text file, gzipped or not. A last line that was cut short is left out, and added to `notes`.
+std::vector<std::string> read_whole_lines(FileSystem& fs, const std::string& path, std::vector<std::string>& notes);
+
 /// Adds the "name: number" pairs of one line of text.
 void read_pairs(std::string_view line, LogRecord& record);
 void read_json_record(const Value& object, LogRecord& record);
-bool is_event_file(std::string_view name);
-/// `split` is put before the tags: "eval" for the files of that subfolder.
-void read_events(FileSystem& fs, const std::string& path, std::string_view split, Log& log);
 
 struct Matched {
   /// For each entry of the listing.

@@ -54,7 +54,8 @@ class MetricMatcher {
   MetricMatcher(const Log& log, const Listing& listing, const RunOptions& options, const std::string& metric)
       : log_(log), listing_(listing), options_(options), metric_(metric) {
     for (const Entry& entry : listing.entries) {
-      if (entry.state != State::kLeftover && entry.state != State::kAbandoned) entries_.push_back(&entry);
+      if (entry.state != State::kLeftover && entry.state != State::kAbandoned && !entry.step_is_place)
+        entries_.push_back(&entry);
     }
   }
 

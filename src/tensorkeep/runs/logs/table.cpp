@@ -5,7 +5,7 @@
 #include "tensorkeep/containers/csv.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/runs/logs/log.h"
+#include "tensorkeep/runs/logs/readers.h"
 #include "tensorkeep/runs/trainers/state_file.h"
 
 namespace tensorkeep {
@@ -195,7 +195,7 @@ class TableReader {
 
 }  // namespace
 
-std::optional<std::vector<LogRecord>> read_table(const std::vector<std::string>& lines) {
+std::vector<LogRecord> read_table(const std::vector<std::string>& lines) {
   for (const char separator : {'\t', ';', ',', '|', ' '}) {
     for (std::size_t start = 0; start < std::min(lines.size(), kLatestHeader); ++start) {
       if (!contains(lines[start], {&separator, 1}) || lines[start].starts_with('{')) continue;
@@ -216,7 +216,7 @@ std::optional<std::vector<LogRecord>> read_table(const std::vector<std::string>&
       if (auto records = TableReader(header, std::move(rows)).read(); !records.empty()) return records;
     }
   }
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace tensorkeep

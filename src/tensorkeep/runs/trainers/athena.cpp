@@ -1,35 +1,36 @@
+#include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/io/inflate.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/runs/choose.h"
+#include "tensorkeep/runs/logs/log.h"
+#include "tensorkeep/runs/trainers/layouts.h"
+#include "tensorkeep/runs/trainers/numbered_name.h"
 #include "tensorkeep/runs/trainers/state_file.h"
-#include "tensorkeep/runs/trainers/trainers.h"
 
 namespace tensorkeep {
 namespace {
 
+/// Commas separate only where nothing else does: in "ckpt-3;0,25" the comma is the decimal mark.
 std::vector<std::string> fields_of(std::string_view line) {
-  std::vector<std::string> words;
-  const std::string spaced = replace_all(replace_all(line, "\t", " "), ",", " ");
-  for (const std::string_view word : split(spaced, ' ')) {
-    if (!word.empty()) words.emplace_back(word);
-  }
-  return words;
+  static const Pattern kCommaAfterName(R"(\s*[^\s;]+,)");
+  const std::string spaced = replace_all(replace_all(line, ";", " "), ",", kCommaAfterName.match(line) ? " " : ".");
+  const std::vector<std::string_view> words = words_of(spaced);
+  return {words.begin(), words.end()};
 }
 
 /// Rows of a checkpoint's name and its scores. The second generation has a header; the first has one unnamed column.
-void read_table(FileSystem& fs, const std::string& path, std::vector<std::string> columns, Listing& listing) {
+void read_n_best(FileSystem& fs, const std::string& path, std::vector<std::string> columns, Listing& listing) {
   int number = 0;
-  for_each_line(fs, path, [&](std::string_view line) {
+  for (const std::string& line : read_whole_lines(fs, path, listing.notes)) {
     ++number;
     const std::vector<std::string> words = fields_of(line);
-    if (words.empty()) return;
+    if (words.empty()) continue;
     if (lower(words[0]) == "index") {
       columns.assign(words.begin() + 1, words.end());
-      return;
+      continue;
     }
     // The file is rewritten in place, so its last line may be cut short.
-    if (words.size() <= std::max<std::size_t>(columns.size(), 1)) return;
+    if (words.size() <= std::max<std::size_t>(columns.size(), 1)) continue;
     const std::string name = stored_name(words[0]);
     Entry* entry = listing.find(name);
     if (!entry && parse_double(words[1])) {
@@ -41,10 +42,10 @@ void read_table(FileSystem& fs, const std::string& path, std::vector<std::string
     }
     for (std::size_t i = 0; entry && i < columns.size(); ++i) {
       const auto score = parse_double(words[i + 1]);
-      if (!score) fail("line {}: {} is not a number", number, quote(words[i + 1]));
+      if (!score) fail("{}: line {}: {} is not a number", path, number, quote(words[i + 1]));
       entry->metrics[columns[i]] = *score;
     }
-  });
+  }
 }
 
 /// The first generation's scores may be accuracies or losses. The checkpoint with the lowest loss can tell which.
@@ -75,13 +76,13 @@ void add_athena_scores(FileSystem& fs, Listing& listing) {
   const auto table = file({"n_best_dev.new", "n_best_dev", "n_best.new", "n_best", "n_best_train.new", "n_best_train"});
   if (!best && !table) return;
   listing.trainer = kAthena;
-  if (table) read_table(fs, *table, {std::string(kUnnamedMetric)}, listing);
+  if (table) read_n_best(fs, *table, {std::string(kUnnamedMetric)}, listing);
   if (!best) return;
   if (const auto state = StateFile::read(fs, *best)) {
     listing.named_best = stored_name(state->items.back().path);
   } else if (const auto words = fields_of(trim(fs.read(*best))); !words.empty()) {
     listing.named_best = stored_name(words[0]);
-    if (!table) read_table(fs, *best, {"loss"}, listing);
+    if (!table) read_n_best(fs, *best, {"loss"}, listing);
   }
   infer_direction(listing);
 }

@@ -1,90 +1,14 @@
-#include <array>
 #include <set>
 
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/locate.h"
 #include "tensorkeep/io/paths.h"
-#include "tensorkeep/runs/trainers/trainers.h"
+#include "tensorkeep/runs/trainers/layouts.h"
+#include "tensorkeep/runs/trainers/series.h"
 
 namespace tensorkeep {
 namespace {
-
-using Series = std::map<std::string, std::vector<NumberedName>>;
-
-bool is_average(std::string_view name) {
-  static const Pattern kAverage(R"((?i)(^|[^a-z])(avg|ave|average[ds]?|mean|soup|swa)([^a-z]|$))");
-  return kAverage.search(name) && !contains(name, "=");
-}
-
-/// A second name for one of the series, which the trainer keeps up to date.
-bool is_alias(std::string_view name) {
-  static const Pattern kAlias(R"((?i)(^|[^a-z])(best|last|latest|final)([^a-z]|$))");
-  return kAlias.search(name).has_value();
-}
-
-bool is_lone(const Series::value_type& series) { return series.second.size() == 1; }
-
-/// Whether a word in a series' name says that a number counts saves.
-bool has_counter_word(std::string_view series) {
-  static const Pattern kWord(
-      R"((?i)(step|epoch|iter|iteration|update|batch|checkpoint|ckpt|snapshot|save|model|weight)s?[=_.-]*#|#epoch|(^|[^a-z])(e|ep|it)[=_.-]?#)");
-  return kWord.search(series).has_value();
-}
-
-/// "net_11.pth" may be what is left of a run. The numbers in "resnet50.pth" and "sd-v1-4.ckpt" name a model.
-bool may_count(std::string_view series) {
-  static const Pattern kApart(R"((?i)(^|[=_.-]|loss|acc)#(?![a-z]))");
-  static const Pattern kModelName(R"((?i)(^|[^a-z])(v|patch)#[_.-]#)");
-  return has_counter_word(series) || (kApart.search(series) && !kModelName.search(series));
-}
-
-/// The series with its whole numbers filled in: the same for two saves of one step that differ only in their scores.
-std::string save_of(const NumberedName& name) {
-  std::string save = name.series;
-  for (const NumberedName::Number& number : name.numbers) {
-    if (number.whole) save += text("/{}", number.value);
-  }
-  return save;
-}
-
-/// In "epoch3-lr0.01.pt" the rate may follow a schedule. It does if no epoch has two rates.
-void join_scheduled_rates(Series& all) {
-  static const Pattern kRate(R"((?i)#.*?(?<![a-z])(lr[=_.-]?\d+(?:\.\d+)?(?:e-\d+)?))");
-  Series joined;
-  std::map<std::string, std::set<std::string>> parts;
-  for (const auto& [series, names] : all) {
-    const auto rate = kRate.search(series);
-    if (!rate) continue;
-    for (NumberedName name : names) {
-      name.series = replace_all(series, (*rate)[1], "lr#");
-      name.variant = replace_all(name.variant, (*rate)[1], "");
-      parts[name.series].insert(series);
-      joined[name.series].push_back(std::move(name));
-    }
-  }
-  for (auto& [series, names] : joined) {
-    std::set<std::string> saves;
-    if (!std::ranges::all_of(names, [&](const NumberedName& name) { return saves.insert(save_of(name)).second; }))
-      continue;
-    for (const std::string& part : parts[series]) all.erase(part);
-    all[series] = std::move(names);
-  }
-}
-
-/// Whether the order rests on dates such as "02-03-2025", which may give the day or the month first.
-bool has_unclear_dates(const Series::value_type& series) {
-  static const Pattern kYearLast(R"((?<!\d)(?<!\d[-_.])([0-3]\d)[-_.]([0-3]\d)[-_.](20\d\d)(?!\d))");
-  static const Pattern kCounter(R"((?i)(epoch|step|iter)[a-z]*[=_.-]?#)");
-  if (kCounter.search(series.first)) return false;
-  std::array<std::set<std::string_view>, 3> fields;
-  for (const NumberedName& name : series.second) {
-    const auto date = kYearLast.search(name.name);
-    if (!date) return false;
-    for (std::size_t i = 0; i < fields.size(); ++i) fields[i].insert((*date)[i + 1]);
-  }
-  return std::ranges::count_if(fields, [](const auto& values) { return values.size() > 1; }) > 1;
-}
 
 class NumberedLister {
  public:
@@ -103,26 +27,38 @@ class NumberedLister {
   Listing list() {
     recognise_trainer();
     join_scheduled_rates(series_);
-    const bool by_recorded_step =
-        listing_.trainer == kLightning || listing_.trainer == kFairseq || listing_.trainer == kIcefall;
-    if (!named_by_user_) ignore_strays(by_recorded_step);
+    if (!named_by_user_) ignore_strays();
     // A folder may hold nothing but "best-epoch=3.ckpt" and its like.
-    if (series_.empty()) series_ = std::move(numbered_aliases_);
-    by_recorded_step ? require_one_variant() : choose_series();
+    if (series_.empty()) series_.swap(numbered_aliases_);
+    steps_are_recorded() ? require_one_variant() : choose_series();
     if (!ignored_.empty())
       listing_.notes.push_back(text("not of the run's series, and so ignored: {}", some_of(ignored_)));
     for (const auto& one : series_)
       std::ranges::move(entries_of(one.second, listing_.folder), std::back_inserter(listing_.entries));
     for (Entry& entry : listing_.entries) describe(entry);
-    if (by_recorded_step) use_recorded_steps();
-    std::ranges::sort(listing_.entries, {},
-                      [](const Entry& entry) { return std::tie(entry.step, entry.time, entry.name); });
-    settle_repeats();
-    if (!by_recorded_step) note_newer_aliases();
+    if (steps_are_recorded()) use_recorded_steps();
+    add_numbered_aliases();
+    // Of the names of one save, the last is the one that is chosen.
+    std::ranges::sort(listing_.entries, {}, [](const Entry& entry) {
+      return std::tuple(entry.step, !is_alias(entry.name), entry.time, entry.name);
+    });
+    number_by_time();
+    abandon_repeats();
+    if (listing_.trainer == kHuggingFace) {
+      mark_earlier_hugging_face_training(fs_, listing_);
+    } else if (!listing_.entries.empty() && infos_.at(listing_.entries.back().name).is_directory) {
+      mark_unfinished_folders(fs_, listing_);
+    }
+    add_other_aliases();
     return std::move(listing_);
   }
 
  private:
+  /// These trainers write several series, by epoch and by step, and only the files say how they interleave.
+  bool steps_are_recorded() const {
+    return listing_.trainer == kLightning || listing_.trainer == kFairseq || listing_.trainer == kIcefall;
+  }
+
   /// Returns whether the name has the look of a checkpoint.
   bool consider(const std::string& name) {
     static const Pattern kPartial(R"((?i)(^|[^a-z])(tmp|temp|partial|part|incomplete)([^a-z]|$)|-\d{5}-of-\d{5}\.)");
@@ -169,7 +105,8 @@ class NumberedLister {
       listing_.trainer = kHuggingFace;
       std::erase_if(series_, [](const auto& one) { return one.first != "checkpoint-#"; });
     } else if (any_name([](const std::string& name) {
-                 return name.ends_with(".ckpt") && (contains(name, "=") || name == "last.ckpt");
+                 return name.ends_with(".ckpt") &&
+                        (contains(name, "=") || name == "last.ckpt" || name == "best-v1.ckpt");
                })) {
       listing_.trainer = kLightning;
       std::erase_if(series_, [](const auto& one) { return !one.first.ends_with(".ckpt"); });
@@ -181,12 +118,14 @@ class NumberedLister {
     } else if (infos_.contains("best-valid-loss.pt") || infos_.contains("best-train-loss.pt") ||
                (series_.contains("epoch-#.pt") && series_.contains("checkpoint-#.pt"))) {
       listing_.trainer = kIcefall;
-    } else if (series_.contains("checkpoint_#")) {
+    } else if (any_name([](const std::string& name) { return name.starts_with("CKPT+"); })) {
+      listing_.trainer = kSpeechBrain;
+    } else if (series_.contains("checkpoint_#") && !infos_.at(series_.at("checkpoint_#")[0].name).is_directory) {
       listing_.trainer = "Flax";
     } else if (any_name([](const std::string& name) {
                  return name.ends_with(".keras") || name.ends_with("h5") || name.ends_with(".hdf5");
                })) {
-      listing_.trainer = "Keras";
+      listing_.trainer = kKeras;
     }
   }
 
@@ -208,8 +147,25 @@ class NumberedLister {
     return listing_.trainer == kIcefall && (series == "epoch-#.pt" || series == "checkpoint-#.pt");
   }
 
+  /// Whether a lone "fold1_epoch1.pt" has a series "fold0_epoch#.pt" beside it.
+  bool has_other_variant(const SeriesMap::value_type& series) const {
+    const auto plain = [](const auto& one) { return replace_all(one.first, one.second[0].variant, ""); };
+    return !series.second[0].variant.empty() && std::ranges::any_of(series_, [&](const auto& other) {
+      return !is_lone(other) && !other.second[0].variant.empty() && plain(other) == plain(series);
+    });
+  }
+
+  /// Such as those of each epoch's sample pictures.
+  bool are_folders_without_weights(const std::vector<NumberedName>& names) const {
+    return std::ranges::all_of(names, [&](const NumberedName& one) {
+      return infos_.at(one.name).is_directory && !holds_weights(fs_, join_path(listing_.folder, one.name));
+    });
+  }
+
   /// Leaves out files that were put beside the run, such as a pretrained "resnet50.pth".
-  void ignore_strays(bool by_recorded_step) {
+  void ignore_strays() {
+    ignore_if([&](const auto& one) { return !is_trainers_own(one.first) && names_models(fs_, listing_.folder, one); });
+    if (series_.size() > 1) ignore_if([&](const auto& one) { return are_folders_without_weights(one.second); });
     const auto is_own = [&](const auto& one) { return is_trainers_own(one.first); };
     const auto is_variant = [](const auto& one) { return !one.second[0].variant.empty(); };
     const bool any_own = std::ranges::any_of(series_, is_own);
@@ -219,8 +175,8 @@ class NumberedLister {
     const bool variants = std::ranges::count_if(series_, is_variant) > 1;
     ignore_if([&](const auto& one) {
       if (is_own(one)) return false;
-      if (!is_lone(one)) return by_recorded_step && any_own && !may_count(one.first);
-      if (any_series) return true;
+      if (!is_lone(one)) return steps_are_recorded() && any_own && !may_count(one.first);
+      if (any_series) return !has_other_variant(one);
       if (best_series) return !has_counter_word(one.first);
       return !may_count(one.first) && !(variants && is_variant(one));
     });
@@ -228,27 +184,23 @@ class NumberedLister {
 
   /// Lone files give way to a series. Two series need the user's word.
   void choose_series() {
-    if (!std::ranges::all_of(series_, is_lone)) ignore_if(is_lone);
-    if (series_.size() > 1) refuse_several_series();
-    if (std::ranges::any_of(series_, has_unclear_dates)) {
-      fail("{}: the order of dates such as that in {} is not clear\n  hint: rename them year, month, day",
-           listing_.folder, series_.begin()->second[0].name);
-    }
+    if (!std::ranges::all_of(series_, is_lone))
+      ignore_if([&](const auto& one) { return is_lone(one) && !has_other_variant(one); });
+    if (series_.size() > 1) refuse_several_series(listing_.folder, series_);
+    for (const auto& one : series_) require_clear_order(listing_.folder, one);
   }
 
-  /// One training may write several series, but not for several folds or seeds.
+  /// One training may write several series, but not for several folds or seeds, nor for a model and its moving average.
   void require_one_variant() const {
+    static const Pattern kMovingAverage(R"((?i)(?<![a-z])ema(?![a-z]|_\w+=))");
     std::set<std::string> variants;
-    for (const auto& one : series_) variants.insert(one.second[0].variant);
+    std::set<bool> averaged;
+    for (const auto& one : series_) {
+      variants.insert(one.second[0].variant);
+      averaged.insert(kMovingAverage.search(one.first).has_value());
+    }
     variants.erase("");
-    if (variants.size() > 1) refuse_several_series();
-  }
-
-  [[noreturn]] void refuse_several_series() const {
-    std::vector<std::string> names;
-    for (const auto& one : series_) names.push_back(one.first);
-    fail("{}: holds several series of checkpoints: {}\n  hint: choose one by the start of its names, with --pattern",
-         listing_.folder, some_of(names, 6));
+    if (variants.size() > 1 || averaged.size() > 1) refuse_several_series(listing_.folder, series_);
   }
 
   void describe(Entry& entry) const {
@@ -261,47 +213,75 @@ class NumberedLister {
       entry.counts_steps = true;
       entry.time = fs_.stat(join_path(entry.path, entry.marker)).value_or(info).modified;
     }
+    if (listing_.trainer == kSpeechBrain) {
+      // Its names are dates.
+      entry.step_is_place = true;
+      entry.counts_steps = false;
+      entry.epoch.reset();
+      entry.step = &entry - listing_.entries.data() + 1;
+    }
     if (listing_.trainer == kFairseq && !entry.counts_steps && !contains(entry.name, "_")) entry.epoch = entry.step;
     if (listing_.trainer == kIcefall && entry.name.starts_with("checkpoint-")) entry.counts_steps = true;
   }
 
-  /// Puts series that count epochs and series that count steps in one order, and adds an alias if it is a step of its
-  /// own.
+  /// Puts series that count epochs and series that count steps in one order.
   void use_recorded_steps() {
-    std::set<std::int64_t> steps;
-    const auto read_step = [&](Entry& entry) {
-      const auto checkpoint = open_entry(fs_, entry);
-      if (!checkpoint || !checkpoint->step) return false;
-      entry.step = *checkpoint->step;
-      entry.counts_steps = true;
-      if (listing_.trainer == kLightning && checkpoint->tree["epoch"].is(Value::Kind::kInt))
-        entry.epoch = checkpoint->tree["epoch"].integer();
-      return true;
-    };
+    std::optional<std::int64_t> furthest;
     for (Entry& entry : listing_.entries) {
-      if (entry.counts_steps || read_step(entry)) steps.insert(entry.step);
-    }
-    for (const std::string& name : aliases_) {
-      Entry alias{
-          .name = name, .path = join_path(listing_.folder, name), .time = infos_.at(name).modified, .pinned = true};
-      if (!listing_.find(name) && read_step(alias) && steps.insert(alias.step).second)
-        listing_.entries.push_back(std::move(alias));
+      if (entry.counts_steps || take_recorded_step(fs_, entry)) {
+        furthest = std::max(furthest.value_or(entry.step), entry.step);
+      } else if (entry.usable() && series_.size() > 1 && !is_trainers_own(NumberedName(entry.name).series)) {
+        // Not written by this trainer, so "G_100" and "D_100" need not be one save.
+        refuse_several_series(listing_.folder, series_);
+      }
     }
     // One that does not open has no step to show for its epoch, and is most likely the one being written.
     for (Entry& entry : listing_.entries) {
-      if (!entry.counts_steps && entry.state == State::kIncomplete && !steps.empty()) entry.step = *steps.rbegin() + 1;
+      if (!entry.counts_steps && entry.state == State::kIncomplete && furthest) entry.step = *furthest + 1;
     }
   }
 
-  /// Where names hold only a score, time gives the order. Where a series has one save twice, the later whole one
-  /// counts.
-  void settle_repeats() {
-    auto& entries = listing_.entries;
-    const bool uncounted =
-        series_.size() == 1 && std::ranges::none_of(series_.begin()->second[0].numbers, &NumberedName::Number::whole);
-    for (std::size_t i = 0; uncounted && i < entries.size(); ++i) {
-      if (!entries[i].counts_steps) entries[i].step = static_cast<std::int64_t>(i) + 1;
+  /// "best_epoch3.pt" has its place among "epoch1.pt" and "epoch5.pt" by its name.
+  void add_numbered_aliases() {
+    if (series_.size() != 1 || steps_are_recorded() || listing_.trainer == kHuggingFace) return;
+    const NumberedName& sample = series_.begin()->second[0];
+    const Entry newest = listing_.entries.back();
+    if (newest.step_is_place || (newest.epoch && !newest.counts_steps && newest.epoch != newest.step)) return;
+    for (const auto& [series, names] : numbered_aliases_) {
+      if (names[0].variant != sample.variant || !count_alike(names[0], sample)) continue;
+      for (Entry& entry : entries_of(names, listing_.folder)) {
+        describe(entry);
+        entry.pinned = true;
+        const bool stale = entry.step > newest.step && entry.time < newest.time;
+        if (!stale && entry.counts_steps == newest.counts_steps) listing_.entries.push_back(std::move(entry));
+      }
     }
+  }
+
+  void add_other_aliases() {
+    std::vector<Entry> aliases;
+    for (const std::string& name : aliases_) {
+      if (listing_.find(name) && !numbered_aliases_.contains(NumberedName(name).series)) continue;
+      aliases.push_back(
+          {.name = name, .path = join_path(listing_.folder, name), .time = infos_.at(name).modified, .pinned = true});
+    }
+    place_aliases(fs_, std::move(aliases), steps_are_recorded(), listing_);
+  }
+
+  /// Where names hold only a score, time gives the order.
+  void number_by_time() {
+    if (series_.size() != 1 || std::ranges::any_of(series_.begin()->second[0].numbers, &NumberedName::Number::whole))
+      return;
+    std::int64_t place = 0;
+    for (Entry& entry : listing_.entries) {
+      entry.step_is_place = !entry.counts_steps;
+      if (entry.step_is_place) entry.step = ++place;
+    }
+  }
+
+  /// Where a series has one save twice, the later whole one counts.
+  void abandon_repeats() {
+    auto& entries = listing_.entries;
     std::map<std::string, std::string> saves;
     for (const auto& one : series_) {
       for (const NumberedName& name : one.second) saves[name.name] = save_of(name);
@@ -310,29 +290,18 @@ class NumberedLister {
       for (std::size_t j = i; j-- > 0;) {
         if (entries[j].step != entries[i].step) break;
         if (!entries[i].epoch) entries[i].epoch = entries[j].epoch;
-        if (saves[entries[j].name] == saves[entries[i].name] && check(fs_, entries[i]))
+        if (saves.contains(entries[i].name) && saves.contains(entries[j].name) &&
+            saves[entries[j].name] == saves[entries[i].name] && check(fs_, entries[i]))
           entries[j].state = State::kAbandoned;
       }
-    }
-  }
-
-  /// "last.pt" or "model_final.pth" has no number to place it by, but may be further than all that have.
-  void note_newer_aliases() {
-    if (listing_.entries.empty()) return;
-    static const Pattern kNewest(R"((?i)(^|[^a-z])(last|latest|final)([^a-z]|$))");
-    const Entry& newest = listing_.entries.back();
-    for (const std::string& name : aliases_) {
-      if (kNewest.search(name) && infos_.at(name).modified > newest.time && !listing_.find(name))
-        listing_.notes.push_back(
-            text("{} is newer than {}, but is not of the run's series, and so ignored", name, newest.name));
     }
   }
 
   FileSystem& fs_;
   Listing listing_;
   bool named_by_user_;
-  Series series_;
-  Series numbered_aliases_;
+  SeriesMap series_;
+  SeriesMap numbered_aliases_;
   std::vector<std::string> aliases_;
   std::vector<std::string> ignored_;
   std::map<std::string, FileInfo> infos_;

@@ -1,4 +1,8 @@
+#include "tensorkeep/runs/trainers/numbered_name.h"
+
+#include <cmath>
 #include <numeric>
+#include <set>
 
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
@@ -13,13 +17,22 @@ namespace {
 using Number = NumberedName::Number;
 
 bool names_epoch(const Number& number) {
-  static const Pattern kEpoch(R"((^|_)(epochs?|ep|e)$)");
+  static const Pattern kEpoch(R"((?i)(^|_)(epochs?|ep|e)$)");
   return number.whole && kEpoch.search(number.label);
 }
 
 bool names_step(const Number& number) {
-  static const Pattern kStep(R"((^|_)(steps?|iters?|iteration|updates?|batch)$)");
+  static const Pattern kStep(R"((?i)(^|_)(steps?|iters?|iteration|updates?|batch)$)");
   return number.whole && kStep.search(number.label);
+}
+
+bool names_stage(const Number& number) {
+  static const Pattern kStage(R"((?i)(^|_)(stage|phase|round|cycle|task)$)");
+  return number.whole && kStage.search(number.label);
+}
+
+bool names_score(const Number& number) {
+  return !names_epoch(number) && !names_step(number) && mode_from_name(number.label);
 }
 
 using Places = std::vector<std::size_t>;
@@ -73,9 +86,7 @@ Places changing_counters(const std::vector<NumberedName>& series) {
   for (std::size_t i = 0; i < sample.size(); ++i) {
     if (sample[i].whole && varies(series, i)) counters.push_back(i);
   }
-  const auto is_score = [&](std::size_t at) {
-    return !names_epoch(sample[at]) && !names_step(sample[at]) && mode_from_name(sample[at].label);
-  };
+  const auto is_score = [&](std::size_t at) { return names_score(sample[at]); };
   if (!std::ranges::all_of(counters, is_score)) std::erase_if(counters, is_score);
   return counters;
 }
@@ -104,17 +115,25 @@ Counting counting_of(const std::vector<NumberedName>& series) {
     counters = {*epoch};
   }
   if (counters.empty()) return {};
-  // The first counter then stands as the epoch, lest a place in the order be matched to an epoch of a log.
-  if (!last_rises(series, counters)) return {.counters = counters, .epoch = counters[0]};
+  // In "stage2_epoch1" the epochs may start again.
+  for (std::size_t i = counters[0]; i-- > 0;) {
+    if (names_stage(sample[i]) && varies(series, i)) counters.insert(counters.begin(), i);
+  }
+  if (!last_rises(series, counters))
+    return {.counters = counters, .epoch = epoch == counters[0] ? epoch : std::nullopt};
   if (!counts_steps && epoch != counters.back()) epoch.reset();
   return {.counters = counters, .order = counters.back(), .epoch = epoch, .counts_steps = counts_steps};
 }
 
-Metrics scores_in(const NumberedName& name, const std::vector<NumberedName>& series) {
+Metrics scores_in(const NumberedName& name, const std::vector<NumberedName>& series, const Places& counters) {
+  // A whole number as large as this is a count or a date, whatever word comes before it.
+  constexpr double kLargestWholeScore = 1000;
   Metrics metrics;
   for (std::size_t i = 0; i < name.numbers.size(); ++i) {
     const Number& number = name.numbers[i];
-    if (number.whole) continue;
+    if (number.whole &&
+        (!names_score(number) || number.value > kLargestWholeScore || std::ranges::count(counters, i) > 0))
+      continue;
     const bool known = mode_from_name(number.label).has_value();
     if (!known && !varies(series, i) && !(series.size() == 1 && number.label.empty())) continue;
     metrics[number.label.empty() || (i == 0 && !known) ? std::string(kUnnamedMetric) : number.label] = number.value;
@@ -122,17 +141,30 @@ Metrics scores_in(const NumberedName& name, const std::vector<NumberedName>& ser
   return metrics;
 }
 
+/// "step_900k" comes before "step_1M". Returns how many characters of `after` belong to the number.
+std::size_t apply_multiplier(std::string_view after, Number& number) {
+  static const Pattern kMultiplier(R"([kKM](?![A-Za-z]))");
+  static const Pattern kCounted(R"((?i)(^|_)(steps?|iters?|updates?|checkpoint|ckpt|model)$)");
+  if (!kMultiplier.match(after) || !kCounted.search(number.label) || !std::isfinite(number.value) || number.value < 0)
+    return 0;
+  number.value = std::round(number.value * (after[0] == 'M' ? 1e6 : 1e3));
+  number.whole = true;
+  return 1;
+}
+
 }  // namespace
 
 NumberedName::NumberedName(std::string file_name) : name(std::move(file_name)) {
   constexpr std::string_view kVariant =
-      R"((?i)(?<![a-z])(?:rank|shard|fold|seed|lr|consolidated)[=_.-]?\d+(?:\.\d+)?(?:e-\d+)?)";
+      R"((?i)(?<![a-z])(?:(?:rank|shard|gpu|fold|seed|lr|bs|consolidated)[=_.-]?\d+(?:\.\d+)?(?:e-\d+)?|(?:run|exp|trial)[=_.-]?\d\d?(?!\d)))";
   static const Pattern kVariants(kVariant);
   // Variants, and digits that are part of a metric's name, are passed over. A dash is a sign only after another
   // separator.
   static const Pattern kNumber(
       std::string(kVariant) +
-      R"((*SKIP)(*F)|(?:(?<![a-z])(?:f1|top_?\d)|[a-z]\d+=)(*SKIP)(*F)|(?:(?<=[=_-])-)?\d+\.\d+(?:e-\d+)?(?!\.\d)|(?<![a-z])(?:nan|inf)(?![a-z])|(\d+)(epoch(?![=_-]?\d))?)");
+      R"((*SKIP)(*F)|(?:(?<![a-z])(?:f1|top_?\d)|[a-z]\d+=)(*SKIP)(*F))"
+      R"(|(?:(?<=[=_-])-)?\d+\.\d+(?:e-\d+)?(?!\.\d)|\de-0\d(?!\d)|(?<![a-z])(?:nan|inf)(?![a-z]))"
+      R"(|(\d+)(epoch(?![=_-]?\d))?)");
   static const Pattern kLabel(R"([A-Za-z]\w*?(?=[=_. -]*$))");
   // Lightning adds a version to a name that is taken.
   static const Pattern kVersion(R"(-v\d+$)");
@@ -146,11 +178,13 @@ NumberedName::NumberedName(std::string file_name) : name(std::move(file_name)) {
     const std::string_view before = stem.substr(done, found[0].data() - stem.data() - done);
     const auto label = kLabel.search(before);
     const bool whole = !found[1].empty();
-    std::string word = found[2].empty() ? std::string(label ? label->front() : "") : "epoch";
-    numbers.push_back(
-        {whole ? lower(word) : std::move(word), parse_double(whole ? found[1] : found[0]).value_or(0), whole});
+    Number number{std::string(label ? label->front() : ""), parse_double(whole ? found[1] : found[0]).value_or(0),
+                  whole};
+    if (!found[2].empty()) number.label = "epoch";
     series += text("{}#{}", before, found[2]);
     done += before.size() + found[0].size();
+    done += apply_multiplier(stem.substr(done), number);
+    numbers.push_back(std::move(number));
   }
   series += text("{}{}", stem.substr(done), extension);
 }
@@ -171,11 +205,37 @@ std::vector<Entry> entries_of(const std::vector<NumberedName>& series, const std
     entries.push_back({.step = counting.order ? whole_at(*counting.order) : place,
                        .name = one.name,
                        .path = join_path(folder, one.name),
-                       .metrics = scores_in(one, series),
+                       .metrics = scores_in(one, series, counting.counters),
                        .counts_steps = counting.counts_steps,
-                       .epoch = counting.epoch ? std::optional(whole_at(*counting.epoch)) : std::nullopt});
+                       .epoch = counting.epoch ? std::optional(whole_at(*counting.epoch)) : std::nullopt,
+                       .step_is_place = !counting.order && !counting.epoch && !counting.counters.empty()});
   }
   return entries;
+}
+
+bool mixes_trainings(const std::vector<NumberedName>& series) {
+  const Counting counting = counting_of(series);
+  if (counting.counters.empty()) return false;
+  Places leading = changing_counters(series);
+  std::erase_if(leading, [&](std::size_t at) { return at >= std::ranges::min(counting.counters); });
+  std::map<std::vector<double>, std::set<std::vector<double>>> groups;
+  for (const NumberedName& name : series) groups[values_at(name, leading)].insert(values_at(name, counting.counters));
+  // A number that is new with nearly every save is a time or a score.
+  if (3 * groups.size() > 2 * series.size()) return false;
+  // A resumed training both begins and ends further on.
+  return std::ranges::adjacent_find(groups, [](const auto& a, const auto& b) {
+           return *b.second.begin() <= *a.second.begin() || *b.second.rbegin() < *a.second.rbegin();
+         }) != groups.end();
+}
+
+bool count_alike(const NumberedName& alias, const NumberedName& other) {
+  static const Pattern kAliasWord(R"((?i)[_.-](?:best|last|latest|final)(?![a-z])|^(?:best|last|latest|final)[_.-])");
+  const auto word = kAliasWord.search(alias.series);
+  if (word && replace_all(alias.series, (*word)[0], "") == other.series) return true;
+  const auto both = [&](const auto& test) {
+    return std::ranges::any_of(alias.numbers, test) && std::ranges::any_of(other.numbers, test);
+  };
+  return extension_of(alias.name) == extension_of(other.name) && (both(names_epoch) || both(names_step));
 }
 
 }  // namespace tensorkeep

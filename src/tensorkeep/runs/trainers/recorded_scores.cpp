@@ -1,11 +1,11 @@
-#include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/numbers.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/formats/format.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/runs/choose.h"
-#include "tensorkeep/runs/trainers/trainers.h"
+#include "tensorkeep/runs/logs/log.h"
+#include "tensorkeep/runs/trainers/layouts.h"
+#include "tensorkeep/runs/trainers/state_file.h"
 
 namespace tensorkeep {
 namespace {
@@ -26,58 +26,6 @@ std::vector<Value::Entry> entries_if_map(const Value& value) {
   return value.has_node() ? value.entries() : std::vector<Value::Entry>();
 }
 
-void add_evaluations(const Value& record, Metrics& metrics) {
-  for (const auto& [name, value] : record.entries()) {
-    if (value.is_number() && name.str() != "step" && name.str() != "epoch" && !name.str().starts_with("train_"))
-      metrics[name.str()] = value.number();
-  }
-}
-
-/// The Trainer records its best value, but not the metric's name: that is the one that had this value.
-void find_trainer_metric(const Value& state, Listing& listing) {
-  const Value& best = state["best_metric"];
-  std::map<std::string, std::vector<double>> values;
-  for (const Value& record : state["log_history"].items()) {
-    for (const auto& [name, value] : record.entries()) {
-      if (name.str().starts_with("eval_") && value.is_number()) values[name.str()].push_back(value.number());
-    }
-  }
-  std::erase_if(
-      values, [&](const auto& one) { return !best.is_number() || std::ranges::count(one.second, best.number()) == 0; });
-  if (values.size() != 1) return;
-  listing.metric = values.begin()->first;
-  const auto [low, high] = std::ranges::minmax(values.begin()->second);
-  if (low != high && !mode_from_name(listing.metric) && (best.number() == low || best.number() == high))
-    listing.mode = best.number() == low ? Mode::kMin : Mode::kMax;
-}
-
-void add_hugging_face(FileSystem& fs, Listing& listing) {
-  Value newest;
-  // Each is scored from its own state: a later one may be from another training in the same folder.
-  for (Entry& entry : listing.entries) {
-    if (!check(fs, entry)) continue;
-    newest = parse_json(fs.read(join_path(entry.path, entry.marker)));
-    for (const Value& record : newest["log_history"].items()) {
-      if (record["step"] == Value(entry.step)) add_evaluations(record, entry.metrics);
-    }
-  }
-  find_trainer_metric(newest, listing);
-  std::map<std::int64_t, Metrics> gone;
-  for (const Value& record : newest["log_history"].items()) {
-    if (record["step"].is(Kind::kInt) && contains(to_json(record), "\"eval_"))
-      add_evaluations(record, gone[record["step"].integer()]);
-  }
-  for (const Entry& entry : listing.entries) gone.erase(entry.step);
-  for (auto& [step, metrics] : gone) {
-    listing.entries.push_back({.step = step,
-                               .name = text("checkpoint-{}", step),
-                               .metrics = std::move(metrics),
-                               .state = State::kRemoved,
-                               .counts_steps = true});
-  }
-  std::ranges::stable_sort(listing.entries, {}, &Entry::step);
-}
-
 void add_lightning(const Checkpoint& checkpoint, Entry& entry, Listing& listing) {
   static const Pattern kMode(R"('mode': '(min|max)')");
   std::vector<std::string> monitors;
@@ -91,9 +39,11 @@ void add_lightning(const Checkpoint& checkpoint, Entry& entry, Listing& listing)
     // Only this one's own name is trusted: a name may have been used again since.
     for (const auto& [path, score] : state["best_k_models"].entries()) {
       const auto number = number_in(checkpoint, score);
-      if (number && base_name(replace_all(path.str_or(""), "\\", "/")) == entry.name) entry.metrics[monitor] = *number;
+      if (number && file_name_of(path.str_or("")) == entry.name) entry.metrics[monitor] = *number;
     }
   }
+  // The number in "model-03-0.25.ckpt" now has its name.
+  if (monitors.size() == 1 && entry.metrics.contains(monitors[0])) entry.metrics.erase(std::string(kUnnamedMetric));
   if (!monitors.empty()) listing.metric = monitors.size() == 1 ? monitors[0] : "";
 }
 
@@ -148,23 +98,23 @@ void add_espnet(FileSystem& fs, Listing& listing) {
   if (criteria.size() == 1) listing.metric = criteria[0];
 }
 
-}  // namespace
+void add_speechbrain(FileSystem& fs, Listing& listing) {
+  for (Entry& entry : listing.entries) {
+    const std::string meta = fs.read_if_present(join_path(entry.path, "CKPT.yaml")).value_or("");
+    LogRecord record;
+    for (const std::string_view line : split(meta, '\n')) read_pairs(line, record);
+    record.metrics.erase("unixtime");
+    entry.metrics = std::move(record.metrics);
+  }
+}
 
-void add_recorded_scores(FileSystem& fs, Listing& listing) {
-  if (listing.trainer == kHuggingFace) {
-    add_hugging_face(fs, listing);
-    return;
-  }
-  if (listing.trainer == kEspnet) {
-    add_espnet(fs, listing);
-    return;
-  }
+void add_from_files(FileSystem& fs, Listing& listing) {
   for (Entry& entry : listing.entries) {
     // Only pickles and msgpack have room for a score.
-    const bool has_tree = listing.trainer != "Keras" && !entry.name.ends_with(".npz") && !entry.name.ends_with(".onnx");
+    const bool has_tree = listing.trainer != kKeras && !entry.name.ends_with(".npz") && !entry.name.ends_with(".onnx");
     const auto checkpoint = has_tree ? open_entry(fs, entry) : std::nullopt;
     if (!checkpoint) continue;
-    if (listing.trainer == kLightning) {
+    if (listing.trainer == kLightning || !checkpoint->tree["pytorch-lightning_version"].is_null()) {
       add_lightning(*checkpoint, entry, listing);
     } else if (!checkpoint->tree["optimizer_history"].is_null()) {
       add_fairseq(*checkpoint, entry, listing);
@@ -172,6 +122,20 @@ void add_recorded_scores(FileSystem& fs, Listing& listing) {
       add_icefall(*checkpoint, entry);
       add_plain(*checkpoint, entry);
     }
+  }
+}
+
+}  // namespace
+
+void add_recorded_scores(FileSystem& fs, Listing& listing) {
+  if (listing.trainer == kHuggingFace) {
+    add_hugging_face_scores(fs, listing);
+  } else if (listing.trainer == kEspnet) {
+    add_espnet(fs, listing);
+  } else if (listing.trainer == kSpeechBrain) {
+    add_speechbrain(fs, listing);
+  } else {
+    add_from_files(fs, listing);
   }
 }
 

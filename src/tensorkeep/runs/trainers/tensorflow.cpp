@@ -4,8 +4,9 @@
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/tf/checkpoint.h"
 #include "tensorkeep/io/paths.h"
+#include "tensorkeep/runs/trainers/layouts.h"
+#include "tensorkeep/runs/trainers/series.h"
 #include "tensorkeep/runs/trainers/state_file.h"
-#include "tensorkeep/runs/trainers/trainers.h"
 
 namespace tensorkeep {
 namespace {
@@ -27,8 +28,8 @@ std::set<std::string> find_prefixes(const std::vector<std::string>& names, const
   return prefixes;
 }
 
-std::map<std::string, std::vector<NumberedName>> by_series(const std::set<std::string>& prefixes) {
-  std::map<std::string, std::vector<NumberedName>> series;
+SeriesMap by_series(const std::set<std::string>& prefixes) {
+  SeriesMap series;
   for (const std::string& prefix : prefixes) {
     NumberedName name(prefix);
     series[name.series].push_back(std::move(name));
@@ -39,19 +40,10 @@ std::map<std::string, std::vector<NumberedName>> by_series(const std::set<std::s
 /// Without a state file, the numbers alone give the order.
 void list_unlisted(const std::set<std::string>& prefixes, Listing& listing) {
   auto series = by_series(prefixes);
-  const auto is_lone = [](const auto& one) { return one.second.size() == 1; };
   const auto has_no_number = [](const auto& one) { return one.second[0].numbers.empty(); };
   if (!std::ranges::all_of(series, is_lone)) std::erase_if(series, is_lone);
   if (!std::ranges::all_of(series, has_no_number)) std::erase_if(series, has_no_number);
-  if (series.size() > 1) {
-    std::vector<std::string> names;
-    names.reserve(series.size());
-    for (const auto& one : series) names.push_back(one.first);
-    fail(
-        "{}: holds several series of checkpoints, and no state file: {}\n  hint: choose one by the start of its names, "
-        "with --pattern",
-        listing.folder, some_of(names, 6));
-  }
+  if (series.size() > 1) refuse_several_series(listing.folder, series);
   for (const auto& one : series) listing.entries = entries_of(one.second, listing.folder);
   std::ranges::stable_sort(listing.entries, {}, &Entry::step);
 }
@@ -90,18 +82,25 @@ void list_by_state(const std::set<std::string>& present, const StateFile& state,
     entry.state = State::kRemoved;
     missing.push_back(entry.name);
   }
-  std::vector<std::string> leftovers;
-  for (auto entry = later; entry != unlisted.end(); ++entry) {
-    entries.push_back(*entry);
-    entries.back().state = State::kLeftover;
-    leftovers.push_back(entry->name);
-  }
   if (!missing.empty())
     listing.notes.push_back(text("the state file lists {} that the folder lacks: {}",
                                  count_of(missing.size(), "checkpoint"), some_of(missing)));
-  if (!leftovers.empty()) {
-    listing.notes.push_back(text("ignored {}, later than the state file's latest ({}): {}",
-                                 count_of(leftovers.size(), "leftover"), printable(latest.name), some_of(leftovers)));
+  const std::size_t own = entries.size();
+  entries.insert(entries.end(), later, unlisted.end());
+  mark_leftovers(std::span(entries).subspan(own),
+                 text("later than the state file's latest ({})", printable(latest.name)), listing);
+}
+
+/// Names with no count in them, such as "model-0.25", have only their order.
+void number_uncounted(std::vector<Entry>& entries) {
+  const auto has_count = [](const Entry& entry) {
+    return std::ranges::any_of(NumberedName(entry.name).numbers, &NumberedName::Number::whole);
+  };
+  if (entries.size() < 2 || std::ranges::any_of(entries, has_count)) return;
+  std::int64_t place = 0;
+  for (Entry& entry : entries) {
+    entry.step = ++place;
+    entry.step_is_place = true;
   }
 }
 
@@ -126,6 +125,7 @@ std::optional<Listing> list_tensorflow(FileSystem& fs, const std::string& folder
     if (options.pattern.empty() && fs.is_file(state_path))
       listing.notes.emplace_back("the state file is empty or damaged, so the highest step counts as the latest");
   }
+  number_uncounted(listing.entries);
   for (Entry& entry : listing.entries) {
     const auto file = entry.time == 0 && entry.state != State::kRemoved ? tf::main_file(fs, entry.path) : std::nullopt;
     if (file) entry.time = fs.stat(*file).value_or(FileInfo()).modified;
