@@ -31,6 +31,12 @@ TEST_F(Logs, EveryWayOfSavingATableGivesTheSameAnswer) {
       ",step,val_loss\n0,1000.0,50%\n1,2000.0,25%\n,step,val_loss\n2,3000.0,30%\n",
       "| step | val_loss |\n|---|---|\n| 1000 | 0.5 |\n| 2000 | 0.25 |\n| 3000 | 0.3 |\n",
       "  step   val_loss\n  1000   0.5\n  2000   0.25\n  3000   0.3\n",
+      "# step val_loss\n1.0e+03 5.0e-01\n2.0e+03 2.5e-01\n",
+      "step,val_loss\n1000,tensor(0.5)\n2000,\"tensor(0.25, device='cuda:0')\"\n",
+      "step 1000: train loss 0.1, val loss 0.5\nstep 2000: train loss 0.2, val loss 0.25\n",
+      "step 1000 \x1b[32mval_loss\x1b[0m: 0.5\nstep 2000 val_loss: \x1b[1;32m0.25\x1b[0m\n",
+      "step=1000 val_loss=0.5\nstep=2000 val_loss=25 %\n",
+      R"([{"step": 1000, "val_loss": "0,5"}, {"step": 2000, "val_loss": "25%"}])",
       "step,split,loss\n1000,val,0.5\n1000,train,0.01\n2000,val,0.25\n2000,train,0.9\n3000,val,0.3\n",
       "checkpoint,val_loss\nruns/model-1000.pt,0.5\nC:\\runs\\model-2000.pt,0.25\n",
       "{\"step\": 1000, \"val\": {\"loss\": 0.5}}\n\n{\"step\": 2000, \"val\": {\"loss\": 0.25}}\n{\"step\": 3000, "
@@ -76,6 +82,7 @@ TEST_F(Logs, DoubtIsAskedAbout) {
       {"epoch;loss\n1;1,234\n2;2,345\n", "decimal or a thousands comma"},
       {"epoch,loss\n1,0,5\n2,0,25\n", "line 2 has 3 cells"},
       {"step,loss\n500,3\n900,1\n", "none of its scores belongs"},
+      {"epoch,loss,loss\n1,3,1\n2,1,3\n", "two columns are named"},
       {"\xff\xfe", "UTF-16"},
   };
   for (const auto& c : cases) EXPECT_PRED2(contains, best(names, c.log), c.want) << c.log;

@@ -11,6 +11,17 @@ namespace {
 
 constexpr std::size_t kLongestTextLine = 8192;
 
+std::string without_colours(std::string_view line) {
+  static const Pattern kColour(R"(\x1b\[[\d;]*m)");
+  std::string plain;
+  while (const auto colour = kColour.search(line)) {
+    const std::size_t start = (*colour)[0].data() - line.data();
+    plain += line.substr(0, start);
+    line.remove_prefix(start + (*colour)[0].size());
+  }
+  return plain.append(line);
+}
+
 /// Follows headings such as "Validation", which say what the scores on the lines below them are of.
 class Sections {
  public:
@@ -79,7 +90,7 @@ void read_pairs(std::string_view line, LogRecord& record) {
   static const Pattern kPair(
       R"re((?ix) (?<![\w.]) ((?:(?:train|training|val|valid|validation|dev|eval|test|global)\ )? [a-z](?:[\w/@.]|-(?=[a-z]))*?)
            (?: ['"]?\s*[:=]\s*(?:tensor\(|np\.float\d+\(|['"\[])?\s* | (\s+\[?) )
-           ([-+]?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d+)?|nan|[-+]?inf) (%)? (?![\w:]|\.\d|-\d))re");
+           ([-+]?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d+)?|nan|[-+]?inf) (\ ?%)? (?!\w|[:.-]\d))re");
   Metrics on_this_line;
   for (const auto& pair : kPair.find_all(line)) {
     std::string name = replace_all(pair[1], " ", "_");
@@ -112,7 +123,8 @@ void read_console_lines(const std::vector<std::string>& lines, Log& log) {
   std::optional<std::int64_t> heading;
   Sections sections(lines);
   for (std::size_t i = 0; i < lines.size(); ++i) {
-    const std::string_view line = trim(lines[i]);
+    const std::string plain = without_colours(lines[i]);
+    const std::string_view line = trim(plain);
     LogRecord record{.line = i + 1};
     const bool like_json = line.starts_with("{\"");
     // A writer that is killed leaves half an object, and perhaps half a number.

@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "tensorkeep/containers/json.h"
+#include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/tree.h"
 #include "tensorkeep/runs/logs/readers.h"
@@ -17,6 +20,8 @@ std::optional<Value> as_json(std::string_view content) {
 }
 
 void read_json_record(const Value& object, LogRecord& record) {
+  // "81.5%" or "0,25"; but not "1,234", whose comma may group thousands.
+  static const Pattern kSpelledScore(R"((?![1-9]\d{0,2},\d{3}$)(\d+(?:[.,]\d+)?) ?(%)?$)");
   visit(object, [&](const Value& value, const std::string& path) {
     const std::string name = path.starts_with("metrics/") ? path.substr(8) : path;
     if (value.is_number()) record.add(name, value.number());
@@ -25,6 +30,9 @@ void read_json_record(const Value& object, LogRecord& record) {
       record.add(name, *number);
     } else if (column_of(name) == Column::kCheckpoint) {
       record.checkpoint = stored_name(value.str());
+    } else if (const auto spelled = kSpelledScore.match(value.str())) {
+      const double score = parse_double(replace_all((*spelled)[1], ",", ".")).value_or(NAN);
+      record.add(name, (*spelled)[2].empty() ? score : score / 100);
     }
     return false;
   });

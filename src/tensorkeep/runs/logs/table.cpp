@@ -111,6 +111,9 @@ class TableReader {
     const std::string name = prefix(cells) + header_[c];
     try {
       if (const auto value = number(cells[c], false, record.line)) {
+        if (const auto other = record.metrics.find(name);
+            other != record.metrics.end() && other->second != *value && !std::isnan(*value))
+          fail("line {}: two columns are named {}, and they differ", record.line, quote(header_[c]));
         record.add(name, *value);
       } else if (!is_text_[c]) {
         record.doubts[name] =
@@ -165,8 +168,10 @@ class TableReader {
   std::optional<double> number(std::string cell, bool is_count, std::size_t line) const {
     static const Pattern kGrouped(R"([-+]?[1-9]\d{0,2}(([, '_]|\xe2\x80\xaf)\d{3})+(\.\d+)?$)");
     static const Pattern kGroupedByDots(R"([-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$)");
+    static const Pattern kPrintedScalar(R"((?:tensor|np\.float\d+)\(([^,()]+)(?:,.*)?\)$)");
     static const Pattern kOutOf(R"((\d+)\s*/\s*\d+$)");
     cell = replace_all(cell, "\xe2\x88\x92", "-");
+    if (const auto printed = kPrintedScalar.match(cell)) cell = std::string((*printed)[1]);
     if (cell.starts_with('\'')) cell.erase(0, 1);
     const bool percent = cell.ends_with('%');
     if (percent) cell = trim(cell.substr(0, cell.size() - 1));
@@ -200,7 +205,9 @@ std::vector<LogRecord> read_table(const std::vector<std::string>& lines) {
     for (std::size_t start = 0; start < std::min(lines.size(), kLatestHeader); ++start) {
       if (!contains(lines[start], {&separator, 1}) || lines[start].starts_with('{')) continue;
       std::size_t index = start;
-      const Row header = read_row(lines, index, separator);
+      Row header = read_row(lines, index, separator);
+      // NumPy's savetxt writes the header as a comment.
+      if (separator == ' ' && header[0] == "#") header.erase(header.begin());
       if (!is_header(header, separator)) continue;
       std::vector<std::pair<std::size_t, Row>> rows;
       while (++index < lines.size()) {
