@@ -29,7 +29,8 @@ Log read_if_log(FileSystem& fs, const std::string& folder, const std::string& na
   static const Pattern kCertain(R"((?i)(metrics|history|(train(ing)?[_-]?)?log|training)\.(csv|tsv|jsonl)$)");
   const auto parts = kLikely.match(name);
   const std::string path = join_path(folder, name);
-  if (!parts || !fs.is_file(path)) return {};
+  // A "results.json" usually holds predictions, and is large.
+  if (!parts || name.ends_with("results.json") || !fs.is_file(path)) return {};
   // Free text is read only when the user names it, but JSON Lines are often kept in "log.txt".
   if (!(*parts)[2].empty()) {
     const SourcePtr file = fs.open(path);
