@@ -10,7 +10,7 @@ import pytest
 import soundfile
 import torch
 import transformers
-from real_models import ROOT, exported, piper_voice, sentences
+from real_models import ROOT, exported, merged, piper_voice, sentences
 from transformers.audio_utils import mel_filter_bank
 
 import tensorkeep as tk
@@ -38,6 +38,15 @@ def speech():
     return folder
 
 
+def their_own(name, reader, kind):
+    """Transformers' tokenizer or processor, and its model."""
+    return reader.from_pretrained(name), kind.from_pretrained(name)
+
+
+def heard_by(processor, clip):
+    return processor(soundfile.read(clip)[0], sampling_rate=16000, return_tensors="pt")
+
+
 def recogniser(**options):
     return tk.Transcriber(exported(WAV2VEC2, "automatic-speech-recognition"), **options)
 
@@ -45,14 +54,8 @@ def recogniser(**options):
 def test_wav2vec2_greedily_with_a_beam_and_through_a_graph(speech):
     manifest, arpa = speech / "clips/transcripts.tsv", speech / "lm/librispeech_pruned.arpa.gz"
     greedy = recogniser().transcribe(manifest)
-    processor, model = (
-        transformers.AutoProcessor.from_pretrained(WAV2VEC2),
-        transformers.AutoModelForCTC.from_pretrained(WAV2VEC2),
-    )
-    scores = [
-        model(**processor(soundfile.read(one["path"])[0], sampling_rate=16000, return_tensors="pt")).logits[0]
-        for one in greedy["utterances"]
-    ]
+    processor, model = their_own(WAV2VEC2, transformers.AutoProcessor, transformers.AutoModelForCTC)
+    scores = [model(**heard_by(processor, one["path"])).logits[0] for one in greedy["utterances"]]
     assert [one["text"] for one in greedy["utterances"]] == [
         " ".join(processor.decode(s.argmax(-1)).split()) for s in scores
     ]
@@ -82,16 +85,14 @@ def test_wav2vec2_greedily_with_a_beam_and_through_a_graph(speech):
 
 def test_whisper(speech):
     name, clips = "openai/whisper-tiny", sorted((speech / "clips").glob("arctic-axb*"))
-    processor, model = (
-        transformers.AutoProcessor.from_pretrained(name),
-        transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name),
-    )
-    theirs = [
-        model.generate(**processor(soundfile.read(clip)[0], sampling_rate=16000, return_tensors="pt"))[0]
-        for clip in clips
-    ]
-    ours = tk.Transcriber(exported(name, "automatic-speech-recognition-with-past")).transcribe(*clips)["utterances"]
-    assert [one["text"] for one in ours] == [processor.decode(ids, skip_special_tokens=True).strip() for ids in theirs]
+    processor, model = their_own(name, transformers.AutoProcessor, transformers.AutoModelForSpeechSeq2Seq)
+    folder = exported(name, "automatic-speech-recognition-with-past")
+    for layout, beam in [(folder, 1), (folder, 2), (merged(folder), 5)]:
+        theirs = [model.generate(**heard_by(processor, clip), num_beams=beam)[0] for clip in clips]
+        ours = tk.Transcriber(layout, beam=beam).transcribe(*clips)["utterances"]
+        assert [one["text"] for one in ours] == [
+            processor.decode(ids, skip_special_tokens=True).strip() for ids in theirs
+        ]
 
 
 def test_a_kenlm_binary(speech):
@@ -105,10 +106,7 @@ def test_a_kenlm_binary(speech):
 
 def test_t5():
     name = "google-t5/t5-small"
-    tokenizer, model = (
-        transformers.AutoTokenizer.from_pretrained(name),
-        transformers.AutoModelForSeq2SeqLM.from_pretrained(name),
-    )
+    tokenizer, model = their_own(name, transformers.AutoTokenizer, transformers.AutoModelForSeq2SeqLM)
     generator = tk.Generator(exported(name, "text2text-generation-with-past"))
     theirs = model.generate(
         **tokenizer(sentences(), padding=True, return_tensors="pt"), num_beams=1, max_new_tokens=100
@@ -128,12 +126,20 @@ def test_t5():
             assert beam.score == pytest.approx(total.item() / ((5 + length) / 6) ** 0.6, abs=1e-3)
 
 
+def test_t5_with_a_merged_decoder():
+    folder = exported("google-t5/t5-small", "text2text-generation-with-past")
+    apart, together = (
+        tk.Generator(one).generate(sentences()[::4], return_beams=True) for one in (folder, merged(folder))
+    )
+    for theirs, ours in zip(apart, together, strict=True):
+        assert [(beam.tokens, pytest.approx(beam.score, abs=1e-4)) for beam in theirs] == [
+            (beam.tokens, beam.score) for beam in ours
+        ]
+
+
 def test_gpt2():
     name = "distilbert/distilgpt2"
-    tokenizer, model = (
-        transformers.AutoTokenizer.from_pretrained(name),
-        transformers.AutoModelForCausalLM.from_pretrained(name),
-    )
+    tokenizer, model = their_own(name, transformers.AutoTokenizer, transformers.AutoModelForCausalLM)
     generator = tk.Generator(exported(name, "text-generation-with-past"))
     for text, scored, (best,) in zip(
         SPOKEN, generator.score(SPOKEN), generator.generate(SPOKEN, beam_size=1, extra_length=12), strict=True

@@ -31,6 +31,7 @@ class BeamSearch {
       live_ = std::exchange(next_, {});
       totals_ = std::exchange(next_totals_, {});
     }
+    for (Hypotheses& finished : finished_) finished.resize(std::min(finished.size(), options_.n_best));
     return std::move(finished_);
   }
 
@@ -73,9 +74,13 @@ class BeamSearch {
       if (!ends) finished.back().tokens.push_back(candidate.token);
     }
     std::ranges::stable_sort(finished, std::greater(), &Hypothesis::score);
-    finished.resize(std::min(finished.size(), options_.n_best));
+    const std::size_t kept = options_.stops_early ? std::max(options_.beam, options_.n_best) : options_.n_best;
+    finished.resize(std::min(finished.size(), kept));
+    if (options_.stops_early && finished.size() == kept && !going_on.empty() &&
+        going_on[0].total / options_.length_penalty(length) <= finished.back().score)
+      return;
     // Totals only fall, so a prefix that could not catch up even at the longest length is dropped.
-    const double to_beat = finished.size() == options_.n_best ? finished.back().score : kImpossible;
+    const double to_beat = finished.size() >= options_.n_best ? finished[options_.n_best - 1].score : kImpossible;
     for (const Candidate& candidate : going_on) {
       if (candidate.total / options_.length_penalty(limits_[input]) <= to_beat) break;
       next_.push_back({input, candidate.row, live_[candidate.row].tokens});

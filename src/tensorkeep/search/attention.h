@@ -30,6 +30,9 @@ struct BeamOptions {
   std::vector<int> ends;
   /// What a log-probability is divided by, given the length with the end. It must not fall as that grows.
   std::function<double(std::size_t)> length_penalty = [](std::size_t) { return 1.0; };
+  /// Stops once a beam's worth have ended that all score better than the best prefix does so far, as Athena and
+  /// Transformers do. Where the penalty is the length itself, a phrase repeated to the limit would otherwise win.
+  bool stops_early = false;
 };
 
 /// Searches for all inputs at once; none affects another's result. Input i gets at most `limits[i]` tokens.

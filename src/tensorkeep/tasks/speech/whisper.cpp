@@ -35,11 +35,11 @@ Hypothesis transcribe_with_whisper(const Networks& networks, const Tokenizer& to
     }
   };
   const std::size_t limit = config.at("max_target_positions").integer() - prompt.size();
-  Hypothesis best =
-      beam_search(
-          suppressing, {limit},
-          {beam, 1, {id(config.at("eos_token_id"))}, [](std::size_t length) { return static_cast<double>(length); }})[0]
-          .at(0);
+  const BeamOptions search{.beam = beam,
+                           .ends = {id(config.at("eos_token_id"))},
+                           .length_penalty = [](std::size_t length) { return static_cast<double>(length); },
+                           .stops_early = true};
+  Hypothesis best = beam_search(suppressing, {limit}, search)[0].at(0);
   best.text = trim(tokenizer.decode(best.tokens));
   return best;
 }
