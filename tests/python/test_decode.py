@@ -60,6 +60,8 @@ def test_published_transcripts_and_scores(speech):
         "b 2\n<space> 0\n# a comment\na 1\n",
         "\ufeffMy tokens\r\n\r\n<space>\t0\r\na\t1\r\nb\t2\r\n",
         "token;id\n<space>;0\na;1\nb;2\n;\n",
+        '"token","id"\n"<space>","0"\n"a","1"\n"b","2"\n',
+        "  \n<space>\na\nb\n",
         "# DeepSpeech's alphabet\n \na\n\nb\n",
         '{"|": 0, "b": 2, "a": 1}',
         '[" ", "a", "b"]',
@@ -71,6 +73,64 @@ def test_labels_as_people_save_them(content):
     assert vocabulary.encode("AB  a") == [1, 2, 0, 1] and vocabulary.decode([0, 1, 2, 0, 0, 1]) == "ab a"
     with pytest.raises(tk.Error, match='cannot spell "c"'):
         vocabulary.encode("abc")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("the 5000000\nof 3000000\n", '"the" has the id 5000000, but there are only 2 labels'),
+        ("id,token\n0,a\n1,b\n", "not all lines are a token and then its id"),
+        ('{"a": 0, "b": "1"}', 'the id of "b" is "1"'),
+    ],
+)
+def test_tables_that_are_no_labels(content, cause):
+    Path("labels").write_text(content)
+    with pytest.raises(tk.Error, match=cause):
+        tk.Vocabulary("labels")
+
+
+def test_quotation_marks_as_labels():
+    for content, labels in [
+        ("a\n''\nb\n", ["a", "''", "b"]),
+        ("'a'\n''\n'b'\n", ["a", "", "b"]),
+        ('a,0\n"""",1', ["a", '"']),
+    ]:
+        Path("labels").write_text(content)
+        assert tk.Vocabulary("labels").labels == labels
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("quoted.csv", '"-1","5","0"\n"0","0","5.5"\n', "ab"),
+        ("excel.csv", "Scores\n_;a;b\n\u22121;5;0\n0;0;5,5\n", "ab"),
+        ("pandas.csv", ",0,1,2\n0,-1,5,0\n1,0,0,5.5\n", "ab"),
+        ("no_index.csv", "0,1,2\n-1,5,0\n0,0,5.5\n", "ab"),
+        ("numpy.txt", " -1  5  0\n  0  0  5.5\n", "ab"),
+        ("batch.json", "[[[-1, 5, -Infinity], [0, 0, 5.5]]]", "ab"),
+        ("first.csv", "n/a,5,0\n0,0,5\n", 'first.csv: line 1: "n/a" is not a number'),
+        ("gap.csv", "0,5,0\n,0,5\n", 'gap.csv: line 2: "" is not a number'),
+        ("null.json", "[[null, 5, 0], [0, 0, 5]]", "null.json: row 1"),
+        ("nan.csv", "0,5,0\nnan,0,5\n", "nan.csv: row 2"),
+    ],
+)
+def test_scores_as_people_save_them(name, content, expected):
+    Path("labels").write_text("<blank>\na\nb\n")
+    Path(name).write_text(content)
+    if name in expected:
+        assert expected in refused("decode", name, "--labels", "labels")
+    else:
+        assert cli("decode", name, "--labels", "labels").stdout == f"{expected}\n"
+
+
+def test_a_phrase_that_repeats_itself_does_not_outscore_the_sentence():
+    def step(prefixes):
+        # After "a" or "b" the end is likely. Past that, "c" follows "c" for ever, which has the better mean.
+        by_length = [[0.7, 0.3, 0, 0], [0, 0, 0.01, 0.99], [0, 0, 1, 0]]
+        return np.array([by_length[min(len(prefix), 2)] for prefix in prefixes])
+
+    (best,) = tk.Decoder([*"abc"], beam=2).decode_steps(step, 200)
+    assert (best.text, best.cut_off) == ("a", False)
 
 
 def test_pieces_and_other_vocabularies():

@@ -24,7 +24,7 @@ std::vector<std::string> embedded_symbols(Cursor& in) {
   std::vector<std::string> lines;
   for (auto count = in.number<std::int64_t>(); count > 0; --count) {
     const std::string name = sized_string(in);
-    lines.push_back(text("\"{}\"\t{}", name, in.number<std::int64_t>()));
+    lines.push_back(text("\"{}\"\t{}", replace_all(name, "\"", "\"\""), in.number<std::int64_t>()));
   }
   return read_symbols(lines).value_or(std::vector<std::string>());
 }
@@ -39,7 +39,7 @@ Fst::Fst(FileSystem& fs, const std::string& path, const std::string& words_path)
     if (words_.empty())
       fail("it holds no table of words\n  hint: give --words, a file with a word and its id on each line");
     for (const Arc& arc : arcs_) {
-      if (arc.output >= std::ssize(words_) || (arc.output > 0 && words_[arc.output] == "<unused>"))
+      if (arc.output >= std::ssize(words_) || (arc.output > 0 && words_[arc.output] == kUnusedId))
         fail<MismatchError>(
             "the graph has the output label {}, which this table of {} lacks\n  hint: is it the token table, and not "
             "the word table?",

@@ -13,13 +13,16 @@ constexpr std::string_view kPieceMark = "▁";
 
 bool is_special(std::string_view name) {
   static const Pattern kSpecial(R"((<[^<>\s]+>|\[(PAD|CLS|SEP|MASK|BOS|EOS)\])?$)");
-  return kSpecial.match(name) && lower(name) != "<unk>";
+  return (name.empty() || name[0] == '<' || name[0] == '[') && kSpecial.match(name) && lower(name) != "<unk>";
 }
 
 }  // namespace
 
 Vocabulary::Vocabulary(std::vector<std::string> names, bool extra_class_is_last)
     : extra_class_is_last_(extra_class_is_last) {
+  tokens_.reserve(names.size());
+  by_name_.reserve(names.size());
+  by_spelling_.reserve(names.size());
   for (std::string& name : names) {
     by_name_.emplace(name, tokens_.size());
     tokens_.push_back({std::move(name)});
@@ -48,6 +51,23 @@ Vocabulary::Vocabulary(std::vector<std::string> names, bool extra_class_is_last)
     token.is_tight = !token.starts_word && !token.ends_word && is_unspaced(token.letters);
     if (token.is_tight) token.starts_word = token.ends_word = true;
   }
+  find_conventions();
+}
+
+void Vocabulary::find_conventions() {
+  for (const auto convert : {upper_case, lower_case}) {
+    if (std::ranges::all_of(tokens_, [&](const Token& token) {
+          return token.letters.starts_with('<') || convert(token.letters) == token.letters;
+        }))
+      to_own_case_ = convert;
+  }
+  const auto is_marked = [&](bool Token::* mark) {
+    return std::ranges::any_of(
+        tokens_, [&](const Token& token) { return token.*mark && !token.letters.empty() && !token.is_tight; });
+  };
+  marks_starts_ = is_marked(&Token::starts_word);
+  marks_ends_ = is_marked(&Token::ends_word);
+  whole_words_ = marks_ends_ && !by_spelling_.contains(" ") && std::ranges::all_of(tokens_, &Token::ends_word);
 }
 
 std::optional<int> Vocabulary::find(std::initializer_list<std::string_view> names) const {
@@ -91,35 +111,21 @@ Vocabulary Vocabulary::fitted_to(std::size_t width, std::optional<int> blank, co
 }
 
 std::vector<int> Vocabulary::encode(std::string_view sentence, bool /*framed*/) const {
-  const auto has = [&](std::string (*convert)(std::string_view)) {
-    return std::ranges::any_of(tokens_, [&](const Token& token) {
-      return !token.letters.starts_with('<') && convert(token.letters) != token.letters;
-    });
-  };
-  const std::string cased = !has(lower_case)   ? lower_case(sentence)
-                            : !has(upper_case) ? upper_case(sentence)
-                                               : std::string(sentence);
-  const auto is_marked = [&](bool Token::* mark) {
-    return std::ranges::any_of(
-        tokens_, [&](const Token& token) { return token.*mark && !token.letters.empty() && !token.is_tight; });
-  };
-  const bool marks_starts = is_marked(&Token::starts_word);
-  const bool marks_ends = is_marked(&Token::ends_word);
-  const bool whole_words = marks_ends && !by_spelling_.contains(" ") && std::ranges::all_of(tokens_, &Token::ends_word);
+  const std::string cased = to_own_case_ ? to_own_case_(sentence) : std::string(sentence);
   const auto unknown = find({"<unk>", "<UNK>", "[UNK]"});
   std::vector<int> ids;
   const auto words = words_of(cased);
   for (const std::string_view& word : words) {
     const bool is_last = &word == &words.back();
     const std::string spelled =
-        text("{}{}{}", marks_starts ? " " : "", word, marks_ends || (!marks_starts && !is_last) ? " " : "");
+        text("{}{}{}", marks_starts_ ? " " : "", word, marks_ends_ || (!marks_starts_ && !is_last) ? " " : "");
     for (std::string_view rest = spelled; !rest.empty();) {
-      std::size_t length = whole_words ? rest.size() : std::min(rest.size(), longest_);
+      std::size_t length = whole_words_ ? rest.size() : std::min(rest.size(), longest_);
       while (length > 0 && !by_spelling_.contains(std::string(rest.substr(0, length))))
-        length = whole_words ? 0 : length - 1;
-      const std::string_view taken = length > 0    ? rest.substr(0, length)
-                                     : whole_words ? rest
-                                                   : characters_of(rest.substr(0, 4))[0];
+        length = whole_words_ ? 0 : length - 1;
+      const std::string_view taken = length > 0     ? rest.substr(0, length)
+                                     : whole_words_ ? rest
+                                                    : characters_of(rest.substr(0, 4))[0];
       if (length == 0 && taken != " " && !unknown)
         fail("the vocabulary cannot spell {}, in {}", quote(trim(taken)), quote(word));
       if (length > 0 || taken != " ") ids.push_back(length > 0 ? by_spelling_.at(std::string(taken)) : *unknown);

@@ -66,6 +66,8 @@ class Vocabulary final : public Tokenizer {
   std::vector<std::pair<std::size_t, std::size_t>> word_spans(std::span<const int> ids) const;
 
  private:
+  void find_conventions();
+
   std::vector<Token> tokens_;
   std::unordered_map<std::string, int> by_name_;
   /// By their letters, with a space where they start or end a word.
@@ -73,6 +75,11 @@ class Vocabulary final : public Tokenizer {
   std::size_t longest_ = 0;
   std::optional<int> blank_;
   bool extra_class_is_last_ = false;
+  // How text is to be spelled, from find_conventions().
+  std::string (*to_own_case_)(std::string_view) = nullptr;
+  bool marks_starts_ = false;
+  bool marks_ends_ = false;
+  bool whole_words_ = false;
 };
 
 }  // namespace tensorkeep

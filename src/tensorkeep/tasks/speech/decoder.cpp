@@ -1,11 +1,7 @@
 #include "tensorkeep/tasks/speech/decoder.h"
 
-#include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/parallel.h"
 #include "tensorkeep/io/inflate.h"
-#include "tensorkeep/io/paths.h"
-#include "tensorkeep/tasks/networks/network.h"
-#include "tensorkeep/tasks/open.h"
 
 namespace tensorkeep {
 namespace {
@@ -14,30 +10,6 @@ constexpr std::size_t kCtcBeam = 50;
 constexpr std::size_t kAttentionBeam = 4;
 constexpr float kWordLmWeight = 0.5;
 constexpr float kTokenLmWeight = 0.1F;
-
-/// A row a line, with any of the usual separators. Lines above the first row of numbers are a title.
-Matrix read_table_of_scores(const std::vector<std::string>& lines) {
-  Matrix scores;
-  for (std::size_t i = 0; i < lines.size(); ++i) {
-    const bool decimal_comma = lines[i].find_first_of(";\t") != std::string::npos;
-    const std::string spaced = replace_all(replace_all(lines[i], ",", decimal_comma ? "." : " "), ";", " ");
-    const auto cells = words_of(spaced);
-    if (cells.empty() || (scores.rows == 0 && !std::ranges::all_of(cells, [](std::string_view cell) {
-                            return parse_double(cell).has_value();
-                          })))
-      continue;
-    if (scores.rows++ == 0) scores.columns = cells.size();
-    if (cells.size() != scores.columns)
-      fail("line {} has {} numbers, but those before it have {}", i + 1, cells.size(), scores.columns);
-    for (const std::string_view cell : cells) {
-      const auto number = parse_double(cell);
-      if (!number) fail("line {}: {} is not a number", i + 1, quote(cell));
-      scores.values.push_back(static_cast<float>(*number));
-    }
-  }
-  if (scores.rows == 0) fail("it holds no rows of numbers");
-  return scores;
-}
 
 }  // namespace
 
@@ -66,6 +38,10 @@ void DecodeOptions::read(Settings& settings) {
   settings.read("at_weight", at_weight);
 }
 
+Vocabulary DecodeOptions::read_labels(FileSystem& fs) const {
+  return labels.empty() ? Vocabulary(label_list) : Vocabulary::read(fs, labels);
+}
+
 bool is_kenlm_binary(const std::string& path, FileSystem& fs) {
   const SourcePtr file = fs.open(path);
   return file->size() > 16 && read_range(*file, 0, 8) == "mmap lm ";
@@ -76,28 +52,6 @@ std::shared_ptr<const LanguageModel> open_language_model(const std::string& path
   if (!is_kenlm_binary(path, fs)) return read_arpa(fs, path);
   if (!runtime.load_kenlm) fail("{}: it is a KenLM binary, which the runtime cannot load", path);
   return runtime.load_kenlm(path);
-}
-
-Matrix read_scores(const std::string& path, const Context& context) {
-  return with_context(path, [&] {
-    const std::string extension = extension_of(path);
-    if (extension == ".json")
-      return read_table_of_scores([&] {
-        const std::string rows = replace_all(
-            replace_all(to_json(parse_json(context.fs->read(path)), {.python_floats = true}), "[", ""), "]", "\n");
-        const auto lines = split(rows, '\n');
-        return std::vector<std::string>(lines.begin(), lines.end());
-      }());
-    if (extension == ".csv" || extension == ".tsv" || extension == ".txt")
-      return read_table_of_scores(read_lines(*context.fs, path));
-    const Checkpoint arrays = open(path, context);
-    if (arrays.tensors.size() != 1) fail("it holds {}, and scores are one", count_of(arrays.tensors.size(), "array"));
-    const Shape& shape = arrays.tensors[0].shape;
-    if (shape.size() < 2 ||
-        std::count_if(shape.begin(), shape.end() - 1, [](std::int64_t size) { return size > 1; }) > 1)
-      fail("its shape is {}, and scores are [frames, labels]", to_string(shape));
-    return matrix_of(arrays.tensors[0]);
-  });
 }
 
 Decoder::Decoder(DecodeOptions options, const Runtime& runtime, Context context)
@@ -113,7 +67,7 @@ Decoder::Decoder(DecodeOptions options, const Runtime& runtime, Context context)
     fail("--words, --acoustic-scale, --max-active and --min-active go with --graph");
   if (o.graph.empty() && o.labels.empty() && o.label_list.empty())
     fail("the labels are not known\n  hint: give --labels");
-  labels_ = o.labels.empty() ? Vocabulary(o.label_list) : Vocabulary::read(fs, o.labels);
+  labels_ = o.read_labels(fs);
   if (!o.lm.empty()) lm_ = open_language_model(o.lm, runtime, fs);
   if (!o.lexicon.empty()) lexicon_ = read_lines(fs, o.lexicon);
   if (!o.graph.empty()) graph_.emplace(fs, o.graph, o.words);
@@ -196,7 +150,12 @@ Hypotheses Decoder::attention(const Step& step, std::size_t limit, std::optional
   if (uses_ctc(true)) joint = with_ctc(joint, *ctc_scores, *vocabulary_.blank(), end_, *options_.ctc_weight, 2 * beam);
   // Athena's: the tokens, the start and the end.
   const auto length_with_marks = [](std::size_t length) { return static_cast<double>(length + 1); };
-  Hypotheses found = beam_search(joint, {limit}, {beam, options_.n_best, {end_}, length_with_marks})[0];
+  Hypotheses found = beam_search(joint, {limit},
+                                 {.beam = beam,
+                                  .n_best = options_.n_best,
+                                  .ends = {end_},
+                                  .length_penalty = length_with_marks,
+                                  .stops_early = true})[0];
   for (Hypothesis& hypothesis : found) hypothesis.text = vocabulary_.decode(hypothesis.tokens);
   return found;
 }

@@ -36,6 +36,7 @@ struct DecodeOptions {
   float at_weight = 1;
 
   void read(Settings& settings);
+  Vocabulary read_labels(FileSystem& fs) const;
 };
 
 /// An ARPA file, or through the runtime a KenLM binary.
