@@ -99,14 +99,15 @@ void bind_speech(nb::module_& module) {
       .def("transcribe", [](Transcriber& transcriber, const Texts& inputs) {
         return value_of([&] { return transcriber.transcribe(inputs); });
       });
-  module.def("merge_scores", [](const std::string& parts) { return to_python(merged(parse_json(parts).items())); });
+  module.def("merge_scores",
+             [](const std::string& parts) { return to_python(merge_scores(parse_json(parts).items())); });
   module.def("error_rates", [](const std::vector<std::pair<std::string, std::string>>& pairs) {
     const Value utterances = Value::list();
     for (const auto& [reference, heard] : pairs) {
       utterances.push_back(Value::map({{"text", heard}}));
       count_errors(utterances.items().back(), reference);
     }
-    return to_python(summarised(utterances, {}, 0));
+    return to_python(with_totals(utterances, {}, 0));
   });
 
   nb::class_<Synthesizer>(module, "Synthesizer")

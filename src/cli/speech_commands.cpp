@@ -1,6 +1,5 @@
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
-#include "tensorkeep/containers/json.h"
 #include "tensorkeep/tasks/speech/athena_config.h"
 #include "tensorkeep/tasks/speech/error_rates.h"
 #include "tensorkeep/tasks/speech/transcriber.h"
@@ -78,9 +77,8 @@ Exit run_transcribe(const Arguments& arguments, const Context& context) {
 
 Exit run_merge_scores(const Arguments& arguments, const Context& context) {
   std::vector<Value> parts;
-  for (const std::string& path : arguments.all("PARTS"))
-    parts.push_back(with_context(path, [&] { return parse_json(context.fs->read(path)); }));
-  return report_transcripts(merged(parts), arguments);
+  for (const std::string& path : arguments.all("PARTS")) parts.push_back(read_description(*context.fs, path));
+  return report_transcripts(merge_scores(parts), arguments);
 }
 
 }  // namespace
@@ -110,6 +108,7 @@ std::vector<Command> speech_commands() {
                option("--window-ms", "X", "Of filter banks: 25"), option("--hop-ms", "X", "Of filter banks: 10"),
                option("--low-hz", "X", "Of filter banks: 20, or Athena's 60"),
                option("--high-hz", "X", "Of filter banks: half the rate"),
+               flag("--delta-delta", "Add the filter banks' two differences in time, if the model does not say"),
                option("--cmvn", "FILE", "The features' means and variances"),
                flag("--global-cmvn", "Use everybody's, rather than each speaker's"),
                option("--train-manifest", "FILE", "Compute a missing --cmvn from these recordings"),
@@ -122,7 +121,7 @@ std::vector<Command> speech_commands() {
                    option("--max-seq-len", "N", "The most tokens from a decoder: one a frame"),
                    option("--lm-model", "PATH", "A neural language model"),
                    option("--lm-weights", "RUN", "Whose best checkpoint it gets"),
-                   option("--shard", "R/N", "Take every Nth row, from row R; by default, the launcher's rank")} +
+                   option("--shard", "R/N", "Take every Nth row, from row R; \"auto\" asks the launcher")} +
            network_options() + Options{json_flag()},
        run_transcribe},
       {"merge-scores",

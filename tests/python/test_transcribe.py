@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-import kaldi_native_fbank
+import keras
 import numpy as np
 import onnx.parser
 import pytest
@@ -14,7 +14,7 @@ import sentencepiece
 import soundfile
 import tensorflow as tf
 import tf_keras
-from support import cli, cli_json, refused
+from support import COMMAND, cli, cli_json, refused
 
 import tensorkeep as tk
 
@@ -76,6 +76,8 @@ ROWS = [("0.wav", "Ab, ba!"), ("1.wav", "a b a"), ("2.wav", "bb")]
         "wav_filename\twav_length_ms\ttranscript\tspeaker\n" + "".join(f"{p}\t1\t{t}\tx\n" for p, t in ROWS),
         "wav_filename,wav_filesize,transcript\n" + "".join(f"{p},1,{t}\n" for p, t in ROWS),
         "\ufeffTest set;;\r\n\r\nTranscript;WAV_Filename;\r\n" + "".join(f'"{t}"; {p} ;\r\n;;\r\n' for p, t in ROWS),
+        'file,text,speaker\n0.wav,"Ab,\nba!",x\n1.wav,a b a\n2.wav,bb,"y"\n',
+        'file\ttext\n0.wav\t"Ab, ba!\n1.wav\ta b a"\n2.wav\tbb\n',
     ],
 )
 def test_manifests_as_people_save_them_and_their_error_rates(levels, table):
@@ -90,14 +92,18 @@ def test_manifests_as_people_save_them_and_their_error_rates(levels, table):
     assert [result[name] for name in ("wer", "mean_wer", "cer")] == pytest.approx([2 / 6, (1 / 3 + 1) / 3, 4 / 12])
 
 
-def test_shards_merge_and_scores_are_recorded(levels):
+def test_shards_merge_and_scores_are_recorded(levels, monkeypatch):
+    # A launcher's variables alone, as an evaluator inherits them, leave no row out.
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
     for number in range(5):
         say(f"{number}.wav", "AB " * number + "A")
     Path("test.csv").write_text("wav_filename,transcript\n" + "".join(f"{n}.wav,ab ab a\n" for n in range(5)))
     whole = tk.Transcriber(levels).transcribe("test.csv")
+    assert whole["clips"] == 5
     Path("0.json").write_text(cli("transcribe", levels, "test.csv", "--shard", "0/2", "--json").stdout)
     Path("1.json").write_text(
-        cli("transcribe", levels, "test.csv", "--json", env={"RANK": "1", "WORLD_SIZE": "2"}).stdout
+        cli("transcribe", levels, "test.csv", "--shard", "auto", "--json", env={"RANK": "1", "WORLD_SIZE": "2"}).stdout
     )
     assert cli_json("merge-scores", "1.json", "0.json")["utterances"] == whole["utterances"]
     assert "split 2 ways" in refused("merge-scores", "0.json") and "twice" in refused(
@@ -105,11 +111,91 @@ def test_shards_merge_and_scores_are_recorded(levels):
     )
     with tk.Run("run") as run:
         run.save(1, {"w": np.ones(1)})
-    command = f"sh -c '{cli('--version').args[0]} transcribe levels test.csv' sh"
+    command = f"sh -c '{COMMAND} transcribe levels test.csv' sh"
     cli("watch", "run", "--exec", command, "--timeout", "0.1")
     assert run.latest().metrics.keys() == {"wer", "cer", "mean_wer", "mean_cer", "rtf"}
     assert run.latest().metrics["wer"] == pytest.approx(whole["wer"], abs=1e-5)
     assert tk.error_rates(["It’s E\u0301-mail.", "你好吗"], ["it's é mail", "你 好"])["wer"] == pytest.approx(1 / 6)  # noqa: RUF001
+
+
+def test_a_greedy_average_is_judged_by_its_transcripts(levels):
+    say("a.wav", "AB BA")
+    Path("test.csv").write_text("file,text\na.wav,ab ba\n")
+    Path("run").mkdir()
+    model = onnx.load("levels/model.onnx")
+    # The first two each miss a letter, and their mean misses none. The third would spoil it.
+    for step, (a, b) in enumerate([(0.1, 0.6), (0.7, 0.6), (9, 9)]):
+        model.graph.initializer[1].CopyFrom(onnx.numpy_helper.from_array(np.float32([0, 0.2, a, b]), "levels"))
+        onnx.save(model, f"run/model-{step}.onnx")
+        tk.Run("run").score(step, wer=1 + step)
+    evaluator = f"{COMMAND} transcribe {{}} test.csv --front-end raw --labels levels/vocab.json"
+    cli("average", "run", "--best", 3, "--greedy", "--exec", evaluator, "--metric", "wer", "-o", "best.onnx")
+    assert onnx.numpy_helper.to_array(onnx.load("best.onnx").graph.initializer[1]) == pytest.approx([0, 0.2, 0.4, 0.6])
+
+
+class Listener(tk.Model):
+    """Stands in for the runtime, and keeps the features that it is given."""
+
+    def __init__(self, shape):
+        self.inputs, self.heard = [tk.Port("features", "float32", shape)], []
+
+    def __call__(self, inputs):
+        self.heard.append(np.array(inputs["features"][0]))
+        return {"logits": np.zeros((1, 1, 2), np.float32)}
+
+
+@pytest.fixture
+def features_of(monkeypatch):
+    def features_of(path, shape, **options):
+        listener = Listener(shape)
+        monkeypatch.setattr("tensorkeep._models.load_for_core", lambda *_, **__: listener)
+        Path("listener.onnx").touch()
+        tk.Transcriber("listener.onnx", labels=["", "a"], **options).transcribe(path)
+        return sorted(listener.heard[1:], key=len)
+
+    return features_of
+
+
+def kaldi_fbank(samples, bins, low_hz):
+    frames = np.lib.stride_tricks.sliding_window_view(np.float64(samples), 400)[::160]
+    frames = frames - frames.mean(1, keepdims=True)
+    frames = (frames - 0.97 * np.c_[frames[:, 0], frames[:, :-1]]) * np.hanning(400) ** 0.85
+    mels = np.log1p(np.r_[low_hz, np.arange(257) * 8000 / 256] / 700)
+    corners = np.linspace(mels[0], mels[-1], bins + 2)
+    filters = np.array([np.interp(mels[1:], corners[i : i + 3], [0, 1, 0]) for i in range(bins)])
+    return np.log(np.abs(np.fft.rfft(frames, 512)) ** 2 @ filters.T)
+
+
+def test_filter_banks_and_their_deltas(features_of):
+    samples = noise("a.wav", 0)
+    (heard,) = features_of("a.wav", [1, -1, 80], front_end="fbank")
+    assert heard == pytest.approx(kaldi_fbank(samples, 80, 20), abs=2e-3)
+    plain = kaldi_fbank(samples, 40, 60)
+    first = python_speech_features.delta(np.pad(plain, [(4, 4), (0, 0)], "edge"), 2)
+    expected = np.stack([plain, first[4:-4], python_speech_features.delta(first, 2)[4:-4]], 2)
+    Path("config.json").write_text('{"testset_config": {"audio_config": {"delta_delta": true}}}')
+    for shape, options in [([1, -1, 40, 3], {"front_end": "athena"}), (None, {"config": "config.json"})]:
+        assert features_of("a.wav", shape, **options)[0] == pytest.approx(expected, abs=2e-3)
+    with pytest.raises(tk.Error, match="fbank and athena take"):
+        features_of("a.wav", None, front_end="mfcc", hop_ms=20)
+
+
+def test_statistics_from_the_test_set_and_from_a_table(features_of):
+    a, b, c = (kaldi_fbank(noise(f"{n}.wav", n, n / 5), 8, 20) for n in (1, 2, 3))
+    Path("test.csv").write_text("file,speaker\n1.wav,x\n2.wav,y\n3.wav,x\n")
+
+    def check(pools, **options):
+        heard = features_of("test.csv", [1, -1, 8], front_end="fbank", **options)
+        for ours, theirs, pool in zip(heard, (a, b, c), pools, strict=True):
+            assert ours == pytest.approx((theirs - pool.mean(0)) / pool.std(0), abs=2e-3)
+
+    check([np.r_[a, c], b, np.r_[a, c]], cmvn_from_test=True)
+    check([np.r_[a, b, c]] * 3, cmvn_from_test=True, global_cmvn=True)
+    Path("cmvn").write_text(f"speaker\tvar\tmean\nglobal\t{b.var(0).tolist()}\t{b.mean(0).tolist()}\n")
+    check([b] * 3, cmvn="cmvn")
+    Path("cmvn").write_text("x\t[1]\t[1\nglobal\t[1]\t[1]\n")
+    with pytest.raises(tk.DamagedError, match='the row that starts "x'):
+        check([], cmvn="cmvn")
 
 
 def spectrogram(samples):
@@ -160,6 +246,22 @@ def test_a_four_input_keras_2_model_gives_keras_2s_text(front_end):
     assert heard("cmodel.h5", weights="run", last=2) == text()
 
 
+def test_the_blank_is_the_last_class_only_in_keras_2():
+    noise("a.wav", 0)
+    for name, version in [("2.h5", tf_keras), ("3.keras", keras)]:
+        model = version.Sequential([version.Input((None, 26)), version.layers.Dense(3)])
+        model.set_weights([np.zeros((26, 3)), np.array([0, 5, 0])])
+        model.save(name)
+
+    def heard(path, **options):
+        transcriber = tk.Transcriber(path, front_end="mfcc", labels=["a", "b"], **options)
+        return transcriber.transcribe("a.wav")["utterances"][0]["text"]
+
+    assert (heard("2.h5"), heard("3.keras", blank=0)) == ("b", "a")
+    with pytest.raises(tk.MismatchError, match="give blank=0"):
+        heard("3.keras")
+
+
 class StandIn(tf.Module):
     """An encoder with a CTC head, and a decoder that grows keener to end."""
 
@@ -193,14 +295,6 @@ class StandIn(tf.Module):
             variable.assign(np.float32(value[1:]).mean(0, np.float64))
 
 
-def athena_fbank(samples, bins):
-    options = kaldi_native_fbank.FbankOptions()
-    options.frame_opts.dither, options.mel_opts.num_bins, options.mel_opts.low_freq = 0, bins, 60
-    computer = kaldi_native_fbank.OnlineFbank(options)
-    computer.accept_waveform(16000, samples.tolist())
-    return np.array([computer.get_frame(i) for i in range(computer.num_frames_ready)])
-
-
 def stand_in_for(config, bins, classes):
     model = StandIn(bins, classes)
     tokens = tf.TensorSpec([None, None], tf.int32, "tokens")
@@ -210,7 +304,7 @@ def stand_in_for(config, bins, classes):
     model.train(config["ckpt"], 11)
     Path(config["testset_config"]["data_csv"]).parent.mkdir(parents=True, exist_ok=True)
     Path(config["testset_config"]["data_csv"]).write_text("wav_filename\twav_length_ms\ttranscript\na.wav\t1\tthe\n")
-    return model, athena_fbank(noise("a.wav", 0), bins)
+    return model, kaldi_fbank(noise("a.wav", 0), bins, 60)
 
 
 def expected_text(model, features, labels, lm=None, **options):
@@ -261,7 +355,7 @@ def test_athenas_librispeech_config_with_a_second_runs_language_model(shared):
     Path(config["inference_config"]["lm_path"]).parent.mkdir()
     Path(config["inference_config"]["lm_path"]).write_text('{"ckpt": "lm-run"}')
     Path(config["trainset_config"]["data_csv"]).write_text("wav_filename\ttranscript\nb.wav\tx\n")
-    training = athena_fbank(noise("b.wav", 1), 40)
+    training = kaldi_fbank(noise("b.wav", 1), 40, 60)
     expected = expected_text(
         model, (features - training.mean(0)) / training.std(0), labels, lm, beam=10, ctc_weight=0.5, lm_weight=0.7
     )
@@ -303,6 +397,6 @@ def test_a_run_of_meta_graphs_is_averaged_on_the_way():
             session.run(bias.assign(values))
             v1.train.Saver().save(session, "run/model", step)
     noise("a.wav", 0)
-    options = {"front_end": "mfcc", "labels": ["", "a", "b", "c"], "outputs": "logits"}
+    options = {"front_end": "mfcc", "labels": ["", "a", "b", "c"], "outputs": ["logits"]}
     heard = [tk.Transcriber("run", last=n, **options).transcribe("a.wav")["utterances"][0]["text"] for n in (None, 2)]
     assert heard == ["b", "c"]

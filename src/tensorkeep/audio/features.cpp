@@ -1,6 +1,7 @@
 #include "tensorkeep/audio/features.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -84,6 +85,22 @@ Matrix whisper_features(std::span<const float> samples, std::size_t bins) {
   const float floor = std::max(std::ranges::max(mel.values) * 1e-8F, 1e-10F);
   for (float& energy : mel.values) energy = (std::log10(std::max(energy, floor)) + 4) / 4;
   return mel;
+}
+
+Matrix with_deltas(const Matrix& features) {
+  constexpr std::size_t kReach = 4;
+  // In hundredths. The last is the one before it, applied twice.
+  constexpr std::array<std::array<float, 2 * kReach + 1>, kDeltaChannels> kTaps{
+      {{0, 0, 0, 0, 100, 0, 0, 0, 0}, {0, 0, -20, -10, 0, 10, 20, 0, 0}, {4, 4, 1, -4, -10, -4, 1, 4, 4}}};
+  Matrix all(features.rows, features.columns * kDeltaChannels);
+  for (std::size_t t = 0; t < all.rows; ++t) {
+    for (std::size_t tap = 0; tap <= 2 * kReach; ++tap) {
+      const auto frame = features[std::clamp(t + tap, kReach, all.rows - 1 + kReach) - kReach];
+      for (std::size_t i = 0; i < all.columns; ++i)
+        all[t][i] += kTaps[i % kDeltaChannels][tap] / 100 * frame[i / kDeltaChannels];
+    }
+  }
+  return all;
 }
 
 }  // namespace tensorkeep

@@ -39,6 +39,8 @@ float exp_of_negative(float x) {
   return series * std::bit_cast<float>((std::bit_cast<std::uint32_t>(shifted) + 127) << 23);
 }
 
+}  // namespace
+
 bool are_probabilities(std::span<const float> scores) {
   double sum = 0;
   for (const float score : scores) {
@@ -58,8 +60,6 @@ void log_softmax(std::span<const float> scores, std::span<float> out) {
   });
   if (std::isnan(total)) fail("the scores hold NaN or infinity");
 }
-
-}  // namespace
 
 void to_log_probabilities(std::span<const float> scores, std::span<float> out) {
   if (are_probabilities(scores)) {

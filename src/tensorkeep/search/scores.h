@@ -43,8 +43,13 @@ inline float log_add(float a, float b) {
   return b == kImpossible || a - b > 17 ? a : a + std::log1p(std::exp(b - a));
 }
 
-/// From logits, log-probabilities, or probabilities, which are known by adding up to 1. `out` may be `scores`.
-/// Throws Error for NaN.
+/// Whether they lie between 0 and 1, and add up to about 1.
+bool are_probabilities(std::span<const float> scores);
+
+/// `out` may be `scores`. Throws Error for NaN.
+void log_softmax(std::span<const float> scores, std::span<float> out);
+
+/// log_softmax(), or just the logarithm where they are_probabilities().
 void to_log_probabilities(std::span<const float> scores, std::span<float> out);
 Matrix log_probabilities(Matrix scores);
 

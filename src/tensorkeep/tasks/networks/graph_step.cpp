@@ -23,7 +23,7 @@ std::vector<Tensor> run_decoder(Network& decoder, const std::vector<Tensor>& enc
   std::vector<Tensor> inputs{history};
   for (const Port& port : decoder.ports()) {
     if (port.name == history.name) continue;
-    const auto memory = [&] { return &decoder.main_output(encoded, {"memory", "hidden", "encoder_out"}); };
+    const auto memory = [&] { return &decoder.main_output(encoded, kMemoryNames); };
     const auto same =
         std::ranges::find_if(encoded, [&](const Tensor& output) { return port.name.ends_with(output.name); });
     const Tensor* given = same != encoded.end()                  ? &*same

@@ -10,6 +10,9 @@ namespace tensorkeep {
 
 using Names = std::initializer_list<std::string_view>;
 
+/// What an encoder's output, and the input that takes it, may be called.
+inline const Names kMemoryNames{"memory", "hidden", "encoder_out"};
+
 /// Whether a name holds one of the words, in any letter case.
 bool mentions(std::string_view name, Names words);
 

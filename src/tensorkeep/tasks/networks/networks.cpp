@@ -39,7 +39,7 @@ class Opener {
     }
     for (const char* name : {"config.json", "generation_config.json"}) {
       const std::string file = found_.find_file(fs_, {name});
-      const Value more = file.empty() ? Value() : with_context(file, [&] { return parse_json(fs_.read(file)); });
+      const Value more = file.empty() ? Value() : read_description(fs_, file);
       if (found_.config.is_null() && !more["model_type"].is_null()) found_.config = Value::map();
       for (const auto& [key, value] : found_.config.is_null() ? std::vector<Value::Entry>() : more.entries())
         found_.config.set(key.str(), value);
@@ -149,7 +149,7 @@ class Opener {
     found_.whole = load(
         save(restructure(std::move(model), edits, quiet), scratch(is_archive ? "model.keras" : "model.h5"), {}, quiet),
         options_.model);
-    found_.is_keras = true;
+    found_.is_keras_2 = !facts["keras_version"].str_or("").starts_with("3");
   }
 
   const NetworkOptions& options_;
@@ -167,7 +167,12 @@ void NetworkOptions::read(Settings& settings) {
   settings.read("threads", model.threads);
   settings.read("signature", model.signature);
   std::string outputs;
-  settings.read("outputs", outputs);
+  const Value& listed = settings.take("outputs");
+  if (listed.is_sequence()) {
+    for (const Value& output : listed.items()) model.outputs.push_back(output.str());
+  } else {
+    settings.read("outputs", outputs);
+  }
   for (const std::string_view output : split(outputs, ',')) {
     if (!trim(output).empty()) model.outputs.emplace_back(trim(output));
   }
@@ -179,6 +184,15 @@ void NetworkOptions::read(Settings& settings) {
   if (const Value& mode = settings.take("mode"); !mode.is_null()) choice.criterion.mode = parse_mode(mode.str());
   if (settings.take("min").truthy()) choice.criterion.mode = Mode::kMin;
   if (settings.take("max").truthy()) choice.criterion.mode = Mode::kMax;
+}
+
+Network& Networks::first() const {
+  if (!whole && !encoder) fail("{}: it has a decoder, but no encoder", path);
+  return whole ? *whole : *encoder;
+}
+
+Value read_description(FileSystem& fs, const std::string& path) {
+  return with_context(path, [&] { return parse_json(fs.read(path)); });
 }
 
 std::string Networks::find_file(FileSystem& fs, Names names) const {

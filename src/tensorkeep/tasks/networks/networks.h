@@ -32,7 +32,11 @@ struct Networks {
   std::string folder;
   /// Hugging Face's config.json, with generation_config.json over it; else null.
   Value config;
-  bool is_keras = false;
+  /// Keras 2's CTC loss takes the last class for the blank. Keras 3's takes the first, but many keep to the last.
+  bool is_keras_2 = false;
+
+  /// The part that takes the input. Throws Error for a decoder without an encoder.
+  Network& first() const;
 
   /// The first of these files that the folder has, or empty.
   std::string find_file(FileSystem& fs, Names names) const;
@@ -42,6 +46,9 @@ struct Networks {
 /// of those names, or with one; or any single model. A Keras model loses its CTC loss head.
 Networks open_networks(const std::string& path, const NetworkOptions& options, const Runtime& runtime,
                        const Context& context);
+
+/// The JSON file at `path`. Errors name it.
+Value read_description(FileSystem& fs, const std::string& path);
 
 /// From `path`, or else from the model's folder.
 std::shared_ptr<const Tokenizer> open_tokenizer(const Networks& networks, std::string path, const Runtime& runtime,

@@ -36,8 +36,7 @@ class CachingDecoder {
     scores.resize(prefixes.size(), logits.shape.back());
     const std::size_t stride = logits.count() / prefixes.size();
     parallel_for(prefixes.size(), workers_for(prefixes.size()), [&](std::size_t row, std::size_t) {
-      to_log_probabilities(floats_of(logits).subspan((slots_[row] + 1) * stride - scores.columns, scores.columns),
-                           scores[row]);
+      log_softmax(floats_of(logits).subspan((slots_[row] + 1) * stride - scores.columns, scores.columns), scores[row]);
     });
     for (Tensor& output : outputs) {
       // The cache of the encoder's output is made once.

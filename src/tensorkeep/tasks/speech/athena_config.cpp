@@ -10,10 +10,8 @@ namespace {
 
 class AthenaConfig {
  public:
-  AthenaConfig(std::string path, const Context& context) : path_(std::move(path)), fs_(*context.fs) {
-    const std::string json = fs_.read(path_);
-    config_ = parse_json(std::string_view(json).substr(json.starts_with("\xef\xbb\xbf") ? 3 : 0));
-  }
+  AthenaConfig(std::string path, const Context& context)
+      : path_(std::move(path)), fs_(*context.fs), config_(parse_json(fs_.read(path_))) {}
 
   /// `given` wins over the file.
   Value translate(const Value& given) {
@@ -133,7 +131,12 @@ class AthenaConfig {
     for (const auto& [theirs, ours] : {std::pair("window_length", "window_ms"), {"frame_length", "hop_ms"}}) {
       if (const Value& seconds = audio.take(theirs); !seconds.is_null()) set(ours, 1000 * seconds.number());
     }
-    for (const char* name : {"dither", "delta_delta", "local_cmvn"}) {
+    set("delta_delta", audio.take("delta_delta"));
+    for (const char* name : {"order", "window"}) {
+      if (const Value& given = audio.take(name); !given.is_null() && given != Value(2))
+        fail("the {} of delta_delta can only be 2", name);
+    }
+    for (const char* name : {"dither", "local_cmvn"}) {
       if (audio.take(name).truthy()) fail("the setting {} cannot be honoured", quote(name));
     }
     audio.finish();

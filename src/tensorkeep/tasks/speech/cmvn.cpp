@@ -11,6 +11,8 @@ namespace tensorkeep {
 
 Cmvn Cmvn::read(FileSystem& fs, const std::string& path) {
   static const Pattern kRow(R"re(\s*"?(.*?)"?\s*[\t,; ]\s*"?(\[[^\]]*\])"?[\s,;]*"?(\[[^\]]*\]))re");
+  static const Pattern kList(R"(\[\s*[-\d])");
+  static const Pattern kVariancesFirst(R"re((?i)[\t,;]\s*"?var\w*"?\s*[\t,;]\s*"?mean)re");
   const auto numbers = [](std::string_view list) {
     const Value parsed = parse_json(list);
     std::vector<double> values;
@@ -19,12 +21,18 @@ Cmvn Cmvn::read(FileSystem& fs, const std::string& path) {
   };
   Cmvn cmvn;
   cmvn.path_ = path;
+  bool variances_first = false;
   for_each_line(fs, path, [&](std::string_view line) {
     const auto row = kRow.match(line);
-    if (!row && !cmvn.speakers_.empty() && contains(line, "["))
-      damaged("the row that starts {} is cut short", quote(line.substr(0, 20)));
-    if (!row) return;
-    const Moments& moments = cmvn.speakers_[std::string((*row)[1])] = {1, numbers((*row)[2]), numbers((*row)[3])};
+    if (!row && kList.search(line))
+      damaged("the row that starts {} is not a speaker, a list of means and a list of variances",
+              quote(line.substr(0, 20)));
+    if (!row) {
+      variances_first = variances_first || kVariancesFirst.search(line);
+      return;
+    }
+    Moments& moments = cmvn.speakers_[std::string((*row)[1])] = {1, numbers((*row)[2]), numbers((*row)[3])};
+    if (variances_first) std::swap(moments.mean, moments.variance);
     if (moments.mean.size() != moments.variance.size() ||
         !std::ranges::all_of(moments.variance, [](double variance) { return variance >= 0; }))
       damaged("the variances of {} are negative, or not as many as the means", quote((*row)[1]));

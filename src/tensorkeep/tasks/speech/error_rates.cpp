@@ -24,7 +24,7 @@ std::size_t edit_distance(const Units& a, const Units& b) {
 
 /// The words, and the characters.
 std::pair<Units, Units> units_of(std::string_view sentence) {
-  const std::string plain = normalised(sentence);
+  const std::string plain = as_compared(sentence);
   Units words;
   Units characters;
   bool after_space = false;
@@ -42,7 +42,7 @@ std::pair<Units, Units> units_of(std::string_view sentence) {
 
 }  // namespace
 
-std::string normalised(std::string_view sentence) {
+std::string as_compared(std::string_view sentence) {
   const std::string lowered =
       replace_all(replace_all(replace_all(lower_case(sentence), "’", "'"), "\u00a0", " "), "\u3000", " ");
   const auto characters = characters_of(lowered);
@@ -69,7 +69,7 @@ void count_errors(const Value& utterance, const std::string& reference) {
   utterance.set("character_errors", edit_distance(characters, heard_characters));
 }
 
-Value summarised(const Value& utterances, const Shard& shard, double compute_seconds) {
+Value with_totals(const Value& utterances, const Shard& shard, double compute_seconds) {
   const auto& all = utterances.items();
   const auto sum = [&](const auto& of) { return std::transform_reduce(all.begin(), all.end(), 0.0, std::plus(), of); };
   const auto field = [](const char* name) {
@@ -98,15 +98,15 @@ Value summarised(const Value& utterances, const Shard& shard, double compute_sec
   return result;
 }
 
-Value merged(const std::vector<Value>& parts) {
+Value merge_scores(const std::vector<Value>& parts) {
   std::vector<Value> utterances;
   std::vector<bool> seen(parts.size());
   double compute_seconds = 0;
   for (const Value& part : parts) {
     const auto shard = part.at("shard").integers();
     if (shard.size() != 2 || shard[1] != std::ssize(parts))
-      fail<MismatchError>("the test set was split {} ways, but there are {}", part["shard"].item(1).integer(),
-                          count_of(parts.size(), "part"));
+      fail<MismatchError>("the test set was split {} ways, but there are {}\n  hint: transcribe each with --shard",
+                          part["shard"].item(1).integer(), count_of(parts.size(), "part"));
     if (!fits(shard[0], 1, seen.size()) || seen[shard[0]]) fail<MismatchError>("shard {} is there twice", shard[0]);
     seen[shard[0]] = true;
     compute_seconds += part.at("compute_seconds").number();
@@ -117,7 +117,7 @@ Value merged(const std::vector<Value>& parts) {
     if (utterances[row]["row"] != Value(row))
       fail<MismatchError>("the parts are not of one test set: row {} is missing", row);
   }
-  return summarised(Value::list(std::move(utterances)), {}, compute_seconds);
+  return with_totals(Value::list(std::move(utterances)), {}, compute_seconds);
 }
 
 }  // namespace tensorkeep

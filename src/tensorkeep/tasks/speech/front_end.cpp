@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "tensorkeep/audio/features.h"
-#include "tensorkeep/containers/json.h"
 
 namespace tensorkeep {
 namespace {
@@ -33,6 +32,11 @@ void FrontEnd::read(Settings& settings) {
   settings.read("front_end", name);
   if (name == "athena") fbank.low_hz = 60;
   settings.read("sample_rate", fbank.rate, 1000);
+  for (const char* setting : {"window_ms", "hop_ms", "low_hz", "high_hz", "delta_delta"}) {
+    if (settings.take(setting).truthy() && !is_fbank())
+      fail("only the front ends fbank and athena take --{}", replace_all(setting, "_", "-"));
+  }
+  settings.read("delta_delta", delta_delta);
   settings.read("bins", fbank.bins, 1);
   settings.read("window_ms", fbank.window_ms, 1);
   settings.read("hop_ms", fbank.hop_ms, 1);
@@ -45,7 +49,7 @@ void FrontEnd::complete(const Networks& networks, FileSystem& fs) {
   const std::string file =
       name.empty() ? networks.find_file(fs, {"preprocessor_config.json", "processor_config.json"}) : "";
   if (!file.empty()) {
-    const Value whole = with_context(file, [&] { return parse_json(fs.read(file)); });
+    const Value whole = read_description(fs, file);
     const Value& described = whole["feature_extractor"].is_null() ? whole : whole["feature_extractor"];
     const std::string type = described["feature_extractor_type"].str_or("Wav2Vec2FeatureExtractor");
     if (type != "Wav2Vec2FeatureExtractor" && type != "WhisperFeatureExtractor")
@@ -62,8 +66,9 @@ void FrontEnd::complete(const Networks& networks, FileSystem& fs) {
          name.empty() ? "it does not say which features it was trained on" : "there is no front end " + quote(name),
          join(known, ", "));
   if (name == "whisper") segment_seconds = std::min(segment_seconds, 30.0);
-  if (fbank.bins > 0 || (name != "fbank" && name != "athena" && name != "whisper")) return;
-  const auto& shape = (networks.whole ? networks.whole : networks.encoder)->main_port().shape;
+  const auto& shape = networks.first().main_port().shape;
+  if (is_fbank() && shape && shape->size() == 4 && shape->back() == kDeltaChannels) delta_delta = true;
+  if (fbank.bins > 0 || (!is_fbank() && name != "whisper")) return;
   const std::size_t axis = name == "whisper" ? 1 : 2;
   if (!shape || shape->size() <= axis || (*shape)[axis] <= 0)
     fail("{}: it does not say how many bins it takes\n  hint: give --bins", networks.path);
@@ -87,7 +92,15 @@ Matrix FrontEnd::features(std::vector<float> samples, const Runtime& runtime) co
   Matrix energies = runtime.fbank(samples, fbank);
   const float floor = name == "athena" ? 1e-12F : std::numeric_limits<float>::epsilon();
   for (float& energy : energies.values) energy = std::log(std::max(energy, floor));
-  return energies;
+  return delta_delta ? with_deltas(energies) : energies;
+}
+
+Tensor FrontEnd::input_from(const Matrix& features) const {
+  const std::int64_t channels = delta_delta ? kDeltaChannels : 1;
+  Shape shape{1, static_cast<std::int64_t>(features.rows)};
+  if (features.columns > 1) shape.push_back(static_cast<std::int64_t>(features.columns) / channels);
+  if (delta_delta) shape.push_back(channels);
+  return float_tensor("", shape, features.values);
 }
 
 void FrontEnd::for_each_segment(const AudioStream& stream,

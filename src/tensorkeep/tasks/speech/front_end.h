@@ -10,8 +10,12 @@ struct FrontEnd {
   std::string name;
   /// The rate is every front end's.
   FbankOptions fbank;
+  /// Filter banks get their first and second differences in time, as two more channels.
+  bool delta_delta = false;
   /// Longer recordings are decoded in parts, each cut at a quiet moment.
   double segment_seconds = 40;
+
+  bool is_fbank() const { return name == "fbank" || name == "athena"; }
 
   void read(Settings& settings);
   /// Takes what is still open from the model. Throws Error if nothing names the front end.
@@ -19,6 +23,8 @@ struct FrontEnd {
 
   /// A row a frame; raw samples are one column.
   Matrix features(std::vector<float> samples, const Runtime& runtime) const;
+  /// As a batch of one.
+  Tensor input_from(const Matrix& features) const;
 
   /// Calls `action` with each segment in turn, in bounded memory.
   void for_each_segment(const AudioStream& stream, const std::function<void(std::vector<float>)>& action) const;

@@ -19,9 +19,10 @@ struct Header {
   std::size_t audio;
   std::optional<std::size_t> reference;
   std::optional<std::size_t> speaker;
+
+  bool fits(const Row& cells) const { return cells.size() > std::max(audio, reference.value_or(0)); }
 };
 
-/// A stray quote in a transcript must not swallow the rows after it, so each line stands alone.
 Row cells_of(const std::string& line, char separator) {
   std::size_t index = 0;
   return read_row({line}, index, separator);
@@ -50,6 +51,34 @@ Header find_header(const std::vector<std::string>& lines) {
       "transcript");
 }
 
+/// The row at `index`, and the further lines of a quoted cell, unless one of them could be a row itself: a stray quote
+/// in a transcript must not swallow the rows after it.
+Row row_at(const std::vector<std::string>& lines, std::size_t& index, const Header& header) {
+  const auto is_row = [&](const Row& cells) {
+    return header.fits(cells) && extension_of(cells[header.audio]).size() > 1 && !contains(cells[header.audio], "\"");
+  };
+  std::size_t end = index + 1;
+  while (end < lines.size() && !is_row(cells_of(lines[end], header.separator))) ++end;
+  const auto start = lines.begin() + static_cast<std::ptrdiff_t>(index);
+  const std::vector<std::string> own(start, lines.begin() + static_cast<std::ptrdiff_t>(end));
+  std::size_t last = 0;
+  Row cells = read_row(own, last, header.separator);
+  if (last > 0 && !contains(own[last], "\"")) return cells_of(own[0], header.separator);
+  index += last;
+  return cells;
+}
+
+std::string shard_from_launcher() {
+  for (const auto& [rank, size] : {std::pair("RANK", "WORLD_SIZE"),
+                                   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                   {"PMI_RANK", "PMI_SIZE"},
+                                   {"HOROVOD_RANK", "HOROVOD_SIZE"},
+                                   {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
+    if (std::getenv(rank) && std::getenv(size)) return text("{}/{}", std::getenv(rank), std::getenv(size));
+  }
+  return "0/1";
+}
+
 }  // namespace
 
 bool is_manifest(const std::string& path) {
@@ -64,16 +93,17 @@ std::vector<Clip> read_manifest(FileSystem& fs, const std::string& path) {
     const Row names = cells_of(lines[header.line], header.separator);
     std::vector<Clip> clips;
     for (std::size_t i = header.line + 1; i < lines.size(); ++i) {
-      Row cells = cells_of(lines[i], header.separator);
+      Row cells =
+          std::ranges::count(lines[i], '"') % 2 == 1 ? row_at(lines, i, header) : cells_of(lines[i], header.separator);
       if (cells == names || std::ranges::all_of(cells, &std::string::empty)) continue;
-      if (!is_utf8(lines[i])) fail("line {} is not UTF-8\n  hint: save the file as UTF-8", i + 1);
+      if (!is_utf8(join(cells, " "))) fail("line {} is not UTF-8\n  hint: save the file as UTF-8", i + 1);
       while (cells.size() > header.columns && cells.back().empty()) cells.pop_back();
       // A transcript in the last column may hold the separator, unquoted.
       for (; cells.size() > header.columns && header.reference == header.columns - 1; cells.pop_back())
         cells.end()[-2] += text("{} {}", header.separator, cells.back());
-      if (cells.size() > header.columns || cells.size() <= std::max(header.audio, header.reference.value_or(0)) ||
-          cells[header.audio].empty())
-        fail("line {} has {}, which do not fit the header's {}", i + 1, count_of(cells.size(), "cell"), header.columns);
+      if (cells.size() > header.columns || !header.fits(cells))
+        fail("line {} has {}, and the header has {}", i + 1, count_of(cells.size(), "cell"), header.columns);
+      if (cells[header.audio].empty()) fail("line {} has nothing under {}", i + 1, quote(names[header.audio]));
       cells.resize(header.columns);
       const std::string& named = cells[header.audio];
       const std::string beside =
@@ -88,21 +118,13 @@ std::vector<Clip> read_manifest(FileSystem& fs, const std::string& path) {
 }
 
 Shard Shard::parse(const std::string& spelled) {
-  std::string given = spelled;
-  for (const auto& [rank, size] : {std::pair("RANK", "WORLD_SIZE"),
-                                   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                   {"PMI_RANK", "PMI_SIZE"},
-                                   {"HOROVOD_RANK", "HOROVOD_SIZE"},
-                                   {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
-    if (given.empty() && std::getenv(rank) && std::getenv(size))
-      given = text("{}/{}", std::getenv(rank), std::getenv(size));
-  }
-  if (given.empty()) return {};
+  if (spelled.empty()) return {};
+  const std::string given = spelled == "auto" ? shard_from_launcher() : spelled;
   const auto parts = split(given, '/');
   const std::int64_t index = parse_int(parts.front()).value_or(-1);
   const std::int64_t count = parse_int(parts.back()).value_or(0);
   if (parts.size() != 2 || index < 0 || index >= count)
-    fail("a shard is R/N, with R from 0 to N - 1, not {}", quote(given));
+    fail("a shard is auto or R/N, with R from 0 to N - 1, not {}", quote(given));
   return {static_cast<std::size_t>(index), static_cast<std::size_t>(count)};
 }
 

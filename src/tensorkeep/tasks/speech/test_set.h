@@ -26,7 +26,7 @@ struct Shard {
   std::size_t index = 0;
   std::size_t count = 1;
 
-  /// From "R/N"; if that is empty, from the variables that torchrun, MPI, Horovod or srun set.
+  /// From "R/N"; or, for "auto", from the variables that torchrun, MPI, Horovod or srun set. Empty is all rows.
   static Shard parse(const std::string& spelled);
 };
 

@@ -61,7 +61,6 @@ Transcriber::Transcriber(const std::string& model, TranscribeOptions options, Ru
       networks_(open_networks(model, options_.network, runtime_, context_)) {
   FileSystem& fs = *context_.fs;
   DecodeOptions& decoding = options_.decoding;
-  if (!networks_.whole && !networks_.encoder) fail("{}: it has a decoder, but no encoder", model);
   if (decoding.n_best > 1) fail("a transcript is one hypothesis\n  hint: `tensorkeep decode` gives n-best lists");
   options_.front_end.complete(networks_, fs);
   if (networks_.config["model_type"] == Value("whisper")) {
@@ -76,11 +75,10 @@ Transcriber::Transcriber(const std::string& model, TranscribeOptions options, Ru
   if (decoding.labels.empty() && decoding.label_list.empty() &&
       (options_.front_end.name == "mfcc" || options_.front_end.name == "spectrogram"))
     decoding.labels = "deepspeech";
-  // Hugging Face's CTC models use their padding for the blank, and Keras's the last class.
+  // Hugging Face's CTC models use their padding for the blank, and Keras 2's the last class.
   if (!decoding.blank && networks_.config["pad_token_id"].is_number())
     decoding.blank = networks_.config["pad_token_id"].integer();
-  if (!decoding.blank && networks_.is_keras && !decoding.labels.empty() &&
-      !Vocabulary::read(fs, decoding.labels).blank()) {
+  if (!decoding.blank && networks_.is_keras_2 && !decoding.read_labels(fs).blank()) {
     context_.note("the blank is the last class, as in Keras 2's CTC loss; --blank gives another");
     decoding.blank = -1;
   }
@@ -140,18 +138,16 @@ std::pair<Hypothesis, std::size_t> Transcriber::recognise(const Matrix& features
                                     static_cast<std::size_t>(options_.decoding.beam.value_or(1))),
             0};
   const bool has_decoder = !networks_.whole;
-  Shape shape{1, static_cast<std::int64_t>(features.rows)};
-  if (features.columns > 1) shape.push_back(static_cast<std::int64_t>(features.columns));
-  const Tensor input = float_tensor("", shape, features.values);
-  Network& first = has_decoder ? *networks_.encoder : *networks_.whole;
+  const Tensor input = options_.front_end.input_from(features);
+  Network& first = networks_.first();
   const std::vector<Tensor> outputs = first.run_on(input);
-  const auto memory = [&] { return first.main_output(outputs, {"memory", "hidden", "encoder_out"}); };
+  const auto memory = [&] { return first.main_output(outputs, kMemoryNames); };
 
   std::optional<Matrix> ctc;
   if (!has_decoder) {
     ctc = matrix_of(first.main_output(outputs, {"logits", "ctc", "prob"}));
   } else if (decoder_->uses_ctc(true) && networks_.ctc) {
-    const bool takes_memory = mentions(networks_.ctc->main_port().name, {"memory", "hidden", "encoder_out"});
+    const bool takes_memory = mentions(networks_.ctc->main_port().name, kMemoryNames);
     ctc = matrix_of(
         networks_.ctc->main_output(networks_.ctc->run_on(takes_memory ? memory() : input), {"logits", "ctc"}));
   } else if (decoder_->uses_ctc(true)) {
@@ -247,7 +243,7 @@ Value Transcriber::transcribe(std::vector<std::string> inputs) {
       context_.note(
           text("{}: cut off: the search reached its limit before the sentence's end", utterance["path"].str()));
   }
-  Value result = summarised(Value::list(std::move(utterances)), shard, seconds);
+  Value result = with_totals(Value::list(std::move(utterances)), shard, seconds);
   write_for_sclite(result["utterances"], shard);
   return result;
 }
@@ -257,7 +253,7 @@ void Transcriber::write_for_sclite(const Value& utterances, const Shard& shard) 
     std::string lines;
     for (const Value& utterance : utterances.items()) {
       const std::string name = base_name(utterance["path"].str());
-      lines += text("{} ({})\n", normalised(utterance[field].str_or("")), name.substr(0, name.rfind('.')));
+      lines += text("{} ({})\n", as_compared(utterance[field].str_or("")), name.substr(0, name.rfind('.')));
     }
     if (!path.empty()) context_.fs->write(shard.count > 1 ? text("{}.{}", path, shard.index) : path, lines, true);
   }

@@ -26,7 +26,7 @@ struct TranscribeOptions {
   /// What is transcribed if nothing else is named.
   std::string manifest;
   std::string shard;
-  /// Files for the hypotheses and the references, as sclite reads them.
+  /// Files for the hypotheses and the references, as sclite reads them. The command has them from --config only.
   std::string predict_path;
   std::string label_path;
 
