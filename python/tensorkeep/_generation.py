@@ -54,7 +54,10 @@ class Generator:
         return self._core.score(_listed(texts), _listed(sources))
 
     def classify(self, texts: Texts) -> list[dict[str, Any]]:
-        """Each text's "label", and the "probabilities" of all."""
+        """Each text's likeliest "label", and the "probabilities" of all.
+
+        A multi-label classifier adds the "labels" above one half. A regression has only "values".
+        """
         return self._core.classify(_listed(texts))
 
     def save_attention(self, text: str, output: Hypothesis, stem: PathLike, *, force: bool = False) -> None:

@@ -1,5 +1,6 @@
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
+#include "tensorkeep/containers/json.h"
 #include "tensorkeep/io/inflate.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/tasks/speech/decoder.h"
@@ -15,14 +16,29 @@ Options text_input_options() {
           option("--vocab", "FILE", "A vocabulary or tokenizer, if none lies with the model")};
 }
 
-std::vector<std::string> texts_from(const Arguments& arguments, const Context& context) {
-  std::vector<std::string> texts = arguments.all("TEXT");
-  for (std::string& line :
-       arguments.has("--file") ? read_lines(*context.fs, arguments.string("--file")) : std::vector<std::string>()) {
-    if (!trim(line).empty()) texts.push_back(std::move(line));
+struct Inputs {
+  std::vector<std::string> texts;
+  /// For each text, the blank lines of --file just above it.
+  std::vector<std::size_t> blanks_before;
+};
+
+Inputs inputs_from(const Arguments& arguments, const Context& context) {
+  Inputs inputs{.texts = arguments.all("TEXT")};
+  inputs.blanks_before.resize(inputs.texts.size());
+  const std::string path = arguments.string("--file");
+  const std::vector<std::string> lines = path.empty() ? std::vector<std::string>() : read_lines(*context.fs, path);
+  for (std::size_t i = 0, blanks = 0; i < lines.size(); ++i) {
+    if (!is_utf8(lines[i])) fail("{}: line {} is not UTF-8\n  hint: save the file as UTF-8", path, i + 1);
+    if (trim(lines[i]).empty()) {
+      ++blanks;
+    } else {
+      // To a tokenizer, a space at the end is a token.
+      inputs.texts.push_back(lines[i].substr(0, lines[i].find_last_not_of(" \t") + 1));
+      inputs.blanks_before.push_back(std::exchange(blanks, 0));
+    }
   }
-  if (texts.empty()) fail("there is no text\n  hint: give some after MODEL, or --file");
-  return texts;
+  if (inputs.texts.empty()) fail("there is no text\n  hint: give some after MODEL, or --file");
+  return inputs;
 }
 
 Value scored(Generator& generator, std::vector<std::string> texts, const Arguments& arguments) {
@@ -38,11 +54,15 @@ Value scored(Generator& generator, std::vector<std::string> texts, const Argumen
 std::string line_for(const Value& result) {
   if (!result["perplexity"].is_null())
     return text("{:.6f}\t{:.6f}", result["log_probability"].number(), result["perplexity"].number());
-  if (!result["label"].is_null())
-    return text("{}\t{:.6f}", printable(result["label"].str()),
-                result["probabilities"][result["label"].str()].number());
-  const auto& beams = result["hypotheses"].items();
   std::vector<std::string> cells;
+  const auto add_class = [&](const Value& label, const Value& number) {
+    cells.push_back(text("{}\t{:.6f}", printable(label.str()), number.number()));
+  };
+  for (const auto& [label, value] : result["values"].entries()) add_class(label, value);
+  for (const Value& label : result["labels"].items()) add_class(label, result["probabilities"][label.str()]);
+  if (result["labels"].is_null() && !result["label"].is_null())
+    add_class(result["label"], result["probabilities"][result["label"].str()]);
+  const auto& beams = result["hypotheses"].items();
   for (const Value& beam : beams) {
     cells.push_back(printable(beam["text"].str()));
     if (beams.size() > 1) cells.push_back(text("{:.4f}", beam["score"].number()));
@@ -60,7 +80,7 @@ Exit run_generate(const Arguments& arguments, const Context& context) {
   GenerateOptions search;
   model.read(settings);
   search.read(settings);
-  const std::vector<std::string> texts = texts_from(arguments, context);
+  const auto [texts, blanks_before] = inputs_from(arguments, context);
   Generator generator(arguments.string("MODEL"), model, runtime, context);
   const bool generates = !arguments.has("--score") && !arguments.has("--classify");
   const Value results = generates                  ? Value::list()
@@ -80,7 +100,9 @@ Exit run_generate(const Arguments& arguments, const Context& context) {
   if (arguments.has("--json")) {
     print_json(Value::map({{"results", results}}));
   } else {
-    for (const Value& result : results.items()) print(line_for(result));
+    // Output and input stay aligned line by line, as scoring a translation needs.
+    for (std::size_t i = 0; i < texts.size(); ++i)
+      print(std::string(blanks_before[i], '\n') + line_for(results.item(i)));
   }
   return kFine;
 }
@@ -90,7 +112,7 @@ Exit run_synthesize(const Arguments& arguments, const Context& context) {
   Settings settings(arguments.settings());
   SynthesizeOptions options;
   options.read(settings);
-  const std::vector<std::string> texts = texts_from(arguments, context);
+  const std::vector<std::string> texts = inputs_from(arguments, context).texts;
   const Value written = Synthesizer(arguments.string("MODEL"), options, runtime, context)
                             .write(texts, arguments.string("--output"), arguments.has("--force"));
   if (arguments.has("--json")) {
@@ -138,9 +160,10 @@ std::vector<Command> text_commands() {
                    option("--frames-per-token", "N", "Where a spectrogram is cut off: 30"),
                    option("--spectrogram", "KIND", "What the model's numbers mean",
                           {"mel", "linear", "athena", "tacotron"}),
-                   option("--sample-rate", "HZ", "Of the recordings"), option("--window", "N", "In samples"),
-                   option("--hop", "N", "In samples"), option("--fft-size", "N", "In samples"),
-                   option("--low-hz", "X", "Of the mel filters"), option("--high-hz", "X", "Of the mel filters"),
+                   option("--sample-rate", "HZ", "The model's, if neither it nor --spectrogram says"),
+                   option("--window", "N", "In samples"), option("--hop", "N", "In samples"),
+                   option("--fft-size", "N", "In samples"), option("--low-hz", "X", "Of the mel filters"),
+                   option("--high-hz", "X", "Of the mel filters"),
                    option("--cmvn", "FILE", "Means and variances to undo"),
                    option("--iterations", "N", "Of Griffin-Lim")} +
            network_options() + Options{force_flag(), json_flag()},

@@ -4,12 +4,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 import soundfile
 import tensorflow as tf
 import tokenizers
 import torch
 from support import cli, cli_json
+from transformers.audio_utils import mel_filter_bank
 
 import tensorkeep as tk
 
@@ -60,10 +62,14 @@ def export_like_optimum(decoder, cached):
     if cached:
         inputs["past_key_values.0.decoder.key"] = torch.ones(2, 1, 5, 4)
         export(decoder, "decoder_with_past_model", inputs, ["logits", "present.0.decoder.key"])
+    describe_like_optimum(decoder_start_token_id=0, eos_token_id=1)
+
+
+def describe_like_optimum(**config):
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     tokenizer.save("model/tokenizer.json")
-    Path("model/config.json").write_text('{"model_type": "t5", "decoder_start_token_id": 0, "eos_token_id": 1}')
+    Path("model/config.json").write_text(json.dumps({"model_type": "stand-in", **config}))
 
 
 @pytest.mark.parametrize("cached", [True, False])
@@ -86,6 +92,76 @@ def test_beam_scores_are_the_models_own_and_f37_a_batch_changes_nothing(cached):
     (scored,) = cli_json("generate", "model", "--score", "one\ttwo four")["results"]
     assert scored["log_probability"] == pytest.approx(decoder.forced([2, 1], [3, 5, 1]), abs=1e-3)
     assert scored["perplexity"] == pytest.approx(np.exp(-scored["log_probability"] / 3))
+
+
+def export_table(rows, output="logits"):
+    """A model that gives the row of a text's first token."""
+    Path("model").mkdir(exist_ok=True)
+    Path("model/vocab").write_text("\n".join(WORDS))
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
+        g (int64[B, N] input_ids) => (float[B, C] {output}) <int64 zero = {{0}}> {{
+            first = Gather<axis = 1>(input_ids, zero)
+            {output} = Gather(table, first)
+        }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([rows[0]] * 2 + rows), "table"))
+    onnx.save(model, "model/model.onnx")
+
+
+def sigmoid(logits):
+    return 1 / (1 + np.exp(-np.array(logits)))
+
+
+@pytest.mark.parametrize(
+    ("config", "output", "scores", "expected", "labels"),
+    [
+        ({}, "logits", [0.25, 0.75], sigmoid([-0.5, 0.5]), None),
+        (None, "logits", [0.25, 0.75], sigmoid([-0.5, 0.5]), None),
+        (None, "dense", [0.25, 0.75], [0.25, 0.75], None),
+        ({"problem_type": "multi_label_classification"}, "logits", [1, -1, 2], sigmoid([1, -1, 2]), ["0", "2"]),
+        (None, "probabilities", [0.7, 0.1, 0.9], [0.7, 0.1, 0.9], ["0", "2"]),
+        ({}, "logits", [0.2], sigmoid([0.2]), None),
+        (None, "probability", [0.2], [0.2], None),
+        ({"problem_type": "regression"}, "logits", [4.5, -1], None, None),
+        (None, "dense", [0.2], None, None),
+    ],
+)
+def test_kinds_of_classifier(config, output, scores, expected, labels):
+    export_table([scores], output)
+    if config is not None:
+        describe_like_optimum(**config)
+    (result,) = tk.Generator("model").classify("one")
+    if expected is None:
+        assert result == {"text": "one", "values": pytest.approx({str(i): score for i, score in enumerate(scores)})}
+    else:
+        assert [*result["probabilities"].values()] == pytest.approx(expected, abs=1e-6)
+        assert (result["label"], result.get("labels")) == (str(np.argmax(scores)), labels)
+
+
+def test_output_lines_match_the_files():
+    export_table([[0.7, 0.9], [0.1, 0.6]], "probabilities")
+    Path("texts").write_text("one \r\n\r\ntwo\r\n\r\n")
+    assert (
+        cli("generate", "model", "--classify", "--file", "texts").stdout == "0\t0.700000\t1\t0.900000\n\n1\t0.600000\n"
+    )
+
+
+def test_a_waveforms_rate_is_never_guessed_and_sentences_stay_text():
+    export_table([[0.1, 0.2, 0.3]], "waveform")
+    with pytest.raises(tk.Error, match="give sample_rate="):
+        tk.Synthesizer("model").speak("one")
+    Path("model/vocab").write_text("\n".join([*WORDS[:3], "two,=1"]))
+    voice = tk.Synthesizer("model", sample_rate=8000)
+    voice.write("one two,=1", "out")
+    with pytest.raises(tk.Error, match=r"sentence 2: .*cannot spell"):
+        voice.write(["one", "five"], "out", force=True)
+    assert (
+        Path("out/index.tsv").read_text().endswith('\t"one two,=1"\n')
+        and soundfile.info("out/0001.wav").samplerate == 8000
+    )
+    describe_like_optimum(sampling_rate=16000)
+    assert tk.Synthesizer("model").speak("one").rate == 16000
+    with pytest.raises(tk.Error, match="speaks at 16000 Hz"):
+        tk.Synthesizer("model", sample_rate=8000)
 
 
 def export_module(path, **signatures):
@@ -126,14 +202,12 @@ def test_a_tensorflow_pair_with_attention_a_graph_with_its_search_inside_and_a_c
     assert classified["label"] == "1" and classified["probabilities"]["1"] == pytest.approx(1 / (1 + np.exp(-2)))
 
 
-def magnitudes(samples, size=1024):
-    return (
-        torch.stft(
-            torch.tensor(samples), size, 256, window=torch.hann_window(size), pad_mode="constant", return_complex=True
-        )
-        .abs()
-        .T.numpy()
+def magnitudes(samples, size=1024, window=None, hop=256):
+    taper = torch.hann_window(window or size)
+    spectrum = torch.stft(
+        torch.tensor(samples).float(), size, hop, window, taper, pad_mode="constant", return_complex=True
     )
+    return spectrum.abs().T.numpy()
 
 
 def test_griffin_lim_finds_a_signal_with_the_spectrum():
@@ -151,6 +225,26 @@ def test_griffin_lim_finds_a_signal_with_the_spectrum():
     ) < 0.2 * np.linalg.norm(odd)
     with pytest.raises(tk.MismatchError, match="80 bins"):
         tk.griffin_lim(wanted[:, :80])
+
+
+def test_athenas_spectrogram_comes_back_as_loud_as_it_was():
+    tone = 0.1 * np.sin(2 * np.pi * 440 * np.arange(12000) / 24000)
+    mel = np.log10(
+        magnitudes(32768 * tone, 2048, 1200, 300) @ mel_filter_bank(1025, 80, 0, 12000, 24000, "slaney", "slaney")
+    )
+    Path("cmvn").write_text(f"speaker\tmean\tvar\nglobal\t{[2] * 80}\t{[9] * 80}\n")
+    samples = tk.griffin_lim((mel - 2) / 3, "athena", cmvn="cmvn")
+    assert len(samples) == len(tone) and samples.std() == pytest.approx(tone.std(), rel=0.3)
+    assert np.abs(np.fft.rfft(samples)).argmax() * 2 == pytest.approx(440, abs=20)
+
+
+def test_tacotrons_spectrogram_ends_at_its_first_long_silence():
+    tone = 0.02 * np.sin(2 * np.pi * 440 * np.arange(10000) / 20000)
+    sound = np.r_[tone, np.zeros(20000), tone]
+    decibels = 20 * np.log10(magnitudes(sound - 0.97 * np.r_[0, sound[:-1]], 2048, 1000, 250) + 1e-5)
+    samples = tk.griffin_lim((decibels + 80) / 100, "tacotron")
+    assert len(samples) / 20000 == pytest.approx(0.7, abs=0.05) and np.abs(samples).max() == pytest.approx(1)
+    assert np.abs(np.fft.rfft(samples, 20000)).argmax() == pytest.approx(440, abs=10)
 
 
 class Voice(tf.Module):
@@ -231,5 +325,6 @@ def test_a_piper_voice_gets_espeaks_phonemes():
     speech = tk.Synthesizer("v.onnx").speak("--No, see!")
     assert speech.rate == 8000 and not speech.samples[1::2].any()
     assert "".join(phonemes[int(i)] for i in speech.samples[::2]) == "^nˈoʊ, sˈiː!$"  # noqa: RUF001
+    assert np.array_equal(tk.Synthesizer("v.onnx").speak("\x01No, [[[see!").samples, speech.samples)
     with pytest.raises(tk.Error, match="no speaker"):
         tk.Synthesizer("v.onnx", speaker=1)

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-#include <string>
 #include <vector>
 
 #include "tensorkeep/core/matrix.h"
@@ -20,8 +18,5 @@ std::vector<float> griffin_lim(const Matrix& magnitudes, const Framing& framing,
 
 /// The magnitudes that the pseudo-inverse of `filters`, which are mel_filters(), gives; none negative.
 Matrix unfiltered(const Matrix& mel, const Matrix& filters);
-
-/// A 16-bit mono WAV file. Samples beyond -1 or 1 make all quieter, and never wrap. Throws Error for NaN.
-std::string to_wav(std::span<const float> samples, int rate);
 
 }  // namespace tensorkeep

@@ -11,8 +11,10 @@ namespace {
 /// The text goes to standard input, so that none of it is taken for an option.
 std::string pronounced(std::string_view clause, const std::string& voice, const Observer& observer) {
   static const Pattern kLanguageSwitch(R"(\([\w-]+\))");
-  // Double brackets would start espeak-ng's own phoneme codes.
-  const SourcePtr input = ScratchFile(replace_all(clause, "[[", "[ [") + "\n").content();
+  // Double brackets would start espeak-ng's own phoneme codes, and a control character one of its commands.
+  std::string plain = replace_all(clause, "[", "[ ");
+  std::ranges::replace_if(plain, [](char c) { return static_cast<unsigned char>(c) < ' '; }, ' ');
+  const SourcePtr input = ScratchFile(plain + "\n").content();
   const ScratchFile output;
   try {
     if (const ExitStatus status = run_process({"espeak-ng", "-q", "--ipa", "--stdin", "-b", "1", "-v", voice},
@@ -36,6 +38,8 @@ std::vector<int> piper_phonemes(const std::string& sentence, const Value& config
   std::string phonemes;
   if (config["phoneme_type"] == Value("text")) {
     phonemes = lower_case(sentence);
+    // To the voice, these are its start, its end and its padding.
+    std::ranges::replace_if(phonemes, [](char c) { return c == '^' || c == '$' || c == '_'; }, ' ');
   } else {
     for (const auto& clause : kClause.find_all(sentence))
       phonemes += text("{}{}{}", phonemes.empty() ? "" : " ",

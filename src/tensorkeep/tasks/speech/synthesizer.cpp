@@ -2,7 +2,9 @@
 
 #include <chrono>
 
+#include "tensorkeep/audio/wav.h"
 #include "tensorkeep/containers/json.h"
+#include "tensorkeep/core/pattern.h"
 #include "tensorkeep/io/output.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/tasks/networks/picture.h"
@@ -19,7 +21,9 @@ std::string as_cell(std::string sentence) {
   std::ranges::replace_if(sentence, [](char c) { return static_cast<unsigned char>(c) < ' '; }, ' ');
   sentence = trim(sentence);
   if (sentence.find_first_of("=+-@") == 0) sentence.insert(0, "'");
-  return contains(sentence, "\"") ? "\"" + replace_all(sentence, "\"", "\"\"") + "\"" : sentence;
+  // Spreadsheets may split at commas and semicolons too, which would start a new cell.
+  static const Pattern kNeedsQuotes(R"("|[,;]\s*[-=+@])");
+  return kNeedsQuotes.search(sentence) ? "\"" + replace_all(sentence, "\"", "\"\"") + "\"" : sentence;
 }
 
 std::optional<Tensor> alignment_in(const std::vector<Tensor>& outputs) {
@@ -39,6 +43,7 @@ std::string voice_in(const std::string& path, FileSystem& fs) {
 void SynthesizeOptions::read(Settings& settings) {
   network.read(settings);
   vocoder.read(settings);
+  settings.read("sample_rate", sample_rate);
   settings.read("vocab", vocab);
   settings.read("end_id", end_id);
   settings.read("frames_per_token", frames_per_token, 1);
@@ -50,12 +55,15 @@ Synthesizer::Synthesizer(const std::string& model, SynthesizeOptions options, co
       context_(std::move(context)),
       networks_(open_networks(voice_in(model, *context_.fs), options_.network, runtime, context_)) {
   FileSystem& fs = *context_.fs;
-  if (!networks_.whole && !networks_.encoder) fail("{}: it has a decoder, but no encoder", model);
-  if (const std::string described = networks_.path + ".json"; fs.is_file(described))
-    piper_ = with_context(described, [&] { return parse_json(fs.read(described)); });
+  if (fs.is_file(networks_.path + ".json")) piper_ = read_description(fs, networks_.path + ".json");
   if (piper_.is_null()) tokenizer_ = open_tokenizer(networks_, options_.vocab, runtime, fs);
-  if (!piper_.is_null()) options_.vocoder.rate = static_cast<int>(piper_.at("audio").at("sample_rate").integer());
-  side_inputs(networks_.whole ? *networks_.whole : *networks_.encoder);
+  const Value& stated = piper_.is_null() ? networks_.config["sampling_rate"] : piper_.at("audio").at("sample_rate");
+  if (stated.is_number()) {
+    if (options_.sample_rate && *options_.sample_rate != stated.integer())
+      fail("{}: it speaks at {} Hz, and not at {}", networks_.path, stated.integer(), *options_.sample_rate);
+    options_.sample_rate = static_cast<int>(stated.integer());
+  }
+  side_inputs(networks_.first());
 }
 
 std::vector<Tensor> Synthesizer::side_inputs(const Network& network) const {
@@ -98,12 +106,18 @@ Matrix Synthesizer::frame_by_frame(const std::vector<Tensor>& encoded, std::size
   return frames;
 }
 
-Speech Synthesizer::speak(const std::string& sentence) {
+std::vector<int> Synthesizer::ids_of(const std::string& sentence) const {
   if (trim(sentence).empty() || sentence.size() > kLongestSentence)
     fail("a sentence has 1 to {} bytes, and this one has {}", kLongestSentence, trim(sentence).size());
   std::vector<int> ids = tokenizer_ ? tokenizer_->encode(sentence, true) : piper_phonemes(sentence, piper_, context_);
   if (options_.end_id) ids.push_back(*options_.end_id);
-  Network& first = networks_.whole ? *networks_.whole : *networks_.encoder;
+  return ids;
+}
+
+Speech Synthesizer::speak(const std::string& sentence) { return speak_ids(ids_of(sentence)); }
+
+Speech Synthesizer::speak_ids(const std::vector<int>& ids) {
+  Network& first = networks_.first();
   const std::vector<Tensor> outputs = first.run_on(id_tensor("", {ids}), side_inputs(first));
   const std::size_t limit = options_.frames_per_token * (ids.size() + 2);
   Speech speech{.rate = options_.vocoder.rate, .alignment = alignment_in(outputs)};
@@ -114,6 +128,9 @@ Speech Synthesizer::speak(const std::string& sentence) {
                   options_.vocoder.kind == "tacotron" || options_.vocoder.kind == "linear" ? "linear" : "mel", "spec"});
     spectrogram = matrix_of(sound);
     if (options_.vocoder.kind.empty() && (spectrogram.rows == 1 || spectrogram.columns == 1)) {
+      if (!options_.sample_rate)
+        fail("{}: it does not say at what rate it speaks\n  hint: give --sample-rate", networks_.path);
+      speech.rate = *options_.sample_rate;
       speech.samples = std::move(spectrogram.values);
       return speech;
     }
@@ -136,15 +153,21 @@ Value Synthesizer::write(const std::vector<std::string>& sentences, const std::s
   };
   if (!force && context_.fs->exists(join_path(folder, "index.tsv")))
     fail("{}: it holds speech already\n  hint: choose another folder, or replace it with --force", folder);
+  // A sentence that cannot be spelled is found before any recording is written or replaced.
+  std::vector<std::vector<int>> ids;
+  ids.reserve(sentences.size());
+  const auto begun = std::chrono::steady_clock::now();
+  for (const std::string& sentence : sentences)
+    ids.push_back(with_context(text("sentence {}", ids.size() + 1), [&] { return ids_of(sentence); }));
+  std::chrono::duration<double> computed = std::chrono::steady_clock::now() - begun;
   std::string index = "file\tseconds\tcut_off\ttext\n";
   const Value clips = Value::list();
   double spoken = 0;
-  std::chrono::duration<double> computed{};
   for (std::size_t i = 0; i < sentences.size(); ++i) {
     context_.progress(0, 0);
     const std::string stem = text("{:04}", i + 1);
     const auto start = std::chrono::steady_clock::now();
-    const Speech speech = with_context(text("sentence {}", i + 1), [&] { return speak(sentences[i]); });
+    const Speech speech = with_context(text("sentence {}", i + 1), [&] { return speak_ids(ids[i]); });
     computed += std::chrono::steady_clock::now() - start;
     const double seconds = static_cast<double>(speech.samples.size()) / speech.rate;
     spoken += seconds;

@@ -9,6 +9,8 @@ namespace tensorkeep {
 struct SynthesizeOptions {
   NetworkOptions network;
   Vocoder vocoder;
+  /// Of a model that gives a waveform, if its files do not say.
+  std::optional<int> sample_rate;
   std::string vocab;
   /// A token that follows each sentence.
   std::optional<int> end_id;
@@ -38,6 +40,8 @@ class Synthesizer {
   Value write(const std::vector<std::string>& sentences, const std::string& folder, bool force);
 
  private:
+  std::vector<int> ids_of(const std::string& sentence) const;
+  Speech speak_ids(const std::vector<int>& ids);
   std::vector<Tensor> side_inputs(const Network& network) const;
   Matrix frame_by_frame(const std::vector<Tensor>& encoded, std::size_t limit, Speech& speech);
 

@@ -49,7 +49,8 @@ std::vector<float> Vocoder::samples(Matrix spectrogram, const std::string& speak
   if (!cmvn.empty()) Cmvn::read(fs, cmvn).undo(speaker, spectrogram);
   for (float& value : spectrogram.values) {
     if (kind == "mel") value = std::exp(value);
-    if (kind == "athena") value = std::pow(10.0F, value);
+    // Athena's features are of 16-bit samples.
+    if (kind == "athena") value = std::pow(10.0F, value) / 32768;
     // 0 to 1 stands for -80 to 20 dB, and amplitudes are sharpened by a power of 1.5.
     if (kind == "tacotron") value = std::pow(10.0F, 1.5F * (100 * std::clamp(value, 0.0F, 1.0F) - 80) / 20);
     if (!(value >= 0 && value < 1e15F))

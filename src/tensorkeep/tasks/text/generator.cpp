@@ -6,6 +6,7 @@
 #include "tensorkeep/io/output.h"
 #include "tensorkeep/tasks/networks/picture.h"
 #include "tensorkeep/tasks/networks/steps.h"
+#include "tensorkeep/tasks/text/classification.h"
 
 namespace tensorkeep {
 namespace {
@@ -239,28 +240,13 @@ Value Generator::classify(const std::vector<std::string>& texts) {
   for (const std::string& one : texts) rows.push_back(encode(one));
   std::vector<Value> results(texts.size());
   const auto record = [&](std::span<const std::size_t> indices, const std::vector<Tensor>& outputs) {
-    const Tensor& logits = network.main_output(outputs, {"logits", "prob", "score"});
-    Matrix scores = matrix_of(logits);
+    const Tensor& output = network.main_output(outputs, {"logits", "prob", "score"});
+    Matrix scores = matrix_of(output);
     if (scores.rows != indices.size())
-      fail<MismatchError>("{}: it gives {} for {}, so it is not a classifier", network.path(), to_string(logits.shape),
+      fail<MismatchError>("{}: it gives {} for {}, so it is not a classifier", network.path(), to_string(output.shape),
                           count_of(indices.size(), "text"));
-    const bool independent =
-        scores.columns == 1 || networks_.config["problem_type"] == Value("multi_label_classification");
-    for (std::size_t row = 0; row < scores.rows; ++row) {
-      const auto label = [&](std::size_t id) {
-        return networks_.config["id2label"][std::to_string(id)].str_or(std::to_string(id));
-      };
-      const Value probabilities = Value::map();
-      // Hugging Face's outputs are logits, even where they happen to add up to 1.
-      if (is_optimum() && !independent) std::ranges::for_each(scores[row], [](float& logit) { logit -= 2; });
-      if (!independent) to_log_probabilities(scores[row], scores[row]);
-      for (std::size_t id = 0; id < scores.columns; ++id)
-        probabilities.add(
-            label(id), independent ? 1 / (1 + std::exp(-double{scores[row][id]})) : std::exp(double{scores[row][id]}));
-      results[indices[row]] = Value::map({{"text", texts[indices[row]]},
-                                          {"label", label(std::ranges::max_element(scores[row]) - scores[row].begin())},
-                                          {"probabilities", probabilities}});
-    }
+    for (std::size_t row = 0; row < scores.rows; ++row)
+      results[indices[row]] = classification(texts[indices[row]], scores[row], output.name, networks_.config);
   };
   for_each_batch(rows, [&](const std::vector<std::size_t>& indices, const Rows& batch) {
     if (is_optimum()) return record(indices, network.run(padded(batch, networks_.config)));

@@ -42,7 +42,8 @@ class Generator {
   /// For each text, its "log_probability", "tokens" and "perplexity". `sources` is empty, or has one for each.
   Value score(const std::vector<std::string>& texts, const std::vector<std::string>& sources = {});
 
-  /// For each text, its "label", and the "probabilities" of all.
+  /// For each text, its likeliest "label", and the "probabilities" of all. Where classes do not exclude each other,
+  /// "labels" lists those above one half. A regression has only "values".
   Value classify(const std::vector<std::string>& texts);
 
   /// Writes the attention that the decoder pays for an output, as `stem`.npz and a picture for each matrix.
