@@ -149,7 +149,7 @@ class Opener {
     found_.whole = load(
         save(restructure(std::move(model), edits, quiet), scratch(is_archive ? "model.keras" : "model.h5"), {}, quiet),
         options_.model);
-    found_.is_keras_2 = !facts["keras_version"].str_or("").starts_with("3");
+    found_.is_keras_2 = !facts["keras_version"].str_or("").starts_with('3');
   }
 
   const NetworkOptions& options_;
