@@ -40,7 +40,7 @@ class Opener {
     }
     for (const char* name : {"config.json", "generation_config.json"}) {
       const std::string file = found_.find_file(fs_, {name});
-      const Value more = file.empty() ? Value() : with_context(file, [&] { return parse_json(fs_.read(file)); });
+      const Value more = file.empty() ? Value() : read_description(fs_, file);
       if (found_.config.is_null() && !more["model_type"].is_null()) found_.config = Value::map();
       for (const auto& [key, value] : found_.config.is_null() ? std::vector<Value::Entry>() : more.entries())
         found_.config.set(key.str(), value);
@@ -150,7 +150,7 @@ class Opener {
     found_.whole = load(
         save(restructure(std::move(model), edits, quiet), scratch(is_archive ? "model.keras" : "model.h5"), {}, quiet),
         options_.model);
-    found_.is_keras = true;
+    found_.is_keras_2 = !facts["keras_version"].str_or("").starts_with('3');
   }
 
   const NetworkOptions& options_;
@@ -167,6 +167,15 @@ void NetworkOptions::read(Settings& settings) {
   model = model_options_from(settings);
   settings.read("weights", weights);
   choice = choice_from(settings);
+}
+
+Network& Networks::first() const {
+  if (!whole && !encoder) fail("{}: it has a decoder, but no encoder", path);
+  return whole ? *whole : *encoder;
+}
+
+Value read_description(FileSystem& fs, const std::string& path) {
+  return with_context(path, [&] { return parse_json(fs.read(path)); });
 }
 
 std::string Networks::find_file(FileSystem& fs, Names names) const {
