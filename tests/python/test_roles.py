@@ -100,9 +100,25 @@ def test_numpy_arrays_beside_weights_are_records(key):
     assert result == {f"{key}/fc.weight": 2, "losses": 3, "seen/x": 3}
 
 
+def test_parameters_and_networks_beside_the_model_are_averaged():
+    def make(v):
+        model = weights(v)
+        return {
+            "model": model,
+            "alias": torch.nn.Parameter(model["fc.weight"]),
+            "centres": torch.nn.Parameter(full(v, 2, 2)),
+            "temperature": torch.nn.Parameter(torch.tensor(float(v))),
+            "up_scaler": OrderedDict(weights(v), **{"norm.running_var": full(v)}),
+            "grad_scaler": OrderedDict(scale=full(v)),
+        }
+
+    kept = ["fc.weight", "centres", "temperature", "up_scaler/fc.weight", "up_scaler/norm.running_var"]
+    assert averaged(make, "mean.safetensors") == dict.fromkeys(kept, 2)
+
+
 def test_roles_of_flat_names():
-    model = """opt_flow/conv1/weights flow_opt/conv/kernel training/dense/kernel optimizer_net.fc.weight
-        optimizer/_trainable_variables/0/.ATTRIBUTES/VARIABLE_VALUE"""
+    model = """up_scaler/conv/kernel opt_flow/conv1/weights flow_opt/conv/kernel training/dense/kernel
+        optimizer_net.fc.weight optimizer/_trainable_variables/0/.ATTRIBUTES/VARIABLE_VALUE"""
     optimizer = """opt/m opt_g/m D_opt/m gen_opt_state/0/mu training/Adam/dense/kernel/m training/Adam/beta_1
         Adam/dense/kernel/v w/AdamWeightDecay w/AdamWeightDecay_1 w/adafactor_vr w/Momentum w/RMSProp_1
         current_loss_scale optimizer.state.0.exp_avg agent/_optimizer/iter/.ATTRIBUTES/VARIABLE_VALUE"""
@@ -158,6 +174,19 @@ def test_a_scheduled_optimizer_and_a_replay_buffer_are_not_the_model():
     found = [(tuple(tensor.shape), tensor.role) for tensor in tk.open("ckpt").values()]
     assert sorted(shape for shape, role in found if role == "model") == [(2, 3), (3,)]
     assert ((7,), "other") in found
+
+
+def test_networks_that_are_named_like_bookkeeping_are_the_model():
+    import keras
+    import tensorflow as tf
+
+    def network(width):
+        return keras.Sequential([keras.Input((2,)), keras.layers.Dense(width, use_bias=False)])
+
+    flow = tf.Module()
+    flow.step, flow.arc_metric = tf.train.Checkpoint(inner=network(3)), network(4)
+    tf.train.Checkpoint(flow=flow, step=tf.Variable(1.0)).write("ckpt")
+    assert sorted(tuple(t.shape) for t in tk.open("ckpt").values() if t.role == "model") == [(2, 3), (2, 4)]
 
 
 def model_folder(name, value):

@@ -16,6 +16,9 @@ bool is_module(const Value& value) {
          (value["_parameters"].is(Kind::kMap) || value.class_name().starts_with("__torch__."));
 }
 
+/// An object of a C++ class, such as a quantised layer's packed weights.
+bool is_script_object(const Value& value) { return value.class_name() == "torch.ScriptObject"; }
+
 bool is_optimizer(const Value& value) { return !value["param_groups"].is_null() && !value["state"].is_null(); }
 
 /// A flat map of tensors, named as a model names them.
@@ -40,6 +43,13 @@ bool is_optimized_parameter(std::string_view name) {
   return kParameter.search(name).has_value();
 }
 
+/// Whether a state dict's own names overrule that of its place: an "up_scaler" is no gradient scaler.
+bool has_weights_by_name(const Value& value, const std::string& path) {
+  return is_state_dict(value) && std::ranges::any_of(value.entries(), [&](const Value::Entry& entry) {
+           return role_from_name(text("{}/{}", path, entry.first.str())) == Role::kModel;
+         });
+}
+
 /// "opt" also stands for "optical" and "optimised", so in such a name it is only a hint.
 bool hints_at_optimizer(std::string_view path) {
   static const Pattern kHint(R"((\w*_)?(?i:opt)s?(_\w*)?$)");
@@ -62,14 +72,33 @@ class TreeRoles {
         std::ranges::any_of(checkpoint_.tensors, [](const Tensor& t) { return is_main_weight_set(t.weight_set); });
     if (has_main)
       visit(checkpoint_.tree, [&](const Value& value, const std::string& path) { return !claim_sibling(value, path); });
+    const auto trained = loose_parameters();
     for (Tensor& tensor : checkpoint_.tensors) {
-      if (is_loose(tensor) && (has_main || tensor.shape.empty()) && !is_optimized_parameter(tensor.name))
+      if (is_loose(tensor) && (has_main || tensor.shape.empty()) && !is_optimized_parameter(tensor.name) &&
+          !trained.contains(&tensor)) {
         tensor.role = Role::kOther;
+      }
     }
   }
 
  private:
   static bool is_loose(const Tensor& tensor) { return tensor.role == Role::kModel && tensor.name_in_set.empty(); }
+
+  /// The nn.Parameters that are no set's weights, such as class centres or a temperature trained beside the model.
+  std::unordered_set<const Tensor*> loose_parameters() {
+    std::unordered_set<const Source*> in_sets;
+    for (const Tensor& tensor : checkpoint_.tensors) {
+      if (!tensor.name_in_set.empty()) in_sets.insert(tensor.source.get());
+    }
+    std::unordered_set<const Tensor*> found;
+    visit(checkpoint_.tree, [&](const Value& value, const std::string&) {
+      if (!value.is(Kind::kTensor) || value["parameter"].is_null()) return true;
+      const auto tensor = tensors_.find(value.str());
+      if (tensor != tensors_.end() && !in_sets.contains(tensor->second->source.get())) found.insert(tensor->second);
+      return true;
+    });
+    return found;
+  }
 
   /// Returns whether all tensors below `value` have been dealt with.
   bool claim(const Value& value, const std::string& path) {
@@ -78,7 +107,7 @@ class TreeRoles {
         // An optimizer object also holds the parameters themselves, under other names.
         tensor.role = Role::kOptimizer;
       });
-    } else if (!path.empty() && role_from_name(path + "/") != Role::kModel) {
+    } else if (!path.empty() && role_from_name(path + "/") != Role::kModel && !has_weights_by_name(value, path)) {
       return true;
     } else if (is_module(value)) {
       for_each_tensor(value, [](Tensor& tensor, const std::string&) { tensor.role = Role::kOther; });
@@ -141,6 +170,12 @@ class TreeRoles {
   /// Enrols what `module.state_dict()` would hold.
   void claim_module(const Value& module, const std::string& set, const std::string& prefix) {
     if (!module.instance()) return;
+    const Value& state = module.instance()->state;
+    if (!state.is(Kind::kMap)) {
+      // Its own __getstate__ chose what to save, and there is no telling weights from the rest.
+      for_each_tensor(module, [&](Tensor& tensor, const std::string& below) { enrol(tensor, set, prefix + below); });
+      return;
+    }
     const Value& transient = module["_non_persistent_buffers_set"];
     const auto take = [&](const Value& members) {
       if (!members.is(Kind::kMap)) return;
@@ -159,7 +194,10 @@ class TreeRoles {
         }
       }
     };
-    if (module["_parameters"].is_null()) take(module.instance()->state);
+    if (module["_parameters"].is_null()) take(state);
+    for (const auto& [key, child] : state.entries()) {
+      if (is_script_object(child)) claim_module(child, set, prefix + key.str_or("") + ".");
+    }
     for (const char* members : {"_parameters", "_buffers", "_modules"}) take(module[members]);
   }
 
@@ -213,7 +251,8 @@ Role role_from_name(std::string_view name) {
   static const Pattern kFlattenedOptimizer(
       R"((\w*_)?(optim|optimizer|optimiser)s?(_\w*|\.?\d+)?\.(state|param_groups)\.)");
   static const Pattern kOther(
-      R"((?x) ^(\w*_)?(schedulers?|scaler|rng|rng_states?|random_states?|callbacks|loops|metrics|hyper_parameters)(_state\w*)?[/\\]
+      R"((?x) ^(\w*_)?(schedulers?|rng|rng_states?|random_states?|callbacks|loops|metrics|hyper_parameters)(_state\w*)?[/\\]
+            | ^(\w*_)?scaler(_state\w*)?[/\\] (?!.*\b(weights?|kernel|bias(es)?|gamma|beta|moving_\w+)\b)
             | ^(global_step|step|save_counter|rng|rng_state|_CHECKPOINTABLE_OBJECT_GRAPH)($|/\.ATTRIBUTES/) | /global_step$)");
   if (name.starts_with(kRanksKey)) return Role::kOther;
   if (!contains(name, "/") && contains(name, "."))

@@ -24,16 +24,18 @@ bool has_child(const ObjectGraph::Node& node, std::initializer_list<std::string_
 /// The role of everything that is reached only through this edge.
 Role role_beyond(const ObjectGraph::Edge& edge, const ObjectGraph::Node& node) {
   static const Pattern kOptimizer(R"((\w*_)?optimizers?(_\d+)?$)");
-  static const Pattern kBookkeeping(
-      R"(((\w*_)?metrics?(_\d+)?|keras_api|\w*loss_tracker|save_counter|global_step|step|epoch|iterator|replay_buffer)$)");
+  static const Pattern kCounter(R"((save_counter|global_step|step|epoch)$)");
+  static const Pattern kBookkeeping(R"(((\w*_)?metrics?(_\d+)?|keras_api|\w*loss_tracker|iterator|replay_buffer)$)");
   // With a schedule, a Keras 3 optimizer has no variable for its learning rate.
   const bool counts_steps = (has_child(node, {"_iterations", "iterations", "iter"}) &&
                              has_child(node, {"_learning_rate", "learning_rate"})) ||
                             (has_child(node, {"_iterations"}) && has_child(node, {"_variables"}));
   if (!node.slots.empty() || counts_steps || kOptimizer.match(edge.name)) return Role::kOptimizer;
   const bool running_mean = has_child(node, {"total"}) && has_child(node, {"count"});
-  const bool is_layer = has_child(node, {"kernel", "_kernel", "embeddings", "weight", "w"});
-  return running_mean || (kBookkeeping.match(edge.name) && !is_layer) ? Role::kOther : Role::kModel;
+  const bool is_counter = kCounter.match(edge.name) && node.children.empty();
+  const bool is_layer = has_child(node, {"kernel", "_kernel", "embeddings", "_embeddings", "weight", "w", "W",
+                                         "layer_with_weights-0", "_functional", "_operations"});
+  return running_mean || is_counter || (kBookkeeping.match(edge.name) && !is_layer) ? Role::kOther : Role::kModel;
 }
 
 /// Keras 3 made some attributes private: "_kernel" was "kernel".
