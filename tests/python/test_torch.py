@@ -153,6 +153,29 @@ def test_torchscript_stays_a_program():
     assert list(torch.load("weights.pt")) == ["0.weight", "0.bias"]
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_the_weights_of_a_frozen_module_are_its_constants():
+    models = [torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Linear(2, 2)).eval() for _ in range(3)]
+    for i in (0, 1):
+        torch.jit.freeze(torch.jit.script(models[i])).save(f"{i}.pt")
+    first, second = (models[i].state_dict() for i in (0, 1))
+    models[2].load_state_dict({name: (first[name] + second[name]) / 2 for name in first})
+    cli("diff", "0.pt", "1.pt", status=1)
+    cli("average", "0.pt", "1.pt", "-o", "mean.pt")
+    torch.testing.assert_close(torch.jit.load("mean.pt")(torch.ones(1, 3)), models[2](torch.ones(1, 3)))
+    assert "code needs" in refused("convert", "0.pt", "less.pt", "--drop", "CONSTANTS.c0")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_packed_weights_of_quantised_modules_are_not_passed_over():
+    model = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4)))
+    torch.save(model, "module.pt")
+    torch.jit.script(model).save("script.pt")
+    for path in ("module.pt", "script.pt"):
+        assert {tensor.role for tensor in tk.open(path).values()} == {"model"}
+        assert "quantised" in refused("average", path, path, "-o", "mean.pt")
+
+
 def test_a_distributed_checkpoint_of_two_ranks():
     import subprocess
 

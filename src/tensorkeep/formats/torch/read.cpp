@@ -4,6 +4,7 @@
 #include "tensorkeep/core/limits.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/tree.h"
+#include "tensorkeep/formats/roles.h"
 #include "tensorkeep/formats/torch/rebuild.h"
 #include "tensorkeep/formats/torch/torch.h"
 
@@ -41,12 +42,32 @@ const ZipReader::Member* find_pickle(const ZipReader& zip) {
   return found == zip.members().end() ? nullptr : &*found;
 }
 
-std::shared_ptr<ScriptOrigin> script_origin(const ZipReader& zip, const std::string& root,
-                                            const Checkpoint& checkpoint) {
+/// Freezing a module, or tracing a function, turns its weights into constants of the code.
+bool constants_hold_the_weights(const ZipReader& zip, const std::string& root) {
+  std::uint64_t constants = 0;
+  std::uint64_t attributes = 0;
+  for (const ZipReader::Member& member : zip.members()) {
+    if (member.name.starts_with(root + "constants/")) constants += member.size;
+    if (member.name.starts_with(root + "data/")) attributes += member.size;
+  }
+  // The bytecode of a mobile archive names the constants' storages too, so there they must stay as they are.
+  return constants > attributes && !zip.find(root + "bytecode.pkl");
+}
+
+void add_constants(const Checkpoint& constants, Checkpoint& module) {
+  for (const auto& [key, constant] : constants.tree.entries()) module.tree.instance()->state.add(key, constant);
+  module.tensors.insert(module.tensors.end(), constants.tensors.begin(), constants.tensors.end());
+  assign_roles(module);
+}
+
+std::shared_ptr<ScriptOrigin> script_origin(const ZipReader& zip, const std::string& root, const Checkpoint& checkpoint,
+                                            bool lists_constants) {
   auto origin = std::make_shared<ScriptOrigin>();
+  origin->lists_constants = lists_constants;
   for (const ZipReader::Member& member : zip.members()) {
     if (!member.name.starts_with(root)) continue;
     const std::string name = member.name.substr(root.size());
+    if (lists_constants && (name == "constants.pkl" || name.starts_with("constants/"))) continue;
     if (name != "data.pkl" && name != "byteorder" && name != ".format_version" && name != kMetadataMember &&
         !name.starts_with("data/")) {
       origin->members.emplace_back(name, zip.open(member));
@@ -144,19 +165,34 @@ Checkpoint read_zip(const ZipReader& zip) {
     const ZipReader::Member* member = zip.find(root + std::string(name));
     return member ? with_context(name, [&] { return read_all(*zip.open(*member), limit); }) : "";
   };
-  Cursor in(memory_source(read_member("data.pkl", limits::kDocumentBytes)));
-  Checkpoint checkpoint = rebuild(
-      read_pickle(in), [&](const std::string& key) { return zip.open(zip.at(root + "data/" + key)); },
-      read_member("byteorder", 16) == "big");
+  const auto unpickled = [&](std::string_view name) {
+    Cursor in(memory_source(read_member(name, limits::kDocumentBytes)));
+    return read_pickle(in);
+  };
+  const auto rebuilt = [&](const Value& value, std::string_view folder) {
+    return rebuild(
+        value, [&](const std::string& key) { return zip.open(zip.at(text("{}{}/{}", root, folder, key))); },
+        read_member("byteorder", 16) == "big");
+  };
+  Checkpoint checkpoint = rebuilt(unpickled("data.pkl"), "data");
+  const Value::Instance* module = checkpoint.tree.instance();
+  const bool lists_constants = module && module->state.is(Value::Kind::kMap) && constants_hold_the_weights(zip, root);
+  if (lists_constants) {
+    const Value constants = unpickled("constants.pkl");
+    const Value named = Value::map();
+    for (const Value& constant : constants.items())
+      named.add(text("{}{}", kConstantPrefix, named.entries().size()), constant);
+    add_constants(rebuilt(named, "constants"), checkpoint);
+  }
   for (Tensor& tensor : checkpoint.tensors) tensor.checksummed = zip.has_checksums();
   if (const std::string json = read_member(kMetadataMember, limits::kHeaderBytes); !json.empty())
     metadata_from_json(json, checkpoint);
   checkpoint.description = "PyTorch zip";
   if (zip.find(root + "constants.pkl")) {
     checkpoint.description = "TorchScript archive";
-    checkpoint.origin = script_origin(zip, root, checkpoint);
-    if (zip.find(root + "constants/0")) {
-      checkpoint.warnings.emplace_back("its code has constant tensors, which are not listed, compared or averaged");
+    checkpoint.origin = script_origin(zip, root, checkpoint, lists_constants);
+    if (!lists_constants && zip.find(root + "constants/0")) {
+      checkpoint.warnings.emplace_back("its code has constant tensors besides the weights; they are not listed");
     }
   }
   return checkpoint;

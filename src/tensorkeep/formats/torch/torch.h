@@ -9,10 +9,14 @@ Format torch_format();
 
 namespace torch {
 
-/// The members of a TorchScript archive that are not its tensors or their pickle: the code and its constants.
+/// Starts the keys under which the root of a frozen module's tree holds its constants, as its code names them.
+inline constexpr std::string_view kConstantPrefix = "CONSTANTS.c";
+
+/// The members of a TorchScript archive that are not its listed tensors or their pickles.
 struct ScriptOrigin final : Origin {
   std::vector<std::pair<std::string, SourcePtr>> members;
   std::vector<std::string> tensors;
+  bool lists_constants = false;
 
   std::string summary() const override { return "the TorchScript code"; }
 };

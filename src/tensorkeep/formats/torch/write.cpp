@@ -100,23 +100,46 @@ void check_fits_script(const Checkpoint& checkpoint, const ScriptOrigin& script)
   }
 }
 
+/// Adds `NAME.pkl`, and its storages under `NAME/`.
+void add_pickle(ZipWriter& zip, std::string_view name, const Value& tree, const Checkpoint& checkpoint) {
+  Storages storages(checkpoint);
+  const auto same_tensor = [&](const Value& a, const Value& b) {
+    return storages.tensor_of(a).source == storages.tensor_of(b).source;
+  };
+  zip.add(text("archive/{}.pkl", name),
+          write_pickle(tree, [&](const Value& leaf) { return storages.pickled(leaf); }, same_tensor));
+  for (std::size_t key = 0; key < storages.sources.size(); ++key)
+    zip.add(text("archive/{}/{}", name, key), storages.sources[key]);
+}
+
+/// A frozen module's tree as its archive has it: the module, and the tuple of its constants.
+std::pair<Value, Value> split_off_constants(const Value& tree) {
+  const Value attributes = Value::map();
+  const Value constants = Value::tuple();
+  for (const auto& [key, child] : tree.instance()->state.entries())
+    key.str_or("").starts_with(kConstantPrefix) ? constants.push_back(child) : attributes.add(key, child);
+  const Value module = tree.shallow_copy();
+  module.node().instance->state = attributes;
+  return {module, constants};
+}
+
 }  // namespace
 
 OutputPlan write_zip(const Checkpoint& checkpoint, const Target& target) {
   const auto* script = checkpoint.tree.is_null() ? nullptr : checkpoint.origin_as<ScriptOrigin>();
   if (script) check_fits_script(checkpoint, *script);
-  Storages storages(checkpoint);
-  const auto same_tensor = [&](const Value& a, const Value& b) {
-    return storages.tensor_of(a).source == storages.tensor_of(b).source;
-  };
   ZipWriter zip;
   const auto add = [&](std::string_view name, const auto& content) { zip.add(text("archive/{}", name), content); };
-  add("data.pkl",
-      write_pickle(checkpoint.structure(), [&](const Value& leaf) { return storages.pickled(leaf); }, same_tensor));
+  if (script && script->lists_constants && checkpoint.tree.instance()) {
+    const auto [module, constants] = split_off_constants(checkpoint.tree);
+    add_pickle(zip, "data", module, checkpoint);
+    add_pickle(zip, "constants", constants, checkpoint);
+  } else {
+    add_pickle(zip, "data", checkpoint.structure(), checkpoint);
+  }
   // There is no ".format_version": with one, torch.load(mmap=True) may compute offsets from what its own writer would
   // have done, rather than read them.
   add("byteorder", std::string("little"));
-  for (std::size_t key = 0; key < storages.sources.size(); ++key) add(text("data/{}", key), storages.sources[key]);
   if (script) {
     for (const auto& [name, content] : script->members) add(name, content);
   } else {
