@@ -114,11 +114,28 @@ def test_f10_tfjs_predicts_the_same(library, suffix):
         lambda: keras.layers.Conv1D(2, 2, groups=2, name="odd"),
         lambda: keras.layers.ReLU(negative_slope=0.1, name="odd"),
         lambda: keras.layers.UnitNormalization(name="odd"),
+        lambda: keras.layers.BatchNormalization(axis=1, name="odd"),
+        lambda: keras.layers.Softmax(axis=1, name="odd"),
     ],
 )
 def test_f10_what_tfjs_would_compute_differently_is_refused(layer):
     keras.Sequential([keras.Input((4, 2)), layer()]).save("m.keras")
     assert 'layer "odd"' in refused("convert", "m.keras", "web", "--to", "tfjs")
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x * keras.layers.GlobalAveragePooling1D()(x), "broadcast"),
+        (lambda x: x * 0.5, "constant"),
+        (lambda x: keras.layers.Add()([x, x, np.ones((1, 2, 2), "f")]), "constant"),
+        (lambda x: keras.ops.softmax(x, axis=None), "no such operation"),
+    ],
+)
+def test_f10_inputs_that_tfjs_would_take_differently_are_refused(function, cause):
+    x = keras.Input((2, 2))
+    keras.Model(x, function(x)).save("m.keras")
+    assert cause in refused("convert", "m.keras", "web", "--to", "tfjs")
 
 
 def test_f13_moving_between_frameworks_says_what_was_not_translated():
@@ -127,6 +144,15 @@ def test_f13_moving_between_frameworks_says_what_was_not_translated():
     torch.save(torch.nn.GRU(3, 3).state_dict(), "gru.pt")
     assert "gate orders would not be translated" in refused("convert", "gru.pt", "gru.weights.h5")
     assert "gate orders are still those of PyTorch" in cli("convert", "gru.pt", "gru", "--to", "tf").stderr
+
+
+def test_a_quantised_model_is_copied_but_not_averaged():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
+    model.quantize("int8")
+    model.save("m.keras")
+    assert "quantised" in refused("average", "m.keras", "m.keras", "-o", "mean.keras")
+    cli("convert", "m.keras", "copy.keras")
+    assert_same(tk.load("copy.keras"), tk.load("m.keras"))
 
 
 def test_bfloat16_and_sharded_weights():

@@ -41,6 +41,9 @@ Checkpoint from_nodes(const std::shared_ptr<KerasOrigin>& origin, bool checksumm
                   .source = node.data,
                   .role = role_of(node),
                   .checksummed = checksummed};
+    // Keras 3 files a quantised layer's codes and scales alike, as "vars/0" and "vars/1".
+    tensor.encoded = origin->filing == Filing::kByPosition && tensor.shape.size() >= 2 &&
+                     (tensor.dtype == DType::kInt8 || tensor.dtype == DType::kUInt8);
     if (tensor.dtype == DType::kString) tensor.strings = [strings = node.dataset->strings] { return strings; };
     checkpoint.tensors.push_back(std::move(tensor));
   }

@@ -88,6 +88,7 @@ class Translator {
   LayersModel run() {
     const Value model =
         translate_model(LayerGraph(origin_), origin_.config, origin_.config["config"]["name"].str_or("model"));
+    check_layer_inputs(origin_);
     return {Value::map({{"keras_version", "2"}, {"backend", "tensorflow"}, {"model_config", model}}),
             std::move(weights_)};
   }
@@ -140,8 +141,12 @@ class Translator {
   }
 
   Value translate(const Layer& layer) {
-    if (contains(to_json(layer.entry["inbound_nodes"]), "\"training\":true"))
-      fail("it is called in training mode, which TF.js would not repeat");
+    static const Pattern kConstant(R"re("(_CONSTANT_VALUE|__numpy__|__tensor__)")re");
+    static const Pattern kMask(R"re("mask":(\{|\["))re");
+    const std::string calls = to_json(layer.entry["inbound_nodes"]);
+    if (contains(calls, "\"training\":true")) fail("it is called in training mode, which TF.js would not repeat");
+    if (kConstant.search(calls)) fail("it is given a constant, which a TF.js model cannot hold");
+    if (!masks_ && kMask.search(calls)) fail("it is given a mask, which TF.js would not pass on");
     if (layer.is_model()) return translate_model(LayerGraph(origin_, layer), layer.entry, layer.name);
     std::vector<std::string> names;
     Value entry = translate_settings(layer.entry, layer.name + "/", names);

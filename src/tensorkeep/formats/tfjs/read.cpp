@@ -43,7 +43,8 @@ class Dequantised final : public ElementSource {
 Tensor read_weight(const Value& described, Cursor& data) {
   Tensor tensor{.name = described.at("name").str(),
                 .dtype = parse_dtype(described["dtype"].str_or("float32")),
-                .shape = described.at("shape").integers()};
+                .shape = described.at("shape").integers(),
+                .role = is_of_optimizer(described) ? Role::kOptimizer : Role::kModel};
   if (is_text(tensor.dtype)) {
     std::vector<std::string> strings;
     while (strings.size() < tensor.count()) strings.emplace_back(data.take(data.number<std::uint32_t>()));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tensorkeep/formats/format.h"
+#include "tensorkeep/formats/keras/keras.h"
 
 namespace tensorkeep {
 
@@ -16,6 +17,9 @@ struct ModelOrigin final : Origin {
   std::string summary() const override { return "the TF.js topology"; }
 };
 
+/// Whether a manifest's entry is optimizer state, as `includeOptimizer` saves it.
+inline bool is_of_optimizer(const Value& weight) { return weight["group"] == Value("optimizer"); }
+
 struct LayersModel {
   Value topology;
   /// Named as TF.js will look for them.
@@ -24,6 +28,9 @@ struct LayersModel {
 
 /// Translates a Keras 2 or 3 model. Throws Error, naming the layer, where TF.js would compute something else.
 LayersModel layers_model_from_keras(const Checkpoint& model);
+
+/// Throws Error for a layer that TF.js has, but computes differently on what it is given here.
+void check_layer_inputs(const keras::KerasOrigin& model);
 
 OutputPlan write(const Checkpoint& checkpoint, const Target& target);
 

@@ -84,9 +84,10 @@ SourcePtr encode(const Tensor& tensor, std::optional<DType> quantise, const std:
 
 void check_fits_topology(const Checkpoint& checkpoint, const Value& model) {
   const auto tensors = checkpoint.by_name();
+  const bool keeps_optimizer = std::ranges::count(checkpoint.tensors, Role::kOptimizer, &Tensor::role) > 0;
   for (const Value& group : model["weightsManifest"].items()) {
     for (const Value& weight : group["weights"].items()) {
-      if (!tensors.contains(weight["name"].str()))
+      if (!tensors.contains(weight["name"].str()) && !(is_of_optimizer(weight) && !keeps_optimizer))
         fail("the TF.js model needs the weight {}, so it cannot be dropped or renamed", quote(weight["name"].str()));
     }
   }
@@ -115,6 +116,7 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
   std::vector<std::string> cast;
   for (const Tensor& tensor : tensors) {
     entries.push_back(Value::map({{"name", tensor.name}, {"shape", Value::list_of(tensor.shape)}}));
+    if (tensor.role == Role::kOptimizer) entries.items().back().add("group", "optimizer");
     parts.push_back(encode(tensor, target.quantise, text("{}: tensor {}", checkpoint.path, quote(tensor.name)),
                            entries.items().back()));
     if (browser_dtype(tensor.dtype) != tensor.dtype) cast.push_back(tensor.name);
