@@ -125,6 +125,28 @@ def test_f31_batch_norm_behind_a_training_switch(session):
     assert tk.freeze("run", "b.pb", outputs="y", check=True)[0].difference < 1e-5
 
 
+def test_a_switch_that_means_the_opposite_stays_an_input():
+    with tf.Graph().as_default(), v1.Session() as session:
+        w = v1.get_variable("w", initializer=2.0)
+        tf.where(v1.placeholder(tf.bool, [], "test_phase"), w, -w, "y")
+        cli("freeze", save(session), "--outputs", "y", "-o", "a.pb")
+    assert run_frozen("a.pb", "y:0", {"test_phase:0": True}) == 2
+
+
+def test_a_graph_that_was_built_for_training_is_reported():
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 2, 2, 3], "x")
+        for name, training in {"train": True, "infer": False}.items():
+            with tf.name_scope(name):
+                statistics = [weight(f"{name}{i}", 3) for i in range(4)]
+                normal = v1.nn.fused_batch_norm(x, *statistics, is_training=training, name="batch_norm/Fused")[0]
+                tf.identity(tf.nn.dropout(normal, 0.5 if training else v1.placeholder(tf.float32, [])), "y")
+        save(session)
+    notes = cli("freeze", "run", "--outputs", "train/y", "-o", "a.pb").stderr
+    assert "built for training" in notes and "train/batch_norm" in notes and "train/dropout" in notes
+    assert "built for training" not in cli("freeze", "run", "--outputs", "infer/y", "-o", "b.pb").stderr
+
+
 def test_f32_variables_that_are_read_in_a_loop(session):
     ids = v1.placeholder(tf.int32, [None], "ids")
     table = weight("table", 10, 3, partitioner=v1.fixed_size_partitioner(3))

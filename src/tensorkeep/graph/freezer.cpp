@@ -105,6 +105,12 @@ class Cutter {
     const std::vector<std::string> kept = roots();
     if (freeze) splice_out_identities(graph_, {kept.begin(), kept.end()});
     graph_.keep_only(graph_.needed_for(kept));
+    if (const auto stuck = stuck_in_training(graph_); !stuck.empty()) {
+      cutting_.observer.note(
+          text("the source graph was built for training, so {} will act as in training; for inference, freeze a graph "
+               "built for that, with --weights",
+               some_of(stuck)));
+    }
     for (Ends& ends : result_.ends) describe(ends);
     if (freeze) label_outputs(result_.ends[0]);
     return std::move(result_);

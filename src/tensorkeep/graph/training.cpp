@@ -9,9 +9,9 @@
 namespace tensorkeep::tf {
 namespace {
 
-class Folder {
+class SwitchFolder {
  public:
-  explicit Folder(Graph& graph) : graph_(graph), index_(graph.by_name()) {}
+  explicit SwitchFolder(Graph& graph) : graph_(graph), index_(graph.by_name()) {}
 
   void fold(std::vector<Ref>& outputs) {
     for (const Node& node : graph_.nodes) {
@@ -125,15 +125,37 @@ class Folder {
 bool is_training_switch(const Node& node) {
   static const Pattern kName(
       R"((?i)(^|[/_])(is_?)?(train(ing|able)?|learning_phase|phase)(_(phase|flag|mode|ph|pl|placeholder))?(_\d+)?$)");
+  // Of "test_phase" or "not_training", false is the value that trains.
+  static const Pattern kOpposite(
+      R"((?i)(^|[/_])(is)?(test(ing)?|eval\w*|val|valid\w*|infer\w*|predict\w*|deploy\w*|serving|not?|non|skip|stop|freeze|disable)_[^/]*$)");
   return node.op.starts_with("Placeholder") && node.type("dtype") == kBool &&
-         node.output_shape(0).value_or(Shape()).empty() && kName.search(node.name);
+         node.output_shape(0).value_or(Shape()).empty() && kName.search(node.name) && !kOpposite.search(node.name);
+}
+
+std::vector<std::string> stuck_in_training(const Graph& graph) {
+  static const Pattern kBatchNorm(R"((?i)batch_?norm\w*/|(^|[/_])bn[\w.]*/)");
+  static const Pattern kDropout(R"((^|/)dropout(_\d+)?/(GreaterEqual|add)$)");
+  const auto index = graph.by_name();
+  const auto is_constant = [&](const Ref& ref) {
+    return index.contains(ref.node) && index.at(ref.node)->is({"Const"}) && index.at(ref.node)->inputs.empty();
+  };
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes) {
+    // Behind a switch that is still an input, no weight or rate is a bare constant.
+    const bool normalises =
+        node.op.starts_with("FusedBatchNorm") && kBatchNorm.search(node.name) &&
+        (!node.attributes.contains("is_training") || node.attribute("is_training").integer(attr::kBool));
+    if ((normalises || kDropout.search(node.name)) && std::ranges::any_of(node.inputs, is_constant))
+      names.push_back(node.name);
+  }
+  return names;
 }
 
 void fold_switches(Graph& graph, const std::map<std::string, bool>& values, std::vector<Ref>& outputs) {
   for (Node& node : graph.nodes) {
     if (values.contains(node.name)) node.become_constant(scalar_tensor(DType::kBool, values.at(node.name)));
   }
-  Folder(graph).fold(outputs);
+  SwitchFolder(graph).fold(outputs);
 }
 
 void detach_statistics_updates(Graph& graph) {

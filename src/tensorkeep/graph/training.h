@@ -13,6 +13,9 @@ namespace tensorkeep::tf {
 /// Whether a node is a boolean placeholder named as training switches are: "is_training", "keras_learning_phase".
 bool is_training_switch(const Node& node);
 
+/// The dropout and batch normalisation nodes of a frozen graph that act as in training, whatever is fed.
+std::vector<std::string> stuck_in_training(const Graph& graph);
+
 /// Gives boolean placeholders fixed values, and removes the branches that can then never run, of both kinds of
 /// conditional. `outputs` are re-pointed if their nodes change.
 void fold_switches(Graph& graph, const std::map<std::string, bool>& values, std::vector<Ref>& outputs);

@@ -46,10 +46,12 @@ SourceModel open_model(const std::string& path, const Context& context) {
   return {graph_path, tf::GraphFile::open(*context.fs, graph_path), std::move(opened)};
 }
 
+bool averages(const AverageOptions& choice) { return choice.best || choice.last || choice.ema; }
+
 Checkpoint choose_weights(const std::string& path, const SourceModel& source, const FreezeOptions& options,
                           const Context& context) {
   const AverageOptions& choice = options.choice;
-  if (choice.best || choice.last || choice.ema) {
+  if (averages(choice)) {
     return noted(averaged({options.weights.empty() ? path : options.weights}, choice, context), context);
   }
   if (options.weights.empty())
@@ -113,9 +115,7 @@ class Checker {
         scratch_(*context.fs, output),
         context_{{context.on_progress}, context.fs},
         checkpoint_(source.separate_checkpoint()) {
-    const AverageOptions& choice = options.choice;
-
-    if (options.weights.empty() && !choice.best && !choice.last && !choice.ema && !choice.edits.moving_averages) return;
+    if (options.weights.empty() && !averages(options.choice) && !options.choice.edits.moving_averages) return;
     // The source restores itself, from a checkpoint that has its own keys and the chosen values.
     Checkpoint values = source.variables.value_or(weights.checkpoint());
     for (Tensor& tensor : values.tensors) {
@@ -189,9 +189,7 @@ std::vector<FrozenGraph> freeze(const std::string& model, const std::string& out
   FileSystem& fs = *context.fs;
   Context quiet = context;
   quiet.on_note = {};
-  const bool averages_itself =
-      options.weights.empty() && (options.choice.best || options.choice.last || options.choice.ema);
-  const SourceModel source = open_model(model, averages_itself || !options.weights.empty() ? quiet : context);
+  const SourceModel source = open_model(model, averages(options.choice) || !options.weights.empty() ? quiet : context);
   const std::vector<tf::Ends> all_ends = with_context(source.graph_path, [&] { return choose_ends(source, options); });
   const tf::Weights weights(choose_weights(model, source, options, context),
                             source.variables ? &*source.variables : nullptr);
@@ -214,15 +212,22 @@ std::vector<FrozenGraph> freeze(const std::string& model, const std::string& out
     const tf::Inference inference =
         with_context(source.graph_path, [&] { return tf::cut_for_inference(cutting, group, !options.saved_model); });
     const auto add_to = [&](OutputPlan& to, const std::string& path) {
-      options.saved_model ? static_cast<void>(to = tf::plan_saved_model(inference, path))
-                          : to.add(path, Layout(tf::serialise(inference.graph)));
+      if (options.saved_model) {
+        to = tf::plan_saved_model(inference, path);
+      } else {
+        to.add(path, Layout(tf::serialise(inference.graph)));
+      }
     };
     const std::string path =
         to_folder && !options.saved_model ? join_path(output, file_name_for(group[0].name)) : output;
     if (std::ranges::count(frozen, path, &FrozenGraph::path) > 0) fail("two graphs are named {}", quote(group[0].name));
     add_to(plan, path);
     const std::string trial = checker ? checker->trial_path(std::to_string(first)) : "";
-    if (OutputPlan trial_plan; checker) write_output((add_to(trial_plan, trial), trial_plan), {}, context);
+    if (checker) {
+      OutputPlan trial_plan;
+      add_to(trial_plan, trial);
+      write_output(trial_plan, {}, context);
+    }
     for (std::size_t i = 0; i < group.size(); ++i) {
       const tf::Ends& ends = inference.ends[i];
       frozen.push_back(
