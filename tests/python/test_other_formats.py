@@ -56,6 +56,46 @@ def test_numpy_layouts():
     assert np.array_equal(np.load("f.npy"), arrays["f"]) and list(tk.open("f.npy")) == ["f"]
 
 
+def test_weights_that_numpy_pickled():
+    for value in (1, 3):
+        kernel, bias = np.full((2, 3), value, "f"), np.full(3, value, "f")
+        np.savez(f"{value}.npz", net={"conv": [kernel, bias], "name": "vgg"}, ragged=np.array([kernel, bias], object))
+    assert "read by their paths" in cli("average", "1.npz", "3.npz", "-o", "mean.npz").stderr
+    kernel, bias = np.full((2, 3), 2, "f"), np.full(3, 2, "f")
+    assert_same(np.load("mean.npz"), {"net/conv/0": kernel, "net/conv/1": bias, "ragged/0": kernel, "ragged/1": bias})
+
+
+def test_the_optimizer_of_a_tfjs_model_stays_apart():
+    weights = [{"name": "w", "shape": [1]}, {"name": "w/m", "shape": [1], "group": "optimizer"}]
+    for value in (1, 3):
+        Path(f"{value}.bin").write_bytes(np.full(2, value, "f").tobytes())
+        manifest = [{"paths": [f"{value}.bin"], "weights": weights}]
+        Path(f"{value}.json").write_text(json.dumps({"modelTopology": {}, "weightsManifest": manifest}))
+    cli("average", "1.json", "3.json", "-o", "mean", "--to", "tfjs")
+    assert_same(read_tfjs("mean/model.json"), {"w": np.float32([2]), "w/m": np.float32([3])})
+    assert [tensor.role for tensor in tk.open("mean").values()] == ["model", "optimizer"]
+    cli("convert", "mean", "small", "--to", "tfjs", "--model-only")
+    assert list(tk.open("small")) == ["w"]
+
+
+@pytest.mark.parametrize(
+    "name", ["model.safetensors.index.json", "web/model.json", "dump/manifest.json", "graph.pbtxt"]
+)
+def test_text_as_editors_save_it(name):
+    np.savez("a.npz", w=np.float32([1]))
+    for kind, path in {"safetensors": "model.safetensors.index.json", "tfjs": "web", "deeplearn": "dump"}.items():
+        cli("convert", "a.npz", path, "--to", kind)
+    value = "tensor {\n dtype: DT_FLOAT\n tensor_shape { dim { size: 1 } }\n float_val: 1\n }"
+    Path("graph.pbtxt").write_text(
+        f'# A\nnode {{\n name: "w"\n op: "Const"\n attr {{ key: "value" value {{ {value} }} }} }}'
+    )
+    content = Path(name).read_text()
+    Path(name).write_text(content + "\n", encoding="utf-8-sig", newline="\r\n")
+    assert_same(tk.load(name), {"w": np.float32([1])})
+    Path(name).write_text(content, encoding="utf-16")
+    assert "save it as UTF-8" in refused("ls", name)
+
+
 def test_flax_chunks_scalars_and_nesting(monkeypatch):
     from flax import serialization
 
@@ -117,3 +157,34 @@ def test_onnx_runtime_runs_our_average(external):
     session = onnxruntime.InferenceSession("out/mean.onnx", providers=["CPUExecutionProvider"])
     assert session.run(None, {"x": np.ones(400, "f")})[0].tolist() == [16.5] * 400
     assert "cannot be dropped, renamed or cast" in refused("convert", "1.onnx", "x.onnx", "--dtype", "float16")
+
+
+def save_onnx(path, nodes, weights):
+    import onnx
+    from onnx import helper, numpy_helper
+
+    x, y = (helper.make_tensor_value_info(name, 1, [1, 2]) for name in "xy")
+    graph = helper.make_graph(nodes, "g", [x], [y], [numpy_helper.from_array(a, name) for name, a in weights.items()])
+    onnx.save(helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)]), path)
+
+
+def test_onnx_weights_in_constant_nodes():
+    import onnxruntime
+    from onnx.helper import make_node
+    from onnx.numpy_helper import from_array
+
+    for value in (1, 3):
+        constant = make_node("Constant", [], ["w"], value=from_array(np.full((2, 2), value, "f")))
+        nodes = [constant, make_node("Gemm", ["x", "w", "b"], ["y"])]
+        save_onnx(f"{value}.onnx", nodes, {"b": np.full(2, value, "f")})
+    cli("average", "1.onnx", "3.onnx", "-o", "mean.onnx")
+    session = onnxruntime.InferenceSession("mean.onnx", providers=["CPUExecutionProvider"])
+    assert session.run(None, {"x": np.ones((1, 2), "f")})[0].tolist() == [[6, 6]]
+
+
+def test_quantised_onnx_weights_of_any_name_are_not_averaged():
+    from onnx.helper import make_node
+
+    nodes = [make_node("DequantizeLinear", ["codes", "s"], ["w"]), make_node("MatMul", ["x", "w"], ["y"])]
+    save_onnx("a.onnx", nodes, {"codes": np.ones((2, 2), np.int8), "s": np.array(0.5, "f")})
+    assert 'tensor "codes"' in refused("average", "a.onnx", "a.onnx", "-o", "mean.onnx")

@@ -171,6 +171,7 @@ class Printer {
 }  // namespace
 
 Value parse_json(std::string_view json) {
+  refuse_utf16(json);
   Builder builder;
   const bool lenient = contains(json, "NaN") || contains(json, "Infinity");
   const std::string strict = lenient ? with_stand_ins(json) : "";
@@ -182,6 +183,11 @@ std::string to_json(const Value& value, const JsonStyle& style) {
   Printer printer(style);
   printer.print(value, 0);
   return std::move(printer.out);
+}
+
+void refuse_utf16(std::string_view start) {
+  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
+    fail("this is UTF-16 text\n  hint: save it as UTF-8");
 }
 
 bool is_utf8(std::string_view bytes) {

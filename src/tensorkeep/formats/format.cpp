@@ -27,6 +27,7 @@ void reject_impostors(std::string_view head, std::uint64_t size) {
 }
 
 [[noreturn]] void explain_unknown(const Input& input) {
+  refuse_utf16(input.head);
   const std::string start = lower(trim(input.head).substr(0, 20));
   if (start.starts_with("<!doctype") || start.starts_with("<html") || start.starts_with("<?xml")) {
     fail("this is a web page, not a checkpoint\n  hint: the download probably failed");

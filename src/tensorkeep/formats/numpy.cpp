@@ -1,10 +1,17 @@
 #include "tensorkeep/formats/numpy.h"
 
+#include <utf8proc.h>
+
+#include <array>
+
 #include "tensorkeep/containers/json.h"
+#include "tensorkeep/containers/pickle.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/core/tree.h"
 #include "tensorkeep/core/views.h"
 #include "tensorkeep/formats/roles.h"
+#include "tensorkeep/formats/torch/rebuild.h"
 #include "tensorkeep/io/cursor.h"
 #include "tensorkeep/io/paths.h"
 
@@ -22,10 +29,9 @@ constexpr DTypeCode<std::string_view> kNumpyTypes[] = {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::uint32_t kLongestHeader = 1 << 16;
 
-void append_utf8(std::string& out, std::uint32_t point) {
-  const int trailing = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-  out += static_cast<char>(trailing ? (0xff80 >> trailing) | (point >> (6 * trailing)) : point);
-  for (int i = trailing - 1; i >= 0; --i) out += static_cast<char>(0x80 | ((point >> (6 * i)) & 0x3f));
+void append_utf8(std::string& out, std::int32_t point) {
+  std::array<utf8proc_uint8_t, 4> units{};
+  out.append(units.begin(), units.begin() + utf8proc_encode_char(point, units.data()));
 }
 
 /// Elements of `width` characters, padded with zeros; a character takes `unit` bytes.
@@ -35,67 +41,116 @@ std::vector<std::string> read_strings(const Source& stored, std::uint64_t count,
   for (std::size_t i = 0; i < count; ++i) {
     if (unit == 1) strings[i] = bytes.substr(i * width, width);
     for (std::size_t c = 0; unit == 4 && c < width; ++c)
-      append_utf8(strings[i], load<std::uint32_t>(&bytes[4 * (i * width + c)]));
+      append_utf8(strings[i], load<std::int32_t>(&bytes[4 * (i * width + c)]));
     strings[i].resize(strings[i].find_last_not_of('\0') + 1);
   }
   return strings;
 }
 
-/// Returns nothing for an array of objects or records, which is not a tensor.
-std::optional<Tensor> read_array(std::string name, const SourcePtr& file) {
+struct NpyHeader {
+  /// A dtype such as "f4" is a letter and a number. Both are empty for records.
+  std::string letter;
+  std::string number;
+  Shape shape;
+  bool big_endian;
+  bool fortran;
+};
+
+NpyHeader read_npy_header(Cursor& in) {
   static const Pattern kType(R"(['"]descr['"]\s*:\s*(?:['"]([<>|=]?)([A-Za-z])(\d{0,9})|\[))");
   static const Pattern kOrder(R"(['"]fortran_order['"]\s*:\s*(True|False))");
   static const Pattern kShape(R"(['"]shape['"]\s*:\s*\(([\d\sL,]*)\))");
   static const Pattern kNumber(R"(\d+)");
-  Cursor in(file, 0, 128);
   if (in.take(kMagic.size()) != kMagic) damaged("not an npy array");
   const std::uint32_t size = in.take(2)[0] == 1 ? in.number<std::uint16_t>() : in.number<std::uint32_t>();
   if (size > kLongestHeader) damaged("the npy header has {} bytes; the limit is {}", size, kLongestHeader);
-  const std::string header(in.take(size));
-  const auto type = kType.search(header);
-  const auto order = kOrder.search(header);
-  const auto dimensions = kShape.search(header);
-  if (!type || !order || !dimensions) damaged("malformed npy header {}", quote(trim(header)));
-
-  Tensor tensor{.name = std::move(name)};
+  const std::string literal(in.take(size));
+  const auto type = kType.search(literal);
+  const auto order = kOrder.search(literal);
+  const auto dimensions = kShape.search(literal);
+  if (!type || !order || !dimensions) damaged("malformed npy header {}", quote(trim(literal)));
+  NpyHeader header{.letter = std::string((*type)[2]),
+                   .number = std::string((*type)[3]),
+                   .big_endian = (*type)[1] == ">",
+                   .fortran = (*order)[1] == "True"};
   for (const auto& number : kNumber.find_all((*dimensions)[1]))
-    tensor.shape.push_back(parse_int(number[0]).value_or(-1));
-  const bool big_endian = (*type)[1] == ">";
-  const bool fortran = (*order)[1] == "True";
-  const std::string_view letter = (*type)[2];
-  if (letter == "U" || letter == "S") {
-    const std::size_t unit = letter == "U" ? 4 : 1;
-    const std::size_t width = parse_int((*type)[3]).value_or(0);
+    header.shape.push_back(parse_int(number[0]).value_or(-1));
+  return header;
+}
+
+/// Returns nothing for an array of objects or records, which is not a tensor.
+std::optional<Tensor> read_array(const std::string& name, const NpyHeader& header, Cursor& in) {
+  Tensor tensor{.name = name, .shape = header.shape};
+  if (header.letter == "U" || header.letter == "S") {
+    const std::size_t unit = header.letter == "U" ? 4 : 1;
+    const std::size_t width = parse_int(header.number).value_or(0);
     if (width == 0 || width * unit > kBlockBytes) return std::nullopt;
-    const SourcePtr stored = byte_swapped(in.take_lazily(in.remaining()), big_endian ? unit : 1);
-    const SourcePtr ordered = fortran ? from_fortran_order(stored, width * unit, tensor.shape)
-                                      : strided(stored, width * unit, tensor.shape, contiguous_strides(tensor.shape));
+    const SourcePtr stored = byte_swapped(in.take_lazily(in.remaining()), header.big_endian ? unit : 1);
+    const SourcePtr ordered = header.fortran
+                                  ? from_fortran_order(stored, width * unit, tensor.shape)
+                                  : strided(stored, width * unit, tensor.shape, contiguous_strides(tensor.shape));
     tensor.dtype = D::kString;
     tensor.source = memory_source({});
     tensor.strings = [=, count = tensor.count()] { return read_strings(*ordered, count, width, unit); };
     return tensor;
   }
-  const std::string code = text("{}{}", letter, (*type)[3]);
+  const std::string code = header.letter + header.number;
   // NumPy has no bfloat16 of its own, and saves that of ml_dtypes as two anonymous bytes.
   const auto dtype = code == "V2" ? D::kBFloat16 : dtype_from_numpy(code);
   if (!dtype) return std::nullopt;
   tensor.dtype = *dtype;
-  tensor.source =
-      numpy_elements(in.take_lazily(byte_size(*dtype, tensor.shape)), *dtype, tensor.shape, big_endian, fortran);
+  tensor.source = numpy_elements(in.take_lazily(byte_size(*dtype, tensor.shape)), *dtype, tensor.shape,
+                                 header.big_endian, header.fortran);
   return tensor;
 }
 
+/// Replaces each pickled array of objects with the list of them, or with its one object if it has no dimensions.
+Value without_object_arrays(const Value& unpickled) {
+  return transform(unpickled, [](const Value& value, const std::string&) -> std::optional<Value> {
+    if (!value.instance() || !value.class_name().ends_with(".multiarray._reconstruct")) return std::nullopt;
+    const Value& state = value.instance()->state;
+    if (!state.item(4).is(Value::Kind::kList)) return value;
+    return without_object_arrays(state.item(1).items().empty() ? state.item(4).item(0) : state.item(4));
+  });
+}
+
+/// The arrays inside an array of objects, which is how NumPy saves a dict or a ragged list of weights.
+std::vector<Tensor> read_pickled_arrays(const std::string& name, Cursor& in) {
+  Value tree = Value::map({{name, without_object_arrays(read_pickle(in))}});
+  // Tensors that were pickled without torch.save hide their data in a pickle of its own.
+  tree = transform(tree, [](const Value& value, const std::string&) {
+    return value.class_name().starts_with("torch.") ? std::optional(Value()) : std::nullopt;
+  });
+  const auto no_storage = [](const std::string&) -> SourcePtr { damaged("its pickle names a PyTorch storage"); };
+  return torch::rebuild(tree, no_storage, false).tensors;
+}
+
 void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr& file, bool checksummed) {
-  auto tensor = with_context("array " + quote(name), [&] { return read_array(name, file); });
-  if (!tensor) {
-    checkpoint.warnings.push_back(
-        text("array {} holds Python objects, records or dates; it is not a tensor, and is left out", quote(name)));
-    return;
+  const auto warn = [&](std::string_view what) {
+    checkpoint.warnings.push_back(text("array {} {}", quote(name), what));
+  };
+  std::vector<Tensor> tensors;
+  with_context("array " + quote(name), [&] {
+    Cursor in(file, 0, 128);
+    const NpyHeader header = read_npy_header(in);
+    if (auto tensor = read_array(name, header, in)) {
+      if (tensor->dtype == D::kBFloat16) warn("has the untyped dtype V2, which is read as bfloat16");
+      tensors.push_back(*std::move(tensor));
+      return;
+    }
+    if (header.letter == "O") {
+      Cursor pickle(in.take_lazily(in.remaining()));
+      tensors = read_pickled_arrays(name, pickle);
+      file->verify();
+    }
+    warn(tensors.empty()
+             ? "holds Python objects, records or dates; it is not a tensor, and is left out"
+             : "holds Python objects; the arrays among them are read by their paths, and the rest is left out");
+  });
+  for (Tensor& tensor : tensors) {
+    tensor.checksummed = checksummed;
+    checkpoint.tensors.push_back(std::move(tensor));
   }
-  if (tensor->dtype == D::kBFloat16)
-    checkpoint.warnings.push_back(text("array {} has the untyped dtype V2, which is read as bfloat16", quote(name)));
-  tensor->checksummed = checksummed;
-  checkpoint.tensors.push_back(*std::move(tensor));
 }
 
 std::optional<Checkpoint> read_numpy(const Input& input) {

@@ -4,6 +4,7 @@
 
 #include "tensorkeep/containers/protobuf.h"
 #include "tensorkeep/core/limits.h"
+#include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/io/paths.h"
 
@@ -35,20 +36,23 @@ namespace tensor {
 constexpr int kDims = 1, kType = 2, kFloats = 4, kInt32s = 5, kStrings = 6, kInt64s = 7, kName = 8, kRaw = 9;
 constexpr int kDoubles = 10, kUInt64s = 11, kExternalData = 13, kLocation = 14;
 }  // namespace tensor
-constexpr int kNodeAttribute = 5;
+namespace node {
+constexpr int kOutput = 2, kOp = 4, kAttribute = 5;
+}
 constexpr int kFunctionNode = 7;
 
 constexpr std::uint64_t kLargestModel = INT32_MAX;
 /// Smaller tensors stay in the model, where shape inference looks for them.
 constexpr std::uint64_t kSmallestExternal = 1024;
 
-using TensorEdit = std::function<void(Message& stored, bool initializer)>;
+/// `owner` is the node that has the tensor as an attribute; null for an initializer.
+using TensorEdit = std::function<void(Message& stored, const Message* owner)>;
 
 void edit_graph(Message& message, int node_field, const TensorEdit& edit, int depth);
 
-void edit_attribute(Message& message, const TensorEdit& edit, int depth) {
+void edit_attribute(Message& message, const Message& owner, const TensorEdit& edit, int depth) {
   for (const int field : {attribute::kTensor, attribute::kTensors}) {
-    message.edit_each(field, [&](Message& stored) { return edit(stored, false), true; });
+    message.edit_each(field, [&](Message& stored) { return edit(stored, &owner), true; });
   }
   for (const int field : {attribute::kGraph, attribute::kGraphs}) {
     message.edit_each(field, [&](Message& inner) { return edit_graph(inner, graph::kNode, edit, depth + 1), true; });
@@ -59,10 +63,11 @@ void edit_graph(Message& message, int node_field, const TensorEdit& edit, int de
   if (depth > limits::kNesting / 4) fail("graphs nest deeper than the limit of {}", limits::kNesting / 4);
   if (node_field == graph::kNode) {
     if (message.has(graph::kSparseInitializer)) fail("it has sparse initializers, which are not supported");
-    message.edit_each(graph::kInitializer, [&](Message& stored) { return edit(stored, true), true; });
+    message.edit_each(graph::kInitializer, [&](Message& stored) { return edit(stored, nullptr), true; });
   }
-  message.edit_each(node_field, [&](Message& node) {
-    node.edit_each(kNodeAttribute, [&](Message& one) { return edit_attribute(one, edit, depth), true; });
+  message.edit_each(node_field, [&](Message& edited) {
+    const Message owner = edited;
+    edited.edit_each(node::kAttribute, [&](Message& one) { return edit_attribute(one, owner, edit, depth), true; });
     return true;
   });
 }
@@ -90,13 +95,45 @@ Value describe_values(const Message& main, int field, const Checkpoint* to_skip)
   return values;
 }
 
+bool holds_floats(const Message& stored) {
+  const auto dtype = dtype_for(kOnnxTypes, stored.integer(tensor::kType));
+  return dtype && is_float(*dtype);
+}
+
+/// Whether it is a Constant node's array of floats. Scalars are the numbers in the model's code.
+bool may_be_weight(const Message& stored, const Message& owner) {
+  return owner.string(node::kOp) == "Constant" && holds_floats(stored) && stored.has(tensor::kDims);
+}
+
+/// Some exporters, such as Paddle's, write weights as Constant nodes. Others use those only for what is never trained.
+bool constants_hold_the_weights(Message whole) {
+  double constants = 0;
+  double initializers = 0;
+  edit_tensors(whole, [&](const Message& stored, const Message* owner) {
+    if (owner && !may_be_weight(stored, *owner)) return;
+    (owner ? constants : initializers) += static_cast<double>(element_count(stored.integers(tensor::kDims)));
+  });
+  return constants > initializers;
+}
+
+bool has_quantised_ops(const Message& main) {
+  static const Pattern kQuantised(R"([Qq]uantize|Integer|NBits|Bnb4|^Q[A-Z])");
+  return std::ranges::any_of(main.messages(graph::kNode),
+                             [](const Message& one) { return kQuantised.search(one.string(node::kOp)).has_value(); });
+}
+
 struct OnnxOrigin final : Origin {
   /// With the data of constants drawn in from external files.
   Message model;
-  /// The initializers as they were read, in the order of edit_tensors().
-  std::vector<Tensor> initializers;
+  /// The listed tensors as they were read, in the order of edit_tensors().
+  std::vector<Tensor> listed;
+  bool lists_constants = false;
   bool external = false;
   Value facts;
+
+  bool lists(const Message& stored, const Message* owner) const {
+    return !owner || (lists_constants && may_be_weight(stored, *owner));
+  }
 
   std::string summary() const override { return "the ONNX graph"; }
   Value describe() const override { return facts; }
@@ -113,9 +150,12 @@ class OnnxReader {
   explicit OnnxReader(const Input& input) : input_(input) {}
 
   Checkpoint read(Message whole) {
-    edit_tensors(whole, [&](Message& stored, bool initializer) {
-      with_context("tensor " + quote(stored.string(tensor::kName)),
-                   [&] { initializer ? add(stored) : draw_in(stored); });
+    origin_->lists_constants = constants_hold_the_weights(whole);
+    quantised_ = has_quantised_ops(whole.message(model::kGraph));
+    edit_tensors(whole, [&](Message& stored, const Message* owner) {
+      const std::string name = owner ? owner->string(node::kOutput) : stored.string(tensor::kName);
+      with_context("tensor " + quote(name),
+                   [&] { origin_->lists(stored, owner) ? add(name, stored) : draw_in(stored); });
     });
     for (const Message& entry : whole.messages(model::kMetadata))
       checkpoint_.metadata[entry.string(1)] = entry.string(2);
@@ -125,12 +165,12 @@ class OnnxReader {
                                  {"inputs", describe_values(main, graph::kInput, &checkpoint_)},
                                  {"outputs", describe_values(main, graph::kOutput, nullptr)}});
     origin_->model = std::move(whole.remove(model::kMetadata));
-    origin_->initializers = checkpoint_.tensors;
+    origin_->listed = checkpoint_.tensors;
     origin_->external = !files_.empty();
     checkpoint_.origin = origin_;
     if (large_constants_ > 0) {
       checkpoint_.warnings.push_back(
-          text("{} of floats lie in the graph's nodes, and are not listed, compared or averaged",
+          text("besides the weights, the graph's nodes hold {} of floats, which are not listed",
                count_of(large_constants_, "large constant")));
     }
     return std::move(checkpoint_);
@@ -140,16 +180,18 @@ class OnnxReader {
   static Tensor describe(const Message& stored) {
     const auto dtype = dtype_for(kOnnxTypes, stored.integer(tensor::kType));
     if (!dtype) fail("unknown ONNX type {}", stored.integer(tensor::kType));
-    return {.name = stored.string(tensor::kName), .dtype = *dtype, .shape = stored.integers(tensor::kDims)};
+    return {.dtype = *dtype, .shape = stored.integers(tensor::kDims)};
   }
 
-  void add(const Message& stored) {
+  void add(const std::string& name, const Message& stored) {
     Tensor found = describe(stored);
+    found.name = name;
     found.source = data_of(stored, found);
     if (found.dtype == D::kString) found.strings = [stored] { return stored.strings(tensor::kStrings); };
     // Subgraphs may reuse a name.
     if (const int uses = ++uses_[found.name]; uses > 1) found.name += text("#{}", uses);
-    found.encoded = found.name.ends_with("_quantized");
+    const bool holds_codes = (found.dtype == D::kInt8 || found.dtype == D::kUInt8) && found.shape.size() >= 2;
+    found.encoded = name.ends_with("_quantized") || (quantised_ && holds_codes);
     checkpoint_.tensors.push_back(std::move(found));
   }
 
@@ -197,6 +239,7 @@ class OnnxReader {
   std::map<std::string, SourcePtr> files_;
   std::unordered_map<std::string, int> uses_;
   std::size_t large_constants_ = 0;
+  bool quantised_ = false;
 };
 
 std::optional<Checkpoint> read_onnx(const Input& input) {
@@ -219,9 +262,9 @@ OutputPlan write_onnx(const Checkpoint& checkpoint, const Target& target) {
   const std::string data_path = target.path + ".data";
   Layout data;
   Message whole = origin->model;
-  auto original = origin->initializers.begin();
-  edit_tensors(whole, [&](Message& stored, bool initializer) {
-    if (!initializer) return;
+  auto original = origin->listed.begin();
+  edit_tensors(whole, [&](Message& stored, const Message* owner) {
+    if (!origin->lists(stored, owner)) return;
     const Tensor& before = *original++;
     const auto found = tensors.find(before.name);
     if (found == tensors.end() || found->second->stored_name != before.name || found->second->dtype != before.dtype) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/limits.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
@@ -112,7 +113,9 @@ std::optional<GraphFile> GraphFile::read(const Input& input) {
 
 GraphFile GraphFile::open(FileSystem& fs, const std::string& path) {
   return with_context(path, [&] {
-    auto file = read(Input(fs, path));
+    const Input input(fs, path);
+    refuse_utf16(input.head);
+    auto file = read(input);
     if (!file) fail("not a TensorFlow graph");
     return *std::move(file);
   });
