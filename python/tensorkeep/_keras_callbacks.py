@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from . import _checkpoint, _core, _keras_files, _keras_monitors, _memory, _progress
+from . import _checkpoint, _core, _keras_files, _keras_monitors, _keras_plan, _memory, _progress
 from ._errors import warn
 from ._options import PathLike
 from ._restore import restore_into
@@ -104,6 +104,7 @@ class Checkpoint(SavingCallback, _Callback):
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self.model._tensorkeep_run_path = self.run.path
+        self.run._metadata = _keras_plan.metadata_for(self.model, "model")
         self.run.should_stop()
         state = self._state()
 

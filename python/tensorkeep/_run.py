@@ -110,6 +110,7 @@ class Run:
         self._core = _core.Run(os.fsencode(self.path), options)
         self._lock = threading.RLock()
         self._restores = 0
+        self._metadata: dict[str, str] = {}
         self._stop = StopRequest(self._core.wait)
         if (rank is None) != (world_size is None) and world_size != 1:
             raise ValueError("rank and world_size go together")
@@ -153,6 +154,7 @@ class Run:
             unfinished.add(self)
             try:
                 packed = state._core if isinstance(state, Checkpoint) else pack(_state.capture_with_generators(state))
+                packed.metadata |= self._metadata
                 step, scores = operator.index(step), _state.as_metrics(metrics)
             except Exception as error:
                 self._core.abandon_save(str(error))

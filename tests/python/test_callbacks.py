@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 import torch
-from support import assert_same, flip
+from support import assert_same, cli, flip
 
 import tensorkeep as tk
 
@@ -128,6 +128,25 @@ def test_the_average_of_tensorflow_object_checkpoints_goes_into_a_keras_model(wr
     np.testing.assert_allclose(keras_models.predict(live, inputs), keras_models.predict(source, inputs), atol=1e-5)
     with pytest.raises(tk.MismatchError, match=r"missing|misshapen"):
         tk.restore(keras_models.dense(reader), "run")
+
+
+@pytest.mark.parametrize("kind", ["dense", "recurrent", "branching"])
+def test_a_run_of_the_keras_callback_is_written_as_a_keras_model_and_for_the_browser(kind):
+    model = keras_models.randomised(getattr(keras_models, kind)(keras))
+    inputs = keras_models.inputs_for(model)
+    model.compile("adam", "mse", metrics=[["mae"]] * len(model.outputs))
+    given = inputs if len(inputs) > 1 else inputs[0]
+    targets = keras.tree.map_structure(np.zeros_like, model(given))
+    model.fit(given, targets, epochs=3, verbose=0, callbacks=[tk.keras.Checkpoint(run := tk.Run("run", metric="loss"))])
+    cli("average", "run", "--best", 2, "-o", "mean.keras")
+    cli("average", "run", "--best", 2, "-o", "web", "--to", "tfjs")
+    assert "tensorkeep.keras" not in tk.open(tk.convert("run", "a.safetensors")).metadata
+    run.restore({"model": model}, best=2)
+    expected = keras_models.predict(model, inputs)
+    np.testing.assert_array_equal(keras_models.predict(keras.models.load_model("mean.keras"), inputs), expected)
+    model.save("own.keras")
+    tk.convert("own.keras", "own", format="tfjs")
+    assert tk.diff("web", "own") and "modelTopology" in Path("web/model.json").read_text()
 
 
 def test_keras_files_and_tensorflow_modules():

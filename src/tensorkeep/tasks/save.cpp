@@ -7,6 +7,7 @@
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/tree.h"
 #include "tensorkeep/formats/format.h"
+#include "tensorkeep/formats/keras/keras.h"
 #include "tensorkeep/formats/locate.h"
 #include "tensorkeep/formats/tf/checkpoint.h"
 #include "tensorkeep/io/paths.h"
@@ -167,6 +168,9 @@ std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptio
   FileSystem& fs = *context.fs;
   const Format& format = writable_format(output_format(checkpoint, path, options));
   check_options(format, options);
+  if (const auto plan = checkpoint.metadata.extract(keras::kPlanKey);
+      plan && (format.name == "keras" || format.name == "tfjs"))
+    checkpoint = keras::assemble_model(checkpoint, plan.mapped()).value_or(checkpoint);
   const auto source_folder =
       format.name == "safetensors" || format.name == "torch" ? model_folder(checkpoint, fs) : std::nullopt;
   const bool always_folder = format.extensions.empty() && extension_of(path) != ".json";

@@ -168,7 +168,8 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
   if (!origin) {
     fail(
         "Keras files are written only from Keras files: {} has no Keras layers to file its tensors under, and its "
-        "layouts and gate orders would not be translated\n  hint: write an .npz, and assign the arrays in Keras",
+        "layouts and gate orders would not be translated\n  hint: for a Keras model's variables, call "
+        "tk.restore(model, path) and save the model; for others, write an .npz and assign the arrays",
         checkpoint.path);
   }
   Contents contents(checkpoint, *origin);
