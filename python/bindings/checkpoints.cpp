@@ -24,18 +24,15 @@ nb::list strings_of(const Checkpoint& checkpoint, std::size_t index) {
   return strings;
 }
 
-void read(const std::vector<std::pair<Data, WritableArray>>& wanted, bool prove_first) {
+using Wanted = std::vector<std::pair<Data, WritableArray>>;
+
+std::vector<ReadRequest> requests_for(const Wanted& wanted) {
   std::vector<ReadRequest> requests;
-  std::vector<SourcePtr> sources;
   for (const auto& [data, array] : wanted) {
     if (array.nbytes() != data.source->size()) throw nb::value_error("the buffer's size is not the tensor's");
     requests.push_back({data.source, memory_of(array)});
-    sources.push_back(data.source);
   }
-  const nb::gil_scoped_release release;
-  if (prove_first) prove_readable(sources, warning_context());
-  // Once live values are being overwritten, Ctrl-C waits.
-  read_in_parallel(requests, prove_first ? Observer() : warning_context());
+  return requests;
 }
 
 nb::tuple match(const Checkpoint& checkpoint, const nb::list& wanted, const std::vector<ObjectNode>& objects,
@@ -106,6 +103,12 @@ void bind_checkpoints(nb::module_& module) {
       .def("tree", [](const Checkpoint& checkpoint,
                       const nb::callable& leaf) { return to_python(checkpoint.structure(), leaf); })
       .def("match", match)
+      .def(
+          "overwrite",
+          [](const Checkpoint& checkpoint, const Wanted& wanted) {
+            overwrite(checkpoint, requests_for(wanted), warning_context());
+          },
+          Unlocked())
       .def("report_problems", [](const Checkpoint& checkpoint, const std::vector<std::string>& problems, bool partial) {
         report_problems(checkpoint, problems, {.partial = partial}, warning_context());
       });
@@ -113,7 +116,8 @@ void bind_checkpoints(nb::module_& module) {
   module.def("open", [](const nb::bytes& path) {
     return without_gil([path = to_string(path)] { return open(path, warning_context()); });
   });
-  module.def("read", read);
+  module.def(
+      "read", [](const Wanted& wanted) { read_in_parallel(requests_for(wanted), warning_context()); }, Unlocked());
   module.def("prove", prove);
   module.def("exported", exported);
 }

@@ -1,5 +1,3 @@
-// Options cross as JSON, and are read by the code that reads the command line's.
-
 #include <nanobind/stl/shared_ptr.h>
 
 #include "bindings.h"
@@ -10,8 +8,9 @@ namespace {
 using Texts = std::vector<std::string>;
 
 template <class Options>
-Options parsed(const std::string& json) {
-  return options_from<Options>(parse_json(json));
+Options parsed(const nb::dict& options) {
+  const nb::gil_scoped_acquire gil;
+  return options_from<Options>(from_python(options));
 }
 
 template <class Work>
@@ -60,7 +59,7 @@ void bind_search(nb::module_& module) {
   nb::class_<Decoder>(module, "Decoder")
       .def(
           "__init__",
-          [](Decoder* decoder, const std::string& options) {
+          [](Decoder* decoder, const nb::dict& options) {
             new (decoder) Decoder(parsed<DecodeOptions>(options), python_runtime(), warning_context());
           },
           Unlocked())
@@ -87,20 +86,18 @@ void bind_search(nb::module_& module) {
 
 void bind_speech(nb::module_& module) {
   nb::class_<Transcriber>(module, "Transcriber")
-      .def(
-          "__init__",
-          [](Transcriber* transcriber, const std::string& model, const std::string& options) {
-            const Context context = warning_context();
-            new (transcriber)
-                Transcriber(model, options_from<TranscribeOptions>(with_athena_config(parse_json(options), context)),
-                            python_runtime(), context);
-          },
-          Unlocked())
+      .def("__init__",
+           [](Transcriber* transcriber, const std::string& model, const nb::dict& options) {
+             const Value given = from_python(options);
+             const nb::gil_scoped_release release;
+             const Context context = warning_context();
+             new (transcriber) Transcriber(model, options_from<TranscribeOptions>(with_athena_config(given, context)),
+                                           python_runtime(), context);
+           })
       .def("transcribe", [](Transcriber& transcriber, const Texts& inputs) {
         return value_of([&] { return transcriber.transcribe(inputs); });
       });
-  module.def("merge_scores",
-             [](const std::string& parts) { return to_python(merge_scores(parse_json(parts).items())); });
+  module.def("merge_scores", [](const nb::list& parts) { return to_python(merge_scores(from_python(parts).items())); });
   module.def("error_rates", [](const std::vector<std::pair<std::string, std::string>>& pairs) {
     const Value utterances = Value::list();
     for (const auto& [reference, heard] : pairs) {
@@ -113,7 +110,7 @@ void bind_speech(nb::module_& module) {
   nb::class_<Synthesizer>(module, "Synthesizer")
       .def(
           "__init__",
-          [](Synthesizer* synthesizer, const std::string& model, const std::string& options) {
+          [](Synthesizer* synthesizer, const std::string& model, const nb::dict& options) {
             new (synthesizer)
                 Synthesizer(model, parsed<SynthesizeOptions>(options), python_runtime(), warning_context());
           },
@@ -126,7 +123,7 @@ void bind_speech(nb::module_& module) {
       .def("write", [](Synthesizer& synthesizer, const Texts& sentences, const std::string& folder, bool force) {
         return value_of([&] { return synthesizer.write(sentences, folder, force); });
       });
-  module.def("griffin_lim", [](const nb::handle& spectrogram, const std::string& options) {
+  module.def("griffin_lim", [](const nb::handle& spectrogram, const nb::dict& options) {
     return array_of(without_gil([&, frames = matrix_from(spectrogram)] {
       return parsed<Vocoder>(options).samples(frames, "global", *default_file_system());
     }));
@@ -137,13 +134,13 @@ void bind_text(nb::module_& module) {
   nb::class_<Generator>(module, "Generator")
       .def(
           "__init__",
-          [](Generator* generator, const std::string& model, const std::string& options) {
+          [](Generator* generator, const std::string& model, const nb::dict& options) {
             new (generator) Generator(model, parsed<TextModelOptions>(options), python_runtime(), warning_context());
           },
           Unlocked())
       .def(
           "generate",
-          [](Generator& generator, const Texts& inputs, const std::string& options) {
+          [](Generator& generator, const Texts& inputs, const nb::dict& options) {
             return values_of(without_gil([&] { return generator.generate(inputs, parsed<GenerateOptions>(options)); }));
           })
       .def("score", [](Generator& generator, const Texts& texts,

@@ -33,7 +33,7 @@ class Tensor:
     def tobytes(self) -> bytes:
         """The little-endian, C-order bytes. This works for quantised tensors too."""
         buffer = np.empty(self._data.size, np.uint8)
-        _core.read([(self._data, buffer)], False)
+        _core.read([(self._data, buffer)])
         return buffer.tobytes()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -64,7 +64,7 @@ def allocate(tensor: Tensor) -> NDArray[Any]:
 def read_arrays(tensors: Iterable[Tensor]) -> list[NDArray[Any]]:
     """Read all at once, on all cores."""
     pairs = [(tensor, allocate(tensor)) for tensor in tensors]
-    _core.read([(t._data, _arrays.raw_bytes(array)) for t, array in pairs if not t._is_text()], False)
+    _core.read([(t._data, _arrays.raw_bytes(array)) for t, array in pairs if not t._is_text()])
     return [array for _, array in pairs]
 
 

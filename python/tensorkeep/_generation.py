@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._options import PathLike, as_json
+from ._options import PathLike, with_settings_of
 from ._speech import Hypothesis, as_rows, hypotheses
 
 Texts = str | Sequence[str]
@@ -27,7 +27,7 @@ class Generator:
     """
 
     def __init__(self, model: PathLike, **options: Any) -> None:
-        self._core = _core.Generator(os.fspath(model), as_json(**options))
+        self._core = _core.Generator(os.fspath(model), with_settings_of(options.get("weights"), options))
 
     def generate(
         self,
@@ -40,13 +40,13 @@ class Generator:
         force_decode_length: bool = False,
     ) -> list[list[Hypothesis]]:
         """The best output for each text; with `return_beams`, all of them, best first."""
-        options = as_json(
-            beam_size=beam_size,
-            alpha=alpha,
-            extra_length=extra_length,
-            return_beams=return_beams,
-            force_decode_length=force_decode_length,
-        )
+        options = {
+            "beam_size": beam_size,
+            "alpha": alpha,
+            "extra_length": extra_length,
+            "return_beams": return_beams,
+            "force_decode_length": force_decode_length,
+        }
         return [hypotheses(found) for found in self._core.generate(_listed(texts), options)]
 
     def score(self, texts: Texts, sources: Texts = ()) -> list[dict[str, Any]]:
@@ -79,7 +79,7 @@ class Synthesizer:
     """
 
     def __init__(self, model: PathLike, **options: Any) -> None:
-        self._core = _core.Synthesizer(os.fspath(model), as_json(**options))
+        self._core = _core.Synthesizer(os.fspath(model), with_settings_of(options.get("weights"), options))
 
     def speak(self, sentence: str) -> Speech:
         samples, rate, cut_off = self._core.speak(sentence)
@@ -92,4 +92,4 @@ class Synthesizer:
 
 def griffin_lim(frames: Any, spectrogram: str = "linear", **options: Any) -> NDArray[np.float32]:
     """The samples for a spectrogram, a row a frame. The kind and options are those of `tensorkeep synthesize`."""
-    return np.array(_core.griffin_lim(as_rows(frames), as_json(spectrogram=spectrogram, **options)))
+    return np.array(_core.griffin_lim(as_rows(frames), {"spectrogram": spectrogram, **options}))

@@ -45,10 +45,10 @@ def named_arrays(outputs: Any, names: Sequence[str] = ()) -> Arrays:
         outputs = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
         numbered = ["output"] if len(outputs) == 1 else [f"output_{i}" for i in range(len(outputs))]
         outputs = dict(zip(names if len(names) == len(outputs) else numbered, outputs, strict=True))
-    return {name: _to_numpy(value) for name, value in outputs.items()}
+    return {name: to_numpy(value) for name, value in outputs.items()}
 
 
-def _to_numpy(value: Any) -> NDArray[Any]:
+def to_numpy(value: Any) -> NDArray[Any]:
     if isinstance(value, bytes):
         return np.array(value, object)
     return np.asarray(value.detach().cpu() if _arrays.is_torch(value) else value)

@@ -1,6 +1,5 @@
 """Keyword arguments that several functions share, and their way into the C++ library."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -77,10 +76,6 @@ def with_settings_of(run: object, options: Mapping[str, Any]) -> dict[str, Any]:
     elif options.get("metric") in (None, metric := getattr(run, "metric", None)):
         own.update(metric=metric, mode=getattr(run, "mode", None))
     return {**own, **{name: value for name, value in options.items() if value is not None}}
-
-
-def as_json(**options: Any) -> str:
-    return json.dumps(options, default=lambda value: value.item() if hasattr(value, "item") else os.fspath(value))
 
 
 def absolute(path: PathLike) -> str:

@@ -249,10 +249,10 @@ def restore_into(
         for name, generator in _state.global_generators().items()
         if (saved := _child(saved_generators, name)) is not _ABSENT
     ]
-    _core.read(work.staged_reads, False)
+    _core.read(work.staged_reads)
     for on_device, piece in work.to_devices:
         on_device.detach().copy_(piece)
-    _core.read(list(work.live_reads.values()), True)
+    checkpoint._core.overwrite(list(work.live_reads.values()))
     for key, finish in finishes.items():
         if (new := finish()) is not parts[key]:
             if root is not state or not hasattr(state, "__setitem__"):

@@ -1,6 +1,5 @@
 """Searching scores for their text, and recognising speech."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +9,8 @@ import numpy as np
 
 from . import _core
 from ._inspect import Report
-from ._model import named_arrays
-from ._options import PathLike, as_json
+from ._model import to_numpy
+from ._options import PathLike, with_settings_of
 
 #: Takes lists of the tokens so far, all equally long and at first empty; gives a row of scores for each.
 Step = Callable[[list[list[int]]], Any]
@@ -36,13 +35,15 @@ class Hypothesis:
     cut_off: bool
 
 
-def hypotheses(found: Iterable[dict[str, Any]]) -> list[Hypothesis]:
-    return [Hypothesis(**{**one, "words": [Word(**word) for word in one["words"]]}) for one in found]
+def hypotheses(found: Sequence[dict[str, Any]]) -> list[Hypothesis]:
+    for one in found:
+        one["words"] = [Word._make(word.values()) for word in one["words"]]
+    return [Hypothesis(**one) for one in found]
 
 
 def as_rows(array: Any) -> Any:
-    rows = np.ascontiguousarray(named_arrays([array])["output"], np.float32)
-    if rows.ndim < 2 or sum(size > 1 for size in rows.shape[:-1]) > 1:
+    rows = np.ascontiguousarray(to_numpy(array), np.float32)
+    if rows.ndim < 2 or (rows.ndim > 2 and sum(size > 1 for size in rows.shape[:-1]) > 1):
         raise ValueError(f"expected an array of shape [rows, columns], not {list(rows.shape)}")
     return rows
 
@@ -89,7 +90,7 @@ class Decoder:
     """
 
     def __init__(self, labels: PathLike | Sequence[str] | None = None, **options: Any) -> None:
-        self._core = _core.Decoder(as_json(labels=labels, **options))
+        self._core = _core.Decoder({"labels": labels, **options})
 
     def decode(self, scores: Any) -> list[Hypothesis]:
         """Search a CTC model's logits or probabilities, a row a frame. Best first."""
@@ -119,7 +120,7 @@ class Transcriber:
     """
 
     def __init__(self, model: PathLike, **options: Any) -> None:
-        self._core = _core.Transcriber(os.fspath(model), as_json(**options))
+        self._core = _core.Transcriber(os.fspath(model), with_settings_of(options.get("weights"), options))
 
     def transcribe(self, *inputs: PathLike) -> Report:
         """Takes recordings and manifests, and gives what the command prints with `--json`."""
@@ -128,7 +129,7 @@ class Transcriber:
 
 def merge_scores(parts: Iterable[Mapping[str, Any]]) -> Report:
     """One result, from what `transcribe` gave for each shard."""
-    return Report(_core.merge_scores(json.dumps(list(parts))))
+    return Report(_core.merge_scores(list(parts)))
 
 
 def error_rates(references: Iterable[str], heard: Iterable[str]) -> dict[str, float]:

@@ -70,6 +70,8 @@ def save(
         TensorkeepWarning: The format could not hold something as it was.
     """
     if _keras_state.is_layer(state) and format in (None, "keras") and os.fspath(path).endswith((".keras", ".h5")):
+        if metadata or shard_size:
+            raise ValueError("Keras writes its own model, with neither metadata nor shards")
         _keras_files.write(state, path)
         return
     core = state._core if isinstance(state, Checkpoint) else pack(_state.capture(state, keep_objects=True))

@@ -33,12 +33,7 @@ std::string sparkline(const Listing& listing, const std::string& metric) {
 
 void print_history(const Listing& listing, const std::optional<Ranking>& ranking, FileSystem& fs) {
   constexpr std::size_t kMostColumns = 6;
-  std::vector<std::string> metrics = quality_metrics(listing);
-  std::erase_if(metrics, [&](const std::string& metric) {
-    return listing.unmatched.contains(metric) || (ranking && metric == ranking->metric);
-  });
-  if (ranking) metrics.insert(metrics.begin(), ranking->metric);
-  metrics.resize(std::min(metrics.size(), kMostColumns));
+  const std::vector<std::string> metrics = leading_metrics(listing, ranking, kMostColumns);
   std::vector<std::string> headings{">STEP", "SAVED (UTC)", ">SIZE"};
   for (const std::string& metric : metrics) headings.push_back(">" + metric);
   headings.insert(headings.end(), {"STATUS", "NAME"});

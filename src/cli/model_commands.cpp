@@ -67,7 +67,7 @@ std::vector<Command> model_commands() {
        "Freeze a TensorFlow graph with its weights, or export it for serving",
        {"freeze model.ckpt-9000 --outputs logits -o model.pb",
         "freeze exported --weights runs/asr --best 3 --signature encoder --signature decoder -o graphs/",
-        "freeze runs/asr --last 5 --outputs logits --to savedmodel -o serving/1"},
+        "freeze runs/tf --last 5 --outputs logits --to savedmodel -o serving/1"},
        Options{positional("PATH", "A SavedModel, a checkpoint with a .meta graph, or a run of those"),
                required(option("-o,--output", "OUT", "A .pb file, or a folder for several or for a SavedModel")),
                outputs,

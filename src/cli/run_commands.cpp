@@ -60,9 +60,10 @@ Exit run_best(const Arguments& arguments, const Context& context) {
   if (arguments.has("--json"))
     print_json(
         Value::map({{"metric", best.ranking.metric}, {"mode", name_of(best.ranking.mode)}, {"checkpoints", entries}}));
-  say(text("{} {}: {}{}", best.ranking.mode == Mode::kMin ? "lowest" : "highest", best.ranking.metric,
-           trim(join(scores, ", ")),
-           best.entries.size() < wanted ? text(" (only {} of the {} asked for)", best.entries.size(), wanted) : ""));
+  if (best.ranking.score(best.entries[0]))
+    say(text("{} {}: {}{}", best.ranking.mode == Mode::kMin ? "lowest" : "highest", best.ranking.metric,
+             trim(join(scores, ", ")),
+             best.entries.size() < wanted ? text(" (only {} of the {} asked for)", best.entries.size(), wanted) : ""));
   return kFine;
 }
 

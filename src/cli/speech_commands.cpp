@@ -69,9 +69,9 @@ Exit report_transcripts(const Value& result, const Arguments& arguments) {
 
 Exit run_transcribe(const Arguments& arguments, const Context& context) {
   const Runtime& runtime = arguments.runtime();
-  Transcriber transcriber(arguments.string("MODEL"),
-                          options_from<TranscribeOptions>(with_athena_config(arguments.settings(), context)), runtime,
-                          context);
+  auto options = options_from<TranscribeOptions>(with_athena_config(arguments.settings(), context));
+  if (options.shard.empty() && Shard::is_one_of_many()) options.shard = "auto";
+  Transcriber transcriber(arguments.string("MODEL"), options, runtime, context);
   return report_transcripts(transcriber.transcribe(arguments.all("AUDIO")), arguments);
 }
 
@@ -121,7 +121,7 @@ std::vector<Command> speech_commands() {
                    option("--max-seq-len", "N", "The most tokens from a decoder: one a frame"),
                    option("--lm-model", "PATH", "A neural language model"),
                    option("--lm-weights", "RUN", "Whose best checkpoint it gets"),
-                   option("--shard", "R/N", "Take every Nth row, from row R; \"auto\" asks the launcher")} +
+                   option("--shard", "R/N", "Take every Nth row, from row R. Under a launcher, the rank decides")} +
            network_options() + Options{json_flag()},
        run_transcribe},
       {"merge-scores",

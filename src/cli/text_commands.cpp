@@ -1,7 +1,7 @@
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
 #include "tensorkeep/containers/json.h"
-#include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/lines.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/tasks/speech/decoder.h"
 #include "tensorkeep/tasks/speech/synthesizer.h"

@@ -58,6 +58,17 @@ def test_a_large_file_goes_there_and_back_in_parts_and_ls_reads_headers(server, 
     assert 0 < sum(int(last) - int(first) for first, last in ranges) < 1e6
 
 
+def test_a_restore_downloads_once(server, bucket):
+    saved, live = weights(0, 1_500_000), weights(1, 1_500_000)
+    with tk.Run(f"{bucket}/run") as run:
+        run.save(1, saved)
+    server.requests.clear()
+    assert run.restore(live) == 1
+    assert_same(live, saved)
+    ranges = [request["HTTP_RANGE"][6:].split("-") for request in server.requests if "HTTP_RANGE" in request]
+    assert 17e6 < sum(int(last) - int(first) for first, last in ranges) < 27e6
+
+
 def test_a_run_commits_scores_pins_and_prunes(bucket):
     folder = f"{bucket}/run[1]"
     with tk.Run(folder, keep_last=1, keep_best=2, metric="loss") as run:

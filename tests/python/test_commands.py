@@ -38,6 +38,45 @@ def test_f12_overflow_is_refused():
         assert '"big"' in refused(*command, "b.safetensors", "--dtype", "float16")
 
 
+def test_quantised_weights_are_neither_averaged_nor_cast_under_any_name():
+    for value in (1, 2):
+        bias, mask = np.float32([value]), np.tril(np.ones((2, 2), np.uint8))
+        save_file(
+            {
+                "a.w_blocks": np.full((2, 2), value, np.uint8),
+                "a.w_scales": np.ones(2, np.uint8),
+                "a.bias": bias,
+                "mask": mask,
+            },
+            f"{value}.safetensors",
+        )
+    both = ["1.safetensors", "2.safetensors", "-o", "mean.safetensors"]
+    assert '"a.w_blocks" is quantised' in refused("average", *both)
+    cli("average", *both, "--drop", "a.w_")
+    assert {name: array.tolist() for name, array in load_file("mean.safetensors").items()} == {
+        "a.bias": [1.5],
+        "mask": [[1, 0], [1, 1]],
+    }
+    torch.save({"a.weight": torch.ones(2, 2).to(torch.float8_e4m3fn), "a.weight_scale_inv": torch.ones(1)}, "fp8.pt")
+    assert "cannot be cast" in refused("convert", "fp8.pt", "b.pt", "--dtype", "bfloat16")
+    cli("convert", "fp8.pt", "b.pt", "--dtype", "bfloat16", "--drop", ".*scale")
+
+
+def test_a_list_of_moving_averages_is_averaged_and_is_not_the_model():
+    for value in (1.0, 3.0):
+        torch.save(
+            {"model": {"fc.weight": torch.full((2,), value)}, "ema": [torch.full((2,), 2 * value)]}, f"{value}.pt"
+        )
+    assert tk.average(["1.0.pt", "3.0.pt"])["ema/0"].numpy().tolist() == [4, 4]
+    assert list(tk.average(["1.0.pt", "3.0.pt"], model_only=True)) == ["fc.weight"]
+
+
+def test_metadata_that_npz_cannot_hold_is_reported():
+    save_file({"w": np.ones(1)}, "a.safetensors", {"card": "x" * 70_000})
+    assert "left out the metadata" in cli("convert", "a.safetensors", "a.npz").stderr
+    assert np.load("a.npz")["w"] == 1
+
+
 def test_f30_types():
     for i in range(3):
         save_file({"count": np.int64([2**53 + 1 + 2 * i]), "w": np.float16([60000])}, f"{i}.safetensors")

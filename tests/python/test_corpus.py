@@ -2,7 +2,6 @@
 
 import json
 import random
-import resource
 import shutil
 import subprocess
 import sys
@@ -50,9 +49,6 @@ def test_keras_models_predict_the_same_after_a_split_and_a_join(shared):
 
 
 def test_damage_gives_an_answer_or_an_error(shared):
-    def cap_memory():
-        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
-
     chance = random.Random(0)
     for folder, case in cases(shared):
         copy = Path(shutil.copytree(folder, folder.name, copy_function=shutil.copyfile))
@@ -70,7 +66,9 @@ def test_damage_gives_an_answer_or_an_error(shared):
             victim.write_bytes(data)
             for command in (["ls", "--hash"], ["info"]):
                 done = subprocess.run(
-                    [COMMAND, *command, copy / case["open"]], capture_output=True, timeout=20, preexec_fn=cap_memory
+                    ["prlimit", f"--as={2**30}", COMMAND, *command, copy / case["open"]],
+                    capture_output=True,
+                    timeout=20,
                 )
                 assert done.returncode == 0 or (done.returncode == 2 and folder.name.encode() in done.stderr), (
                     victim,

@@ -281,3 +281,14 @@ def test_the_command_hands_over_to_python_to_run_a_frozen_graph():
     cli("run", "a.pb", "--inputs", "in.npz", "-o", "out.npz", "--threads", 1)
     (output,) = np.load("out.npz").values()
     close(output, model(noise(2, 5, 3)))
+
+
+def test_a_training_graph_suggests_its_prediction_before_its_loss():
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        images, labels = (v1.placeholder(tf.float32, [None, 2], name) for name in ("images", "labels"))
+        prediction = tf.add(images @ v1.Variable(tf.ones([2, 2])), images, "prediction")
+        v1.train.AdamOptimizer().minimize(tf.reduce_mean(tf.square(labels - prediction), name="loss"))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, "./model")
+    assert 'likely ones are "prediction", "loss"' in refused("freeze", "model", "-o", "a.pb")

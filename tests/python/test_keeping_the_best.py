@@ -135,7 +135,7 @@ def test_a_later_sigterm_ends_a_program_whose_loop_is_over():
             time.sleep(0.3)
     """
     assert subprocess.run(python(script), timeout=50).returncode == -signal.SIGTERM
-    assert tk.Run("run").latest().step == 0
+    assert tk.Run("run").latest().step == 1
 
 
 class Validated(lightning.LightningModule):

@@ -183,3 +183,60 @@ def test_a_scored_orbax_run_can_be_pruned():
     lay_out({f"{step}/_CHECKPOINT_METADATA": "{}" for step in LOSSES})
     lay_out({"metrics.csv": "checkpoint,loss\n" + "".join(f"run/{step},{loss}\n" for step, loss in LOSSES.items())})
     assert doomed() == ["1", "3"]
+
+
+def test_retention_counts_saves_rather_than_their_names():
+    Path("run").mkdir()
+    for epoch, aliases in enumerate([["checkpoint1"], ["checkpoint2"], ["checkpoint3", "checkpoint_3_900"]], 1):
+        history = [{"num_updates": 300 * epoch}]
+        saved = {
+            "model": {"fc.weight": np.ones(2)},
+            "optimizer_history": history,
+            "extra_state": {"train_iterator": {"epoch": epoch}},
+        }
+        for name in aliases:
+            tk.save(saved, f"run/{name}.pt")
+    assert [Path(entry.path).name for entry in tk.Run("run").prune(keep_last=2)] == ["checkpoint1.pt"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "weights", "others"),
+    [
+        ("checkpoint-{}", "unet/diffusion_pytorch_model.safetensors", ["optimizer.bin"]),
+        ("iter_0000{}", "mp_rank_00/model_optim_rng.pt", []),
+        ("step-{}", "model.ckpt", ["counter.ckpt", "brain.ckpt"]),
+    ],
+)
+def test_the_model_is_found_among_the_parts_of_a_folder(folder, weights, others):
+    for step in (100, 300):
+        for name in (weights, *others):
+            tk.save({"fc.weight": np.float32([step if name == weights else 0])}, f"run/{folder.format(step)}/{name}")
+    assert tk.average("run", last=2)["fc.weight"].numpy() == 200
+    assert tk.verify("run")
+
+
+@pytest.mark.parametrize("files", [["checkpoint-500/model.safetensors"], ["model.ckpt", "best.ckpt", "epoch=5.ckpt"]])
+def test_numbered_trainings_are_not_pruned_as_if_they_were_saves(files):
+    for number in (1, 2, 3):
+        for name in files:
+            tk.save(state(number), f"sweep/model_{number}/{name}")
+    assert tk.Run("sweep").prune(keep_last=1) == []
+
+
+def test_every_part_of_a_folder_is_verified():
+    for epoch in (1, 2):
+        for part in ("encoder", "decoder"):
+            tk.save(state(np.nan if (epoch, part) == (1, "decoder") else 0), f"run/epoch_{epoch}/{part}.pt")
+    assert [one["status"] for one in tk.verify("run").checkpoints] == ["not finite", "ok"]
+
+
+def test_a_score_does_not_pass_to_other_shards_of_the_same_name():
+    def write(value):
+        weights = {name: np.float32([value]) for name in "ab"}
+        tk.save(weights, "run/step-1/model.safetensors", shard_size=4, metadata={"padding": " " * 1000})
+
+    write(1)
+    tk.Run("run").score(1, wer=0.1)
+    assert tk.Run("run").history()[0].metrics == {"wer": 0.1}
+    write(2)
+    assert tk.Run("run").history()[0].metrics == {}

@@ -103,7 +103,7 @@ def test_shards_merge_and_scores_are_recorded(levels, monkeypatch):
     assert whole["clips"] == 5
     Path("0.json").write_text(cli("transcribe", levels, "test.csv", "--shard", "0/2", "--json").stdout)
     Path("1.json").write_text(
-        cli("transcribe", levels, "test.csv", "--shard", "auto", "--json", env={"RANK": "1", "WORLD_SIZE": "2"}).stdout
+        cli("transcribe", levels, "test.csv", "--json", env={"RANK": "1", "WORLD_SIZE": "2"}).stdout
     )
     assert cli_json("merge-scores", "1.json", "0.json")["utterances"] == whole["utterances"]
     assert "split 2 ways" in refused("merge-scores", "0.json") and "twice" in refused(

@@ -7,6 +7,7 @@
 #include "tensorkeep/core/limits.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/tree.h"
+#include "tensorkeep/io/lines.h"
 
 namespace tensorkeep {
 namespace {
@@ -204,11 +205,6 @@ std::string to_json(const Value& value, const JsonStyle& style) {
   Printer printer(style);
   printer.print(value, 0);
   return std::move(printer.out);
-}
-
-void refuse_utf16(std::string_view start) {
-  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
-    fail("this is UTF-16 text\n  hint: save it as UTF-8");
 }
 
 bool is_utf8(std::string_view bytes) {

@@ -22,7 +22,4 @@ std::string to_json(const Value& value, const JsonStyle& style = {});
 
 bool is_utf8(std::string_view bytes);
 
-/// Throws Error, saying so, if `start` has the byte order mark of UTF-16, as Notepad and PowerShell write it.
-void refuse_utf16(std::string_view start);
-
 }  // namespace tensorkeep

@@ -1,3 +1,6 @@
+#include <utf8proc.h>
+
+#include <array>
 #include <unordered_map>
 
 #include "tensorkeep/containers/json.h"
@@ -14,9 +17,8 @@ using pickle::Op;
 std::string utf8_from_latin1(std::string_view bytes) {
   std::string utf8;
   for (const char c : bytes) {
-    const auto byte = static_cast<std::uint8_t>(c);
-    if (byte >= 0x80) utf8 += static_cast<char>(0xc0 | byte >> 6);
-    utf8 += byte >= 0x80 ? static_cast<char>(byte & 0xbf) : c;
+    std::array<utf8proc_uint8_t, 4> encoded{};
+    utf8.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(static_cast<std::uint8_t>(c), encoded.data()));
   }
   return utf8;
 }

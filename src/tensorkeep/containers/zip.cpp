@@ -185,7 +185,7 @@ Layout ZipWriter::finish(std::string_view comment) {
                 record(kEnd64Locator, uint32_t{0}, offset + size, uint32_t{1}));
   }
   const auto short_count = static_cast<uint16_t>(std::min<uint64_t>(count, 0xffff));
-  if (comment.size() > 0xffff) comment = {};
+  if (comment.size() > 0xffff) fail("a zip file's comment cannot hold {} bytes", comment.size());
   layout_.add(record(kEnd, uint32_t{0}, short_count, short_count, clamped(size), clamped(offset),
                      static_cast<uint16_t>(comment.size())) +
               std::string(comment));

@@ -61,10 +61,6 @@ Value transform(const Value& tree, const Replacer& replace, std::string path) {
   return transform_at(tree, path, replace);
 }
 
-Value deep_copy(const Value& tree) {
-  return transform(tree, [](const Value&, const std::string&) { return std::optional<Value>(); });
-}
-
 std::string key_text(const Value& key, std::size_t index) {
   const Value& plain = key.plain();
   switch (plain.kind()) {

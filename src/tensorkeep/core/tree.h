@@ -20,8 +20,6 @@ void visit(const Value& tree, const std::function<bool(const Value& value, const
 using Replacer = std::function<std::optional<Value>(const Value& value, const std::string& path)>;
 Value transform(const Value& tree, const Replacer& replace, std::string path = {});
 
-Value deep_copy(const Value& tree);
-
 /// How a map's key is spelled in a path. `index` stands in for keys that have no spelling, such as tuples.
 std::string key_text(const Value& key, std::size_t index);
 

@@ -7,6 +7,7 @@
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/locate.h"
+#include "tensorkeep/io/lines.h"
 #include "tensorkeep/io/paths.h"
 
 namespace tensorkeep {

@@ -64,6 +64,22 @@ std::optional<std::string> find_checkpoint(FileSystem& fs, const std::string& pa
   return find_main_file(fs, join_path(path, names[0]));
 }
 
+std::optional<std::string> find_model_among_parts(FileSystem& fs, const std::string& path) {
+  if (auto file = find_checkpoint(fs, path)) return file;
+  // SpeechBrain keeps each thing that it restores in a file of its own.
+  if (fs.is_file(join_path(path, "model.ckpt"))) return join_path(path, "model.ckpt");
+  // Diffusers and Megatron put the weights one folder down.
+  std::vector<std::string> folders = fs.list(path);
+  if (std::ranges::any_of(
+          folders, [](const std::string& name) { return has_checkpoint_extension(name) && !is_training_state(name); }))
+    return std::nullopt;
+  std::erase_if(folders, [&](const std::string& name) { return !fs.is_directory(join_path(path, name)); });
+  if (folders.size() != 1) return std::nullopt;
+  const std::string inner = join_path(path, folders[0]);
+  const std::string megatrons = join_path(inner, "model_optim_rng.pt");
+  return fs.is_file(megatrons) ? megatrons : find_main_file(fs, inner);
+}
+
 std::vector<std::string> files_preferred_to(FileSystem& fs, const std::string& folder, std::string_view name) {
   std::vector<std::string> names(kModelFiles.begin(), std::ranges::find(kModelFiles, name));
   std::erase_if(names, [&](const std::string& other) { return !fs.is_file(join_path(folder, other)); });

@@ -14,6 +14,10 @@ std::optional<std::string> find_main_file(FileSystem& fs, const std::string& pat
 /// find_main_file(), or else a folder's one checkpoint file, not counting optimizer and scheduler files.
 std::optional<std::string> find_checkpoint(FileSystem& fs, const std::string& path);
 
+/// find_checkpoint(), or else "model.ckpt" or the model in the one subfolder. That may as well be a whole training, so
+/// it is for reading only, and never says what a run may prune.
+std::optional<std::string> find_model_among_parts(FileSystem& fs, const std::string& path);
+
 /// The files in `folder` that would be opened for it in preference to one named `name`.
 std::vector<std::string> files_preferred_to(FileSystem& fs, const std::string& folder, std::string_view name);
 

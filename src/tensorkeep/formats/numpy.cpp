@@ -220,7 +220,13 @@ OutputPlan write_numpy(const Checkpoint& checkpoint, const Target& target) {
       }
       zip.add(tensor.name + ".npy", npy_file(tensor));
     }
-    layout = zip.finish(checkpoint.metadata.empty() ? "" : metadata_to_json(checkpoint));
+    std::string comment = checkpoint.metadata.empty() ? "" : metadata_to_json(checkpoint);
+    if (comment.size() > UINT16_MAX) {
+      target.observer.note(
+          text("left out the metadata, which takes {}: npz has room for 64 KiB", human_size(comment.size())));
+      comment.clear();
+    }
+    layout = zip.finish(comment);
   }
   OutputPlan plan;
   plan.add(target.path, std::move(layout));

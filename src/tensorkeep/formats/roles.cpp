@@ -142,7 +142,8 @@ class TreeRoles {
   bool claim_sibling(const Value& value, const std::string& path) {
     static const Pattern kRecords(R"((^|[/_])(history|losses|logs?)$)");
     if ((!value.is(Kind::kMap) && !value.is_sequence()) || kRecords.search(path)) return true;
-    const bool is_shadow = split(path, '/').back() == "shadow_params";
+    static const Pattern kShadow(R"((^|/)(shadow_params|(\w+_)?ema(_\w+)?)$)");
+    const bool is_shadow = value.is_sequence() && kShadow.search(path);
     if (!is_shadow && (path.empty() || !holds_only_weights(value))) return false;
     for_each_tensor(value, [&](Tensor& tensor, const std::string& name) {
       if (is_loose(tensor)) enrol(tensor, path, name);

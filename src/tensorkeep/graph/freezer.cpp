@@ -125,8 +125,7 @@ class Cutter {
           "a signature with sparse or ragged tensors cannot be used by its name\n  hint: name their parts with "
           "--inputs and --outputs");
     if (found == graph_.nodes.end())
-      fail("the graph has no node {}\n  hint: the likely outputs are {}", quote(name),
-           some_of(likely_outputs(cutting_.file.graph()), 10));
+      fail("the graph has no node {}\n  hint: of outputs, {}", quote(name), suggest_outputs(cutting_.file.graph()));
     return *found;
   }
 

@@ -90,48 +90,20 @@ class Inflated final : public DerivedSource {
   mutable std::uint64_t position_ = 0;
 };
 
-/// Cuts blocks of text into lines.
-class LineSplitter {
- public:
-  explicit LineSplitter(const std::function<void(std::string_view)>& on_line) : on_line_(on_line) {}
+}  // namespace
 
-  void feed(std::string_view block) {
-    if (std::exchange(at_start_, false)) {
-      if (block.starts_with("\xff\xfe") || block.starts_with("\xfe\xff")) {
-        fail("the text is UTF-16\n  hint: save it as UTF-8");
-      }
-      if (block.starts_with("\xef\xbb\xbf")) block.remove_prefix(3);
-    }
-    while (!block.empty()) {
-      if (std::exchange(after_return_, false) && block.front() == '\n') block.remove_prefix(1);
-      const auto end = static_cast<std::size_t>(
-          std::ranges::find_if(block, [](char c) { return c == '\n' || c == '\r'; }) - block.begin());
-      line_.append(block.substr(0, end));
-      if (line_.size() > limits::kHeaderBytes)
-        fail("a line is longer than the limit of {} bytes", limits::kHeaderBytes);
-      if (end == block.size()) return;
-      after_return_ = block[end] == '\r';
-      on_line_(line_);
-      line_.clear();
-      block.remove_prefix(end + 1);
-    }
+SourcePtr inflated(SourcePtr compressed, std::uint64_t size) {
+  if (size / limits::kExpansionRatio > compressed->size()) {
+    damaged("{} compressed bytes cannot hold {} bytes", compressed->size(), size);
   }
+  return std::make_shared<Inflated>(std::move(compressed), size);
+}
 
-  void finish() {
-    if (!line_.empty()) on_line_(line_);
-  }
+bool is_gzipped(const Source& file) { return file.size() >= 2 && read_range(file, 0, 2) == "\x1f\x8b"; }
 
- private:
-  const std::function<void(std::string_view)>& on_line_;
-  std::string line_;
-  bool at_start_ = true;
-  bool after_return_ = false;
-};
-
-/// Calls `on_block` with the content of a file, gzipped or not.
 void read_unzipped(const Source& file, const std::function<void(std::string_view)>& on_block) {
   const Buffer block(kBlockBytes);
-  if (file.size() >= 2 && read_range(file, 0, 2) == "\x1f\x8b") {
+  if (is_gzipped(file)) {
     Inflater inflater(file, kGzip);
     while (const std::size_t size = inflater.read(block.first(kBlockBytes))) on_block(chars_of(block.first(size)));
   } else {
@@ -142,38 +114,14 @@ void read_unzipped(const Source& file, const std::function<void(std::string_view
   }
 }
 
-}  // namespace
-
-SourcePtr inflated(SourcePtr compressed, std::uint64_t size) {
-  if (size / limits::kExpansionRatio > compressed->size()) {
-    damaged("{} compressed bytes cannot hold {} bytes", compressed->size(), size);
-  }
-  return std::make_shared<Inflated>(std::move(compressed), size);
-}
-
 SourcePtr gunzipped(SourcePtr file) {
-  if (file->size() < 2 || read_range(*file, 0, 2) != "\x1f\x8b") return file;
+  if (!is_gzipped(*file)) return file;
   std::string content;
   read_unzipped(*file, [&](std::string_view block) {
     if (content.append(block).size() > limits::kDocumentBytes)
       fail("it unpacks to more than the limit of {}\n  hint: unpack it first", human_size(limits::kDocumentBytes));
   });
   return memory_source(std::move(content));
-}
-
-void for_each_line(FileSystem& fs, const std::string& path, const std::function<void(std::string_view)>& on_line) {
-  const SourcePtr file = fs.open(path);
-  with_context(path, [&] {
-    LineSplitter lines(on_line);
-    read_unzipped(*file, [&](std::string_view block) { lines.feed(block); });
-    lines.finish();
-  });
-}
-
-std::vector<std::string> read_lines(FileSystem& fs, const std::string& path) {
-  std::vector<std::string> lines;
-  for_each_line(fs, path, [&](std::string_view line) { lines.emplace_back(line); });
-  return lines;
 }
 
 }  // namespace tensorkeep

@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "tensorkeep/core/source.h"
-#include "tensorkeep/io/file_system.h"
 
 namespace tensorkeep {
 
@@ -15,9 +14,8 @@ SourcePtr inflated(SourcePtr compressed, std::uint64_t size);
 /// The content of a gzip file, in memory; any other file itself.
 SourcePtr gunzipped(SourcePtr file);
 
-/// Calls `on_line` with each line of a text file, gzipped or not, in bounded memory. Lines end with LF, CRLF or CR,
-/// and a UTF-8 byte-order mark is dropped. Throws Error for UTF-16.
-void for_each_line(FileSystem& fs, const std::string& path, const std::function<void(std::string_view)>& on_line);
-std::vector<std::string> read_lines(FileSystem& fs, const std::string& path);
+bool is_gzipped(const Source& file);
+/// Calls `on_block` with the content of a file, gzipped or not.
+void read_unzipped(const Source& file, const std::function<void(std::string_view)>& on_block);
 
 }  // namespace tensorkeep

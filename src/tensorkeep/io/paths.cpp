@@ -47,7 +47,8 @@ std::string without_suffix(std::string_view path, std::string_view suffix) {
 }
 
 bool is_url(std::string_view path) {
-  const std::size_t scheme_end = path.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+");
+  const std::size_t scheme_end =
+      path.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+");
   return scheme_end > 0 && scheme_end < path.size() && path.substr(scheme_end).starts_with("://");
 }
 

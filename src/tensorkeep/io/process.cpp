@@ -62,14 +62,16 @@ ScratchFile::~ScratchFile() { close(fd_); }
 SourcePtr ScratchFile::content() const { return reopened(fd_); }
 
 SourcePtr spool(const Source& source) {
-  const auto close_file = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close_file)> file(std::tmpfile());
-  if (!file) system_failure("create a temporary file");
-  for_each_block(source.size(), std::size_t{8} << 20, [&](std::uint64_t at, std::size_t size) {
-    write_all(fileno(file.get()), read_range(source, at, size));
-  });
+  std::string name = std::filesystem::temp_directory_path() / "tensorkeep-XXXXXX";
+  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) system_failure("create a temporary file");
+  unlink(name.c_str());
+  const auto close_file = [](const int* opened) { close(*opened); };
+  const std::unique_ptr<const int, decltype(close_file)> closer(&descriptor);
+  for_each_block(source.size(), std::size_t{8} << 20,
+                 [&](std::uint64_t at, std::size_t size) { write_all(descriptor, read_range(source, at, size)); });
   source.verify();
-  return reopened(fileno(file.get()));
+  return reopened(descriptor);
 }
 
 ExitStatus run_process(const std::vector<std::string>& command, const std::vector<int>& descriptors,

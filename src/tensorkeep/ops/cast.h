@@ -17,8 +17,9 @@ Checkpoint cast(Checkpoint checkpoint, DType dtype, const Observer& observer = {
 /// Converts each tensor for which `new_dtype` gives another dtype, and returns their names. Ties stay.
 std::vector<std::string> convert_tensors(Checkpoint& checkpoint, const std::function<DType(const Tensor&)>& new_dtype);
 
-/// Throws Error, naming it, if the tensor's numbers mean nothing without scales or indices that are stored apart.
-void require_plain_numbers(const Checkpoint& checkpoint, const Tensor& tensor, std::string_view verb);
+/// Throws Error, naming it, if a model tensor's numbers mean nothing without scales or indices that are stored apart.
+/// `only_casting` lets through the floats that have no scales: eight-bit ones, and the values of sparse tensors.
+void require_plain_numbers(const Checkpoint& checkpoint, std::string_view verb, bool only_casting = false);
 void require_float_dtype(DType dtype);
 
 }  // namespace tensorkeep

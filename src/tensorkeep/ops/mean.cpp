@@ -173,9 +173,7 @@ Checkpoint mean(const std::vector<Checkpoint>& inputs, const MeanOptions& option
   result.files.clear();
   std::vector<std::unordered_map<std::string_view, const Tensor*>> indexes;
   for (const Checkpoint& input : inputs) {
-    for (const Tensor& tensor : input.tensors) {
-      if (tensor.role == Role::kModel) require_plain_numbers(input, tensor, "averaged");
-    }
+    require_plain_numbers(input, "averaged");
     require_same_names(newest, input);
     indexes.push_back(input.by_name());
     result.files.insert(result.files.end(), input.files.begin(), input.files.end());

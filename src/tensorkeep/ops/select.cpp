@@ -223,7 +223,7 @@ void keep_model_only(Checkpoint& checkpoint, const Selection& selection, const O
   for (const auto& entry : sets) {
     const std::string& set = entry.first;
     if (set == main) continue;
-    const auto is_copy = set.ends_with("shadow_params") ? has_shapes_of : is_copy_of;
+    const auto is_copy = entry.second.contains("0") ? has_shapes_of : is_copy_of;
     if (main && is_copy(entry.second, sets[*main])) {
       drop_tensors(checkpoint, [&](const Tensor& tensor) { return tensor.weight_set == set; });
       observer.note(text("dropped {0}, a second copy of the weights in {1}; --keep '{2}/' chooses it instead",

@@ -14,13 +14,27 @@ namespace {
 
 constexpr std::string_view kNotesFolder = ".tensorkeep";
 
+std::pair<std::uint64_t, std::string> largest_file_in(FileSystem& fs, const std::string& path, int depth = 2) {
+  const FileInfo found = fs.stat(path).value_or(FileInfo());
+  if (!found.is_directory) return {found.size, path};
+  std::pair<std::uint64_t, std::string> largest;
+  for (const std::string& name : depth == 0 ? std::vector<std::string>() : fs.list(path)) {
+    if (!is_training_state(name) || name.starts_with("model"))
+      largest = std::max(largest, largest_file_in(fs, join_path(path, name), depth - 1));
+  }
+  return largest;
+}
+
 /// Tells a checkpoint from a later one of the same name, and survives a copy, as a file's time would not.
 std::uint32_t fingerprint(FileSystem& fs, const Entry& entry) {
   constexpr std::uint64_t kSamples = 16;
   constexpr std::uint64_t kSampleBytes = 4096;
-  const auto path = find_checkpoint(fs, entry.path);
-  if (!path) return 0;
-  const SourcePtr file = fs.open(*path);
+  std::string path = find_checkpoint(fs, entry.path).value_or("");
+  // An index of shards is the same in every training of one model.
+  if (path.empty() || path.ends_with(".index.json") || path.ends_with("/.metadata"))
+    path = largest_file_in(fs, entry.path).second;
+  if (!fs.is_file(path)) return 0;
+  const SourcePtr file = fs.open(path);
   const std::uint64_t size = std::min(kSampleBytes, file->size());
   auto sum = static_cast<std::uint32_t>(file->size());
   for (std::uint64_t i = 0; i <= kSamples; ++i)

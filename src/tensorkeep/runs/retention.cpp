@@ -1,6 +1,6 @@
 #include "tensorkeep/runs/retention.h"
 
-#include <span>
+#include <set>
 
 #include "tensorkeep/core/text.h"
 
@@ -33,6 +33,21 @@ std::vector<Ranking> possible_rankings(const Listing& listing, const Criterion& 
   return rankings;
 }
 
+/// Admits so many saves, under however many names each has.
+class Quota {
+ public:
+  explicit Quota(std::int64_t size) : size_(size) {}
+
+  bool admits(const Entry& entry) {
+    if (std::ssize(steps_) < size_) steps_.insert(entry.step);
+    return steps_.contains(entry.step);
+  }
+
+ private:
+  std::int64_t size_;
+  std::set<std::int64_t> steps_;
+};
+
 class Planner {
  public:
   Planner(const Listing& listing, const Retention& rules)
@@ -44,9 +59,8 @@ class Planner {
   }
 
   RetentionPlan run() {
-    const std::size_t last =
-        rules_.prunes() ? std::min<std::size_t>(rules_.keep_last.value_or(1), live_.size()) : live_.size();
-    for (const std::size_t i : std::span(live_).last(last)) keep(i, "last");
+    Quota last(rules_.prunes() ? rules_.keep_last.value_or(1) : INT64_MAX);
+    for (auto i = live_.rbegin(); i != live_.rend() && last.admits(entries_[*i]); ++i) keep(*i, "last");
     if (rules_.keep_best != 0) keep_best();
     keep_milestones();
     const auto finite =
@@ -69,11 +83,11 @@ class Planner {
     const bool any_finite = std::ranges::any_of(live_, [&](std::size_t i) { return entries_[i].finite; });
     for (const Ranking& ranking : rankings_) {
       // An abandoned checkpoint is never chosen, but stays while it is among the best: the restart may be a mistake.
-      std::int64_t live = 0;
+      Quota live(wanted);
       std::int64_t any = 0;
       for (const std::size_t i : ranking.order(entries_)) {
         if (!entries_[i].finite && any_finite) continue;
-        if (entries_[i].usable() && live++ < wanted) keep(i, "best");
+        if (entries_[i].usable() && live.admits(entries_[i])) keep(i, "best");
         if ((entries_[i].usable() || entries_[i].state == State::kAbandoned) && any++ < wanted)
           keep(i, "best, though abandoned");
       }

@@ -3,7 +3,7 @@
 
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/lines.h"
 #include "tensorkeep/search/language_model.h"
 #include "tensorkeep/search/scores.h"
 

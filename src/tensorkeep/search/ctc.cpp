@@ -43,10 +43,11 @@ const LogAdder& log_adder() {
 /// from one place only. Nothing is hashed or merged, and most extensions are refused by a bound before any work.
 class PrefixSearch {
  public:
-  PrefixSearch(const Vocabulary& vocabulary, const CtcOptions& options)
+  PrefixSearch(const Vocabulary& vocabulary, const CtcOptions& options, std::size_t frames)
       : vocabulary_(vocabulary), options_(options), blank_(*vocabulary.blank()) {
     for (std::size_t token = 0; token < vocabulary.size(); ++token)
       may_gain_.push_back(vocabulary[token].starts_word || vocabulary[token].ends_word ? 1 : 0);
+    nodes_.reserve(8 * frames);
     beam_.push_back({.ends_blank = 0, .sound = 0, .score = 0});
     born_.push_back({.words = options.words ? options.words->start() : WordScorer::State()});
     settle(beam_[0], 0, -1);
@@ -73,8 +74,8 @@ class PrefixSearch {
       if (frame[token] + (may_gain_[token] ? reach : lead) > floor_ && token != blank_)
         labels_.emplace_back(frame[token], token);
     }
-    std::ranges::sort(labels_, std::greater());
-    for (std::size_t i = 0; !labels_.empty() && i < beam_.size(); ++i) extend(beam_[i]);
+    std::ranges::sort(labels_, std::greater(), &std::pair<float, int>::first);
+    if (!labels_.empty()) extend_all();
     trim();
     for (const Beam& one : beam_) nodes_[one.node].place = -1;
     // Only a lexicon, with labels of probability 0, can leave nothing.
@@ -192,6 +193,17 @@ class PrefixSearch {
     }
   }
 
+  void extend_all() {
+    // Few can be extended at all, and it is cheaper to list those without a branch than to mispredict for each.
+    hopeful_.resize(beam_.size());
+    std::size_t count = 0;
+    for (const Beam& one : beam_) {
+      hopeful_[count] = &one;
+      count += one.score + nodes_[one.node].gain + labels_[0].first > floor_ ? 1 : 0;
+    }
+    for (std::size_t i = 0; i < count; ++i) extend(*hopeful_[i]);
+  }
+
   void trim() {
     // Without a branch, which would be mispredicted half the time.
     const float least = std::max(floor_, std::numeric_limits<float>::lowest());
@@ -240,6 +252,7 @@ class PrefixSearch {
   std::vector<Beam> beam_;
   std::vector<Beam> next_;
   std::vector<Birth> born_;
+  std::vector<const Beam*> hopeful_;
   std::vector<std::pair<float, int>> labels_;
   /// What a prefix must beat to enter the next beam.
   float floor_ = kImpossible;
@@ -276,7 +289,7 @@ Hypothesis ctc_greedy(const Matrix& scores, const Vocabulary& vocabulary) {
 Hypotheses ctc_beam_search(const Matrix& scores, const Vocabulary& vocabulary, const CtcOptions& options) {
   require_fit(scores, vocabulary);
   if (options.beam == 0) fail("the beam must hold at least one prefix");
-  PrefixSearch search(vocabulary, options);
+  PrefixSearch search(vocabulary, options, scores.rows);
   for (std::size_t t = 0; t < scores.rows; ++t) search.feed(scores[t], static_cast<int>(t));
   return search.results(scores);
 }

@@ -6,6 +6,7 @@
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/io/cursor.h"
 #include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/lines.h"
 #include "tensorkeep/search/symbols.h"
 
 namespace tensorkeep {

@@ -2,7 +2,7 @@
 #include "tensorkeep/containers/protobuf.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/lines.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/search/symbols.h"
 #include "tensorkeep/search/vocabulary.h"

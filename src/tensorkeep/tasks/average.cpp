@@ -63,12 +63,33 @@ Choice choose(const std::vector<std::string>& paths, const AverageOptions& optio
   return choice;
 }
 
-/// The inputs' indices, from oldest to newest: by their recorded steps if all have one, else as they were given.
-std::vector<std::size_t> by_age(const std::vector<Checkpoint>& inputs, bool from_run) {
+/// A path's text and its numbers, apart.
+std::pair<std::string, std::vector<std::int64_t>> numbered_parts(std::string_view path) {
+  std::pair<std::string, std::vector<std::int64_t>> parts;
+  for (std::size_t start = 0; (start = path.find_first_of("0123456789")) != std::string_view::npos;) {
+    const std::size_t end = std::min(path.find_first_not_of("0123456789", start), path.size());
+    parts.first += path.substr(0, start);
+    parts.second.push_back(parse_int(path.substr(start, end - start)).value_or(0));
+    path.remove_prefix(end);
+  }
+  parts.first += path;
+  return parts;
+}
+
+/// The inputs' indices, from oldest to newest: by their recorded steps if all have one, else as they were given. For a
+/// moving average, names that differ only in their numbers go by those: a shell lists 50 after 400.
+std::vector<std::size_t> by_age(const std::vector<Checkpoint>& inputs, bool from_run, bool is_moving) {
   std::vector<std::size_t> order(inputs.size());
   std::iota(order.begin(), order.end(), 0);
-  if (!from_run && std::ranges::all_of(inputs, [](const Checkpoint& input) { return input.step.has_value(); }))
+  if (from_run) return order;
+  const auto is_of_series = [&](const Checkpoint& input) {
+    return numbered_parts(input.path).first == numbered_parts(inputs[0].path).first;
+  };
+  if (std::ranges::all_of(inputs, [](const Checkpoint& input) { return input.step.has_value(); })) {
     std::ranges::stable_sort(order, {}, [&](std::size_t i) { return inputs[i].step; });
+  } else if (is_moving && std::ranges::all_of(inputs, is_of_series)) {
+    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return numbered_parts(inputs[i].path).second; });
+  }
   return order;
 }
 
@@ -112,7 +133,7 @@ Average mix(const Choice& choice, const AverageOptions& options, const WantsMode
   std::vector<Checkpoint> inputs;
   inputs.reserve(choice.inputs.size());
   for (const Ingredient& input : choice.inputs) inputs.push_back(open(input.path, context));
-  const std::vector<std::size_t> oldest_first = by_age(inputs, choice.from_run);
+  const std::vector<std::size_t> oldest_first = by_age(inputs, choice.from_run, options.ema.has_value());
   const std::size_t newest = oldest_first.back();
   Edits edits = options.edits;
   if (!edits.selection.model_only && std::ranges::any_of(inputs, wants_model_only)) {

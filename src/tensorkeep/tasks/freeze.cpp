@@ -84,8 +84,7 @@ std::vector<tf::Ends> choose_ends(const SourceModel& source, const FreezeOptions
   if (signatures.size() == 1 || (options.saved_model && !signatures.empty())) return signatures;
   if (!signatures.empty())
     fail("it has several signatures\n  hint: give --signature one or more of {}", some_of(names, 20));
-  fail("it does not say what its outputs are\n  hint: give --outputs; the likely ones are {}",
-       some_of(tf::likely_outputs(source.file.graph()), 20));
+  fail("it does not say what its outputs are\n  hint: give --outputs; {}", tf::suggest_outputs(source.file.graph()));
 }
 
 void note_moving_averages(const tf::Weights& weights, bool chosen, const Observer& observer) {
@@ -113,7 +112,7 @@ class Checker {
       : source_(source),
         options_(options),
         scratch_(*context.fs, output),
-        context_{{context.on_progress}, context.fs},
+        context_(context.without_notes()),
         checkpoint_(source.separate_checkpoint()) {
     if (options.weights.empty() && !averages(options.choice) && !options.choice.edits.moving_averages) return;
     // The source restores itself, from a checkpoint that has its own keys and the chosen values.
@@ -187,8 +186,7 @@ class Checker {
 std::vector<FrozenGraph> freeze(const std::string& model, const std::string& output, const FreezeOptions& options,
                                 const Context& context) {
   FileSystem& fs = *context.fs;
-  Context quiet = context;
-  quiet.on_note = {};
+  const Context quiet = context.without_notes();
   const SourceModel source = open_model(model, averages(options.choice) || !options.weights.empty() ? quiet : context);
   const std::vector<tf::Ends> all_ends = with_context(source.graph_path, [&] { return choose_ends(source, options); });
   const tf::Weights weights(choose_weights(model, source, options, context),

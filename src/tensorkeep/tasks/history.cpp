@@ -44,6 +44,17 @@ std::optional<Ranking> ranking_if_clear(const Listing& listing, const Criterion&
   }
 }
 
+std::vector<std::string> leading_metrics(const Listing& listing, const std::optional<Ranking>& ranking,
+                                         std::size_t most) {
+  std::vector<std::string> metrics = quality_metrics(listing);
+  std::erase_if(metrics, [&](const std::string& metric) {
+    return listing.unmatched.contains(metric) || (ranking && metric == ranking->metric);
+  });
+  if (ranking) metrics.insert(metrics.begin(), ranking->metric);
+  metrics.resize(std::min(metrics.size(), most));
+  return metrics;
+}
+
 std::optional<std::size_t> best_index(const Listing& listing, const std::optional<Ranking>& ranking) {
   for (const std::size_t i : ranking ? ranking->order(listing.entries) : std::vector<std::size_t>()) {
     if (listing.entries[i].state == State::kComplete && listing.entries[i].finite) return i;

@@ -14,6 +14,10 @@ Value to_value(const Entry& entry);
 /// What to mark a run's best by. Nothing if that was left open and is unclear: a history is worth showing even so.
 std::optional<Ranking> ranking_if_clear(const Listing& listing, const Criterion& criterion);
 
+/// The metrics to show, up to `most`: the one that ranks, then the others that can be trusted.
+std::vector<std::string> leading_metrics(const Listing& listing, const std::optional<Ranking>& ranking,
+                                         std::size_t most);
+
 /// The index of the best complete entry.
 std::optional<std::size_t> best_index(const Listing& listing, const std::optional<Ranking>& ranking);
 

@@ -8,6 +8,7 @@
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/runs/choose.h"
 #include "tensorkeep/runs/ledger.h"
+#include "tensorkeep/runs/trainers/trainers.h"
 
 namespace tensorkeep {
 namespace {
@@ -25,7 +26,7 @@ std::string newest_in(const std::string& folder, const Context& context) {
   for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend(); ++entry) {
     if (entry->state == State::kIncomplete) throw DamagedError(entry->problem);
   }
-  if (const auto sole = listing.entries.empty() ? find_checkpoint(fs, folder) : std::nullopt) return *sole;
+  if (const auto sole = listing.entries.empty() ? find_model_among_parts(fs, folder) : std::nullopt) return *sole;
   std::vector<std::string> names = fs.list(folder);
   std::erase_if(names, [](const std::string& name) { return !has_checkpoint_extension(name); });
   if (names.size() > 1) fail("{}: it is not clear which file is meant: {}", folder, some_of(names, 5));
@@ -33,6 +34,15 @@ std::string newest_in(const std::string& folder, const Context& context) {
 }
 
 }  // namespace
+
+Checkpoint open_all_parts(Entry entry, const Context& context) {
+  if (find_checkpoint(*context.fs, entry.path) || is_own_run(*context.fs, folder_of(entry.path)) ||
+      context.fs->exists(join_path(entry.path, "_CHECKPOINT_METADATA")))
+    return open(entry.path, context);
+  auto parts = open_entry(*context.fs, entry);
+  if (!parts) throw DamagedError(entry.problem);
+  return *std::move(parts);
+}
 
 bool has_model_and_run(const std::string& path, const Context& context) {
   FileSystem& fs = *context.fs;
@@ -71,7 +81,7 @@ Checkpoint open(const std::string& path, const Context& context) {
     if (fs.exists(join_path(path, "_CHECKPOINT_METADATA")))
       fail("{}: this is an Orbax checkpoint, which cannot be read", path);
     const std::string newest = newest_in(path, context);
-    file = find_checkpoint(fs, newest);
+    file = find_model_among_parts(fs, newest);
     if (!file && fs.exists(join_path(newest, "_CHECKPOINT_METADATA"))) return open(newest, context);
     if (!file) damaged("{}: its files are missing", newest);
   }

@@ -2,12 +2,15 @@
 
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "tensorkeep/core/numbers.h"
 #include "tensorkeep/core/parallel.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/core/views.h"
 #include "tensorkeep/formats/tf/checkpoint.h"
+#include "tensorkeep/io/memory.h"
+#include "tensorkeep/io/paths.h"
 #include "tensorkeep/ops/names.h"
 #include "tensorkeep/ops/select.h"
 
@@ -207,22 +210,43 @@ void prove_readable(const std::vector<SourcePtr>& sources, const Observer& obser
   for (const SourcePtr& source : sources) source->verify();
 }
 
+void overwrite(const Checkpoint& checkpoint, const std::vector<ReadRequest>& requests, const Observer& observer) {
+  std::uint64_t size = 0;
+  for (const ReadRequest& request : requests) size += request.out.size();
+  // A second read comes from the page cache, but a second download is as slow as the first.
+  const bool stage = is_url(checkpoint.path) && size < available_memory() / 4;
+  const Buffer staged(stage ? size : 0);
+  std::vector<ReadRequest> proven = requests;
+  if (stage) {
+    std::vector<ReadRequest> downloads;
+    std::byte* place = staged.data();
+    for (ReadRequest& request : proven) {
+      const ByteSpan bytes(std::exchange(place, place + request.out.size()), request.out.size());
+      downloads.push_back({std::exchange(request.source, borrowed_source(bytes)), bytes});
+    }
+    read_in_parallel(downloads, observer);
+  } else {
+    std::vector<SourcePtr> sources(requests.size());
+    std::ranges::transform(requests, sources.begin(), &ReadRequest::source);
+    prove_readable(sources, observer);
+  }
+  // Once live values are being overwritten, nothing may cancel it.
+  read_in_parallel(proven, {});
+}
+
 void restore(const Checkpoint& checkpoint, const std::vector<Destination>& destinations, const RestoreOptions& options,
              const Observer& observer) {
   const Matches matches = match_destinations(checkpoint, {.destinations = destinations}, options, observer);
   report_problems(checkpoint, matches.problems, options, observer);
-  std::vector<SourcePtr> sources;
   std::vector<ReadRequest> requests;
   for (std::size_t i = 0; i < destinations.size(); ++i) {
     if (!matches.sources[i]) continue;
     if (destinations[i].memory.size() != matches.sources[i]->size())
       fail("destination {} has {} bytes, not {}", quote(destinations[i].name), destinations[i].memory.size(),
            matches.sources[i]->size());
-    sources.push_back(matches.sources[i]);
     requests.push_back({matches.sources[i], destinations[i].memory});
   }
-  prove_readable(sources, observer);
-  read_in_parallel(requests, observer);
+  overwrite(checkpoint, requests, observer);
 }
 
 }  // namespace tensorkeep

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tensorkeep/core/checkpoint.h"
-#include "tensorkeep/core/observer.h"
+#include "tensorkeep/core/parallel.h"
 #include "tensorkeep/formats/tf/object_graph.h"
 
 namespace tensorkeep {
@@ -63,6 +63,9 @@ void report_problems(const Checkpoint& checkpoint, const std::vector<std::string
 
 /// Reads and verifies Sources, keeping nothing, so that damage shows before any live value is overwritten.
 void prove_readable(const std::vector<SourcePtr>& sources, const Observer& observer = {});
+
+/// Fills live memory from Sources of `checkpoint`, once all of them have proved undamaged.
+void overwrite(const Checkpoint& checkpoint, const std::vector<ReadRequest>& requests, const Observer& observer = {});
 
 /// Fills each destination's memory from the tensor of its name. Changes nothing unless all fit and all are undamaged.
 void restore(const Checkpoint& checkpoint, const std::vector<Destination>& destinations,

@@ -44,18 +44,19 @@ void examine(const Checkpoint& checkpoint, const Observer& observer, Findings& f
   if (scans.empty()) found.warnings.emplace_back("it holds no tensors");
   if (!std::ranges::all_of(checkpoint.tensors, &Tensor::checksummed)) {
     found.unchecked.push_back(
-        text("checked structure only: this {} stores no checksums, so a changed value would go unnoticed",
-             checkpoint.description + " file"));
+        text("checked structure only: no checksums are stored ({}), so a changed value would go unnoticed",
+             checkpoint.description));
   }
   if (opaque > 0)
     found.unchecked.push_back(text("the values of {} were not checked for NaN", count_of(opaque, "quantised tensor")));
 }
 
-Value verify_one(const std::string& path, const Context& context, const std::string& known_problem = "") {
+Value verify_one(const std::string& path, const Context& context, const Entry* entry = nullptr) {
   Findings found;
   try {
-    if (!known_problem.empty()) throw DamagedError(known_problem);
-    const Checkpoint checkpoint = open(path, context.without_notes());
+    if (entry && !entry->problem.empty()) throw DamagedError(entry->problem);
+    const Checkpoint checkpoint =
+        entry ? open_all_parts(*entry, context.without_notes()) : open(path, context.without_notes());
     examine(checkpoint, context, found);
     // A SavedModel's graph is a part of it too.
     if (checkpoint.origin) with_context(checkpoint.path, [&] { checkpoint.origin->describe(); });
@@ -88,7 +89,7 @@ Value verify(const std::string& path, const Context& context) {
     if (entry.state == State::kRemoved || entry.state == State::kLeftover) continue;
     entry.state = State::kUnchecked;
     check(*context.fs, entry);
-    checkpoints.push_back(verify_one(entry.path, context, entry.problem));
+    checkpoints.push_back(verify_one(entry.path, context, &entry));
     checkpoints.items().back().add("step", entry.step);
   }
   if (checkpoints.items().empty()) fail<NotFoundError>("{}: no checkpoints", path);

@@ -9,6 +9,7 @@
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/formats/tf/graph_fields.h"
 #include "tensorkeep/formats/tf/protos.h"
+#include "tensorkeep/io/lines.h"
 #include "tensorkeep/io/paths.h"
 
 namespace tensorkeep {
@@ -175,6 +176,41 @@ std::vector<std::string> likely_outputs(const Message& graph) {
   }
   std::erase_if(candidates, [&](const std::string& name) { return used.contains(name); });
   return candidates;
+}
+
+std::string suggest_outputs(const Message& graph) {
+  // What a node is computed from: a bit for each placeholder, and one for any weights.
+  constexpr std::uint64_t kWeights = 1;
+  std::unordered_map<std::string, std::uint64_t> origins;
+  std::uint64_t next_placeholder = 2;
+  std::vector<std::string> names;
+  const auto suggest = [&](const std::string& name) {
+    if (std::ranges::count(names, name) == 0 && !contains(name, "gradients") && !contains(name, "/switch_"))
+      names.push_back(name);
+  };
+  for (const SourcePtr& bytes : graph.all_bytes(graph::kNodes)) {
+    const Message stored(bytes);
+    const std::string op = stored.string(node::kOp);
+    std::uint64_t origin = op.starts_with("Var") ? kWeights : 0;
+    if (op == "Placeholder") origin = std::exchange(next_placeholder, next_placeholder << 1);
+    std::vector<std::string> inputs = stored.strings(node::kInputs);
+    std::uint64_t labels = 0;
+    for (std::string& input : inputs) {
+      input = input.substr(0, input.find(':'));
+      origin |= origins[input];
+      if ((origins[input] & kWeights) == 0) labels |= origins[input];
+    }
+    origins[stored.string(node::kName)] = origin;
+    // A training graph ends in a loss. The prediction is what meets the labels on the way there.
+    const bool compares = op == "Sub" || op == "SquaredDifference" || op == "Equal" || contains(op, "Loss") ||
+                          contains(op, "CrossEntropy");
+    for (const std::string& input : compares ? inputs : std::vector<std::string>()) {
+      if (origins[input] > kWeights && (origins[input] & kWeights) != 0 && (labels & ~origins[input]) != 0)
+        suggest(input);
+    }
+  }
+  std::ranges::for_each(likely_outputs(graph), suggest);
+  return names.empty() ? "no node looks like an output" : "the likely ones are " + some_of(names, 20);
 }
 
 std::optional<std::string> find_saved_model(FileSystem& fs, const std::string& folder) {

@@ -28,6 +28,8 @@ struct GraphFile {
 
 /// Nodes whose results nothing uses, but for those that only train, save or log.
 std::vector<std::string> likely_outputs(const Message& graph);
+/// For a hint: those, after what a training graph compares with its labels.
+std::string suggest_outputs(const Message& graph);
 
 /// The saved_model.pb or .pbtxt in a folder.
 std::optional<std::string> find_saved_model(FileSystem& fs, const std::string& folder);

@@ -6,6 +6,7 @@
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/lines.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/runs/logs/readers.h"
 
@@ -40,8 +41,7 @@ bool stops_short(const std::vector<std::string>& lines) {
 
 /// A gzipped file that is cut short fails to unpack instead.
 bool lacks_last_line_break(const Source& file) {
-  return file.size() >= 2 && read_range(file, 0, 2) != "\x1f\x8b" &&
-         !contains("\r\n", read_range(file, file.size() - 1, 1));
+  return file.size() >= 2 && !is_gzipped(file) && !contains("\r\n", read_range(file, file.size() - 1, 1));
 }
 
 }  // namespace

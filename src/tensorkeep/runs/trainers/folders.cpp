@@ -87,10 +87,10 @@ Checkpoint open_parts(FileSystem& fs, const std::string& folder) {
     if (!file) damaged("{}: the index of its shards is missing", path);
     files.insert(*file);
   }
-  Checkpoint all{.path = folder};
+  Checkpoint all{.description = "folder of several files", .path = folder};
   for (const std::string& file : files) {
     for (Tensor& tensor : read_file(fs, file).tensors) {
-      tensor.name = join_path(file, tensor.name);
+      tensor.name = join_path(file.substr(join_path(folder, "").size()), tensor.name);
       all.tensors.push_back(std::move(tensor));
     }
   }

@@ -39,13 +39,7 @@ class Sections {
         ranking_(ranking),
         best_(best_index(listing, ranking)),
         sizes_(std::move(sizes)),
-        metrics_(quality_metrics(listing)) {
-    std::erase_if(metrics_, [&](const std::string& metric) {
-      return listing.unmatched.contains(metric) || (ranking && metric == ranking->metric);
-    });
-    if (ranking) metrics_.insert(metrics_.begin(), ranking->metric);
-    metrics_.resize(std::min(metrics_.size(), kMostMetrics));
-  }
+        metrics_(leading_metrics(listing, ranking, kMostMetrics)) {}
 
   std::string summary() const {
     const auto& entries = listing_.entries;
@@ -211,7 +205,7 @@ const Reporter::Movement& Reporter::movement(const Entry& from, const Entry& to)
   const auto [known, is_new] = movements_.try_emplace({from.name, to.name, to.time});
   if (!is_new) return known->second;
   const auto weights_of = [&](const Entry& entry) {
-    Checkpoint checkpoint = open(entry.path, context_);
+    Checkpoint checkpoint = open_all_parts(entry, context_);
     checkpoint.tree = {};
     drop_tensors(checkpoint, [](const Tensor& tensor) { return !is_averaged(tensor); });
     return checkpoint;

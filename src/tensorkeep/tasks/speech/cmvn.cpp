@@ -5,7 +5,7 @@
 #include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/lines.h"
 
 namespace tensorkeep {
 

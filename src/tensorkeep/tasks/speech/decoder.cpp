@@ -1,7 +1,7 @@
 #include "tensorkeep/tasks/speech/decoder.h"
 
 #include "tensorkeep/core/parallel.h"
-#include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/lines.h"
 
 namespace tensorkeep {
 namespace {

@@ -1,6 +1,6 @@
 #include "tensorkeep/containers/csv.h"
 #include "tensorkeep/containers/json.h"
-#include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/lines.h"
 #include "tensorkeep/io/paths.h"
 #include "tensorkeep/tasks/networks/network.h"
 #include "tensorkeep/tasks/open.h"

@@ -1,10 +1,14 @@
 #include "tensorkeep/tasks/speech/test_set.h"
 
+#include <unistd.h>
+
+#include <fstream>
+
 #include "tensorkeep/containers/csv.h"
 #include "tensorkeep/containers/json.h"
 #include "tensorkeep/core/pattern.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/io/inflate.h"
+#include "tensorkeep/io/lines.h"
 #include "tensorkeep/io/paths.h"
 
 namespace tensorkeep {
@@ -68,15 +72,21 @@ Row row_at(const std::vector<std::string>& lines, std::size_t& index, const Head
   return cells;
 }
 
-std::string shard_from_launcher() {
+/// The variables in which a launcher has given this process its rank, and the number of ranks.
+std::optional<std::pair<const char*, const char*>> launchers_variables() {
   for (const auto& [rank, size] : {std::pair("RANK", "WORLD_SIZE"),
                                    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
                                    {"PMI_RANK", "PMI_SIZE"},
                                    {"HOROVOD_RANK", "HOROVOD_SIZE"},
                                    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
-    if (std::getenv(rank) && std::getenv(size)) return text("{}/{}", std::getenv(rank), std::getenv(size));
+    if (std::getenv(rank) && std::getenv(size)) return std::pair(rank, size);
   }
-  return "0/1";
+  return std::nullopt;
+}
+
+std::string shard_from_launcher() {
+  const auto names = launchers_variables();
+  return names ? text("{}/{}", std::getenv(names->first), std::getenv(names->second)) : "0/1";
 }
 
 }  // namespace
@@ -115,6 +125,17 @@ std::vector<Clip> read_manifest(FileSystem& fs, const std::string& path) {
     if (clips.empty()) fail("it lists no recordings");
     return clips;
   });
+}
+
+bool Shard::is_one_of_many() {
+  const auto names = launchers_variables();
+  if (!names) return false;
+  const std::string rank = text("{}={}", names->first, std::getenv(names->first));
+  std::ifstream parents(text("/proc/{}/environ", getppid()));
+  for (std::string variable; std::getline(parents, variable, '\0');) {
+    if (variable == rank) return false;
+  }
+  return true;
 }
 
 Shard Shard::parse(const std::string& spelled) {

@@ -28,6 +28,8 @@ struct Shard {
 
   /// From "R/N"; or, for "auto", from the variables that torchrun, MPI, Horovod or srun set. Empty is all rows.
   static Shard parse(const std::string& spelled);
+  /// Whether a launcher gave this very process its rank. An evaluator that only inherits its trainer's has no fellows.
+  static bool is_one_of_many();
 };
 
 }  // namespace tensorkeep
