@@ -1,4 +1,4 @@
-"""The manual's own examples. Those that work on examples/run, or import what they use, can be run as they stand."""
+"""The manual's own examples, run as they stand, among small stand-ins for the files and objects that they name."""
 
 import re
 import shlex
@@ -6,10 +6,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import docs_world
 import pytest
 from support import COMMAND, ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+#: Public models, a bucket, several ranks, or a trainer that goes on writing. Other tests have those.
+NEEDS_MORE = re.compile(r"transcribe |generate |synthesize |://|fully_shard|tensorkeep watch")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -17,20 +20,34 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("world")
+    docs_world.lay_out(folder)
+    return folder
+
+
 @each_page
-def test_examples_run_and_the_other_commands_have_their_options(page):
-    shutil.copytree(ROOT / "examples/run", "examples/run")
-    for block in blocks(page, "sh"):
-        for line in (line for line in block.splitlines() if line.startswith("tensorkeep ")):
-            _, command, *arguments = shlex.split(line, comments=True)
-            assert {word for word in arguments if word.startswith("--")} <= set(
-                re.findall(r"--[\w-]+", cli(command, "--help").stdout)
+def test_the_commands_run(page, world):
+    shutil.copytree(world, ".", dirs_exist_ok=True)
+    for line in (line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("tensorkeep ")):
+        _, command, *arguments = shlex.split(line, comments=True)
+        known = set(re.findall(r"--[\w-]+", cli(command, "--help").stdout))
+        assert {word for word in arguments if word.startswith("--")} <= known
+        if not NEEDS_MORE.search(line):
+            cli(command, *arguments, status=int(command == "diff"))
+
+
+@each_page
+@pytest.mark.filterwarnings("ignore")
+def test_the_python_runs(page, world):
+    shutil.copytree(world / "examples", "examples")
+    for number, block in enumerate(blocks(page, "python")):
+        if not NEEDS_MORE.search(block):
+            exec(
+                block.replace('timeout="1h"', "timeout=0.1").replace("=20", "=2"),
+                docs_world.names_for(block, f"run{number}"),
             )
-            if Path(arguments[0]).exists() and command not in ("diff", "watch"):
-                cli(command, *arguments)
-    for block in blocks(page, "python"):
-        if "import tensorkeep" in block and "loader" not in block:
-            exec(block, {})
 
 
 @each_page

@@ -1,0 +1,105 @@
+"""Small stand-ins for the files and the objects that the manual's examples name."""
+
+import gzip
+import json
+import shutil
+
+import keras
+import keras_models
+import lightning
+import numpy as np
+import tensorflow as tf
+import tf_keras
+import torch
+from support import ROOT
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import tensorkeep as tk
+
+X = np.random.default_rng(0).normal(size=(10, 2)).astype("f")
+UNIGRAMS = "\\data\\\nngram 1=3\n\n\\1-grams:\n-1\t<s>\n-1\t</s>\n-1\ta\n\n\\end\\\n"
+
+
+def keras_model():
+    layers = [keras.Input((2,)), keras.layers.Dense(3, name="dense"), keras.layers.Dense(2, name="head")]
+    model = keras.Sequential(layers)
+    model.compile("adam", "mse")
+    return model
+
+
+class Recogniser(tf.Module):
+    def __init__(self):
+        self.w = tf.Variable(tf.ones([40, 2]), name="w")
+
+    def encode(self, features):
+        return features @ self.w
+
+
+def write_tensorflow_runs(folder):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.matmul(v1.placeholder(tf.float32, [None, 2], "x"), v1.Variable(X[:2], name="w"), name="logits")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, f"{folder}/model.ckpt", 9000, write_state=False)
+        for step in range(5):
+            v1.train.Saver().save(session, f"{folder}/runs/tf/model", step)
+    model, features = Recogniser(), tf.TensorSpec([None, 40], name="features")
+    tk.tensorflow.export(model, dict.fromkeys(("encoder", "decoder"), (model.encode, [features])), folder / "exported")
+    checkpoint = tf.train.Checkpoint(model=model)
+    for _ in range(3):
+        checkpoint.save(f"{folder}/runs/asr/ckpt")
+    (folder / "runs/asr/metrics.csv").write_text("checkpoint,wer\nckpt-1,0.3\nckpt-2,0.1\nckpt-3,0.2\n")
+
+
+def lay_out(folder):
+    shutil.copytree(ROOT / "examples/run", folder / "examples/run")
+    (folder / "runs/tf").mkdir(parents=True)
+    write_tensorflow_runs(folder)
+    model = keras_model()
+    model.fit(X, X, epochs=3, verbose=0, callbacks=[tk.keras.Checkpoint(folder / "runs/keras")])
+    model.save(folder / "model.keras")
+    keras_models.ctc(tf_keras)[0].save(folder / "ctc_model.h5")
+    np.savez(folder / "in.npz", x=X)
+    np.save(folder / "scores.npy", 5 * np.eye(3))
+    (folder / "vocab.json").write_text(json.dumps({"<pad>": 0, "|": 1, "a": 2}))
+    (folder / "3gram.arpa.gz").write_bytes(gzip.compress(UNIGRAMS.encode()))
+
+
+class Module(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.fc = torch.nn.Linear(2, 1)
+
+    def training_step(self, batch):
+        return self.fc(batch).sum()
+
+    def validation_step(self, batch):
+        self.log("val_loss", self.fc(batch).sum())
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def names_for(block, folder):
+    """What a fragment of Python takes for granted."""
+    model, loader = torch.nn.Linear(2, 1), StatefulDataLoader(torch.tensor(X), 5)
+    optimizer = torch.optim.Adam(model.parameters())
+    if "tk.keras" in block:
+        model = keras_model()
+    if "tk.tensorflow" in block:
+        model = Recogniser()
+    return {
+        "tk": tk,
+        "tf": tf,
+        "Trainer": lightning.Trainer,
+        "module": Module(),
+        "x": X,
+        "y": X,
+        "model": model,
+        "optimizer": optimizer,
+        "state": {"model": model},
+        "step": 1,
+        **dict.fromkeys(("loader", "training", "validation"), loader),
+        **dict.fromkeys(("train", "validate", "evaluate"), lambda *given: 0.5),
+        "run": tk.Run(folder),
+    }
