@@ -2,6 +2,10 @@
 
 #include <mutex>
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -24,6 +28,23 @@ Access strictest_access(const std::vector<SourcePtr>& sources) {
   return strictest;
 }
 
+/// memcpy() goes past the cache only for far larger copies than one thread's share of a tensor, and so first reads all
+/// that it is about to overwrite.
+void copy_bytes(const std::byte* from, ByteSpan to) {
+  std::size_t done = 0;
+#if defined(__x86_64__)
+  constexpr std::size_t kLargerThanCache = std::size_t{1} << 20;
+  if (to.size() >= kLargerThanCache && reinterpret_cast<std::uintptr_t>(to.data()) % sizeof(__m128i) == 0) {
+#pragma GCC unroll 4
+    for (; done + sizeof(__m128i) <= to.size(); done += sizeof(__m128i))
+      _mm_stream_si128(reinterpret_cast<__m128i*>(&to[done]),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+    _mm_sfence();
+  }
+#endif
+  std::memcpy(to.data() + done, from + done, to.size() - done);
+}
+
 class Memory final : public Source {
  public:
   Memory(ByteView bytes, std::shared_ptr<const void> owner)
@@ -32,7 +53,7 @@ class Memory final : public Source {
   const std::byte* resident() const override { return data_; }
 
  private:
-  void fill(std::uint64_t offset, ByteSpan out) const override { std::memcpy(out.data(), data_ + offset, out.size()); }
+  void fill(std::uint64_t offset, ByteSpan out) const override { copy_bytes(data_ + offset, out); }
 
   const std::byte* data_;
   std::shared_ptr<const void> owner_;
