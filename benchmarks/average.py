@@ -4,21 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+import common
 import torch
-from common import (
-    COMMAND,
-    Condition,
-    by_size,
-    empty,
-    files_in,
-    gpt2_state,
-    heading,
-    options,
-    race,
-    row,
-    set_cache,
-    workspace,
-)
+from common import COMMAND, Condition
 from safetensors.torch import save_file
 
 import tensorkeep as tk
@@ -29,10 +17,10 @@ PLAIN_IO = 'cat "${@:3}" >/dev/null && dd if="$1" of="$2" bs=4M conv=fsync'
 
 
 def make_run(folder: Path, framework: str, dtype: str, count: int, copies: int) -> list[Path]:
-    empty(folder)
+    common.empty(folder)
     paths = [folder / f"model-{100 * (i + 1)}{SUFFIXES[framework]}" for i in range(count)]
     for seed, path in enumerate(paths[:5]):
-        SAVERS[framework](gpt2_state(seed, copies, getattr(torch, dtype)), path)
+        SAVERS[framework](common.gpt2_state(seed, copies, getattr(torch, dtype)), path)
     # Beyond five, inputs are further names of the same files: there may be no room for more.
     for i, path in enumerate(paths[5:]):
         for file in folder.glob(paths[i % 5].stem + ".*"):
@@ -42,7 +30,7 @@ def make_run(folder: Path, framework: str, dtype: str, count: int, copies: int) 
 
 
 def measure(work: Path, framework: str, inputs: list[Path], condition: Condition) -> list[str]:
-    files, output = files_in(work / "run"), work / f"out/mean{SUFFIXES[framework]}"
+    files, output = common.files_in(work / "run"), work / f"out/mean{SUFFIXES[framework]}"
     largest = max(files, key=lambda file: file.stat().st_size)
     commands = {
         "ours": [COMMAND, "average", work / "run", "--best", len(inputs), "-o", output],
@@ -51,25 +39,25 @@ def measure(work: Path, framework: str, inputs: list[Path], condition: Condition
     }
 
     def prepare() -> None:
-        empty(work / "out")
-        set_cache(files, cold=condition.cold)
+        common.empty(work / "out")
+        common.set_cache(files, cold=condition.cold)
 
-    ours, plain, script = race(commands, condition.rounds, prepare).values()
+    ours, plain, script = common.race(commands, condition.rounds, prepare).values()
     ls = {"ls": [COMMAND, "ls", inputs[0]]}
-    listing = race(ls, 21, prepare if condition.cold else lambda: None)["ls"]
+    listing = common.race(ls, 21, prepare if condition.cold else lambda: None)["ls"]
     return [f"**{ours}**, {ours.peak_mb:.0f} MB", str(plain), script.with_peak(), str(listing)]
 
 
 def main() -> None:
-    arguments = options(__doc__, inputs=5, only="")
+    arguments = common.options(__doc__, inputs=5, only="")
     kinds = [(framework, dtype) for dtype in ("float32", "bfloat16") for framework in SUFFIXES]
-    heading("Inputs", "Condition", "tensorkeep", "Plain I/O", "The framework's script", "`ls`")
-    with workspace(arguments.folder) as work:
+    common.heading("Inputs", "Condition", "tensorkeep", "Plain I/O", "The framework's script", "`ls`")
+    with common.workspace(arguments.folder) as work:
         for framework, dtype in (kind for kind in kinds if arguments.only in ",".join(kind)):
-            for copies, conditions in by_size(arguments):
+            for copies, conditions in common.by_size(arguments):
                 inputs = make_run(work / "run", framework, dtype, arguments.inputs, copies)
                 for condition in conditions:
-                    row(f"{framework}, {dtype}", condition.name, *measure(work, framework, inputs, condition))
+                    common.row(f"{framework}, {dtype}", condition.name, *measure(work, framework, inputs, condition))
 
 
 if __name__ == "__main__":

@@ -7,21 +7,9 @@ import os
 from pathlib import Path
 
 import boto3
+import common
 from boto3.s3.transfer import TransferConfig
-from common import (
-    COMMAND,
-    Condition,
-    by_size,
-    empty,
-    gpt2_state,
-    heading,
-    options,
-    race,
-    race_calls,
-    row,
-    set_cache,
-    workspace,
-)
+from common import COMMAND, Condition
 
 import tensorkeep as tk
 
@@ -36,8 +24,8 @@ def measure(work: Path, bucket: str, condition: Condition) -> None:
         os.sync()
 
     def prepare() -> None:
-        empty(work / "out")
-        set_cache([local], cold=condition.cold)
+        common.empty(work / "out")
+        common.set_cache([local], cold=condition.cold)
 
     calls = {
         "our upload": lambda: tk.convert(local, url, force=True),
@@ -45,23 +33,23 @@ def measure(work: Path, bucket: str, condition: Condition) -> None:
         "our download": lambda: tk.convert(url, work / "out/model.safetensors"),
         "plain download": download,
     }
-    times = race_calls(calls, condition.rounds, prepare)
-    (command,) = race({"": [COMMAND, "convert", url, work / "out/model.pt"]}, 1, prepare).values()
-    row(condition.name, *times.values(), f"{command.peak_mb:.0f} MB")
+    times = common.race_calls(calls, condition.rounds, prepare)
+    (command,) = common.race({"": [COMMAND, "convert", url, work / "out/model.pt"]}, 1, prepare).values()
+    common.row(condition.name, *times.values(), f"{command.peak_mb:.0f} MB")
     for key in ("plain", "model.safetensors"):
         client.delete_object(Bucket=bucket, Key=key)
 
 
 def main() -> None:
-    arguments = options(__doc__, endpoint="http://127.0.0.1:8333", bucket="benchmark")
+    arguments = common.options(__doc__, endpoint="http://127.0.0.1:8333", bucket="benchmark")
     os.environ["AWS_ENDPOINT_URL"] = arguments.endpoint
     client = boto3.client("s3")
     if arguments.bucket not in [one["Name"] for one in client.list_buckets()["Buckets"]]:
         client.create_bucket(Bucket=arguments.bucket)
-    heading("Condition", "Our upload", "boto3's", "Our download", "boto3's", "The command's memory")
-    with workspace(arguments.folder) as work:
-        for copies, conditions in by_size(arguments):
-            tk.save(gpt2_state(0, copies), work / "model.safetensors")
+    common.heading("Condition", "Our upload", "boto3's", "Our download", "boto3's", "The command's memory")
+    with common.workspace(arguments.folder) as work:
+        for copies, conditions in common.by_size(arguments):
+            tk.save(common.gpt2_state(0, copies), work / "model.safetensors")
             for condition in conditions:
                 measure(work, arguments.bucket, condition)
 

@@ -8,20 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-from common import (
-    COMMAND,
-    Condition,
-    by_size,
-    empty,
-    files_in,
-    gpt2_shapes,
-    heading,
-    options,
-    race,
-    row,
-    set_cache,
-    workspace,
-)
+import common
+from common import COMMAND, Condition
 
 
 def write_model(prefix: Path, copies: int) -> None:
@@ -30,7 +18,9 @@ def write_model(prefix: Path, copies: int) -> None:
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, [], "x")
-        weights = [v1.Variable(tf.random.normal(shape), name=name) for name, shape in gpt2_shapes(copies).items()]
+        weights = [
+            v1.Variable(tf.random.normal(shape), name=name) for name, shape in common.gpt2_shapes(copies).items()
+        ]
         tf.add_n([tf.reduce_sum(weight * x) for weight in weights], "y")
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, str(prefix))
@@ -53,24 +43,24 @@ def freeze_with_tensorflow(prefix: str, output: str) -> None:
 
 def measure(prefix: Path, output: Path, condition: Condition) -> None:
     def prepare() -> None:
-        empty(output.parent)
-        set_cache(files_in(prefix.parent), cold=condition.cold)
+        common.empty(output.parent)
+        common.set_cache(common.files_in(prefix.parent), cold=condition.cold)
 
     commands = {
         "ours": [COMMAND, "freeze", prefix, "--outputs", "y", "-o", output],
         "copy": ["dd", f"if={prefix}.data-00000-of-00001", f"of={output}", "bs=4M", "conv=fsync"],
         "theirs": [sys.executable, __file__, "--peer", prefix, output],
     }
-    ours, copy, theirs = race(commands, condition.rounds, prepare).values()
-    row(condition.name.replace("10x", "4x"), f"**{ours}**, {ours.peak_mb:.0f} MB", copy, theirs.with_peak())
+    ours, copy, theirs = common.race(commands, condition.rounds, prepare).values()
+    common.row(condition.name.replace("10x", "4x"), f"**{ours}**, {ours.peak_mb:.0f} MB", copy, theirs.with_peak())
 
 
 def main() -> None:
-    arguments = options(__doc__)
-    heading("Condition", "tensorkeep", "Flushed copy", "TensorFlow's freezer")
-    with workspace(arguments.folder) as folder:
-        for copies, conditions in by_size(arguments):
-            empty(folder / "run")
+    arguments = common.options(__doc__)
+    common.heading("Condition", "tensorkeep", "Flushed copy", "TensorFlow's freezer")
+    with common.workspace(arguments.folder) as folder:
+        for copies, conditions in common.by_size(arguments):
+            common.empty(folder / "run")
             write_model(folder / "run/model", min(copies, 4))
             for condition in conditions:
                 measure(folder / "run/model", folder / "out/frozen.pb", condition)

@@ -2,21 +2,9 @@
 
 from pathlib import Path
 
+import common
 import numpy as np
-from common import (
-    COMMAND,
-    PLAIN_READ,
-    Condition,
-    Timing,
-    by_size,
-    files_in,
-    heading,
-    options,
-    race,
-    row,
-    set_cache,
-    workspace,
-)
+from common import COMMAND, PLAIN_READ, Condition, Timing
 
 import tensorkeep as tk
 
@@ -32,20 +20,22 @@ def train(run: tk.Run, steps: int) -> list[Timing]:
 
 
 def look_up(work: Path, condition: Condition) -> list[Timing]:
-    journal = files_in(work / "tensorkeep-journal")
+    journal = common.files_in(work / "tensorkeep-journal")
     commands = {"latest": [COMMAND, "latest", work], "best": [COMMAND, "best", work], "read": [*PLAIN_READ, *journal]}
-    return list(race(commands, 11, lambda: set_cache(journal, cold=condition.cold)).values())
+    return list(common.race(commands, 11, lambda: common.set_cache(journal, cold=condition.cold)).values())
 
 
 def main() -> None:
-    arguments = options(__doc__, steps=10_000, only="")
-    heading("Retention", "Condition", "An early save", "A late save", "`latest`", "`best`", "Plain read of the journal")
+    arguments = common.options(__doc__, steps=10_000, only="")
+    common.heading(
+        "Retention", "Condition", "An early save", "A late save", "`latest`", "`best`", "Plain read of the journal"
+    )
     for name, policy in ((name, policy) for name, policy in POLICIES.items() if arguments.only in name):
-        for copies, conditions in by_size(arguments):
-            with workspace(arguments.folder) as work, tk.Run(work, metric="loss", **policy) as run:
+        for copies, conditions in common.by_size(arguments):
+            with common.workspace(arguments.folder) as work, tk.Run(work, metric="loss", **policy) as run:
                 saves = train(run, copies * arguments.steps)
                 for condition in conditions:
-                    row(
+                    common.row(
                         name,
                         condition.name,
                         *(("", "") if condition.name == "cold" else saves),

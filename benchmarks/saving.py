@@ -8,22 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import common
 import torch
 import torch.distributed.checkpoint as dcp
-from common import (
-    Condition,
-    Timing,
-    by_size,
-    empty,
-    files_in,
-    gpt2_state,
-    heading,
-    options,
-    race_calls,
-    row,
-    set_cache,
-    workspace,
-)
+from common import Condition, Timing
 from safetensors.torch import load_file, save_file
 
 import tensorkeep as tk
@@ -44,7 +32,7 @@ def resident_mb() -> float:
 class Bench:
     def __init__(self, work: Path, copies: int) -> None:
         self.work, self.step = work, 0
-        self.model = torch.nn.ParameterList(gpt2_state(0, copies).values())
+        self.model = torch.nn.ParameterList(common.gpt2_state(0, copies).values())
         self.run = tk.Run(work / "run")
         self.savers: dict[str, Callable[[], Wait]] = {
             "tensorkeep": self.save_ours,
@@ -68,7 +56,7 @@ class Bench:
 
     def clean_up(self) -> None:
         """Outside the timing, and for all alike: no saver pays for deleting."""
-        empty(self.work / "out")
+        common.empty(self.work / "out")
         if self.run.latest():
             self.run.prune(keep_last=1, apply=True)
         os.sync()
@@ -76,17 +64,19 @@ class Bench:
     def saving(self, condition: Condition) -> None:
         """The first save of each, which also pays for fresh memory, is left out."""
         spare = [torch.ones_like(parameter) for parameter in self.model]
-        copy = race_calls({"copy": lambda: torch._foreach_copy_(spare, [p.detach() for p in self.model])}, 5)["copy"]
+        copy = common.race_calls({"copy": lambda: torch._foreach_copy_(spare, [p.detach() for p in self.model])}, 5)[
+            "copy"
+        ]
         spare.clear()
         pauses, totals = defaultdict(Timing), defaultdict(Timing)
         for _ in range(condition.rounds + 1):
             for name, save in self.savers.items():
                 self.clean_up()
                 totals[name].time(lambda save=save, name=name: pauses[name].time(save)())
-        heading(f"Saver, {condition.name}", "Pause", "Until durable", "First pause")
-        row("A copy into touched memory", copy, "", "")
+        common.heading(f"Saver, {condition.name}", "Pause", "Until durable", "First pause")
+        common.row("A copy into touched memory", copy, "", "")
         for name, pause in pauses.items():
-            row(name, Timing(pause.seconds[1:]), Timing(totals[name].seconds[1:]), Timing(pause.seconds[:1]))
+            common.row(name, Timing(pause.seconds[1:]), Timing(totals[name].seconds[1:]), Timing(pause.seconds[:1]))
 
     def restoring(self, conditions: list[Condition]) -> None:
         self.save_ours()
@@ -104,11 +94,13 @@ class Bench:
             "safetensors": lambda: self.model.load_state_dict(load_file(paths["safetensors"])),
             "torch": lambda: self.model.load_state_dict(torch.load(paths["torch"])),
         }
-        heading("Restoring", "tensorkeep, verified", "safetensors", "`torch.load`")
+        common.heading("Restoring", "tensorkeep, verified", "safetensors", "`torch.load`")
         for condition in conditions:
-            files = files_in(self.work)
-            times = race_calls(loaders, 2 * condition.rounds + 1, partial(set_cache, files, cold=condition.cold))
-            row(condition.name, *times.values())
+            files = common.files_in(self.work)
+            times = common.race_calls(
+                loaders, 2 * condition.rounds + 1, partial(common.set_cache, files, cold=condition.cold)
+            )
+            common.row(condition.name, *times.values())
 
     def training(self, rounds: int) -> None:
         """A loop that keeps every core busy, so that work in the background is paid for too."""
@@ -127,10 +119,10 @@ class Bench:
             wait()
 
         savers = {"none": lambda: lambda: None, **self.savers}
-        times = race_calls({name: partial(loop, save) for name, save in savers.items()}, rounds, self.clean_up)
-        heading("saver in a training loop", f"{saves} saves and {40 * saves} steps", "lost per save")
+        times = common.race_calls({name: partial(loop, save) for name, save in savers.items()}, rounds, self.clean_up)
+        common.heading("saver in a training loop", f"{saves} saves and {40 * saves} steps", "lost per save")
         for name, timing in times.items():
-            row(name, timing, f"{1000 * (timing.median - times['none'].median) / saves:.0f} ms")
+            common.row(name, timing, f"{1000 * (timing.median - times['none'].median) / saves:.0f} ms")
 
     def memory(self) -> None:
         before, after = resident_mb(), []
@@ -142,10 +134,10 @@ class Bench:
 
 
 def main() -> None:
-    arguments = options(__doc__, parts="memory,saving,restoring,training")
+    arguments = common.options(__doc__, parts="memory,saving,restoring,training")
     warnings.simplefilter("ignore")
-    for copies, conditions in by_size(arguments):
-        with workspace(arguments.folder) as work:
+    for copies, conditions in common.by_size(arguments):
+        with common.workspace(arguments.folder) as work:
             bench = Bench(work, copies)
             if "memory" in arguments.parts and copies == 1:
                 bench.memory()

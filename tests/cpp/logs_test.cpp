@@ -39,15 +39,24 @@ TEST_F(Logs, EveryWayOfSavingATableGivesTheSameAnswer) {
       R"([{"step": 1000, "val_loss": "0,5"}, {"step": 2000, "val_loss": "25%"}])",
       "step,split,loss\n1000,val,0.5\n1000,train,0.01\n2000,val,0.25\n2000,train,0.9\n3000,val,0.3\n",
       "checkpoint,val_loss\nruns/model-1000.pt,0.5\nC:\\runs\\model-2000.pt,0.25\n",
-      "{\"step\": 1000, \"val\": {\"loss\": 0.5}}\n\n{\"step\": 2000, \"val\": {\"loss\": 0.25}}\n{\"step\": 3000, "
-      "\"val\": {\"loss\": NaN}}\n{\"step\": 40",
+      R"({"step": 1000, "val": {"loss": 0.5}}
+
+{"step": 2000, "val": {"loss": 0.25}}
+{"step": 3000, "val": {"loss": NaN}}
+{"step": 40)",
       R"([{"step": 1000, "val_loss": 0.5}, {"step": 2000, "val_loss": 0.25}])",
-      "2026-01-02 10:00:01,120 INFO step 1000 | val loss 0.5 | lr 1e-4\n2026-01-02 10:05:01,007 INFO step 2000 | val "
-      "loss 0.25\n",
-      "[train] step=1000 loss=0.01\n[val] step=1000 loss=0.5\n[val] step=2000 loss=tensor(0.25)\n[train] step=2000 "
-      "loss=0.9\n",
-      "step: 1000, val_loss: 0.5\nstep: 2000, val_loss: 0.9\nstep: 3000, val_loss: 0.3\nresuming\nstep: 2000, "
-      "val_loss: 0.25\n",
+      "2026-01-02 10:00:01,120 step 1000 | val loss 0.5 | lr 1e-4\n2026-01-02 10:05:01,007 step 2000 | val loss 0.25\n",
+      R"([train] step=1000 loss=0.01
+[val] step=1000 loss=0.5
+[val] step=2000 loss=tensor(0.25)
+[train] step=2000 loss=0.9
+)",
+      R"(step: 1000, val_loss: 0.5
+step: 2000, val_loss: 0.9
+step: 3000, val_loss: 0.3
+resuming
+step: 2000, val_loss: 0.25
+)",
   };
   for (const char* log : logs)
     EXPECT_EQ(best({"model-1000.pt", "model-2000.pt", "model-3000.pt"}, log, {"val_loss"}), "model-2000.pt") << log;
