@@ -1,4 +1,4 @@
-"""Draws docs/speed.svg from the warm rows of the first table of docs/benchmarks.md."""
+"""Draws docs/speed.svg from the warm rows of the table on averaging in docs/benchmarks.md."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ def label(x: float, y: float, words: str, more: str = "") -> str:
 
 
 def main() -> None:
-    table = re.findall(r"(?:^\|.*\n)+", (DOCS / "benchmarks.md").read_text(), re.MULTILINE)[0]
+    table = (DOCS / "benchmarks.md").read_text().split("## Averaging")[1].split("\n## ")[0]
     rows = [
         (line.split("|")[1].strip(), re.findall(r"([\d.]+) s\b", line))
         for line in table.splitlines()
