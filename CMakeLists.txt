@@ -25,6 +25,8 @@ endif()
 
 include(cmake/Dependencies.cmake)
 include_directories(SYSTEM ${TENSORKEEP_INCLUDES})
+# The private headers. The public ones come with the library's target.
+include_directories(src)
 
 # Fused multiply-adds would make averages depend on the processor.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections)
@@ -49,35 +51,34 @@ function(tensorkeep_compile_by_folder target)
   endforeach()
 endfunction()
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/tensorkeep/*.cpp)
-set(search_sources ${library_sources})
-set(search_folders "/src/tensorkeep/(search|audio|tasks/(networks|speech|text))/[^/]*$")
-list(FILTER search_sources INCLUDE REGEX "${search_folders}")
-list(FILTER library_sources EXCLUDE REGEX "${search_folders}")
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" src/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "^src/(inference|frontend/cli|h5_worker)/")
+list(TRANSFORM library_sources PREPEND "${PROJECT_SOURCE_DIR}/")
+file(GLOB_RECURSE search_sources CONFIGURE_DEPENDS src/inference/*.cpp)
 add_library(tensorkeep STATIC ${library_sources})
 add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
 target_compile_features(tensorkeep PUBLIC cxx_std_20)
-target_include_directories(tensorkeep PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:include>")
+target_include_directories(tensorkeep PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
 target_link_libraries(tensorkeep PRIVATE ${TENSORKEEP_LIBRARIES} Threads::Threads ${CMAKE_DL_LIBS})
 # A program that only keeps checkpoints links none of this.
 add_library(tensorkeep-search STATIC ${search_sources})
 add_library(tensorkeep::search ALIAS tensorkeep-search)
 set_target_properties(tensorkeep-search PROPERTIES EXPORT_NAME search)
 target_link_libraries(tensorkeep-search PUBLIC tensorkeep)
-file(GLOB griffin_lim_sources src/tensorkeep/audio/griffin_lim.cpp src/tensorkeep/audio/lane_fft.cpp)
+file(GLOB griffin_lim_sources src/inference/audio/griffin_lim.cpp src/inference/audio/lane_fft.cpp)
 set_source_files_properties(${griffin_lim_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 # The loops over elements. Without the second flag GCC will not vectorise their selects; it changes no result.
-file(GLOB vector_sources src/tensorkeep/core/numbers.cpp src/tensorkeep/ops/statistics.cpp src/tensorkeep/search/scores.cpp)
+file(GLOB vector_sources src/core/numbers.cpp src/ops/statistics.cpp src/inference/search/scores.cpp)
 set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
-file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+file(GLOB command_sources CONFIGURE_DEPENDS src/frontend/cli/*.cpp)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(tensorkeep-commands STATIC ${command_sources})
 target_link_libraries(tensorkeep-commands PUBLIC tensorkeep-search)
-set_source_files_properties(src/cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS "TENSORKEEP_VERSION=\"${PROJECT_VERSION}\"")
+set_source_files_properties(src/frontend/cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS "TENSORKEEP_VERSION=\"${PROJECT_VERSION}\"")
 
-add_executable(tensorkeep-cli src/cli/main.cpp)
+add_executable(tensorkeep-cli src/frontend/cli/main.cpp)
 set_target_properties(tensorkeep-cli PROPERTIES OUTPUT_NAME tensorkeep)
 target_link_libraries(tensorkeep-cli PRIVATE tensorkeep-commands ${static_runtime})
 

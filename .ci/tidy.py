@@ -22,7 +22,7 @@ def main() -> int:
     units = [unit["file"] for unit in json.loads((build / "compile_commands.json").read_text())]
     jobs = [["-p", str(build), unit] for unit in units if "site-packages" not in unit]
     for source in (ROOT / "tests/fuzz/main.cpp", *ROOT.glob("examples/**/*.cpp")):
-        jobs.append([str(source), "--", "-std=c++20", f"-I{ROOT / 'src'}"])
+        jobs.append([str(source), "--", "-std=c++20", f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return int(any(list(pool.map(tidy, jobs))))
 

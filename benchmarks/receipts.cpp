@@ -4,11 +4,11 @@
 #include <chrono>
 #include <cstdio>
 
-#include "tensorkeep/containers/json.h"
+#include "containers/json.h"
+#include "io/scratch_folder.h"
+#include "runs/run_writer.h"
+#include "store/shares.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/io/scratch_folder.h"
-#include "tensorkeep/runs/run_writer.h"
-#include "tensorkeep/runs/shares.h"
 #include "tensorkeep/tensorkeep.h"
 
 namespace tensorkeep {

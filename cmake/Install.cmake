@@ -14,7 +14,7 @@ endif()
 
 install(TARGETS tensorkeep-cli)
 install(TARGETS tensorkeep tensorkeep-search tensorkeep-h5 EXPORT tensorkeepTargets)
-install(DIRECTORY src/tensorkeep DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}" FILES_MATCHING PATTERN "*.h")
+install(DIRECTORY include/tensorkeep DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(FILES LICENSE NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 
 set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/tensorkeep")

@@ -9,10 +9,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "tensorkeep/containers/json.h"
+#include "containers/json.h"
+#include "frontend/options.h"
+#include "io/paths.h"
 #include "tensorkeep/inference.h"
-#include "tensorkeep/io/paths.h"
-#include "tensorkeep/tasks/options.h"
 
 // The private module tensorkeep._core. Its signatures are in _core.pyi; the package wraps and documents them.
 

@@ -1,5 +1,5 @@
 #include "bindings.h"
-#include "cli/command.h"
+#include "frontend/cli/command.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep::python {

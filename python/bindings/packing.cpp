@@ -4,11 +4,11 @@
 #include <set>
 
 #include "bindings.h"
-#include "tensorkeep/containers/pickle.h"
+#include "containers/pickle.h"
+#include "conventions/roles.h"
+#include "core/tree.h"
+#include "core/views.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/core/tree.h"
-#include "tensorkeep/core/views.h"
-#include "tensorkeep/formats/roles.h"
 
 namespace tensorkeep::python {
 namespace {

@@ -1,9 +1,9 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "bindings.h"
+#include "store/memory_log.h"
+#include "tasks/history.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/runs/memory_log.h"
-#include "tensorkeep/tasks/history.h"
 
 namespace tensorkeep::python {
 namespace {

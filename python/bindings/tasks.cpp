@@ -1,6 +1,6 @@
 #include "bindings.h"
+#include "io/output.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/io/output.h"
 
 namespace tensorkeep::python {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tensorkeep/containers/hdf5.h"
+#include "containers/hdf5.h"
 
 namespace tensorkeep::h5 {
 

@@ -1,8 +1,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/limits.h"
 #include "h5_worker/handle.h"
-#include "tensorkeep/core/limits.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep::h5 {

@@ -1,11 +1,11 @@
 #include <cmath>
 
+#include "containers/json.h"
+#include "containers/msgpack.h"
+#include "containers/pickle.h"
+#include "containers/protobuf_text.h"
+#include "containers/tree_json.h"
 #include "support.h"
-#include "tensorkeep/containers/json.h"
-#include "tensorkeep/containers/msgpack.h"
-#include "tensorkeep/containers/pickle.h"
-#include "tensorkeep/containers/protobuf_text.h"
-#include "tensorkeep/containers/tree_json.h"
 
 namespace tensorkeep::testing {
 namespace {

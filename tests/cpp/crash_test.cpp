@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "io/paths.h"
+#include "store/ledger.h"
 #include "support.h"
-#include "tensorkeep/io/paths.h"
-#include "tensorkeep/runs/ledger.h"
 
 namespace tensorkeep::testing {
 namespace {

@@ -1,6 +1,6 @@
 #include "../fuzz/targets.h"
+#include "io/paths.h"
 #include "support.h"
-#include "tensorkeep/io/paths.h"
 
 namespace tensorkeep::testing {
 namespace {

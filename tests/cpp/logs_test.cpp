@@ -1,5 +1,6 @@
+#include "conventions/metrics.h"
 #include "support.h"
-#include "tensorkeep/runs/logs/log.h"
+#include "trainers/logs/log.h"
 
 namespace tensorkeep::testing {
 namespace {

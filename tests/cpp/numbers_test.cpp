@@ -1,4 +1,4 @@
-#include "tensorkeep/core/numbers.h"
+#include "core/numbers.h"
 
 #include <cmath>
 #include <numeric>

@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "ops/names.h"
 #include "support.h"
-#include "tensorkeep/ops/names.h"
 
 namespace tensorkeep::testing {
 namespace {

@@ -2,8 +2,8 @@
 #include <future>
 #include <thread>
 
+#include "store/ledger.h"
 #include "support.h"
-#include "tensorkeep/runs/ledger.h"
 
 namespace tensorkeep::testing {
 namespace {

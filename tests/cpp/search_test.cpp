@@ -1,8 +1,8 @@
 #include <numeric>
 #include <random>
 
+#include "io/process.h"
 #include "support.h"
-#include "tensorkeep/io/process.h"
 #include "tensorkeep/search/ctc.h"
 #include "tensorkeep/search/wfst.h"
 

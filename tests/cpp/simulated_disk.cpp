@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
+#include "io/paths.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/io/paths.h"
 
 namespace tensorkeep::testing {
 

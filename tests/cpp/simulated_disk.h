@@ -6,7 +6,7 @@
 #include <optional>
 #include <random>
 
-#include "tensorkeep/io/disk.h"
+#include "io/disk.h"
 
 namespace tensorkeep::testing {
 

@@ -1,8 +1,8 @@
 #include <numeric>
 
+#include "core/views.h"
+#include "io/checksummed.h"
 #include "support.h"
-#include "tensorkeep/core/views.h"
-#include "tensorkeep/io/checksummed.h"
 
 namespace tensorkeep::testing {
 namespace {

@@ -4,16 +4,17 @@
 #include <map>
 #include <stdexcept>
 
-#include "tensorkeep/containers/json.h"
-#include "tensorkeep/containers/sorted_table.h"
-#include "tensorkeep/containers/zip.h"
+#include "containers/json.h"
+#include "containers/sorted_table.h"
+#include "containers/zip.h"
+#include "formats/keras/keras.h"
+#include "formats/manifest.h"
+#include "formats/tfjs/tfjs.h"
+#include "io/paths.h"
+#include "runs/list.h"
+#include "store/ledger.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/formats/keras/keras.h"
-#include "tensorkeep/formats/manifest.h"
-#include "tensorkeep/formats/tfjs/tfjs.h"
 #include "tensorkeep/inference.h"
-#include "tensorkeep/io/paths.h"
-#include "tensorkeep/runs/ledger.h"
 
 namespace tensorkeep::fuzz {
 namespace {

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/facts/ranking.h"
+
+namespace tensorkeep {
+
+/// The names of all scores, but for those that say nothing of quality, such as the learning rate.
+std::vector<std::string> quality_metrics(const Listing& listing);
+
+/// Throws NotFoundError if the run has no scores, and Error, asking for it, if the metric or its direction is unclear.
+Ranking resolve(const Listing& listing, const Criterion& criterion);
+
+/// The complete checkpoints that come last, oldest first. Notes each incomplete one that it passes over.
+std::vector<Entry> choose_last(Listing& listing, std::size_t count, const Context& context);
+
+struct Best {
+  Ranking ranking;
+  std::vector<Entry> entries;  ///< Best first.
+};
+
+/// At most `count` complete checkpoints. Notes better ones that are gone or incomplete.
+Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion, const Context& context);
+
+}  // namespace tensorkeep

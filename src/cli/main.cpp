@@ -1,3 +1,0 @@
-#include "cli/command.h"
-
-int main(int argc, char** argv) { return tensorkeep::cli::run_command_line(argc, argv); }

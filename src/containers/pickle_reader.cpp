@@ -1,0 +1,401 @@
+#include <unordered_map>
+
+#include "containers/pickle.h"
+#include "containers/pickle_opcodes.h"
+#include "core/limits.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+using Kind = Value::Kind;
+using pickle::Op;
+using std::uint32_t;
+using std::uint64_t;
+using std::uint8_t;
+
+Value integer_from(std::string_view bytes) {
+  if (bytes.size() > 8) return {Kind::kBigInt, std::string(bytes)};
+  std::string extended(bytes);
+  extended.resize(8, !bytes.empty() && (bytes.back() & 0x80) ? '\xff' : '\0');
+  return load<std::int64_t>(extended.data());
+}
+
+/// Protocol 2 has no bytes: Python writes them as text, and a call that encodes it as Latin-1.
+std::string latin1_from_utf8(std::string_view utf8) {
+  std::string bytes;
+  for (std::size_t i = 0; i < utf8.size(); ++i) {
+    const auto lead = static_cast<uint8_t>(utf8[i]);
+    if (lead >= 0x80 && ((lead & 0xfe) != 0xc2 || i + 1 == utf8.size()))
+      damaged("the pickle holds bytes that are not Latin-1");
+    bytes += lead < 0x80 ? utf8[i] : static_cast<char>((lead << 6) | (utf8[++i] & 0x3f));
+  }
+  return bytes;
+}
+
+/// Cuts the cycles in what the machine built, and checks the limits that keep every later walk short.
+class Untangler {
+ public:
+  /// Marks a node's identity while the machine lives: the result holds this node.
+  static constexpr uint32_t kReached = 0x8000'0000;
+
+  /// Only what was pushed a second time can be met twice.
+  void may_be_shared(const Value& value) {
+    if (value.has_node()) shared_.try_emplace(&value.node());
+  }
+
+  void untangle(Value& root, uint64_t most_values) {
+    most_values_ = std::min(most_values, limits::kValues);
+    Extent extent;
+    enter(root, 0, extent);
+  }
+
+ private:
+  struct Extent {
+    uint64_t values = 0;
+    int height = 0;
+    bool finished = false;
+  };
+
+  void enter(Value& value, int depth, Extent& parent) {
+    ++parent.values;
+    if (!value.has_node()) return;
+    Value::Node& node = value.node();
+    Extent alone;
+    const auto known = shared_.find(&node);
+    Extent& own = known == shared_.end() ? alone : known->second;
+    if (node.identity == 0) {
+      check(depth, 0);
+      node.identity = kReached;
+      enter_children(node, depth, own);
+    } else if (node.identity == kReached) {
+      node.identity |= ++identities_;
+    }
+    if (!own.finished) {
+      value = Value::back_reference(node.identity & ~kReached);
+      return;
+    }
+    parent.values += own.values;
+    parent.height = std::max(parent.height, own.height + 1);
+    check(depth + own.height, parent.values);
+  }
+
+  void enter_children(Value::Node& node, int depth, Extent& extent) {
+    const auto child = [&](Value& value) { enter(value, depth + 1, extent); };
+    // In the order of writing, so that a back reference always names something that has been started.
+    if (node.instance) {
+      child(node.instance->type);
+      child(node.instance->arguments);
+    }
+    std::ranges::for_each(node.items, child);
+    for (auto& [key, value] : node.entries) {
+      child(key);
+      child(value);
+    }
+    if (node.instance) child(node.instance->state);
+    extent.finished = true;
+  }
+
+  void check(int depth, uint64_t values) const {
+    if (depth > limits::kNesting) fail("the pickle nests deeper than the limit of {}", limits::kNesting);
+    if (values > most_values_) fail("the pickle's shared parts expand past the limit of {} values", most_values_);
+  }
+
+  uint64_t most_values_ = 0;
+  std::unordered_map<const Value::Node*, Extent> shared_;
+  uint32_t identities_ = 0;
+};
+
+class Machine {
+ public:
+  explicit Machine(Cursor& cursor) : in_(cursor) {}
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+
+  /// Empties every container that is not in the result, so that no cycle or long chain troubles the destructors.
+  ~Machine() {
+    for (const Value& container : containers_) {
+      Value::Node& node = container.node();
+      if (!succeeded_ || node.identity == 0) node = {};
+      node.identity &= ~Untangler::kReached;
+    }
+  }
+
+  Value run() {
+    const uint64_t start = in_.position();
+    uint64_t steps = 0;
+    for (Op op = in_.number<Op>(); op != Op::kStop; op = in_.number<Op>()) {
+      if (++steps > 2 * limits::kValues || containers_.size() > limits::kValues / 4 ||
+          in_.position() - start > limits::kDocumentBytes) {
+        fail("the pickle is over the limit of {} values or {}", limits::kValues, human_size(limits::kDocumentBytes));
+      }
+      if (!push_scalar(op) && !build_container(op) && !build_object(op) && !shuffle(op)) {
+        damaged("the pickle has an unknown opcode 0x{:02x} at byte {}", static_cast<unsigned>(op), in_.position() - 1);
+      }
+    }
+    Value root = pop();
+    untangler_.untangle(root, 1'000'000 + 4 * steps);
+    succeeded_ = true;
+    return root;
+  }
+
+ private:
+  template <class Length>
+  std::string_view counted() {
+    const uint64_t size = in_.number<Length>();
+    if (size > limits::kDocumentBytes) damaged("the pickle holds a string of {} bytes, which is over the limit", size);
+    return in_.take(size);
+  }
+
+  bool push_scalar(Op op) {
+    switch (op) {
+      case Op::kNone: return push({});
+      case Op::kTrue: return push(true);
+      case Op::kFalse: return push(false);
+      case Op::kInt1: return push(in_.number<uint8_t>());
+      case Op::kInt2: return push(in_.number<std::uint16_t>());
+      case Op::kInt4: return push(in_.number<std::int32_t>());
+      case Op::kLong1: return push(integer_from(counted<uint8_t>()));
+      case Op::kLong4: return push(integer_from(counted<uint32_t>()));
+      case Op::kTextInt:
+      case Op::kTextLong: return push(text_integer());
+      case Op::kFloat: return push(std::bit_cast<double>(__builtin_bswap64(in_.number<uint64_t>())));
+      case Op::kOldString1:
+      case Op::kString1: return push(counted<uint8_t>());
+      case Op::kOldString4:
+      case Op::kString4: return push(counted<uint32_t>());
+      case Op::kString8: return push(counted<uint64_t>());
+      case Op::kBytes1: return push(Value::bytes(std::string(counted<uint8_t>())));
+      case Op::kBytes4: return push(Value::bytes(std::string(counted<uint32_t>())));
+      case Op::kBytes8: return push(Value::bytes(std::string(counted<uint64_t>())));
+      default: return false;
+    }
+  }
+
+  Value text_integer() {
+    std::string digits = in_.line(30);
+    if (digits == "00" || digits == "01") return digits == "01";
+    if (digits.ends_with('L')) digits.pop_back();
+    const auto number = parse_int(digits);
+    if (!number) damaged("the pickle holds the malformed integer {}", quote(digits));
+    return *number;
+  }
+
+  bool build_container(Op op) {
+    switch (op) {
+      case Op::kEmptyList: return push(kept(Value::list()));
+      case Op::kEmptyTuple: return push(kept(Value::tuple()));
+      case Op::kEmptyDict: return push(kept(Value::map()));
+      case Op::kList: return push(kept(Value::list(pop_to_mark())));
+      case Op::kTuple: return push(kept(Value::tuple(pop_to_mark())));
+      case Op::kTuple1: return push(kept(Value::tuple(pop(1))));
+      case Op::kTuple2: return push(kept(Value::tuple(pop(2))));
+      case Op::kTuple3: return push(kept(Value::tuple(pop(3))));
+      case Op::kAppend: return extend(pop(1));
+      case Op::kAppends: return extend(pop_to_mark());
+      case Op::kSetItem: return set_items(pop(2));
+      case Op::kSetItems: return set_items(pop_to_mark());
+      case Op::kDict: {
+        const auto pairs = pop_to_mark();
+        return push(kept(Value::map())) && set_items(pairs);
+      }
+      case Op::kEmptySet: return push(builtin("set", kept(Value::list())));
+      case Op::kFrozenSet: return push(builtin("frozenset", kept(Value::list(pop_to_mark()))));
+      case Op::kByteArray8: return push(builtin("bytearray", Value::bytes(std::string(counted<uint64_t>()))));
+      case Op::kAddItems: {
+        const auto members = pop_to_mark();
+        for (const Value& member : members) instance_of(top()).arguments.item(0).push_back(member);
+        return true;
+      }
+      default: return false;
+    }
+  }
+
+  bool build_object(Op op) {
+    switch (op) {
+      case Op::kGlobal: {
+        const std::string module = in_.line(limits::kNameBytes);
+        return push(Value::class_named(module, in_.line(limits::kNameBytes)));
+      }
+      case Op::kStackGlobal: {
+        const auto names = pop(2);
+        for (const Value& name : names) {
+          if (name.str().size() > limits::kNameBytes || contains(name.str(), "\n"))
+            damaged("the pickle has a malformed class name");
+        }
+        return push(Value::class_named(names[0].str(), names[1].str()));
+      }
+      case Op::kReduce:
+      case Op::kNewObject: {
+        const auto parts = pop(2);
+        return push(call(parts[0], parts[1], op == Op::kNewObject));
+      }
+      case Op::kNewObjectEx:
+        return push(call(Value::class_named("copyreg", "__newobj_ex__"), kept(Value::tuple(pop(3))), false));
+      case Op::kOldObject: {
+        const Value parts = kept(Value::tuple(pop_to_mark()));
+        const Value type = parts.item(0);  // NOLINT(performance-unnecessary-copy-initialization): it is erased next.
+        parts.node().items.erase(parts.node().items.begin());
+        return push(call(type, parts, true));
+      }
+      case Op::kBuild: {
+        Value state = pop();
+        instance_of(top()).state = std::move(state);
+        return true;
+      }
+      case Op::kPersistentId: {
+        const Value id = kept(persistent_id(pop()));
+        kept(instance_of(id).arguments);
+        return push(id);
+      }
+      default: return false;
+    }
+  }
+
+  bool shuffle(Op op) {
+    switch (op) {
+      case Op::kProtocol:
+        if (const auto protocol = in_.number<uint8_t>(); protocol > 5)
+          fail("pickle protocol {} is not supported", protocol);
+        return true;
+      case Op::kFrame: in_.skip(8); return true;
+      case Op::kReadOnlyBuffer: return true;
+      case Op::kMark: marks_.push_back(stack_.size()); return true;
+      case Op::kPop: pop(); return true;
+      case Op::kPopMark: pop_to_mark(); return true;
+      case Op::kDup: return push_again(top());
+      case Op::kPut1: return remember(in_.number<uint8_t>());
+      case Op::kPut4: return remember(in_.number<uint32_t>());
+      case Op::kMemoize: return remember(memo_.size());
+      case Op::kGet1: return recall(in_.number<uint8_t>());
+      case Op::kGet4: return recall(in_.number<uint32_t>());
+      default: return false;
+    }
+  }
+
+  Value call(const Value& type, const Value& arguments, bool allocated) {
+    if (!arguments.is(Kind::kTuple)) damaged("the pickle calls something with arguments that are not a tuple");
+    const std::string name = type.is(Kind::kClass) ? type.class_name() : "";
+    const auto& given = arguments.items();
+    if (name == "_codecs.encode" && given.size() == 2 && given[1].str_or("") == "latin1") {
+      // A memoised string could be decoded over and over.
+      decoded_ += given[0].str().size();
+      if (decoded_ > limits::kHeaderBytes + 2 * in_.position()) fail("the pickle's shared bytes expand past the limit");
+      return Value::bytes(latin1_from_utf8(given[0].str()));
+    }
+    if ((name == "__builtin__.bytes" || name == "builtins.bytes") && given.empty()) return Value::bytes("");
+    const bool is_map = name == "collections.OrderedDict" || name == "collections.defaultdict";
+    Value made =
+        kept({is_map ? Kind::kMap : Kind::kObject,
+              Value::Node{.instance = Value::Instance{.type = type, .arguments = arguments, .allocated = allocated}}});
+    // Python 2 passed an OrderedDict its items.
+    if (name == "collections.OrderedDict" && given.size() == 1) {
+      for (const Value& pair : given[0].items()) {
+        made.add(pair.item(0), pair.item(1));
+        for (const Value& part : pair.items()) untangler_.may_be_shared(part);
+      }
+      decoded_ += 64 * given[0].items().size();
+      if (decoded_ > limits::kHeaderBytes + 2 * in_.position()) fail("the pickle's shared lists expand past the limit");
+      instance_of(made).arguments = kept(Value::tuple());
+    }
+    return made;
+  }
+
+  Value builtin(std::string_view name, Value argument) {
+    return call(Value::class_named("__builtin__", name), kept(Value::tuple({std::move(argument)})), false);
+  }
+
+  static Value::Instance& instance_of(const Value& object) {
+    auto& instance = object.node().instance;
+    if (!instance) damaged("the pickle gives state to something that is not an object");
+    return *instance;
+  }
+
+  bool extend(const std::vector<Value>& items) {
+    if (!top().is(Kind::kList) && !top().is(Kind::kObject))
+      damaged("the pickle appends to something that is not a list");
+    for (const Value& item : items) top().push_back(item);
+    return true;
+  }
+
+  bool set_items(const std::vector<Value>& pairs) {
+    if (pairs.size() % 2 || (!top().is(Kind::kMap) && !top().is(Kind::kObject)))
+      damaged("the pickle has a malformed mapping");
+    for (std::size_t i = 0; i < pairs.size(); i += 2) top().add(pairs[i], pairs[i + 1]);
+    return true;
+  }
+
+  bool remember(uint64_t key) {
+    // Python numbers its memo from 0 or 1, without gaps, so no key is larger than the pickle.
+    if (key > std::min(in_.position(), limits::kValues) + 256)
+      damaged("the pickle stores item {} at byte {}", key, in_.position());
+    memo_.resize(std::max<uint64_t>(memo_.size(), key + 1));
+    memo_[key] = top();
+    return true;
+  }
+
+  bool recall(uint64_t key) {
+    if (key >= memo_.size()) damaged("the pickle refers to item {}, which it never stored", key);
+    return push_again(memo_[key]);
+  }
+
+  Value kept(Value container) { return containers_.emplace_back(std::move(container)); }
+
+  bool push(Value value) {
+    stack_.push_back(std::move(value));
+    return true;
+  }
+
+  bool push_again(const Value& value) {
+    untangler_.may_be_shared(value);
+    return push(value);
+  }
+
+  void need(std::size_t count) const {
+    if (stack_.size() < count + (marks_.empty() ? 0 : marks_.back()))
+      damaged("the pickle is malformed before byte {}", in_.position());
+  }
+
+  const Value& top() const {
+    need(1);
+    return stack_.back();
+  }
+
+  Value pop() {
+    Value value = top();
+    stack_.pop_back();
+    return value;
+  }
+
+  std::vector<Value> pop(std::size_t count) {
+    need(count);
+    std::vector<Value> values(std::make_move_iterator(stack_.end() - static_cast<std::ptrdiff_t>(count)),
+                              std::make_move_iterator(stack_.end()));
+    stack_.resize(stack_.size() - count);
+    return values;
+  }
+
+  std::vector<Value> pop_to_mark() {
+    if (marks_.empty()) damaged("the pickle is malformed before byte {}", in_.position());
+    auto values = pop(stack_.size() - marks_.back());
+    marks_.pop_back();
+    return values;
+  }
+
+  Cursor& in_;
+  std::vector<Value> stack_;
+  std::vector<std::size_t> marks_;
+  std::vector<Value> memo_;
+  std::vector<Value> containers_;
+  uint64_t decoded_ = 0;
+  Untangler untangler_;
+  bool succeeded_ = false;
+};
+
+}  // namespace
+
+Value persistent_id(Value id) { return Value::object(Value::class_named("pickle", "persistent id"), {std::move(id)}); }
+
+Value read_pickle(Cursor& cursor) { return Machine(cursor).run(); }
+
+}  // namespace tensorkeep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tensorkeep/facts/listing.h"
+
+// What the name of a metric says about it.
+
+namespace tensorkeep {
+
+/// For a score whose record does not say what it measures.
+inline constexpr std::string_view kUnnamedMetric = "score";
+
+/// Lower-case words joined by "_": "CTCAccuracy" and "eval/WER" become "ctc_accuracy" and "eval_wer".
+std::string in_words(std::string_view metric);
+
+/// Low for losses and error rates, high for accuracies and the like. Nothing if the name does not tell.
+std::optional<Mode> mode_from_name(std::string_view metric);
+
+/// Whether it was measured on data that the model was not trained on: "val_loss", "test/acc".
+bool is_held_out(std::string_view metric);
+/// Held out, but not on the test set.
+bool is_validation(std::string_view metric);
+/// False for counters, rates and timings: "step", "lr", "eval_runtime".
+bool measures_quality(std::string_view metric);
+
+}  // namespace tensorkeep

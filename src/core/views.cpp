@@ -1,0 +1,265 @@
+#include "core/views.h"
+
+#include <numeric>
+
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+/// One dimension of a copy: its length, and its strides in the storage and in the output, in elements.
+struct Axis {
+  std::int64_t size;
+  std::int64_t from;
+  std::int64_t to;
+};
+
+template <std::size_t kSize>
+void copy_row(const std::byte* from, std::byte* to, const Axis& axis) {
+  for (std::int64_t i = 0; i < axis.size; ++i)
+    std::memcpy(to + i * axis.to * kSize, from + i * axis.from * kSize, kSize);
+}
+
+void copy_box(const std::byte* from, std::byte* to, std::span<const Axis> axes, std::int64_t element_size) {
+  if (axes.empty()) {
+    std::memcpy(to, from, element_size);
+    return;
+  }
+  const Axis& axis = axes.front();
+  if (axes.size() == 1 && axis.from == 1 && axis.to == 1) {
+    std::memcpy(to, from, axis.size * element_size);
+  } else if (axes.size() == 1 && element_size == 4) {
+    copy_row<4>(from, to, axis);
+  } else if (axes.size() == 1 && element_size == 2) {
+    copy_row<2>(from, to, axis);
+  } else {
+    for (std::int64_t i = 0; i < axis.size; ++i) {
+      copy_box(from + i * axis.from * element_size, to + i * axis.to * element_size, axes.subspan(1), element_size);
+    }
+  }
+}
+
+/// Copies boxes out of a storage in bounded memory: a box is halved until what it spans is small and not too sparse.
+class Gatherer {
+ public:
+  explicit Gatherer(std::size_t element_size) : element_size_(static_cast<std::int64_t>(element_size)) {}
+
+  void gather(const Source& storage, std::int64_t offset, std::vector<Axis> axes, std::byte* out) {
+    std::erase_if(axes, [](const Axis& axis) { return axis.size == 1; });
+    std::ranges::stable_sort(axes, std::greater(), &Axis::from);
+    copy(storage, offset, axes, out);
+  }
+
+ private:
+  // Reading this many unwanted bytes costs about as much as one more read.
+  static constexpr std::int64_t kWorthSkipping = 4096;
+
+  void copy(const Source& storage, std::int64_t offset, std::span<Axis> axes, std::byte* out) {
+    std::int64_t span = 1;
+    for (const Axis& axis : axes) span += (axis.size - 1) * axis.from;
+    const auto widest = std::ranges::find_if(axes, [](const Axis& axis) { return axis.size > 1; });
+    const std::int64_t gap = widest == axes.end() ? 0 : widest->from - (span - (widest->size - 1) * widest->from);
+    if (span * element_size_ <= static_cast<std::int64_t>(kBlockBytes) && gap * element_size_ <= kWorthSkipping) {
+      storage.read(offset * element_size_, scratch_.first(span * element_size_));
+      copy_box(scratch_.data(), out, axes, element_size_);
+      return;
+    }
+    const Axis whole = *widest;
+    const std::int64_t half = whole.size / 2;
+    widest->size = half;
+    copy(storage, offset, axes, out);
+    widest->size = whole.size - half;
+    copy(storage, offset + half * whole.from, axes, out + half * whole.to * element_size_);
+    widest->size = whole.size;
+  }
+
+  std::int64_t element_size_;
+  Buffer scratch_{kBlockBytes};
+};
+
+/// A tensor whose elements are gathered box by box.
+class BoxSource : public ElementSource {
+ public:
+  BoxSource(std::vector<SourcePtr> inputs, std::size_t element_size, const Shape& shape)
+      : ElementSource(std::move(inputs), element_count(shape), element_size),
+        shape_(shape),
+        strides_(contiguous_strides(shape)) {}
+
+ protected:
+  const Shape& strides() const { return strides_; }
+
+ private:
+  /// Writes the box at `start`, whose first element goes to `out`, with this tensor's own strides.
+  virtual void gather_box(const Shape& start, const Shape& size, Gatherer& gatherer, std::byte* out) const = 0;
+
+  void compute(std::uint64_t first, std::size_t count, std::byte* out) const final {
+    Gatherer gatherer(element_size());
+    auto at = static_cast<std::int64_t>(first);
+    const auto end = static_cast<std::int64_t>(first + count);
+    while (at < end) {
+      // The largest box that starts here and is contiguous in C order.
+      std::size_t axis = 0;
+      while (at % strides_[axis] != 0 || strides_[axis] > end - at) ++axis;
+      Shape start(shape_.size());
+      for (std::size_t i = 0; i < start.size(); ++i) start[i] = at / strides_[i] % shape_[i];
+      Shape size = shape_;
+      std::fill_n(size.begin(), axis, 1);
+      size[axis] = std::min(shape_[axis] - start[axis], (end - at) / strides_[axis]);
+      gather_box(start, size, gatherer, out + (at - first) * element_size());
+      at += size[axis] * strides_[axis];
+    }
+  }
+
+  Shape shape_;
+  Shape strides_;
+};
+
+class Strided final : public BoxSource {
+ public:
+  Strided(const SourcePtr& storage, std::size_t element_size, const Shape& shape, Shape stored_strides)
+      : BoxSource({storage}, element_size, shape), stored_strides_(std::move(stored_strides)) {}
+
+  Access access() const override { return Access::kLargeBlocks; }
+
+ private:
+  void gather_box(const Shape& start, const Shape& size, Gatherer& gatherer, std::byte* out) const override {
+    std::vector<Axis> axes(size.size());
+    for (std::size_t i = 0; i < axes.size(); ++i) axes[i] = {size[i], stored_strides_[i], strides()[i]};
+    gatherer.gather(*inputs()[0],
+                    std::inner_product(start.begin(), start.end(), stored_strides_.begin(), std::int64_t{0}),
+                    std::move(axes), out);
+  }
+
+  Shape stored_strides_;
+};
+
+std::vector<SourcePtr> sources_of(const std::vector<Piece>& pieces) {
+  std::vector<SourcePtr> sources;
+  sources.reserve(pieces.size());
+  for (const Piece& piece : pieces) sources.push_back(piece.source);
+  return sources;
+}
+
+bool overlaps(const Piece& piece, const Shape& start, const Shape& size) {
+  for (std::size_t i = 0; i < start.size(); ++i) {
+    if (piece.start[i] >= start[i] + size[i] || start[i] >= piece.start[i] + piece.shape[i]) return false;
+  }
+  return true;
+}
+
+class Assembled final : public BoxSource {
+ public:
+  Assembled(std::vector<Piece> pieces, std::size_t element_size, const Shape& shape)
+      : BoxSource(sources_of(pieces), element_size, shape), pieces_(std::move(pieces)) {}
+
+ private:
+  void gather_box(const Shape& start, const Shape& size, Gatherer& gatherer, std::byte* out) const override {
+    for (const Piece& piece : pieces_) {
+      if (!overlaps(piece, start, size)) continue;
+      const Shape piece_strides = contiguous_strides(piece.shape);
+      std::vector<Axis> axes;
+      std::int64_t from = 0;
+      std::int64_t to = 0;
+      for (std::size_t i = 0; i < size.size(); ++i) {
+        const std::int64_t low = std::max(start[i], piece.start[i]);
+        const std::int64_t high = std::min(start[i] + size[i], piece.start[i] + piece.shape[i]);
+        axes.push_back({high - low, piece_strides[i], strides()[i]});
+        from += (low - piece.start[i]) * piece_strides[i];
+        to += (low - start[i]) * strides()[i];
+      }
+      gatherer.gather(*piece.source, from, std::move(axes), out + to * element_size());
+    }
+  }
+
+  std::vector<Piece> pieces_;
+};
+
+void check_piece(const Piece& piece, std::size_t element_size, const Shape& shape) {
+  bool inside = piece.start.size() == shape.size() && piece.shape.size() == shape.size();
+  for (std::size_t i = 0; inside && i < shape.size(); ++i) inside = fits(piece.start[i], piece.shape[i], shape[i]);
+  if (!inside || piece.source->size() != element_count(piece.shape) * element_size) {
+    damaged("a piece of shape {} at {} ({} bytes) does not fit a tensor of shape {}", to_string(piece.shape),
+            to_string(piece.start), piece.source->size(), to_string(shape));
+  }
+}
+
+}  // namespace
+
+SourcePtr strided(const SourcePtr& storage, std::size_t element_size, const Shape& shape, const Shape& strides,
+                  std::int64_t offset) {
+  if (strides.size() != shape.size()) damaged("shape {} has strides {}", to_string(shape), to_string(strides));
+  if (element_count(shape) == 0) return slice(storage, 0, 0);
+  const Shape dense = contiguous_strides(shape);
+  bool contiguous = true;
+  bool inside = offset >= 0;
+  std::uint64_t span = 1;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] == 1) continue;
+    std::uint64_t reach = 0;
+    contiguous = contiguous && strides[i] == dense[i];
+    inside = inside && !__builtin_mul_overflow(shape[i] - 1, strides[i], &reach) &&
+             !__builtin_add_overflow(span, reach, &span);
+  }
+  if (!inside || !fits(offset, span, storage->size() / element_size)) {
+    damaged("a view of shape {} with strides {} at element {} reaches outside its storage of {} elements",
+            to_string(shape), to_string(strides), offset, storage->size() / element_size);
+  }
+  SourcePtr spanned = slice(storage, offset * element_size, span * element_size);
+  if (contiguous) return spanned;
+  if (storage->access() != Access::kInOrder) return std::make_shared<Strided>(spanned, element_size, shape, strides);
+  const auto reorder = [=] {
+    return read_all(Strided(memory_source(read_all(*spanned)), element_size, shape, strides));
+  };
+  return decoded_source(element_count(shape) * element_size, reorder, spanned);
+}
+
+SourcePtr from_fortran_order(const SourcePtr& storage, std::size_t element_size, const Shape& shape) {
+  element_count(shape);
+  Shape strides = contiguous_strides(Shape(shape.rbegin(), shape.rend()));
+  std::ranges::reverse(strides);
+  return strided(storage, element_size, shape, strides);
+}
+
+SourcePtr assemble(std::vector<Piece> pieces, std::size_t element_size, const Shape& shape) {
+  const std::uint64_t needed = element_count(shape);
+  for (const Piece& piece : pieces) check_piece(piece, element_size, shape);
+  std::erase_if(pieces, [](const Piece& piece) { return piece.source->size() == 0; });
+  std::ranges::sort(pieces, {}, &Piece::start);
+  std::uint64_t covered = 0;
+  bool whole_rows = true;
+  for (auto piece = pieces.begin(); piece != pieces.end(); ++piece) {
+    covered += element_count(piece->shape);
+    if (shape.empty()) continue;
+    whole_rows = whole_rows && std::equal(shape.begin() + 1, shape.end(), piece->shape.begin() + 1);
+    for (auto later = piece + 1; later != pieces.end() && later->start[0] < piece->start[0] + piece->shape[0];
+         ++later) {
+      if (overlaps(*later, piece->start, piece->shape)) damaged("its pieces overlap at {}", to_string(later->start));
+    }
+  }
+  if (covered != needed) damaged("its pieces hold {} elements, but shape {} has {}", covered, to_string(shape), needed);
+  if (whole_rows) return concatenate(sources_of(pieces));
+  return std::make_shared<Assembled>(std::move(pieces), element_size, shape);
+}
+
+ReadStrings assemble_strings(std::vector<Piece> pieces, std::vector<ReadStrings> texts, const Shape& shape) {
+  return [pieces = std::move(pieces), texts = std::move(texts), shape] {
+    // The elements are numbered, and the numbers are assembled.
+    std::vector<std::string> stored;
+    std::vector<Piece> numbered = pieces;
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      std::string numbers;
+      for (std::string& element : texts[i]()) {
+        append<std::uint64_t>(numbers, stored.size());
+        stored.push_back(std::move(element));
+      }
+      numbered[i].source = memory_source(std::move(numbers));
+    }
+    const std::string order = read_all(*assemble(std::move(numbered), 8, shape));
+    std::vector<std::string> result;
+    for (std::size_t at = 0; at < order.size(); at += 8)
+      result.push_back(std::move(stored[load<std::uint64_t>(&order[at])]));
+    return result;
+  };
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "containers/zip.h"
+#include "io/output.h"
+#include "tensorkeep/core/checkpoint.h"
+#include "tensorkeep/io/file_system.h"
+
+namespace tensorkeep {
+
+/// An open file, as each format in turn is asked whether it is theirs.
+class Input {
+ public:
+  Input(FileSystem& file_system, std::string location);
+
+  FileSystem& fs;
+  const std::string path;
+  const SourcePtr file;
+  /// The first few thousand bytes.
+  const std::string head;
+
+  /// Null unless the file starts like a zip. Parsed once, as is json().
+  const ZipReader* zip() const;
+  /// Null unless the file starts like a JSON object or array.
+  const Value& json() const;
+
+  /// Opens a file that this one's content names, which must lie within its folder, and records it in `checkpoint`.
+  SourcePtr open_part(std::string_view relative, Checkpoint& checkpoint) const;
+
+ private:
+  mutable std::optional<ZipReader> zip_;
+  mutable std::optional<Value> json_;
+};
+
+/// Where and how to write.
+struct Target {
+  std::string path;
+  /// Split into files of at most this many bytes of tensors.
+  std::optional<std::uint64_t> shard_size;
+  /// For TF.js: store floats as float16, uint16 or uint8.
+  std::optional<DType> quantise;
+  Observer observer;
+};
+
+/// What a file of some format has room for, besides tensors.
+enum class Keeps : std::uint8_t { kTensors, kPlainValues, kObjects };
+
+struct Format {
+  std::string_view name;
+  /// Of outputs. With `default_file`, an output may be a folder.
+  std::vector<std::string_view> extensions;
+  std::string_view default_file;
+
+  /// Returns nothing if the content is not of this format. Throws if it is, but cannot be read.
+  std::optional<Checkpoint> (*read)(const Input&) = nullptr;
+
+  /// Null for a format that is only read. Gets only dtypes that `holds`, and does no I/O on the output.
+  OutputPlan (*write)(const Checkpoint&, const Target&) = nullptr;
+  bool (*holds)(DType) = nullptr;
+  Keeps keeps = Keeps::kTensors;
+  bool keeps_metadata = false;
+  bool can_shard = false;
+};
+
+/// Every format, in the order in which they are tried.
+std::span<const Format> formats();
+/// Throws Error, listing the names, unless that format can be written.
+const Format& writable_format(std::string_view name);
+
+/// Reads the headers of one file, of whichever format, and checks them against the limits.
+Checkpoint read_file(FileSystem& fs, const std::string& path);
+
+/// What read_file() does after a format's reader: checks the limits, and labels errors with the file and the tensor.
+void finish_reading(Checkpoint& checkpoint, FileSystem& fs);
+
+/// Groups consecutive tensors into shards of at most `shard_size` bytes; a larger tensor gets one to itself.
+std::vector<std::span<const Tensor>> split_into_shards(std::span<const Tensor> tensors,
+                                                       std::optional<std::uint64_t> shard_size);
+
+/// Metadata as a JSON object, for formats that have room for one string, and back.
+std::string metadata_to_json(const Checkpoint& checkpoint);
+void metadata_from_json(std::string_view json, Checkpoint& checkpoint);
+
+}  // namespace tensorkeep

@@ -1,0 +1,257 @@
+#include "formats/numpy.h"
+
+#include <utf8proc.h>
+
+#include <array>
+
+#include "containers/json.h"
+#include "containers/pickle.h"
+#include "conventions/roles.h"
+#include "core/pattern.h"
+#include "core/tree.h"
+#include "core/views.h"
+#include "formats/torch/rebuild.h"
+#include "io/cursor.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+using D = DType;
+
+constexpr DTypeCode<std::string_view> kNumpyTypes[] = {
+    {"b1", D::kBool},    {"i1", D::kInt8},    {"i2", D::kInt16},     {"i4", D::kInt32},       {"i8", D::kInt64},
+    {"u1", D::kUInt8},   {"u2", D::kUInt16},  {"u4", D::kUInt32},    {"u8", D::kUInt64},      {"f2", D::kFloat16},
+    {"f4", D::kFloat32}, {"f8", D::kFloat64}, {"c8", D::kComplex64}, {"c16", D::kComplex128},
+};
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::uint32_t kLongestHeader = 1 << 16;
+
+void append_utf8(std::string& out, std::int32_t point) {
+  std::array<utf8proc_uint8_t, 4> units{};
+  out.append(units.begin(), units.begin() + utf8proc_encode_char(point, units.data()));
+}
+
+/// Elements of `width` characters, padded with zeros; a character takes `unit` bytes.
+std::vector<std::string> read_strings(const Source& stored, std::uint64_t count, std::size_t width, std::size_t unit) {
+  const std::string bytes = read_all(stored);
+  std::vector<std::string> strings(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (unit == 1) strings[i] = bytes.substr(i * width, width);
+    for (std::size_t c = 0; unit == 4 && c < width; ++c)
+      append_utf8(strings[i], load<std::int32_t>(&bytes[4 * (i * width + c)]));
+    strings[i].resize(strings[i].find_last_not_of('\0') + 1);
+  }
+  return strings;
+}
+
+struct NpyHeader {
+  /// A dtype such as "f4" is a letter and a number. Both are empty for records.
+  std::string letter;
+  std::string number;
+  Shape shape;
+  bool big_endian;
+  bool fortran;
+};
+
+NpyHeader read_npy_header(Cursor& in) {
+  static const Pattern kType(R"(['"]descr['"]\s*:\s*(?:['"]([<>|=]?)([A-Za-z])(\d{0,9})|\[))");
+  static const Pattern kOrder(R"(['"]fortran_order['"]\s*:\s*(True|False))");
+  static const Pattern kShape(R"(['"]shape['"]\s*:\s*\(([\d\sL,]*)\))");
+  static const Pattern kNumber(R"(\d+)");
+  if (in.take(kMagic.size()) != kMagic) damaged("not an npy array");
+  const std::uint32_t size = in.take(2)[0] == 1 ? in.number<std::uint16_t>() : in.number<std::uint32_t>();
+  if (size > kLongestHeader) damaged("the npy header has {} bytes; the limit is {}", size, kLongestHeader);
+  const std::string literal(in.take(size));
+  const auto type = kType.search(literal);
+  const auto order = kOrder.search(literal);
+  const auto dimensions = kShape.search(literal);
+  if (!type || !order || !dimensions) damaged("malformed npy header {}", quote(trim(literal)));
+  NpyHeader header{.letter = std::string((*type)[2]),
+                   .number = std::string((*type)[3]),
+                   .big_endian = (*type)[1] == ">",
+                   .fortran = (*order)[1] == "True"};
+  for (const auto& number : kNumber.find_all((*dimensions)[1]))
+    header.shape.push_back(parse_int(number[0]).value_or(-1));
+  return header;
+}
+
+/// Returns nothing for an array of objects or records, which is not a tensor.
+std::optional<Tensor> read_array(const std::string& name, const NpyHeader& header, Cursor& in) {
+  Tensor tensor{.name = name, .shape = header.shape};
+  if (header.letter == "U" || header.letter == "S") {
+    const std::size_t unit = header.letter == "U" ? 4 : 1;
+    const std::size_t width = parse_int(header.number).value_or(0);
+    if (width == 0 || width * unit > kBlockBytes) return std::nullopt;
+    const SourcePtr stored = byte_swapped(in.take_lazily(in.remaining()), header.big_endian ? unit : 1);
+    const SourcePtr ordered = header.fortran
+                                  ? from_fortran_order(stored, width * unit, tensor.shape)
+                                  : strided(stored, width * unit, tensor.shape, contiguous_strides(tensor.shape));
+    tensor.dtype = D::kString;
+    tensor.source = memory_source({});
+    tensor.strings = [=, count = tensor.count()] { return read_strings(*ordered, count, width, unit); };
+    return tensor;
+  }
+  const std::string code = header.letter + header.number;
+  // NumPy has no bfloat16 of its own, and saves that of ml_dtypes as two anonymous bytes.
+  const auto dtype = code == "V2" ? D::kBFloat16 : dtype_from_numpy(code);
+  if (!dtype) return std::nullopt;
+  tensor.dtype = *dtype;
+  tensor.source = numpy_elements(in.take_lazily(byte_size(*dtype, tensor.shape)), *dtype, tensor.shape,
+                                 header.big_endian, header.fortran);
+  return tensor;
+}
+
+/// Replaces each pickled array of objects with the list of them, or with its one object if it has no dimensions.
+Value without_object_arrays(const Value& unpickled) {
+  return transform(unpickled, [](const Value& value, const std::string&) -> std::optional<Value> {
+    if (!value.instance() || !value.class_name().ends_with(".multiarray._reconstruct")) return std::nullopt;
+    const Value& state = value.instance()->state;
+    if (!state.item(4).is(Value::Kind::kList)) return value;
+    return without_object_arrays(state.item(1).items().empty() ? state.item(4).item(0) : state.item(4));
+  });
+}
+
+/// The arrays inside an array of objects, which is how NumPy saves a dict or a ragged list of weights.
+std::vector<Tensor> read_pickled_arrays(const std::string& name, Cursor& in) {
+  Value tree = Value::map({{name, without_object_arrays(read_pickle(in))}});
+  // Tensors that were pickled without torch.save hide their data in a pickle of its own.
+  tree = transform(tree, [](const Value& value, const std::string&) {
+    return value.class_name().starts_with("torch.") ? std::optional(Value()) : std::nullopt;
+  });
+  const auto no_storage = [](const std::string&) -> SourcePtr { damaged("its pickle names a PyTorch storage"); };
+  return torch::rebuild(tree, no_storage, false).tensors;
+}
+
+void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr& file, bool checksummed) {
+  const auto warn = [&](std::string_view what) {
+    checkpoint.warnings.push_back(text("array {} {}", quote(name), what));
+  };
+  std::vector<Tensor> tensors;
+  with_context("array " + quote(name), [&] {
+    Cursor in(file, 0, 128);
+    const NpyHeader header = read_npy_header(in);
+    if (auto tensor = read_array(name, header, in)) {
+      if (tensor->dtype == D::kBFloat16) warn("has the untyped dtype V2, which is read as bfloat16");
+      tensors.push_back(*std::move(tensor));
+      return;
+    }
+    if (header.letter == "O") {
+      Cursor pickle(in.take_lazily(in.remaining()));
+      tensors = read_pickled_arrays(name, pickle);
+      file->verify();
+    }
+    warn(tensors.empty()
+             ? "holds Python objects, records or dates; it is not a tensor, and is left out"
+             : "holds Python objects; the arrays among them are read by their paths, and the rest is left out");
+  });
+  for (Tensor& tensor : tensors) {
+    tensor.checksummed = checksummed;
+    checkpoint.tensors.push_back(std::move(tensor));
+  }
+}
+
+std::optional<Checkpoint> read_numpy(const Input& input) {
+  Checkpoint checkpoint{.description = "NumPy npz"};
+  const ZipReader* zip = input.zip();
+  const auto is_array = [](const ZipReader::Member& member) { return member.name.ends_with(".npy"); };
+  if (input.head.starts_with(kMagic)) {
+    checkpoint.description = "NumPy npy";
+    add_array(checkpoint, without_suffix(base_name(input.path), ".npy"), input.file, false);
+  } else if (zip && (zip->members().empty() || std::ranges::any_of(zip->members(), is_array))) {
+    for (const ZipReader::Member& member : zip->members()) {
+      if (is_array(member)) {
+        add_array(checkpoint, without_suffix(member.name, ".npy"), zip->open(member), zip->has_checksums());
+      } else if (!member.name.ends_with('/')) {
+        checkpoint.warnings.push_back(text("member {} is not an array, and is left out", quote(member.name)));
+      }
+    }
+    if (zip->comment().starts_with("{\"")) metadata_from_json(zip->comment(), checkpoint);
+  } else {
+    return std::nullopt;
+  }
+  assign_roles(checkpoint);
+  return checkpoint;
+}
+
+SourcePtr npy_file(const Tensor& tensor) {
+  std::string type = text("<{}", numpy_code(tensor.dtype).value_or(""));
+  SourcePtr data = tensor.source;
+  if (tensor.dtype == D::kString) {
+    const auto strings = tensor.strings();
+    std::size_t width = 1;
+    for (const std::string& string : strings) width = std::max(width, string.size());
+    std::string padded;
+    for (const std::string& string : strings) {
+      if (string.ends_with('\0'))
+        fail("NumPy would cut the zero byte off the end of a string in {}\n  hint: --drop it", quote(tensor.name));
+      padded.append(string).append(width - string.size(), '\0');
+    }
+    type = text("|S{}", width);
+    data = memory_source(std::move(padded));
+  }
+  std::string dimensions;
+  for (const std::int64_t size : tensor.shape) dimensions += text("{}, ", size);
+  std::string literal = text("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", type, dimensions);
+  literal.resize(round_up(10 + literal.size() + 1, 64) - 11, ' ');
+  std::string header(kMagic);
+  append<std::uint16_t>(header, 1);
+  append(header, static_cast<std::uint16_t>(literal.size() + 1));
+  return concatenate({memory_source(header + literal + "\n"), data});
+}
+
+OutputPlan write_numpy(const Checkpoint& checkpoint, const Target& target) {
+  Layout layout;
+  if (extension_of(target.path) == ".npy") {
+    if (checkpoint.tensors.size() != 1) {
+      fail("{}: an npy file holds one array, not {}\n  hint: write an .npz, or choose one with --keep", target.path,
+           checkpoint.tensors.size());
+    }
+    layout.add(npy_file(checkpoint.tensors[0]));
+  } else {
+    ZipWriter zip;
+    for (const Tensor& tensor : checkpoint.tensors) {
+      // Whoever unpacks the archive gets files of these names.
+      if (!is_utf8(tensor.name) || tensor.name.find('\0') != std::string::npos || tensor.name.starts_with('/') ||
+          contains("/" + replace_all(tensor.name, "\\", "/"), "/../")) {
+        fail("the name {} is not safe as a zip member's\n  hint: change it with --rename", quote(tensor.name));
+      }
+      zip.add(tensor.name + ".npy", npy_file(tensor));
+    }
+    std::string comment = checkpoint.metadata.empty() ? "" : metadata_to_json(checkpoint);
+    if (comment.size() > UINT16_MAX) {
+      target.observer.note(
+          text("left out the metadata, which takes {}: npz has room for 64 KiB", human_size(comment.size())));
+      comment.clear();
+    }
+    layout = zip.finish(comment);
+  }
+  OutputPlan plan;
+  plan.add(target.path, std::move(layout));
+  return plan;
+}
+
+}  // namespace
+
+std::optional<DType> dtype_from_numpy(std::string_view code) { return dtype_for(kNumpyTypes, code); }
+
+std::optional<std::string_view> numpy_code(DType dtype) { return code_for(kNumpyTypes, dtype); }
+
+SourcePtr numpy_elements(SourcePtr stored, DType dtype, const Shape& shape, bool big_endian, bool fortran_order) {
+  if (big_endian) stored = byte_swapped(stored, size_of(component_of(dtype)));
+  return fortran_order ? from_fortran_order(stored, size_of(dtype), shape) : stored;
+}
+
+Format npz_format() {
+  return {.name = "npz",
+          .extensions = {".npz", ".npy"},
+          .default_file = "model.npz",
+          .read = read_numpy,
+          .write = write_numpy,
+          .holds = [](DType dtype) { return dtype == D::kString || numpy_code(dtype).has_value(); },
+          .keeps_metadata = true};
+}
+
+}  // namespace tensorkeep

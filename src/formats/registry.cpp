@@ -1,0 +1,51 @@
+#include "formats/deeplearn.h"
+#include "formats/flax.h"
+#include "formats/format.h"
+#include "formats/gguf.h"
+#include "formats/keras/keras.h"
+#include "formats/manifest.h"
+#include "formats/numpy.h"
+#include "formats/onnx.h"
+#include "formats/safetensors.h"
+#include "formats/shard_index.h"
+#include "formats/tf/checkpoint.h"
+#include "formats/tf/graph_file.h"
+#include "formats/tfjs/tfjs.h"
+#include "formats/torch/torch.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+
+std::span<const Format> formats() {
+  // Those with a magic number come first, then JSON, then those that can only be told by their structure.
+  // clang-format off
+  static const std::vector<Format> kFormats = {
+      safetensors_format(),
+      torch_format(),
+      keras_format(),
+      npz_format(),
+      gguf_format(),
+      tf_format(),
+      manifest_format(),
+      shard_index_format(),
+      tfjs_format(),
+      deeplearn_format(),
+      flax_format(),
+      onnx_format(),
+      graph_format(),
+  };
+  // clang-format on
+  return kFormats;
+}
+
+const Format& writable_format(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Format& format : formats()) {
+    if (!format.write) continue;
+    if (format.name == lower(name)) return format;
+    names.emplace_back(format.name);
+  }
+  fail("cannot write the format {}\n  hint: give --to one of {}", quote(name), join(names, ", "));
+}
+
+}  // namespace tensorkeep

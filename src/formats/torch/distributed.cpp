@@ -1,0 +1,154 @@
+#include <map>
+#include <set>
+
+#include "conventions/roles.h"
+#include "core/tree.h"
+#include "core/views.h"
+#include "formats/torch/torch.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep::torch {
+namespace {
+
+using Kind = Value::Kind;
+
+/// A torch.Size.
+Shape sizes(const Value& value) { return (value.instance() ? value.instance()->arguments.item(0) : value).integers(); }
+
+DType dtype_of(const Value& properties) {
+  const Value* state = properties.instance() ? &properties.instance()->state : nullptr;
+  const std::string name = (state && state->is_sequence() ? state->item(0) : properties.at("dtype")).class_name();
+  const auto dtype = find_dtype(std::string_view(name).substr(name.rfind('.') + 1));
+  if (!dtype || !holds(*dtype)) fail("unknown dtype {}", quote(name));
+  return *dtype;
+}
+
+/// Each stored piece is a whole torch.save zip, somewhere inside a rank's file.
+class Reader {
+ public:
+  Reader(const Input& input, const Value& metadata) : input_(input), metadata_(metadata) {
+    for (const auto& [index, place] : metadata.at("storage_data").entries()) {
+      places_[{index.at("fqn").str(), index["offset"].is_null() ? Shape() : sizes(index["offset"])}] = place;
+    }
+    const Value& paths = metadata["planner_data"];
+    for (const auto& [name, path] : paths.is(Kind::kMap) ? paths.entries() : Value().entries())
+      paths_[name.str()] = path;
+  }
+
+  Checkpoint read() {
+    for (const Value::Entry& entry : metadata_.at("state_dict_metadata").entries()) {
+      const std::string& name = entry.first.str();
+      with_context(quote(name),
+                   [&] { entry.second["chunks"].is_null() ? add_value(name) : add_tensor(name, entry.second); });
+    }
+    checkpoint_.tree = with_lists(tree_.root(), "");
+    assign_roles(checkpoint_);
+    return std::move(checkpoint_);
+  }
+
+ private:
+  SourcePtr stored(const std::string& name, const Shape& start) {
+    const auto found = places_.find({name, start});
+    if (found == places_.end()) damaged("the metadata does not say where its piece at {} is", to_string(start));
+    const Value& place = found->second;
+    if (!place["transform_descriptors"].items().empty())
+      fail("it is compressed by a stream transform, which is not supported");
+    const std::string& path = place.at("relative_path").str();
+    if (path.ends_with(".safetensors")) fail("it is stored as safetensors\n  hint: open {} itself", quote(path));
+    SourcePtr& file = files_[path];
+    if (!file) file = input_.open_part(path, checkpoint_);
+    return with_context(path, [&] { return slice(file, place.at("offset").integer(), place.at("length").integer()); });
+  }
+
+  void add_tensor(const std::string& name, const Value& described) {
+    Tensor tensor{.name = path_of(name),
+                  .dtype = dtype_of(described.at("properties")),
+                  .shape = sizes(described.at("size")),
+                  .checksummed = true};
+    std::vector<Piece> pieces;
+    for (const Value& chunk : described["chunks"].items()) {
+      Piece piece{.start = sizes(chunk.at("offsets")), .shape = sizes(chunk.at("sizes"))};
+      if (element_count(piece.shape) == 0) continue;
+      piece.source = deferred_source(byte_size(tensor.dtype, piece.shape),
+                                     [zip = stored(name, piece.start), dtype = tensor.dtype] {
+                                       const Checkpoint saved = read_zip(ZipReader(zip));
+                                       if (saved.tensors.size() != 1 || saved.tensors[0].dtype != dtype)
+                                         damaged("a piece is not one {} tensor", name_of(dtype));
+                                       return saved.tensors[0].source;
+                                     });
+      pieces.push_back(std::move(piece));
+    }
+    tensor.source = assemble(std::move(pieces), size_of(tensor.dtype), tensor.shape);
+    tree_.insert(tensor.name, Value::tensor(tensor.name));
+    checkpoint_.tensors.push_back(std::move(tensor));
+  }
+
+  void add_value(const std::string& name) {
+    const std::string path = path_of(name);
+    const Checkpoint saved = read_zip(ZipReader(stored(name, {})));
+    const auto tensors = saved.by_name();
+    const Replacer adopt = [&](const Value& value, const std::string& at) -> std::optional<Value> {
+      // Each value was pickled alone, so their identities would clash.
+      if (value.has_node() && value.node().identity != 0) value.node().identity += identities_;
+      if (value.is(Kind::kBackReference)) return Value::back_reference(value.integer() + identities_);
+      if (!value.is(Kind::kTensor)) return std::nullopt;
+      checkpoint_.tensors.push_back(*tensors.at(value.str()));
+      checkpoint_.tensors.back().view.reset();
+      Value leaf = value.shallow_copy();
+      leaf.node().name = checkpoint_.tensors.back().name = at;
+      return leaf;
+    };
+    const Value adopted = transform(saved.tree, adopt, path);
+    visit(adopted, [&](const Value& value, const std::string&) {
+      if (value.has_node()) identities_ = std::max(identities_, value.node().identity);
+      return true;
+    });
+    tree_.insert(path, adopted);
+  }
+
+  /// The nested path that the flat name stood for.
+  std::string path_of(const std::string& name) {
+    const auto found = paths_.find(name);
+    if (found == paths_.end()) return name;
+    std::string path;
+    for (const Value& key : found->second.items()) {
+      if (key.is(Kind::kInt)) lists_.insert(path);
+      path += (path.empty() ? "" : "/") + key_text(key, 0);
+    }
+    return path;
+  }
+
+  Value with_lists(const Value& value, const std::string& path) const {
+    if (!value.is(Kind::kMap)) return value;
+    Value map = value.shallow_copy();
+    for (auto& [key, child] : map.node().entries)
+      child = with_lists(child, (path.empty() ? "" : path + "/") + key_text(key, 0));
+    if (!lists_.contains(path)) return map;
+    Value list = Value::list();
+    for (std::size_t i = 0; i < map.entries().size(); ++i) {
+      if (map[std::to_string(i)].is_null()) return map;
+      list.push_back(map[std::to_string(i)]);
+    }
+    return list;
+  }
+
+  const Input& input_;
+  const Value& metadata_;
+  Checkpoint checkpoint_{.description = "PyTorch distributed checkpoint"};
+  TreeBuilder tree_;
+  std::map<std::pair<std::string, Shape>, Value> places_;
+  std::map<std::string, Value> paths_;
+  std::set<std::string> lists_;
+  std::map<std::string, SourcePtr> files_;
+  std::uint32_t identities_ = 0;
+};
+
+}  // namespace
+
+bool is_distributed_metadata(const Value& unpickled) {
+  return unpickled.class_name().starts_with("torch.distributed.") && !unpickled["state_dict_metadata"].is_null();
+}
+
+Checkpoint read_distributed(const Input& input, const Value& metadata) { return Reader(input, metadata).read(); }
+
+}  // namespace tensorkeep::torch

@@ -1,0 +1,250 @@
+#include <cerrno>
+#include <cmath>
+
+#include "containers/json.h"
+#include "frontend/cli/history_table.h"
+#include "frontend/cli/shared_options.h"
+#include "frontend/cli/terminal.h"
+#include "frontend/options.h"
+#include "tasks/history.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/tasks/evaluator.h"
+#include "tensorkeep/tasks/report/report.h"
+#include "tensorkeep/tasks/run.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+/// Only a command that waits takes a folder that is yet to be made.
+Run open_run(const Arguments& arguments, const Context& context, bool may_be_missing = false) {
+  const std::string folder = arguments.string("RUN");
+  if (!may_be_missing && !context.fs->exists(folder))
+    throw IoError(text("{}: there is no such folder", folder), ENOENT);
+  return Run(folder,
+             {.retention = {.criterion = criterion_from(arguments.settings())},
+              .reading = run_options_from(arguments.settings())},
+             context);
+}
+
+Exit run_latest(const Arguments& arguments, const Context& context) {
+  LatestOptions options{.older_than = arguments.seconds("--older-than").value_or(0),
+                        .or_newest = arguments.has("--or-newest"),
+                        .pin = arguments.seconds("--pin")};
+  if (arguments.has("--wait"))
+    options.wait =
+        arguments.string("--wait").empty() ? LatestOptions::kDefaultWait : arguments.seconds("--wait").value_or(0);
+  const auto entry = open_run(arguments, context, arguments.has("--wait")).latest(options);
+  if (!entry) {
+    fail<NotFoundError>("{}: no complete checkpoint{}{}", arguments.string("RUN"),
+                        options.older_than > 0 && !options.or_newest ? " that old" : "",
+                        arguments.has("--wait") ? " came before the wait timed out" : "");
+  }
+  arguments.has("--json") ? print_json(to_value(*entry)) : print(entry->path);
+  return kFine;
+}
+
+Exit run_best(const Arguments& arguments, const Context& context) {
+  const auto wanted = static_cast<std::size_t>(arguments.integer("--count", 1).value_or(1));
+  const Best best = open_run(arguments, context).best(wanted);
+  if (best.entries.empty())
+    fail<NotFoundError>("{}: no complete checkpoint has a {} that is a number", arguments.string("RUN"),
+                        best.ranking.metric);
+  const Value entries = Value::list();
+  std::vector<std::string> scores;
+  for (const Entry& entry : best.entries) {
+    entries.push_back(to_value(entry));
+    entries.items().back().add("score", best.ranking.score(entry));
+    scores.push_back(text("{} {}", entry.name, brief(best.ranking.score(entry))));
+    if (!arguments.has("--json")) print(entry.path);
+  }
+  if (arguments.has("--json"))
+    print_json(
+        Value::map({{"metric", best.ranking.metric}, {"mode", name_of(best.ranking.mode)}, {"checkpoints", entries}}));
+  if (best.ranking.score(best.entries[0]))
+    say(text("{} {}: {}{}", best.ranking.mode == Mode::kMin ? "lowest" : "highest", best.ranking.metric,
+             trim(join(scores, ", ")),
+             best.entries.size() < wanted ? text(" (only {} of the {} asked for)", best.entries.size(), wanted) : ""));
+  return kFine;
+}
+
+Exit run_history(const Arguments& arguments, const Context& context) {
+  const Listing listing = open_run(arguments, context).history();
+  if (listing.entries.empty()) fail<NotFoundError>("{}: no checkpoints", arguments.string("RUN"));
+  const auto ranking = ranking_if_clear(listing, criterion_from(arguments.settings()));
+  if (!arguments.has("--json")) {
+    print_history(listing, ranking, *context.fs);
+    return kFine;
+  }
+  const Value entries = Value::list();
+  for (const Entry& entry : listing.entries) entries.push_back(to_value(entry));
+  const auto best = best_index(listing, ranking);
+  print_json(Value::map({{"trainer", listing.trainer},
+                         {"metric", ranking ? Value(ranking->metric) : Value()},
+                         {"best", best ? Value(listing.entries[*best].step) : Value()},
+                         {"checkpoints", entries}}));
+  return kFine;
+}
+
+Exit run_watch(const Arguments& arguments, const Context& context) {
+  clean_up_on_interrupt();
+  Run run = open_run(arguments, context, true);
+  const std::string bare_name = arguments.has("--metric") ? arguments.string("--metric") : "score";
+  const Evaluator evaluate =
+      arguments.has("--exec") ? command_evaluator(arguments.string("--exec"), bare_name, context) : Evaluator();
+  Backlog backlog = evaluate ? Backlog::kUnevaluated : Backlog::kNewest;
+  if (arguments.has("--all")) backlog = Backlog::kAll;
+  const auto watcher = run.watch(backlog);
+  const std::int64_t most = arguments.integer("--count", 1).value_or(INT64_MAX);
+  std::int64_t seen = 0;
+  bool failed = false;
+  for (std::optional<Entry> entry;
+       seen < most && (entry = watcher->next(arguments.seconds("--timeout").value_or(HUGE_VAL))); ++seen) {
+    std::string line = entry->path;
+    const auto scores = evaluate ? run.evaluate(*entry, evaluate) : Metrics();
+    failed = failed || !scores;
+    if (!scores) continue;
+    for (const auto& [name, score] : *scores) line += text("  {}={}", name, entry->metrics[name] = score);
+    print(arguments.has("--json") ? to_json(to_value(*entry)) : line);
+    finish_output();
+  }
+  if (seen == 0) fail<NotFoundError>("{}: no checkpoint came before the wait timed out", run.folder());
+  return failed ? kTrouble : kFine;
+}
+
+Exit run_score(const Arguments& arguments, const Context& context) {
+  Metrics metrics;
+  for (const std::string& pair : arguments.all("NAME=VALUE")) {
+    const std::size_t equals = pair.rfind('=');
+    const auto value =
+        equals == std::string::npos ? std::nullopt : parse_double(trim(std::string_view(pair).substr(equals + 1)));
+    if (!value) fail("a score is written NAME=NUMBER, not {}", quote(pair));
+    metrics[std::string(trim(pair.substr(0, equals)))] = *value;
+  }
+  open_run(arguments, context).score(arguments.integer("STEP").value_or(0), metrics);
+  return kFine;
+}
+
+Exit run_pin(const Arguments& arguments, const Context& context) {
+  open_run(arguments, context).pin(arguments.integer("STEP").value_or(0), arguments.seconds("--for"));
+  return kFine;
+}
+
+Exit run_unpin(const Arguments& arguments, const Context& context) {
+  open_run(arguments, context).unpin(arguments.integer("STEP").value_or(0));
+  return kFine;
+}
+
+Exit run_prune(const Arguments& arguments, const Context& context) {
+  const Retention rules = retention_from(arguments.settings());
+  const bool apply = arguments.has("--apply");
+  const Value kept = Value::list();
+  const Value deleted = Value::list();
+  Table table({">STEP", "NAME", "PLAN"});
+  for (const auto& [entry, reason] : open_run(arguments, context).prune(rules, apply)) {
+    const Value described = to_value(entry);
+    if (!reason.empty()) described.add("reason", reason);
+    (reason.empty() ? deleted : kept).push_back(described);
+    table.add({std::to_string(entry.step), entry.name, reason.empty() ? "delete" : "keep: " + reason});
+  }
+  if (arguments.has("--json")) {
+    print_json(Value::map({{"applied", apply}, {"keep", kept}, {"delete", deleted}}));
+    return kFine;
+  }
+  table.print();
+  const std::string doomed = count_of(deleted.items().size(), "checkpoint");
+  print(apply ? "deleted " + doomed : text("nothing was deleted; --apply deletes {}", doomed));
+  return kFine;
+}
+
+Exit run_report(const Arguments& arguments, const Context& context) {
+  constexpr int kRefreshSeconds = 2;
+  clean_up_on_interrupt();
+  const bool watch = arguments.has("--watch");
+  Reporter reporter(
+      open_run(arguments, context, watch).folder(),
+      {run_options_from(arguments.settings()), criterion_from(arguments.settings()), watch ? 5 * kRefreshSeconds : 0},
+      context);
+  const std::string output = arguments.string("--output");
+  reporter.write(output, arguments.has("--force"));
+  print("wrote " + printable(output));
+  finish_output();
+  for (const double end = now() + arguments.seconds("--timeout").value_or(HUGE_VAL); watch && now() < end;) {
+    poll(std::min<double>(kRefreshSeconds, end - now()), context, [] { return false; });
+    reporter.write(output, true);
+  }
+  return kFine;
+}
+
+}  // namespace
+
+std::vector<Command> run_commands() {
+  const Option run = positional("RUN", "A run directory, from any trainer");
+  const Option step = positional("STEP", "As `history` shows it");
+  return {
+      {"latest",
+       "Print the path of a run's newest complete checkpoint",
+       {"latest runs/asr", "latest runs/asr --older-than 30m --wait 1h"},
+       Options{run, option("--older-than", "TIME", "The newest that is at least this old"),
+               flag("--or-newest", "If none is that old, the newest"),
+               value_optional(option("--wait", "[TIME]", "Wait for one: two hours, unless told")),
+               option("--pin", "TIME", "Keep it from being pruned for this long"), json_flag()} +
+           listing_options(),
+       run_latest},
+      {"best",
+       "Print the paths of a run's best checkpoints, best first",
+       {"best runs/asr -n 5", "best ckpts --log train.log --metric Accuracy"},
+       Options{run, option("-n,--count", "N", "How many"), json_flag()} + scoring_options(),
+       run_best},
+      {"history",
+       "Show a run's checkpoints and scores",
+       {"history runs/asr --metric wer"},
+       Options{run, json_flag()} + scoring_options(),
+       run_history},
+      {"watch",
+       "Print each checkpoint as it lands, or run an evaluator on it",
+       {"watch runs/asr --exec 'python eval.py --model {}'"},
+       Options{run,
+               option("--exec", "COMMAND",
+                      "Run this on each unscored checkpoint, and record the NAME=VALUE that it prints"),
+               option("--metric", "NAME", "What to call a bare number that it prints"),
+               flag("--all", "Start from the run's first checkpoint"),
+               option("--timeout", "TIME", "Stop when none has come for this long"),
+               option("-n,--count", "N", "Stop after this many"), json_flag()} +
+           listing_options(),
+       run_watch},
+      {"score",
+       "Record scores for a step",
+       {"score runs/asr 9000 wer=0.081 cer=0.027"},
+       Options{run, step, positionals("NAME=VALUE", "Scores")} + listing_options(),
+       run_score},
+      {"pin",
+       "Keep a step from being pruned",
+       {"pin runs/asr 9000 --for 1h"},
+       Options{run, step, option("--for", "TIME", "For this long, not for good")} + listing_options(),
+       run_pin},
+      {"unpin",
+       "Let a step be pruned again",
+       {"unpin runs/asr 9000"},
+       Options{run, step} + listing_options(),
+       run_unpin},
+      {"prune",
+       "Show which checkpoints a policy would delete; with --apply, delete them",
+       {"prune runs/asr --keep-last 2 --keep-best 5 --apply"},
+       Options{run, option("--keep-last", "N", "At least 1"),
+               option("--keep-best", "N", "1 if there are scores, unless told"),
+               option("--keep-every", "N", "Steps that are multiples of N"),
+               option("--keep-every-hours", "N", "One every N hours"), flag("--apply", "Delete"), json_flag()} +
+           scoring_options(),
+       run_prune},
+      {"report",
+       "Write a self-contained HTML page about a run",
+       {"report runs/asr -o report.html --watch"},
+       Options{run, required(option("-o,--output", "FILE", "The page")),
+               flag("--watch", "Keep it fresh during training"),
+               option("--timeout", "TIME", "Stop watching after this long"), force_flag()} +
+           scoring_options(),
+       run_report},
+  };
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,135 @@
+#include "frontend/cli/shared_options.h"
+#include "frontend/cli/terminal.h"
+#include "tensorkeep/inference/speech/athena_config.h"
+#include "tensorkeep/inference/speech/error_rates.h"
+#include "tensorkeep/inference/speech/transcriber.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+Options search_options() {
+  return {option("--labels", "FILE", "The vocabulary, or \"deepspeech\" for its 29 characters"),
+          option("--blank", "I", "The blank's column, if the labels do not say; -1 is the last"),
+          option("--beam", "N", "Prefixes to keep; with --graph, a cost. 1 is greedy search"),
+          option("--beam-threshold", "X", "Drop CTC prefixes that score this much less than the best: 25"),
+          option("--lm", "FILE", "An n-gram model: ARPA, gzipped or not, or a KenLM binary"),
+          option("--lm-weight", "X", "0.5 for words, 0.1 for a decoder's tokens"),
+          option("--word-bonus", "X", "Added for each word under --lm: 1"),
+          option("--lexicon", "FILE", "The only words that may be heard"),
+          option("--graph", "FST", "Search this OpenFst graph"),
+          option("--words", "FILE", "The graph's words"),
+          option("--acoustic-scale", "X", "What the scores weigh against the graph"),
+          option("--max-active", "N", "The most paths through the graph"),
+          option("--min-active", "N", "The fewest")};
+}
+
+Exit run_decode(const Arguments& arguments, const Context& context) {
+  const auto options = options_from<DecodeOptions>(arguments.settings());
+  Decoder decoder(options,
+                  !options.lm.empty() && is_kenlm_binary(options.lm, *context.fs) ? arguments.runtime() : Runtime(),
+                  context);
+  const std::vector<std::string> paths = arguments.all("SCORES");
+  std::vector<Matrix> scores;
+  scores.reserve(paths.size());
+  for (const std::string& path : paths) scores.push_back(read_scores(path, context));
+  const std::vector<Hypotheses> results = decoder.ctc_all(std::move(scores));
+  const Value described = Value::list();
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].empty() && results[i][0].cut_off)
+      say(text("{}: cut off: the scores end in the middle of a word, or of the graph", paths[i]));
+    described.push_back(Value::map({{"path", paths[i]}, {"hypotheses", to_value(results[i])}}));
+    for (const Hypothesis& hypothesis : arguments.has("--json") ? Hypotheses() : results[i])
+      print(printable(hypothesis.text) + (options.n_best > 1 ? text("\t{:.4f}", hypothesis.score) : ""));
+  }
+  if (arguments.has("--json")) print_json(paths.size() == 1 ? described.item(0) : Value::map({{"results", described}}));
+  return kFine;
+}
+
+Exit report_transcripts(const Value& result, const Arguments& arguments) {
+  const Exit status = result["unreadable"].truthy() ? kNo : kFine;
+  if (arguments.has("--json")) {
+    print_json(result);
+    return status;
+  }
+  for (const Value& one : result["utterances"].items()) {
+    const auto shown = [&](const char* field) { return printable(one[field].str()); };
+    print(one["reference"].is_null() ? shown("text")
+                                     : text("{}\t{}/{}\t{}\t{}", shown("path"), one["word_errors"].integer(),
+                                            one["reference_words"].integer(), shown("text"), shown("reference")));
+  }
+  if (result["wer"].is_null()) return status;
+  std::vector<std::string> scores;
+  for (const char* name : {"wer", "cer", "mean_wer", "mean_cer", "rtf"})
+    scores.push_back(text("{}={:.6g}", name, result[name].number()));
+  say(text("{}, {} unreadable; compared in lower case, without punctuation",
+           count_of(result["clips"].integer(), "clip"), result["unreadable"].integer()));
+  print(join(scores, " "));
+  return status;
+}
+
+Exit run_transcribe(const Arguments& arguments, const Context& context) {
+  const Runtime& runtime = arguments.runtime();
+  auto options = options_from<TranscribeOptions>(with_athena_config(arguments.settings(), context));
+  if (options.shard.empty() && Shard::is_one_of_many()) options.shard = "auto";
+  Transcriber transcriber(arguments.string("MODEL"), options, runtime, context);
+  return report_transcripts(transcriber.transcribe(arguments.all("AUDIO")), arguments);
+}
+
+Exit run_merge_scores(const Arguments& arguments, const Context& context) {
+  std::vector<Value> parts;
+  for (const std::string& path : arguments.all("PARTS")) parts.push_back(read_description(*context.fs, path));
+  return report_transcripts(merge_scores(parts), arguments);
+}
+
+}  // namespace
+
+std::vector<Command> speech_commands() {
+  return {
+      {"decode",
+       "Search a CTC model's scores for their text",
+       {"decode scores.npy --labels vocab.json", "decode scores.npy --labels vocab.json --lm 3gram.arpa.gz --beam 100",
+        "decode scores.npy --graph TLG.fst --words words.txt"},
+       Options{positionals("SCORES", "Logits or probabilities, a row a frame")} + search_options() +
+           Options{option("--n-best", "N", "Give the N best, with their scores"), json_flag()},
+       run_decode},
+      {"transcribe",
+       "Recognise speech, and score it against references",
+       {"transcribe wav2vec2-onnx/ talk.flac",
+        "transcribe exported/ test.csv --front-end fbank --labels vocab --weights runs/asr --best 5",
+        "transcribe exported/ --config decode.json"},
+       Options{positional("MODEL", "An Optimum folder, an encoder and decoder, a SavedModel or a Keras model"),
+               optional(positionals("AUDIO", "Recordings, or manifests of them")),
+               option("--config", "FILE", "Settings in Athena's JSON; options go before them"),
+               flag("--own-weights", "Ignore the config's ckpt"),
+               option("--front-end", "NAME", "The features that the model was trained on",
+                      {"raw", "raw-normalised", "fbank", "athena", "mfcc", "spectrogram", "whisper"}),
+               option("--sample-rate", "HZ", "The model's: 16000"),
+               option("--bins", "N", "Filter banks, if the model does not say"),
+               option("--window-ms", "X", "Of filter banks: 25"), option("--hop-ms", "X", "Of filter banks: 10"),
+               option("--low-hz", "X", "Of filter banks: 20, or Athena's 60"),
+               option("--high-hz", "X", "Of filter banks: half the rate"),
+               flag("--delta-delta", "Add the filter banks' two differences in time, if the model does not say"),
+               option("--cmvn", "FILE", "The features' means and variances"),
+               flag("--global-cmvn", "Use everybody's, rather than each speaker's"),
+               option("--train-manifest", "FILE", "Compute a missing --cmvn from these recordings"),
+               flag("--cmvn-from-test", "Compute them from the recordings being transcribed"),
+               option("--segment-seconds", "X", "Longer recordings are cut at quiet moments: 40"),
+               option("--search", "KIND", "For a model with a decoder", {"ctc", "attention", "rescoring"})} +
+           search_options() +
+           Options{option("--ctc-weight", "X", "Of CTC's scores beside a decoder's"),
+                   option("--at-weight", "X", "Of the decoder's, in rescoring: 1"),
+                   option("--max-seq-len", "N", "The most tokens from a decoder: one a frame"),
+                   option("--lm-model", "PATH", "A neural language model"),
+                   option("--lm-weights", "RUN", "Whose best checkpoint it gets"),
+                   option("--shard", "R/N", "Take every Nth row, from row R. Under a launcher, the rank decides")} +
+           network_options() + Options{json_flag()},
+       run_transcribe},
+      {"merge-scores",
+       "Join the shards of a transcribed test set into one score",
+       {"merge-scores shard-*.json"},
+       {positionals("PARTS", "What `transcribe --json` printed for each shard"), json_flag()},
+       run_merge_scores},
+  };
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,177 @@
+#include <cmath>
+
+#include "formats/format.h"
+#include "frontend/cli/shared_options.h"
+#include "frontend/cli/terminal.h"
+#include "frontend/options.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep::cli {
+namespace {
+
+Options edit_options() {
+  std::vector<std::string> writable;
+  for (const Format& format : formats()) {
+    if (format.write) writable.emplace_back(format.name);
+  }
+  return {
+      option("--to", "FORMAT", join(writable, ", ") + ". For a browser, tfjs; deeplearn is its forerunner's", writable),
+      option("--dtype", "DTYPE", "Cast the model's floats", {"float64", "float32", "float16", "bfloat16"}),
+      flag("--model-only", "Drop optimizer state, and unwrap containers such as state_dict"),
+      repeatable(option("--keep", "RE", "Keep only tensors whose names start so")),
+      repeatable(option("--drop", "RE", "Drop tensors whose names start so")),
+      repeatable(option("--rename", "RE=TEXT", "Replace the start of names; \\1 stands for a group")),
+      flag("--strip-wrappers", "Remove prefixes such as module. and _orig_mod."),
+      option("--shard-size", "SIZE", "Split into files of at most this size, such as 2GB"),
+      option("--quantize", "DTYPE", "For tfjs: store floats as float16, uint16 or uint8",
+             {"float16", "uint16", "uint8"}),
+      option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"),
+      option("--cut-at", "LAYER", "Keras: end the model at this layer"),
+      flag("--trim-ctc", "Keras: remove the CTC loss head and its label inputs"),
+      flag("--moving-averages", "TensorFlow: take the weights' moving-average copies"),
+      force_flag(),
+      json_flag()};
+}
+
+Exit convert_and_report(const Arguments& arguments, const std::string& input, const std::string& output,
+                        const Edits& edits, const SaveOptions& options, Context context) {
+  clean_up_on_interrupt();
+  const Value notes = Value::list();
+  context.on_note = [&, show = context.on_note](const std::string& note) {
+    notes.push_back(note);
+    show(note);
+  };
+  const std::string written = convert(input, output, edits, options, context);
+  arguments.has("--json") ? print_json(Value::map({{"output", written}, {"notes", notes}}))
+                          : print("wrote " + printable(written));
+  return kFine;
+}
+
+/// `average` needs -o, so those who come from there type it.
+std::string output_of(const Arguments& arguments) {
+  if (arguments.all("OUT").size() + arguments.all("--output").size() != 1)
+    fail("give one output: after the input, or with -o");
+  return arguments.string(arguments.has("OUT") ? "OUT" : "--output");
+}
+
+Exit run_convert(const Arguments& arguments, const Context& context) {
+  return convert_and_report(arguments, arguments.string("IN"), output_of(arguments), edits_from(arguments.settings()),
+                            save_options_from(arguments.settings()), context);
+}
+
+Exit run_split(const Arguments& arguments, const Context& context) {
+  SaveOptions options = save_options_from(arguments.settings());
+  options.format = "keras";
+  const std::string output = output_of(arguments);
+  return convert_and_report(arguments, arguments.string("MODEL"),
+                            extension_of(output) == ".json" ? output : join_path(output, "model.json"),
+                            edits_from(arguments.settings()), options, context);
+}
+
+Exit run_join(const Arguments& arguments, const Context& context) {
+  Edits edits = edits_from(arguments.settings());
+  edits.architecture = arguments.string("ARCHITECTURE");
+  return convert_and_report(arguments, arguments.string("WEIGHTS"), arguments.string("--output"), edits,
+                            save_options_from(arguments.settings()), context);
+}
+
+void report_average(const Average& average, bool json) {
+  const Value inputs = Value::list();
+  std::vector<std::string> headings{"CHECKPOINT", ">WEIGHT"};
+  if (!average.metric.empty()) headings.push_back(">" + average.metric);
+  Table table(headings);
+  for (const Ingredient& input : average.inputs) {
+    inputs.push_back(
+        Value::map({{"path", input.path}, {"step", input.step}, {"weight", input.weight}, {"score", input.score}}));
+    table.add({input.path, brief(input.weight), brief(input.score)});
+  }
+  if (json) {
+    print_json(Value::map({{"output", average.output},
+                           {"metric", average.metric.empty() ? Value() : Value(average.metric)},
+                           {"inputs", inputs}}));
+  } else {
+    table.print();
+    print("wrote " + printable(average.output));
+  }
+  finish_output();
+}
+
+Exit run_average(const Arguments& arguments, const Context& context) {
+  clean_up_on_interrupt();
+  const AverageOptions options = average_options_from(arguments.settings());
+  const std::vector<std::string> paths = arguments.all("PATH");
+  const std::string output = arguments.string("--output");
+  const SaveOptions saving = save_options_from(arguments.settings());
+  const auto report = [&](const Average& average) { report_average(average, arguments.has("--json")); };
+  if (arguments.has("--greedy") != arguments.has("--exec")) fail("--greedy and --exec go together");
+  if (arguments.has("--greedy") && arguments.has("--follow")) fail("give either --greedy or --follow");
+  if (arguments.has("--timeout") && !arguments.has("--follow")) fail("--timeout goes with --follow");
+  if ((arguments.has("--greedy") || arguments.has("--follow")) && paths.size() != 1)
+    fail("--greedy and --follow take one run directory");
+  if (arguments.has("--follow")) {
+    follow_average(paths[0], output, options, saving, arguments.seconds("--timeout").value_or(HUGE_VAL), report,
+                   context);
+  } else if (arguments.has("--greedy")) {
+    report(greedy_average(paths[0], output, command_evaluator(arguments.string("--exec"), "score", context), options,
+                          saving, context));
+  } else {
+    report(average(paths, output, options, saving, context));
+  }
+  return kFine;
+}
+
+Options keras_edit_options() {
+  Options options = edit_options();
+  std::erase_if(options, [](const Option& one) {
+    return !contains(" --model-only --cut-at --trim-ctc --force --json ", " " + one.key() + " ");
+  });
+  return options;
+}
+
+}  // namespace
+
+std::vector<Command> write_commands() {
+  const Option output = required(option("-o,--output", "OUT", "The file or folder to write"));
+  const Option same_as_out = option("-o,--output", "OUT", "The same, as an option");
+  return {
+      {"average",
+       "Average checkpoints, or the best or last of a run",
+       {"average runs/asr --best 5 -o model.safetensors", "average a.pt b.pt --weights 3,-1 -o mean.pt",
+        "average runs/asr --best 10 --greedy --exec 'python eval.py' -o soup.pt",
+        "average runs/asr --last 8 --follow -o 'avg/{step}.safetensors'"},
+       Options{positionals("PATH", "Checkpoints, or one run directory"), output,
+               option("--best", "N", "Take the run's N best"), option("--last", "N", "Take the run's N last"),
+               option("--weights", "W,...", "One per input; for a run, from oldest to newest"),
+               option("--ema", "DECAY", "Weigh as an exponential moving average"),
+               flag("--greedy", "Keep each of the best only if --exec says that the average improves"),
+               option("--exec", "COMMAND", "The evaluator: gets a path, prints NAME=VALUE"),
+               flag("--follow", "Write again whenever the run gains a checkpoint"),
+               option("--timeout", "TIME", "Stop following when none has come for this long")} +
+           scoring_options() + edit_options(),
+       run_average},
+      {"convert",
+       "Write a checkpoint in another format, dtype or naming",
+       {"convert last.ckpt model.safetensors --model-only --dtype bfloat16",
+        "convert model.keras web --to tfjs --quantize uint8", "convert cmodel.h5 inference.h5 --trim-ctc"},
+       Options{positional("IN", "Any checkpoint, model folder or run"),
+               optional(positionals("OUT", "The file or folder to write")), same_as_out} +
+           edit_options(),
+       run_convert},
+      {"split",
+       "Split a Keras model into model.json and weights",
+       {"split model.keras parts/"},
+       Options{positional("MODEL", "A whole Keras model"),
+               optional(positionals("OUT", "A folder, or the JSON file's name")), same_as_out} +
+           keras_edit_options(),
+       run_split},
+      {"join",
+       "Join a Keras architecture and weights into one model",
+       {"join model.json model.weights.h5 -o model.keras"},
+       Options{positional("ARCHITECTURE", "The JSON file"), positional("WEIGHTS", "The HDF5 file"), output} +
+           keras_edit_options(),
+       run_join},
+  };
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "tensorkeep/frontend/settings.h"
+#include "tensorkeep/runs/retention.h"
+#include "tensorkeep/tasks/freeze.h"
+
+// The command and the Python package both read their options here, so they cannot come to differ.
+
+namespace tensorkeep {
+
+Criterion criterion_from(const Settings& settings);
+RunOptions run_options_from(const Settings& settings);
+Retention retention_from(const Settings& settings);
+
+Edits edits_from(const Settings& settings);
+SaveOptions save_options_from(const Settings& settings);
+
+/// Which of a run's checkpoints are meant: `best` or `last`, and all that says what is best.
+AverageOptions choice_from(const Settings& settings);
+/// choice_from(), with the weights and the edits.
+AverageOptions average_options_from(const Settings& settings);
+
+ModelOptions model_options_from(const Settings& settings);
+/// `load_model` is asked for only if the result is to be checked.
+FreezeOptions freeze_options_from(const Settings& settings, const std::function<ModelLoader()>& load_model);
+
+}  // namespace tensorkeep

@@ -1,0 +1,152 @@
+#include "tensorkeep/inference/speech/test_set.h"
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "containers/csv.h"
+#include "containers/json.h"
+#include "core/pattern.h"
+#include "io/lines.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::size_t kLinesAboveHeader = 20;
+
+struct Header {
+  char separator;
+  std::size_t line;
+  std::size_t columns;
+  std::size_t audio;
+  std::optional<std::size_t> reference;
+  std::optional<std::size_t> speaker;
+
+  bool fits(const Row& cells) const { return cells.size() > std::max(audio, reference.value_or(0)); }
+};
+
+Row cells_of(const std::string& line, char separator) {
+  std::size_t index = 0;
+  return read_row({line}, index, separator);
+}
+
+Header find_header(const std::vector<std::string>& lines) {
+  static const Pattern kAudio(R"((?i)((wav|audio)[\W_]*)?(file[\W_]*(name|path)?|path)$|(wav|audio)$)");
+  static const Pattern kReference(R"((?i)(transcript(ion)?s?|text|sentence|reference)$)");
+  static const Pattern kSpeaker(R"((?i)(speaker|spk)([\W_]*id)?$)");
+  for (std::size_t line = 0; line < std::min(lines.size(), kLinesAboveHeader); ++line) {
+    std::optional<Header> widest;
+    for (const char separator : {'\t', ',', ';', '|'}) {
+      const Row cells = cells_of(lines[line], separator);
+      const auto column = [&](const Pattern& name) -> std::optional<std::size_t> {
+        const auto found =
+            std::ranges::find_if(cells, [&](const std::string& cell) { return name.match(cell).has_value(); });
+        return found == cells.end() ? std::nullopt : std::optional(found - cells.begin());
+      };
+      if (column(kAudio) && (!widest || cells.size() > widest->columns))
+        widest = {separator, line, cells.size(), *column(kAudio), column(kReference), column(kSpeaker)};
+    }
+    if (widest) return *widest;
+  }
+  fail(
+      "it has no header that names the recordings\n  hint: Athena's and DeepSpeech's have the columns wav_filename and "
+      "transcript");
+}
+
+/// The row at `index`, and the further lines of a quoted cell, unless one of them could be a row itself: a stray quote
+/// in a transcript must not swallow the rows after it.
+Row row_at(const std::vector<std::string>& lines, std::size_t& index, const Header& header) {
+  const auto is_row = [&](const Row& cells) {
+    return header.fits(cells) && extension_of(cells[header.audio]).size() > 1 && !contains(cells[header.audio], "\"");
+  };
+  std::size_t end = index + 1;
+  while (end < lines.size() && !is_row(cells_of(lines[end], header.separator))) ++end;
+  const auto start = lines.begin() + static_cast<std::ptrdiff_t>(index);
+  const std::vector<std::string> own(start, lines.begin() + static_cast<std::ptrdiff_t>(end));
+  std::size_t last = 0;
+  Row cells = read_row(own, last, header.separator);
+  if (last > 0 && !contains(own[last], "\"")) return cells_of(own[0], header.separator);
+  index += last;
+  return cells;
+}
+
+/// The variables in which a launcher has given this process its rank, and the number of ranks.
+std::optional<std::pair<const char*, const char*>> launchers_variables() {
+  for (const auto& [rank, size] : {std::pair("RANK", "WORLD_SIZE"),
+                                   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                   {"PMI_RANK", "PMI_SIZE"},
+                                   {"HOROVOD_RANK", "HOROVOD_SIZE"},
+                                   {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
+    if (std::getenv(rank) && std::getenv(size)) return std::pair(rank, size);
+  }
+  return std::nullopt;
+}
+
+std::string shard_from_launcher() {
+  const auto names = launchers_variables();
+  return names ? text("{}/{}", std::getenv(names->first), std::getenv(names->second)) : "0/1";
+}
+
+}  // namespace
+
+bool is_manifest(const std::string& path) {
+  const std::string extension = extension_of(without_suffix(path, ".gz"));
+  return extension == ".csv" || extension == ".tsv" || extension == ".txt";
+}
+
+std::vector<Clip> read_manifest(FileSystem& fs, const std::string& path) {
+  const std::vector<std::string> lines = read_lines(fs, path);
+  return with_context(path, [&] {
+    const Header header = find_header(lines);
+    const Row names = cells_of(lines[header.line], header.separator);
+    std::vector<Clip> clips;
+    for (std::size_t i = header.line + 1; i < lines.size(); ++i) {
+      Row cells =
+          std::ranges::count(lines[i], '"') % 2 == 1 ? row_at(lines, i, header) : cells_of(lines[i], header.separator);
+      if (cells == names || std::ranges::all_of(cells, &std::string::empty)) continue;
+      if (!is_utf8(join(cells, " "))) fail("line {} is not UTF-8\n  hint: save the file as UTF-8", i + 1);
+      while (cells.size() > header.columns && cells.back().empty()) cells.pop_back();
+      // A transcript in the last column may hold the separator, unquoted.
+      for (; cells.size() > header.columns && header.reference == header.columns - 1; cells.pop_back())
+        cells.end()[-2] += text("{} {}", header.separator, cells.back());
+      if (cells.size() > header.columns || !header.fits(cells))
+        fail("line {} has {}, and the header has {}", i + 1, count_of(cells.size(), "cell"), header.columns);
+      if (cells[header.audio].empty()) fail("line {} has nothing under {}", i + 1, quote(names[header.audio]));
+      cells.resize(header.columns);
+      const std::string& named = cells[header.audio];
+      const std::string beside =
+          named.starts_with('/') || is_url(named) ? named : join_path(folder_of(path), replace_all(named, "\\", "/"));
+      Clip& clip = clips.emplace_back(Clip{beside == named || fs.exists(beside) || !fs.exists(named) ? beside : named});
+      if (header.reference) clip.reference = cells[*header.reference];
+      if (header.speaker && !cells[*header.speaker].empty()) clip.speaker = cells[*header.speaker];
+    }
+    if (clips.empty()) fail("it lists no recordings");
+    return clips;
+  });
+}
+
+bool Shard::is_one_of_many() {
+  const auto names = launchers_variables();
+  if (!names) return false;
+  const std::string rank = text("{}={}", names->first, std::getenv(names->first));
+  std::ifstream parents(text("/proc/{}/environ", getppid()));
+  for (std::string variable; std::getline(parents, variable, '\0');) {
+    if (variable == rank) return false;
+  }
+  return true;
+}
+
+Shard Shard::parse(const std::string& spelled) {
+  if (spelled.empty()) return {};
+  const std::string given = spelled == "auto" ? shard_from_launcher() : spelled;
+  const auto parts = split(given, '/');
+  const std::int64_t index = parse_int(parts.front()).value_or(-1);
+  const std::int64_t count = parse_int(parts.back()).value_or(0);
+  if (parts.size() != 2 || index < 0 || index >= count)
+    fail("a shard is auto or R/N, with R from 0 to N - 1, not {}", quote(given));
+  return {static_cast<std::size_t>(index), static_cast<std::size_t>(count)};
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,90 @@
+#include "io/disk.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+namespace tensorkeep {
+namespace {
+
+template <class Call>
+auto retried(const Call& call) {
+  while (true) {
+    const auto result = call();
+    if (result >= 0 || errno != EINTR) return result < 0 ? -errno : result;
+  }
+}
+
+}  // namespace
+
+int Disk::open(const std::string& path, int flags) {
+  return retried([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); });
+}
+
+void Disk::close(int fd) { ::close(fd); }
+
+std::int64_t Disk::pread(int fd, ByteSpan out, std::uint64_t offset) {
+  return retried([&] { return ::pread(fd, out.data(), out.size(), static_cast<off_t>(offset)); });
+}
+
+std::int64_t Disk::pwrite(int fd, ByteView bytes, std::uint64_t offset) {
+  return retried([&] { return ::pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
+}
+
+int Disk::fallocate(int fd, std::uint64_t size) {
+  return retried([&] { return ::fallocate(fd, 0, 0, static_cast<off_t>(size)); });
+}
+
+int Disk::fchmod(int fd, mode_t mode) {
+  return retried([&] { return ::fchmod(fd, mode); });
+}
+
+int Disk::fsync(int fd) {
+  return retried([&] { return ::fsync(fd); });
+}
+
+int Disk::fstat(int fd, struct stat& out) {
+  return retried([&] { return ::fstat(fd, &out); });
+}
+
+int Disk::stat(const std::string& path, bool follow_links, struct stat& out) {
+  return retried([&] { return ::fstatat(AT_FDCWD, path.c_str(), &out, follow_links ? 0 : AT_SYMLINK_NOFOLLOW); });
+}
+
+int Disk::list(const std::string& folder, std::vector<std::string>& names) {
+  const auto close_folder = [](DIR* opened) { closedir(opened); };
+  const std::unique_ptr<DIR, decltype(close_folder)> opened(opendir(folder.c_str()));
+  if (!opened) return -errno;
+  while (true) {
+    errno = 0;
+    const dirent* entry = readdir(opened.get());
+    if (!entry) return -errno;
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+}
+
+int Disk::mkdir(const std::string& path) {
+  return retried([&] { return ::mkdir(path.c_str(), 0777); });
+}
+
+int Disk::rename(const std::string& from, const std::string& to, bool replace) {
+  const int renamed =
+      retried([&] { return renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), replace ? 0 : RENAME_NOREPLACE); });
+  if (replace || (renamed != -EINVAL && renamed != -ENOSYS)) return renamed;
+  // NFS has no such flag, but its hard links are exclusive.
+  const int linked = retried([&] { return ::link(from.c_str(), to.c_str()); });
+  if (linked == 0) ::unlink(from.c_str());
+  if (linked != -EPERM && linked != -EOPNOTSUPP && linked != -ENOSYS) return linked;
+  // Some FUSE mounts have neither.
+  return ::access(to.c_str(), F_OK) == 0 ? -EEXIST : rename(from, to, true);
+}
+
+int Disk::remove(const std::string& path) {
+  return retried([&] { return std::remove(path.c_str()); });
+}
+
+}  // namespace tensorkeep

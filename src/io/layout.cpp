@@ -1,0 +1,131 @@
+#include "io/layout.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+
+#include "tensorkeep/core/parallel.h"
+
+namespace tensorkeep {
+namespace {
+
+/// Lets a part wait until all earlier parts have been filled.
+class Turns {
+ public:
+  explicit Turns(std::size_t parts) : filled_(parts) {}
+
+  /// Returns false if an earlier part has failed.
+  bool wait_for_earlier(std::size_t part) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return failed_ || first_unfilled_ >= part; });
+    return !failed_;
+  }
+
+  void finish(std::size_t part, bool succeeded) {
+    const std::scoped_lock lock(mutex_);
+    failed_ = failed_ || !succeeded;
+    filled_[part] = true;
+    while (first_unfilled_ < filled_.size() && filled_[first_unfilled_]) ++first_unfilled_;
+    changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<bool> filled_;
+  std::size_t first_unfilled_ = 0;
+  bool failed_ = false;
+};
+
+}  // namespace
+
+class Layout::Writer {
+ public:
+  Writer(const Layout& layout, OutputFile& file)
+      : layout_(layout),
+        file_(file),
+        part_size_(file.part_size()),
+        parts_((layout.size() + part_size_ - 1) / part_size_),
+        turns_(parts_) {}
+
+  void run(const std::function<void(std::uint64_t)>& on_progress) {
+    // More threads than cores, so that the cores stay busy while some threads wait for the disk.
+    std::vector<Buffer> buffers(std::min<std::size_t>(core_count() + 2, 8));
+    std::atomic<std::uint64_t> done = 0;
+    parallel_for(parts_, buffers.size(), [&](std::size_t part, std::size_t worker) {
+      const std::uint64_t offset = part * part_size_;
+      const std::size_t size = std::min<std::uint64_t>(part_size_, layout_.size() - offset);
+      ByteView bytes;
+      try {
+        bytes = fill(part, size, buffers[worker]);
+      } catch (...) {
+        turns_.finish(part, false);
+        throw;
+      }
+      turns_.finish(part, !bytes.empty());
+      if (bytes.empty()) return;
+      file_.write(offset, bytes);
+      done += size;
+      if (worker == 0) on_progress(done);
+    });
+  }
+
+ private:
+  /// Returns the part's bytes, or none if another part has failed.
+  ByteView fill(std::size_t part, std::size_t size, Buffer& buffer) {
+    const auto& starts = layout_.starts_;
+    const std::uint64_t offset = part * part_size_;
+    const auto first = static_cast<std::size_t>(std::ranges::upper_bound(starts, offset) - starts.begin()) - 1;
+    const auto end = static_cast<std::size_t>(std::ranges::lower_bound(starts, offset + size) - starts.begin());
+    if (const std::byte* memory = layout_.pieces_[first]->resident(); memory && end == first + 1) {
+      return {memory + (offset - starts[first]), size};
+    }
+    if (buffer.size() < size) buffer = Buffer(size);
+    const auto read = [&](std::size_t piece) {
+      const std::uint64_t from = std::max(offset, starts[piece]);
+      const std::uint64_t to = std::min(offset + size, starts[piece + 1]);
+      layout_.pieces_[piece]->read(from - starts[piece], buffer.first(size).subspan(from - offset, to - from));
+    };
+    std::vector<std::size_t> waiting;
+    for (std::size_t piece = first; piece < end; ++piece) {
+      const bool continues_stream = starts[piece] < offset && layout_.pieces_[piece]->access() == Access::kInOrder;
+      if (layout_.later_[piece] || continues_stream) {
+        waiting.push_back(piece);
+      } else {
+        read(piece);
+      }
+    }
+    if (!waiting.empty() && !turns_.wait_for_earlier(part)) return {};
+    std::ranges::for_each(waiting, read);
+    return buffer.first(size);
+  }
+
+  const Layout& layout_;
+  OutputFile& file_;
+  std::size_t part_size_;
+  std::size_t parts_;
+  Turns turns_;
+};
+
+void Layout::add(SourcePtr source) {
+  starts_.push_back(size() + source->size());
+  pieces_.push_back(std::move(source));
+  later_.push_back(false);
+}
+
+void Layout::add_later(std::uint64_t size, std::function<std::string()> make) {
+  add(decoded_source(size, std::move(make)));
+  later_.back() = true;
+}
+
+void Layout::pad_to(std::uint64_t alignment) {
+  if (const std::uint64_t missing = round_up(size(), alignment) - size())
+    add(repeated_source(std::string(1, '\0'), missing));
+}
+
+void Layout::write_to(OutputFile& file, const std::function<void(std::uint64_t)>& on_progress) const {
+  Writer(*this, file).run(on_progress);
+  for (const SourcePtr& piece : pieces_) piece->verify();
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,149 @@
+#include "io/output.h"
+
+#include <set>
+#include <unordered_set>
+
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+[[noreturn]] void exists_already(const std::string& path) {
+  fail("{}: exists already\n  hint: choose another name, or replace it with --force", path);
+}
+
+std::vector<std::string> superseded_files(const OutputPlan& plan, FileSystem& fs) {
+  std::unordered_set<std::string> taken;
+  for (const PlannedFile& file : plan.files) taken.insert(join_path(folder_of(file.path), base_name(file.path)));
+  auto outputs = plan.inner;
+  outputs.emplace_back(plan.files.back().path, plan.supersedes);
+  std::vector<std::string> paths;
+  for (const auto& [main_file, supersedes] : outputs) {
+    if (!supersedes) continue;
+    for (const std::string& name : fs.list(folder_of(main_file))) {
+      const std::string path = join_path(folder_of(main_file), name);
+      if (supersedes(name) && taken.insert(path).second) paths.push_back(path);
+    }
+  }
+  return paths;
+}
+
+void remove_durably(const std::vector<std::string>& paths, FileSystem& fs) {
+  std::set<std::string> folders;
+  for (const std::string& path : paths) {
+    fs.remove(path);
+    folders.insert(folder_of(path));
+  }
+  for (const std::string& folder : folders) fs.flush_removals(folder);
+}
+
+/// Throws unless all of `paths` may be replaced. Returns how many exist.
+std::size_t check_replaceable(const std::vector<std::string>& paths, const Overwrite& overwrite, FileSystem& fs) {
+  std::unordered_set<std::string> inputs;
+  for (const std::string& input : overwrite.inputs) {
+    if (const auto found = fs.stat(input)) inputs.insert(found->identity);
+  }
+  std::size_t existing = 0;
+  for (const std::string& path : paths) {
+    const auto found = fs.stat(path);
+    if (!found) continue;
+    if (found->is_directory) fail("{}: is a folder", path);
+    if (inputs.contains(found->identity)) fail("{}: is one of the inputs\n  hint: write to another name", path);
+    if (!overwrite.allowed) exists_already(path);
+    ++existing;
+  }
+  return existing;
+}
+
+/// Removes the folders that a failed output made, unless something else has come into them.
+class NewFolders {
+ public:
+  NewFolders(FileSystem& fs, const OutputPlan& plan) : fs_(fs) {
+    for (const PlannedFile& file : plan.files) {
+      if (is_url(file.path)) continue;
+      for (std::string folder = folder_of(file.path); folder != folder_of(folder) && !fs.exists(folder);
+           folder = folder_of(folder)) {
+        folders_.insert(folder);
+      }
+    }
+  }
+
+  void undo() noexcept try {
+    for (const std::string& folder : folders_) {
+      if (fs_.list(folder).empty()) fs_.remove(folder);
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first error is the one to report.
+  }
+
+ private:
+  FileSystem& fs_;
+  /// A folder comes after those inside it.
+  std::set<std::string, std::greater<>> folders_;
+};
+
+std::vector<std::unique_ptr<OutputFile>> stage(const OutputPlan& plan, const Context& context) {
+  std::vector<std::unique_ptr<OutputFile>> staged;
+  std::uint64_t before = 0;
+  for (const PlannedFile& file : plan.files) {
+    const Layout layout = file.layout();
+    staged.push_back(context.fs->create(file.path, layout.size()));
+    layout.write_to(*staged.back(),
+                    [&](std::uint64_t done) { context.progress(std::min(before + done, plan.bytes), plan.bytes); });
+    staged.back()->flush();
+    before += layout.size();
+  }
+  context.progress(plan.bytes, plan.bytes);
+  return staged;
+}
+
+}  // namespace
+
+void OutputPlan::prepend(OutputPlan other) {
+  bytes += other.bytes;
+  inner.insert(inner.end(), other.inner.begin(), other.inner.end());
+  inner.emplace_back(other.files.back().path, std::move(other.supersedes));
+  files.insert(files.begin(), other.files.begin(), other.files.end());
+}
+
+void OutputPlan::add(std::string path, Layout layout) {
+  bytes += layout.size();
+  add_later(std::move(path), [layout = std::move(layout)] { return layout; });
+}
+
+void refuse_unexpanded_home(const std::string& path, FileSystem& fs) {
+  const std::size_t at = ("/" + path + "/").find("/~/");
+  if (at != std::string::npos && !fs.exists(path.substr(0, at + 1)))
+    fail("{}: this would make a folder named \"~\"\n  hint: spell out the home folder, which only a shell does for you",
+         path);
+}
+
+void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Context& context) {
+  FileSystem& fs = *context.fs;
+  refuse_unexpanded_home(plan.files.back().path, fs);
+  const std::vector<std::string> superseded = superseded_files(plan, fs);
+  std::vector<std::string> paths = superseded;
+  for (const PlannedFile& file : plan.files) paths.push_back(file.path);
+  const bool replacing = check_replaceable(paths, overwrite, fs) > 0;
+
+  NewFolders new_folders(fs, plan);
+  std::vector<std::unique_ptr<OutputFile>> staged;
+  try {
+    staged = stage(plan, context);
+  } catch (...) {
+    new_folders.undo();
+    throw;
+  }
+  // An old index must never meet new shards: a crash in between would leave a mixture that opens.
+  if (replacing && staged.size() > 1) {
+    std::vector<std::string> main_files{paths.back()};
+    for (const auto& output : plan.inner) main_files.push_back(output.first);
+    remove_durably(main_files, fs);
+  }
+  for (std::size_t i = 0; i < staged.size(); ++i) {
+    if (!staged[i]->commit(overwrite.allowed)) exists_already(plan.files[i].path);
+  }
+  remove_durably(superseded, fs);
+}
+
+}  // namespace tensorkeep

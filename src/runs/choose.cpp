@@ -1,0 +1,176 @@
+#include "tensorkeep/runs/choose.h"
+
+#include <set>
+
+#include "conventions/metrics.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+#include "trainers/trainers.h"
+
+namespace tensorkeep {
+namespace {
+
+std::string letters_of(std::string_view name) { return replace_all(in_words(name), "_", ""); }
+
+std::set<std::string> all_metrics(const Listing& listing) {
+  std::set<std::string> names;
+  for (const auto& entry : listing.unmatched) names.insert(entry.first);
+  for (const Entry& entry : listing.entries) {
+    for (const auto& score : entry.metrics) names.insert(score.first);
+  }
+  return names;
+}
+
+std::string find_metric(const Listing& listing, const std::set<std::string>& names, const std::string& wanted) {
+  if (names.contains(wanted)) return wanted;
+  const auto only = [&](const auto& fits) {
+    std::vector<std::string> found;
+    std::ranges::copy_if(names, std::back_inserter(found), fits);
+    return found.size() == 1 ? found[0] : "";
+  };
+  std::string found = only([&](const std::string& name) { return letters_of(name) == letters_of(wanted); });
+  if (found.empty())
+    found = only(
+        [&](const std::string& name) { return is_held_out(name) && in_words(name).ends_with("_" + in_words(wanted)); });
+  // A score with no name is whatever the user says that it is.
+  if (found.empty() && names.size() == 1 && names.contains(std::string(kUnnamedMetric))) found = kUnnamedMetric;
+  if (found.empty())
+    fail("{}: there is no metric {}\n  hint: it has {}", listing.folder, quote(wanted),
+         some_of({names.begin(), names.end()}, 12));
+  return found;
+}
+
+std::string default_metric(const Listing& listing, const std::set<std::string>& names) {
+  if (!listing.metric.empty()) return find_metric(listing, names, listing.metric);
+  std::vector<std::string> candidates = quality_metrics(listing);
+  for (const auto fits : {is_held_out, is_validation}) {
+    if (std::ranges::count_if(candidates, fits) == 1) return *std::ranges::find_if(candidates, fits);
+  }
+  if (candidates.size() == 1) return candidates[0];
+  if (candidates.empty()) candidates.assign(names.begin(), names.end());
+  fail("{}: it is not clear which metric makes a checkpoint best\n  hint: give --metric one of {}", listing.folder,
+       some_of(candidates, 12));
+}
+
+void note_passed_over(const Entry& entry, const Context& context) {
+  if (entry.state == State::kIncomplete)
+    context.note(text("passed over {}, which is incomplete: {}", entry.name, split(entry.problem, '\n')[0]));
+}
+
+/// Whether the question is one that only `named_best` answers.
+bool asks_for_named_best(const Listing& listing, const Criterion& criterion) {
+  if (listing.named_best.empty() || criterion.mode == Mode::kMax) return false;
+  const std::set<std::string> names = all_metrics(listing);
+  if (names.empty()) return criterion.metric.empty() || lower(criterion.metric) == "loss";
+  return lower(criterion.metric) == "loss" && !names.contains("loss") && listing.mode != Mode::kMin;
+}
+
+bool has_save(const std::vector<Entry>& chosen, const Entry& entry) {
+  return std::ranges::find(chosen, entry.step, &Entry::step) != chosen.end();
+}
+
+/// Whether the run's scores say which of its checkpoints is best.
+bool scores_decide(const Listing& listing) {
+  try {
+    resolve(listing, {});
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// The trainer's "best.pt", if it is whole. It joins the entries if it had no place among them.
+std::optional<Entry> take_best_copy(Listing& listing, FileSystem& fs) {
+  if (Entry* entry = listing.find(listing.best_copy)) return check(fs, *entry) ? std::optional(*entry) : std::nullopt;
+  Entry copy{.name = listing.best_copy, .path = join_path(listing.folder, listing.best_copy), .counts = Counts::kPlace};
+  if (!check(fs, copy)) return std::nullopt;
+  copy.time = fs.stat(copy.path).value_or(FileInfo()).modified;
+  return *listing.entries.insert(listing.entries.begin(), std::move(copy));
+}
+
+void note_unscored(const Listing& listing, const std::string& metric, const Context& context) {
+  std::set<std::int64_t> unscored;
+  for (const Entry& entry : listing.entries) {
+    if (entry.usable()) unscored.insert(entry.step);
+  }
+  for (const Entry& entry : listing.entries) {
+    if (entry.usable() && entry.metrics.contains(metric)) unscored.erase(entry.step);
+  }
+  if (!unscored.empty())
+    context.note(text("passed over {} with no {}", count_of(unscored.size(), "checkpoint"), printable(metric)));
+}
+
+}  // namespace
+
+std::vector<std::string> quality_metrics(const Listing& listing) {
+  std::vector<std::string> names;
+  std::ranges::copy_if(all_metrics(listing), std::back_inserter(names), measures_quality);
+  return names;
+}
+
+Ranking resolve(const Listing& listing, const Criterion& criterion) {
+  const std::set<std::string> names = all_metrics(listing);
+  if (names.empty()) {
+    fail<NotFoundError>(
+        "{}: no checkpoint has a score\n  hint: name a training log with --log, record scores with `tensorkeep score`, "
+        "or choose with --last",
+        listing.folder);
+  }
+  const std::string metric =
+      criterion.metric.empty() ? default_metric(listing, names) : find_metric(listing, names, criterion.metric);
+  if (const auto doubt = listing.unmatched.find(metric); doubt != listing.unmatched.end()) throw Error(doubt->second);
+  std::optional<Mode> mode = criterion.mode;
+  if (!mode && metric == kUnnamedMetric) mode = mode_from_name(criterion.metric);
+  if (!mode && (metric == listing.metric || letters_of(metric) == letters_of(listing.metric))) mode = listing.mode;
+  if (!mode) mode = mode_from_name(metric);
+  if (!mode)
+    fail("{}: it is not clear whether a low or a high {} is best\n  hint: give --min or --max", listing.folder,
+         quote(metric));
+  return {metric, *mode};
+}
+
+std::vector<Entry> choose_last(Listing& listing, std::size_t count, const Context& context) {
+  std::vector<Entry> chosen;
+  for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend() && chosen.size() < count; ++entry) {
+    if (has_save(chosen, *entry)) continue;
+    if (check(*context.fs, *entry)) chosen.push_back(*entry);
+    note_passed_over(*entry, context);
+  }
+  std::ranges::reverse(chosen);
+  return chosen;
+}
+
+Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion, const Context& context) {
+  if (asks_for_named_best(listing, criterion)) {
+    context.note("the run records which checkpoint has the lowest loss, but no losses");
+    Entry* entry = listing.find(listing.named_best);
+    return {{"loss"}, entry && check(*context.fs, *entry) ? std::vector{*entry} : std::vector<Entry>()};
+  }
+  if (count == 1 && criterion.metric.empty() && !criterion.mode && !listing.best_copy.empty() &&
+      !scores_decide(listing)) {
+    if (const auto copy = take_best_copy(listing, *context.fs)) {
+      context.note(text("no score decides, but the trainer kept {} as its best", copy->name));
+      return {{std::string(kUnnamedMetric)}, {*copy}};
+    }
+  }
+  Best best{resolve(listing, criterion)};
+  std::vector<std::string> gone;
+  // If none is finite, the model may hold an infinite constant, and the scores decide alone.
+  const bool any_finite =
+      std::ranges::any_of(listing.entries, [](const Entry& entry) { return entry.usable() && entry.finite; });
+  for (const std::size_t i : best.ranking.order(listing.entries)) {
+    if (best.entries.size() == count) break;
+    Entry& entry = listing.entries[i];
+    if (has_save(best.entries, entry)) continue;
+    if (check(*context.fs, entry) && (entry.finite || !any_finite)) best.entries.push_back(entry);
+    if (entry.state == State::kRemoved) gone.push_back(entry.name);
+    note_passed_over(entry, context);
+  }
+  if (!any_finite && !best.entries.empty()) context.note("every checkpoint has NaN or infinity in its weights");
+  if (!gone.empty() && best.entries.size() == count)
+    context.note(text("passed over {}: well scored, but no longer there", some_of(gone)));
+  note_unscored(listing, best.ranking.metric, context);
+  return best;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,173 @@
+#include "store/journal.h"
+
+#include <cerrno>
+#include <charconv>
+
+#include "io/crc.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::string_view kVersion = "1";
+constexpr std::uint64_t kBlock = 128;
+constexpr int kMostAttempts = 10'000;
+
+std::string escaped(std::string_view field) {
+  std::string result;
+  for (const char c : field)
+    result += c == '%' || static_cast<unsigned char>(c) < 0x20 ? "%" + hex({&c, 1}) : std::string(1, c);
+  return result;
+}
+
+std::string unescaped(std::string_view field) {
+  std::string result;
+  for (std::size_t at = 0; (at = field.find('%')) != std::string_view::npos && at + 3 <= field.size();
+       field.remove_prefix(at + 3)) {
+    unsigned byte = 0;
+    std::from_chars(&field[at + 1], field.data() + at + 3, byte, 16);
+    result.append(field.substr(0, at)) += static_cast<char>(byte);
+  }
+  return result.append(field);
+}
+
+std::uint32_t checksum_of(std::string_view body) { return crc(Crc::kCastagnoli, bytes_of(body)); }
+
+std::string encode(std::uint64_t number, const Journal::Record& record) {
+  std::string body = text("{}\t{}", kVersion, number);
+  for (const std::string& field : record) body += '\t' + escaped(field);
+  return text("{}\t{}\n", body, checksum_of(body));
+}
+
+/// The number and fields of an undamaged line.
+std::optional<std::pair<std::uint64_t, Journal::Record>> decode(std::string_view line) {
+  const std::size_t last_tab = line.rfind('\t');
+  if (last_tab == std::string_view::npos ||
+      parse_int(trim(line.substr(last_tab))) != checksum_of(line.substr(0, last_tab)))
+    return std::nullopt;
+  const auto fields = split(line.substr(0, last_tab), '\t');
+  if (fields[0] != kVersion)
+    fail("the run is of format version {}, and this tensorkeep reads {}\n  hint: upgrade tensorkeep", quote(fields[0]),
+         kVersion);
+  if (fields.size() < 3) return std::nullopt;
+  Journal::Record record;
+  record.reserve(fields.size() - 2);
+  for (std::size_t i = 2; i < fields.size(); ++i) record.push_back(unescaped(fields[i]));
+  return std::pair(static_cast<std::uint64_t>(parse_int(fields[1]).value_or(-1)), std::move(record));
+}
+
+std::optional<std::uint64_t> number_in(std::string_view name, std::string_view extension) {
+  const auto number = name.ends_with(extension) ? parse_int(without_suffix(name, extension)) : std::nullopt;
+  return number && *number >= 0 ? std::optional<std::uint64_t>(*number) : std::nullopt;
+}
+
+}  // namespace
+
+std::string Journal::record_path(std::uint64_t number) const {
+  return join_path(folder_, text("{:010}.record", number));
+}
+
+std::string Journal::pack_path(std::uint64_t block) const {
+  return join_path(folder_, text("{:010}.pack", block * kBlock));
+}
+
+void Journal::consume(std::string_view line) {
+  const auto decoded = decode(line);
+  const bool whole = decoded && decoded->first == next_;
+  unpacked_[next_++ / kBlock] += whole ? line : "damaged\n";
+  apply_(whole ? decoded->second : Record());
+}
+
+void Journal::consume_pack(std::string_view pack) {
+  const std::uint64_t end = (next_ / kBlock + 1) * kBlock;
+  unpacked_.erase(next_ / kBlock);
+  for (const std::string_view line : split(pack, '\n')) {
+    const auto decoded = decode(line);
+    if (!decoded || decoded->first < next_ || decoded->first >= end) continue;
+    for (; next_ < decoded->first; ++next_) apply_({});
+    ++next_;
+    apply_(decoded->second);
+  }
+  for (; next_ < end; ++next_) apply_({});
+}
+
+void Journal::refresh() {
+  // The listing only tells a lost record from one that is yet to come.
+  std::uint64_t known_end = 0;
+  const std::vector<std::string> names = fs_.list(folder_);
+  for (const std::string& name : names)
+    known_end = std::max({known_end, number_in(name, ".record").value_or(0), number_in(name, ".pack").value_or(0)});
+  if (known_end > next_ + 16 * kBlock * (names.size() + 1))
+    damaged("{}: most of the run's journal is missing", folder_);
+  while (true) {
+    const std::uint64_t block = next_ / kBlock;
+    std::optional<std::string> pack = fs_.read_if_present(pack_path(block));
+    std::vector<std::string> lines;
+    for (std::uint64_t number = next_; !pack && number / kBlock == block; ++number) {
+      auto line = fs_.read_if_present(record_path(number));
+      if (!line && number >= known_end) break;
+      lines.push_back(line.value_or(""));
+    }
+    // If the block was packed meanwhile, its names are free again, and what we read there may not be its records.
+    if (!pack) pack = fs_.read_if_present(pack_path(block));
+    if (pack) {
+      with_context(folder_, [&] { consume_pack(*pack); });
+      continue;
+    }
+    for (const std::string& line : lines) with_context(folder_, [&] { consume(line); });
+    if (next_ / kBlock == block) return;
+  }
+}
+
+bool Journal::claim(const std::string& line) {
+  try {
+    if (!fs_.write(record_path(next_), line, false)) return false;
+  } catch (const IoError& error) {
+    // A new writer's tidy() took our temporary file.
+    if (error.code() == ENOENT) return false;
+    throw;
+  }
+  const auto pack = fs_.read_if_present(pack_path(next_ / kBlock));
+  if (!pack || contains(*pack, line)) return true;
+  fs_.remove(record_path(next_));
+  return false;
+}
+
+bool Journal::append(const std::function<std::optional<Record>()>& compose) {
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const auto record = compose();
+    if (!record) return false;
+    if (const std::string line = encode(next_, *record); claim(line)) {
+      consume(line);
+      pack_full_blocks();
+      return true;
+    }
+    refresh();
+  }
+  throw IoError(text("{}: cannot append to the run's journal", folder_), EBUSY);
+}
+
+void Journal::pack_full_blocks() try {
+  while (!unpacked_.empty() && unpacked_.begin()->first < next_ / kBlock) {
+    const auto& [block, lines] = *unpacked_.begin();
+    // Only whoever wrote the pack knows it to be durable, and so may remove the records.
+    if (fs_.write(pack_path(block), lines, false)) {
+      for (std::uint64_t i = 0; i < kBlock; ++i) fs_.remove(record_path(block * kBlock + i));
+    }
+    unpacked_.erase(unpacked_.begin());
+  }
+} catch (const IoError&) {  // NOLINT(bugprone-empty-catch): the record is in; packing is tried again with the next.
+}
+
+void Journal::tidy() {
+  const std::vector<std::string> names = fs_.list(folder_);
+  fs_.flush_removals(folder_);
+  for (const std::string& name : names) {
+    const auto number = number_in(name, ".record");
+    const bool packed = number && std::ranges::binary_search(names, base_name(pack_path(*number / kBlock)));
+    if (packed || is_temporary_name(name)) fs_.remove(join_path(folder_, name));
+  }
+}
+
+}  // namespace tensorkeep

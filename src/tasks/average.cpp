@@ -1,0 +1,286 @@
+#include "tensorkeep/tasks/average.h"
+
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "containers/json.h"
+#include "conventions/metrics.h"
+#include "io/paths.h"
+#include "io/scratch_folder.h"
+#include "runs/list.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/ops/mean.h"
+#include "tensorkeep/runs/watcher.h"
+#include "tensorkeep/tasks/open.h"
+
+namespace tensorkeep {
+namespace {
+
+/// The inputs, before they are opened. From a run they go from oldest to newest.
+struct Choice {
+  std::vector<Ingredient> inputs;
+  std::optional<Ranking> ranking;
+  bool from_run = false;
+};
+
+Choice choose_from_run(const std::string& folder, const AverageOptions& options, const Context& context) {
+  if (options.best && options.last) fail("give either --best or --last");
+  const std::size_t wanted = options.best.value_or(options.last.value_or(SIZE_MAX));
+  if (wanted == 0) fail("at least one checkpoint must be chosen");
+  if (!context.fs->is_directory(folder))
+    fail("{}: {}", folder, context.fs->exists(folder) ? "not a run directory" : "there is no such folder");
+  Listing listing = list_run(*context.fs, folder, options.run, options.best ? Detail::kScores : Detail::kCheckpoints);
+  for (const std::string& note : listing.notes) context.note(note);
+  if (listing.entries.empty()) fail<NotFoundError>("{}: no checkpoints", folder);
+  const Best best = options.best ? choose_best(listing, wanted, options.criterion, context)
+                                 : Best{.entries = choose_last(listing, wanted, context)};
+  if (best.entries.empty())
+    fail<NotFoundError>("{}: no complete checkpoint{}", folder, options.best ? " has a score" : "");
+  if (best.entries.size() < wanted && wanted != SIZE_MAX) {
+    fail("{}: {} were asked for, but it has only {} complete{} {}\n  hint: give {} {}", folder, wanted,
+         best.entries.size(), options.best ? ", scored" : "", best.entries.size() == 1 ? "checkpoint" : "checkpoints",
+         options.best ? "--best" : "--last", best.entries.size());
+  }
+  Choice choice{.ranking = options.best ? std::optional(best.ranking) : std::nullopt, .from_run = true};
+  std::set<std::string> chosen;
+  for (const Entry& entry : best.entries) chosen.insert(entry.name);
+  for (const Entry& entry : listing.entries) {
+    if (chosen.contains(entry.name))
+      choice.inputs.push_back({entry.path, entry.step, options.best ? best.ranking.score(entry) : std::nullopt});
+  }
+  return choice;
+}
+
+Choice choose(const std::vector<std::string>& paths, const AverageOptions& options, const Context& context) {
+  const bool one_run = paths.size() == 1 && (options.best || options.last || is_run(paths[0], context) ||
+                                             has_model_and_run(paths[0], context));
+  if (one_run && !options.best && !options.last && !options.ema)
+    fail("{}: which of the run's checkpoints are meant?\n  hint: give --best N or --last N", paths[0]);
+  if (one_run) return choose_from_run(paths[0], options, context);
+  if (options.best || options.last)
+    fail("--best and --last choose from one run directory, but {} are given", count_of(paths.size(), "path"));
+  Choice choice;
+  for (const std::string& path : paths) choice.inputs.push_back({path});
+  return choice;
+}
+
+/// A path's text and its numbers, apart.
+std::pair<std::string, std::vector<std::int64_t>> numbered_parts(std::string_view path) {
+  std::pair<std::string, std::vector<std::int64_t>> parts;
+  for (std::size_t start = 0; (start = path.find_first_of("0123456789")) != std::string_view::npos;) {
+    const std::size_t end = std::min(path.find_first_not_of("0123456789", start), path.size());
+    parts.first += path.substr(0, start);
+    parts.second.push_back(parse_int(path.substr(start, end - start)).value_or(0));
+    path.remove_prefix(end);
+  }
+  parts.first += path;
+  return parts;
+}
+
+/// The inputs' indices, from oldest to newest: by their recorded steps if all have one, else as they were given. For a
+/// moving average, names that differ only in their numbers go by those: a shell lists 50 after 400.
+std::vector<std::size_t> by_age(const std::vector<Checkpoint>& inputs, bool from_run, bool is_moving) {
+  std::vector<std::size_t> order(inputs.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (from_run) return order;
+  const auto is_of_series = [&](const Checkpoint& input) {
+    return numbered_parts(input.path).first == numbered_parts(inputs[0].path).first;
+  };
+  if (std::ranges::all_of(inputs, [](const Checkpoint& input) { return input.step.has_value(); })) {
+    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return inputs[i].step; });
+  } else if (is_moving && std::ranges::all_of(inputs, is_of_series)) {
+    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return numbered_parts(inputs[i].path).second; });
+  }
+  return order;
+}
+
+std::vector<double> weights_for(const std::vector<std::size_t>& oldest_first, const AverageOptions& options) {
+  if (!options.ema) return options.weights;
+  if (!options.weights.empty()) fail("give either --weights or --ema");
+  const double decay = *options.ema;
+  if (!(decay > 0 && decay < 1)) fail("the decay must lie between 0 and 1, but it is {}", decay);
+  const std::size_t count = oldest_first.size();
+  std::vector<double> weights(count);
+  for (std::size_t i = 0; i < count; ++i)
+    weights[oldest_first[i]] = std::pow(decay, static_cast<double>(count - 1 - i)) * (i == 0 ? 1 : 1 - decay);
+  return weights;
+}
+
+/// Names only as much of each path as tells the inputs apart: the result may be published.
+std::string provenance(const Average& average) {
+  std::set<std::string> names;
+  for (const Ingredient& input : average.inputs) names.insert(base_name(input.path));
+  const Value inputs = Value::list();
+  const Value weights = Value::list();
+  const Value scores = Value::list();
+  for (const Ingredient& input : average.inputs) {
+    inputs.push_back(names.size() == average.inputs.size()
+                         ? base_name(input.path)
+                         : join_path(base_name(folder_of(input.path)), base_name(input.path)));
+    weights.push_back(input.weight);
+    scores.push_back(input.score);
+  }
+  const Value record = Value::map({{"inputs", inputs}, {"weights", weights}});
+  if (!average.metric.empty()) record.add("scores", Value::map({{average.metric, scores}}));
+  return to_json(record);
+}
+
+using WantsModelOnly = std::function<bool(const Checkpoint& input)>;
+
+Average mix(const Choice& choice, const AverageOptions& options, const WantsModelOnly& wants_model_only,
+            const Context& context) {
+  if (choice.inputs.empty()) fail("there are no checkpoints to average");
+  Average average{.inputs = choice.inputs, .metric = choice.ranking ? choice.ranking->metric : ""};
+  std::vector<Checkpoint> inputs;
+  inputs.reserve(choice.inputs.size());
+  for (const Ingredient& input : choice.inputs) inputs.push_back(open(input.path, context));
+  const std::vector<std::size_t> oldest_first = by_age(inputs, choice.from_run, options.ema.has_value());
+  const std::size_t newest = oldest_first.back();
+  Edits edits = options.edits;
+  if (!edits.selection.model_only && std::ranges::any_of(inputs, wants_model_only)) {
+    edits.selection.model_only = true;
+    const auto changes = [](const Tensor& tensor) { return tensor.role != Role::kModel || !tensor.weight_set.empty(); };
+    if (std::ranges::any_of(inputs[newest].tensors, changes))
+      context.note("writing the model alone (--model-only), as the format changes");
+  }
+  const Context quiet = context.without_notes();
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] = restructure(std::move(inputs[i]), edits, i == newest ? context : quiet);
+
+  const std::vector<double> weights = weights_for(oldest_first, options);
+  average.checkpoint = mean(inputs, {weights, newest, edits.dtype});
+  for (std::size_t i = 0; i < weights.size(); ++i) average.inputs[i].weight = weights[i];
+  average.checkpoint.metadata["tensorkeep.average"] = provenance(average);
+  const auto& tensors = average.checkpoint.tensors;
+  const auto means = static_cast<std::size_t>(std::ranges::count_if(tensors, is_averaged));
+  const auto of_optimizer = static_cast<std::size_t>(std::ranges::count(tensors, Role::kOptimizer, &Tensor::role));
+  context.note(text("averaging {} of the model{}", count_of(means, "tensor"),
+                    means == tensors.size() ? ""
+                                            : text("; {} of the optimizer and {} come from {}", of_optimizer,
+                                                   count_of(tensors.size() - means - of_optimizer, "other"),
+                                                   printable(base_name(choice.inputs[newest].path)))));
+  return average;
+}
+
+Average write(const Choice& choice, const std::string& output, const AverageOptions& options,
+              const SaveOptions& save_options, const Context& context) {
+  // The first input settles the format, if the output's name does not.
+  std::string format;
+  const auto changes_format = [&](const Checkpoint& input) {
+    if (format.empty()) format = output_format(input, output, save_options);
+    return format != input.format;
+  };
+  Average average = mix(choice, options, changes_format, context);
+  SaveOptions settled = save_options;
+  if (!format.empty()) settled.format = format;
+  average.output = save(average.checkpoint, output, settled, context);
+  return average;
+}
+
+/// The evaluator's score that says whether an average is better.
+Ranking judge_by(const Metrics& scores, const Ranking& run_ranking) {
+  const Listing listing{.folder = "the evaluator's output", .entries = {{.metrics = scores}}};
+  const bool same = scores.size() > 1 || scores.contains(run_ranking.metric) || !mode_from_name(scores.begin()->first);
+  return resolve(listing,
+                 same ? Criterion{scores.size() > 1 ? run_ranking.metric : "", run_ranking.mode} : Criterion());
+}
+
+}  // namespace
+
+Average averaged(const std::vector<std::string>& paths, const AverageOptions& options, const Context& context) {
+  return mix(choose(paths, options, context), options, [](const Checkpoint&) { return false; }, context);
+}
+
+Checkpoint noted(Average average, const Observer& observer) {
+  std::vector<std::string> chosen;
+  chosen.reserve(average.inputs.size());
+  for (const Ingredient& input : average.inputs)
+    chosen.push_back(base_name(input.path) + (input.score ? text(" ({} {:g})", average.metric, *input.score) : ""));
+  observer.note(text("the weights are the average of {}", join(chosen, ", ")));
+  return std::move(average.checkpoint);
+}
+
+Average average(const std::vector<std::string>& paths, const std::string& output, const AverageOptions& options,
+                const SaveOptions& save_options, const Context& context) {
+  return write(choose(paths, options, context), output, options, save_options, context);
+}
+
+Average greedy_average(const std::string& run, const std::string& output, const Evaluator& evaluator,
+                       const AverageOptions& options, const SaveOptions& save_options, const Context& context) {
+  if (!options.best || options.ema || !options.weights.empty())
+    fail("--greedy goes with --best N, and with neither --weights nor --ema");
+  if (!save_options.force && (context.fs->is_file(output) || context.fs->is_file(output + ".index"))) {
+    fail("{}: exists already\n  hint: choose another name, or replace it with --force", output);
+  }
+  const Choice all = choose({run}, options, context);
+  const Ranking run_ranking = all.ranking.value_or(Ranking());
+  std::vector<std::size_t> order(all.inputs.size());
+  for (std::size_t i = 0; i < order.size(); ++i) order[i] = order.size() - 1 - i;
+  std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) {
+    return run_ranking.better(all.inputs[a].score.value_or(0), all.inputs[b].score.value_or(0));
+  });
+
+  const Context quiet = context.without_notes();
+  std::set<std::size_t> kept;
+  const auto kept_choice = [&] {
+    Choice choice{.ranking = all.ranking, .from_run = true};
+    for (const std::size_t i : kept) choice.inputs.push_back(all.inputs[i]);
+    return choice;
+  };
+  std::optional<double> best;
+  for (const std::size_t candidate : order) {
+    kept.insert(candidate);
+    const ScratchFolder scratch(*context.fs, output);
+    const std::string trial =
+        scratch.path_of(base_name(output)) + (output.ends_with('/') || context.fs->is_directory(output) ? "/" : "");
+    const std::string written = write(kept_choice(), trial, options, save_options, quiet).output;
+    const Metrics scores = evaluator(context.fs->is_directory(trial) ? trial : written);
+    if (scores.empty()) fail("the evaluator gave no score");
+    const Ranking ranking = judge_by(scores, run_ranking);
+    const double score = scores.at(ranking.metric);
+    if (!best && std::isnan(score))
+      fail("the evaluator gives the best checkpoint, {}, a score of NaN", all.inputs[candidate].path);
+    const bool improves = !best || ranking.better(score, *best);
+    context.note(text("with {}: {} {:g}, {}", printable(base_name(all.inputs[candidate].path)),
+                      printable(ranking.metric), score, improves ? "kept" : "not kept"));
+    if (improves) best = score;
+    if (!improves) kept.erase(candidate);
+  }
+  return write(kept_choice(), output, options, save_options, context);
+}
+
+void follow_average(const std::string& run, const std::string& output, const AverageOptions& options,
+                    SaveOptions save_options, double timeout, const std::function<void(const Average&)>& on_written,
+                    const Context& context) {
+  if (options.best || (!options.last && !options.ema)) fail("--follow goes with --last N or --ema DECAY");
+  const Context quiet = context.without_notes();
+  Watcher watcher(run, {.run = options.run, .backlog = Backlog::kNewest, .lease_seconds = 0}, context);
+  std::string previous;
+  while (watcher.next(timeout)) {
+    Listing listing = list_run(*context.fs, run, options.run, Detail::kCheckpoints);
+    const std::vector<Entry> window = choose_last(listing, options.last.value_or(SIZE_MAX), quiet);
+    if (window.empty() || window.back().name == previous) continue;
+    if (window.size() < options.last.value_or(1)) {
+      context.note(text("waiting: the run has {} of {} checkpoints", window.size(), *options.last));
+      continue;
+    }
+    Choice choice{.from_run = true};
+    for (const Entry& entry : window) choice.inputs.push_back({entry.path, entry.step});
+    try {
+      on_written(write(choice, replace_all(output, "{step}", std::to_string(window.back().step)), options, save_options,
+                       previous.empty() ? context : quiet));
+    } catch (const Error&) {
+      // The trainer pruned one meanwhile, so a newer window is on its way.
+      if (std::ranges::all_of(window, [&](const Entry& entry) {
+            return context.fs->exists(entry.path) || context.fs->exists(entry.path + ".index");
+          }))
+        throw;
+      continue;
+    }
+    previous = window.back().name;
+    save_options.force = save_options.force || !contains(output, "{step}");
+  }
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,85 @@
+#include "tasks/history.h"
+
+#include <ctime>
+
+#include "formats/tf/checkpoint.h"
+#include "io/paths.h"
+#include "tensorkeep/core/error.h"
+
+namespace tensorkeep {
+namespace {
+
+std::uint64_t size_at(FileSystem& fs, const std::string& path) {
+  const FileInfo found = fs.stat(path).value_or(FileInfo());
+  if (!found.is_directory) return found.size;
+  std::uint64_t total = 0;
+  for (const std::string& name : found.is_link ? std::vector<std::string>() : fs.list(path))
+    total += size_at(fs, join_path(path, name));
+  return total;
+}
+
+}  // namespace
+
+Value to_value(const Entry& entry) {
+  const Value metrics = Value::map();
+  for (const auto& [name, score] : entry.metrics) metrics.add(name, score);
+  Value result = Value::map({{"step", entry.step},
+                             {"path", entry.path},
+                             {"time", entry.time},
+                             {"metrics", metrics},
+                             {"state", name_of(entry.state)},
+                             {"pinned", entry.pinned},
+                             {"finite", entry.finite}});
+  if (entry.epoch) result.add("epoch", entry.epoch);
+  if (!entry.problem.empty()) result.add("problem", entry.problem);
+  return result;
+}
+
+std::optional<Ranking> ranking_if_clear(const Listing& listing, const Criterion& criterion) {
+  try {
+    return resolve(listing, criterion);
+  } catch (const Error&) {
+    if (!criterion.metric.empty()) throw;
+    return std::nullopt;
+  }
+}
+
+std::vector<std::string> leading_metrics(const Listing& listing, const std::optional<Ranking>& ranking,
+                                         std::size_t most) {
+  std::vector<std::string> metrics = quality_metrics(listing);
+  std::erase_if(metrics, [&](const std::string& metric) {
+    return listing.unmatched.contains(metric) || (ranking && metric == ranking->metric);
+  });
+  if (ranking) metrics.insert(metrics.begin(), ranking->metric);
+  metrics.resize(std::min(metrics.size(), most));
+  return metrics;
+}
+
+std::optional<std::size_t> best_index(const Listing& listing, const std::optional<Ranking>& ranking) {
+  for (const std::size_t i : ranking ? ranking->order(listing.entries) : std::vector<std::size_t>()) {
+    if (listing.entries[i].state == State::kComplete && listing.entries[i].finite) return i;
+  }
+  return std::nullopt;
+}
+
+std::string utc_time(double unix_seconds) {
+  if (!(unix_seconds > 0 && unix_seconds < 1e11)) return "";
+  const auto seconds = static_cast<std::time_t>(unix_seconds);
+  std::tm parts{};
+  std::string spelled(32, '\0');
+  spelled.resize(std::strftime(spelled.data(), spelled.size(), "%F %T", gmtime_r(&seconds, &parts)));
+  return spelled;
+}
+
+std::uint64_t stored_size(FileSystem& fs, const Entry& entry) {
+  if (entry.state == State::kRemoved) return 0;
+  if (fs.exists(entry.path)) return size_at(fs, entry.path);
+  std::uint64_t total = 0;
+  for (const std::string& name : fs.list(folder_of(entry.path))) {
+    if (name.starts_with(entry.name) && tf::prefix_of(name) == entry.name)
+      total += size_at(fs, join_path(folder_of(entry.path), name));
+  }
+  return total;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,162 @@
+#include "tasks/output_format.h"
+
+#include <set>
+
+#include "containers/tree_json.h"
+#include "core/numbers.h"
+#include "core/tree.h"
+#include "formats/format.h"
+#include "formats/keras/keras.h"
+#include "formats/tf/checkpoint.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/ops/cast.h"
+#include "tensorkeep/ops/select.h"
+
+namespace tensorkeep {
+namespace {
+
+bool has_extension_of(const Format& format, const std::string& path) {
+  return std::ranges::any_of(format.extensions,
+                             [name = lower(path)](std::string_view extension) { return name.ends_with(extension); });
+}
+
+/// Such a name would otherwise get the input's format.
+void refuse_misspelt_extension(const std::string& path) {
+  constexpr std::size_t kShortest = 6;
+  std::vector<std::string> known;
+  for (const Format& format : formats()) known.insert(known.end(), format.extensions.begin(), format.extensions.end());
+  const std::string extension = extension_of(path);
+  if (const auto near = closest(extension, known); near && extension.size() >= kShortest)
+    fail("{}: no format's name ends in {}\n  hint: did you mean {}? If not, give --to", path, extension, *near);
+}
+
+/// Gives the checkpoint only dtypes that the format holds, widening where that loses nothing.
+void fit_dtypes(Checkpoint& checkpoint, const Format& format, const Observer& observer) {
+  const auto dropped = drop_tensors(checkpoint, [&](const Tensor& tensor) {
+    return is_text(tensor.dtype) &&
+           (!format.holds(tensor.dtype) || (tensor.stored_name == tf::kObjectGraphKey && format.name != "tf"));
+  });
+  if (!dropped.empty())
+    observer.note(text("left out {} of strings or variants, which {} cannot hold: {}",
+                       count_of(dropped.size(), "tensor"), format.name, some_of(dropped)));
+  std::set<std::string> old_types;
+  const auto widened = convert_tensors(checkpoint, [&](const Tensor& tensor) {
+    if (format.holds(tensor.dtype)) return tensor.dtype;
+    old_types.emplace(name_of(tensor.dtype));
+    if (can_widen(tensor.dtype) && !is_integer(tensor.dtype) && size_of(tensor.dtype) < 4) return DType::kFloat32;
+    if (tensor.dtype == DType::kComplex32 && format.holds(DType::kComplex64)) return DType::kComplex64;
+    fail("{}: tensor {} is {}, which {} cannot hold\n  hint: --drop it, or write another format", checkpoint.path,
+         quote(tensor.name), name_of(tensor.dtype), format.name);
+  });
+  if (!widened.empty()) {
+    observer.note(text("widened {} to float32, exactly: {} has no {}", count_of(widened.size(), "tensor"), format.name,
+                       join({old_types.begin(), old_types.end()}, " or ")));
+  }
+}
+
+/// Frameworks within one family lay out their weights alike.
+std::string_view family_of(std::string_view format) {
+  if (format == "torch") return "PyTorch";
+  if (format == "flax") return "Flax";
+  if (format == "tf" || format == "graph" || format == "keras" || format == "tfjs" || format == "deeplearn")
+    return "TensorFlow";
+  return format == "onnx" || format == "gguf" ? format : "";
+}
+
+void note_losses(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
+  std::vector<std::string> left_out;
+  if (format.keeps == Keeps::kPlainValues) plain_tree(checkpoint.tree, left_out);
+  if (format.keeps == Keeps::kTensors) {
+    visit(checkpoint.tree, [&](const Value& value, const std::string& path) {
+      if (!value.has_node() && !value.is_null()) left_out.push_back(path);
+      return !value.is(Value::Kind::kTensor) && !path.ends_with("_metadata");
+    });
+  }
+  if (!left_out.empty()) {
+    observer.note(text("left out {}, which {} cannot hold: {}",
+                       count_of(left_out.size(), format.keeps == Keeps::kTensors ? "plain value" : "Python object"),
+                       format.name, some_of(left_out)));
+  }
+  // A TensorFlow checkpoint's graph lies in a file of its own, which is not written.
+  const bool origin_lost =
+      (checkpoint.format != format.name && !(checkpoint.format == "keras" && format.name == "tfjs")) ||
+      format.name == "tf" || (format.name == "torch" && checkpoint.tree.is_null());
+  if (checkpoint.origin && origin_lost && !checkpoint.origin->summary().empty())
+    observer.note(text("left out {}", checkpoint.origin->summary()));
+  std::vector<std::string> keys;
+  for (const auto& entry : checkpoint.metadata) {
+    if (!format.keeps_metadata && entry.first != "format" && !entry.first.starts_with("tensorkeep."))
+      keys.push_back(entry.first);
+  }
+  if (!keys.empty())
+    observer.note(text("left out the metadata, which {} has no room for: {}", format.name, some_of(keys)));
+  const auto ties = checkpoint.ties();
+  for (std::size_t i = 0; i < ties.size() && format.name != "torch" && format.name != "safetensors"; ++i) {
+    if (ties[i] == i) continue;
+    observer.note(text("tied tensors, such as {} and {}, each get a copy", quote(checkpoint.tensors[ties[i]].name),
+                       quote(checkpoint.tensors[i].name)));
+    break;
+  }
+  const std::string_view from = family_of(checkpoint.format);
+  const std::string_view to = family_of(format.name);
+  if (!from.empty() && !to.empty() && from != to) {
+    observer.note(
+        text("names, weight layouts and gate orders are still those of {}: they were not translated for {}", from, to));
+  }
+}
+
+void check_options(const Format& format, const SaveOptions& options) {
+  if (options.shard_size && !format.can_shard)
+    fail("{} is not written in shards\n  hint: safetensors, tf and tfjs are", format.name);
+  if (options.quantise && format.name != "tfjs")
+    fail("only tfjs is written quantised\n  hint: --dtype casts to another float type");
+  if (options.quantise && options.quantise != DType::kFloat16 && options.quantise != DType::kUInt16 &&
+      options.quantise != DType::kUInt8) {
+    fail("TF.js weights are quantised as float16, uint16 or uint8");
+  }
+}
+
+}  // namespace
+
+bool names_a_file(const std::string& path) {
+  return extension_of(path) == ".ckpt" ||
+         std::ranges::any_of(formats(), [&](const Format& format) { return has_extension_of(format, path); });
+}
+
+std::string output_format(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
+  if (!options.format.empty()) return std::string(writable_format(options.format).name);
+  for (const Format& format : formats()) {
+    // Several formats have a JSON file for their main one.
+    const bool shared = format.name == "keras" && extension_of(path) == ".json" && checkpoint.format != "keras";
+    if (has_extension_of(format, path) && !shared) return std::string(format.name);
+  }
+  if (checkpoint.format.empty() && extension_of(path) == ".ckpt") return "torch";
+  if (extension_of(path) == ".json" && checkpoint.format != "tfjs" && checkpoint.format != "deeplearn")
+    fail("{}: the name does not tell which format to write\n  hint: give --to tfjs or --to deeplearn", path);
+  if (!path.ends_with('/')) refuse_misspelt_extension(path);
+  if (checkpoint.format.empty() || checkpoint.format == "graph") {
+    fail("{}: the name does not tell which format to write\n  hint: end it in .safetensors, .pt or .npz, or give --to",
+         path);
+  }
+  if (extension_of(path) == ".pb") fail("{}: a checkpoint is not a graph, so it cannot be written as a .pb file", path);
+  return checkpoint.format == "tensorkeep" ? "safetensors" : checkpoint.format;
+}
+
+OutputPlan plan_checkpoint(Checkpoint& checkpoint, const Format& format, const std::string& main_file,
+                           const SaveOptions& options, const Observer& observer) {
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (tensor.placement)
+      fail("tensor {} is one rank's piece of a larger one\n  hint: save it in a run, from all ranks",
+           quote(tensor.name));
+  }
+  check_options(format, options);
+  if (const auto plan = checkpoint.metadata.extract(keras::kPlanKey);
+      plan && (format.name == "keras" || format.name == "tfjs"))
+    checkpoint = keras::assemble_model(checkpoint, plan.mapped()).value_or(checkpoint);
+  fit_dtypes(checkpoint, format, observer);
+  note_losses(checkpoint, format, observer);
+  return format.write(checkpoint, {main_file, options.shard_size, options.quantise, observer});
+}
+
+}  // namespace tensorkeep

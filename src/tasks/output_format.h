@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "formats/format.h"
+#include "tensorkeep/tasks/save.h"
+
+// Choosing an output's format, and fitting a checkpoint to it.
+
+namespace tensorkeep {
+
+/// Whether the path's extension is that of a format, so that it cannot mean a folder.
+bool names_a_file(const std::string& path);
+
+/// Fits `checkpoint` to `format`, and plans the files of which `main_file` is the one that opens. Notes what the format
+/// cannot hold. Reads no tensor, and does no I/O on the output.
+OutputPlan plan_checkpoint(Checkpoint& checkpoint, const Format& format, const std::string& main_file,
+                           const SaveOptions& options, const Observer& observer);
+
+}  // namespace tensorkeep
