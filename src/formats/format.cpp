@@ -5,7 +5,7 @@
 #include "containers/json.h"
 #include "core/limits.h"
 #include "core/pattern.h"
-#include "formats/locate.h"
+#include "conventions/file_names.h"
 #include "io/lines.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -71,6 +71,25 @@ void check_limits(const Checkpoint& checkpoint, FileSystem& fs) {
   }
 }
 
+bool is_plain_text(std::string_view head) {
+  return std::ranges::none_of(head, [](unsigned char byte) { return byte < '\t' || byte >= 0x7f; });
+}
+
+std::optional<Checkpoint> read_in_any_format(const Input& input) {
+  reject_impostors(input.head, input.file->size());
+  for (const Format& format : formats()) {
+    std::optional<Checkpoint> checkpoint = format.read(input);
+    if (!checkpoint) continue;
+    if (checkpoint->format.empty()) checkpoint->format = format.name;
+    if (checkpoint->path.empty()) checkpoint->path = input.path;
+    checkpoint->files.insert(checkpoint->files.begin(), input.path);
+    finish_reading(*checkpoint, input.fs);
+    input.file->verify();
+    return checkpoint;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Input::Input(FileSystem& file_system, std::string location)
@@ -117,18 +136,18 @@ void finish_reading(Checkpoint& checkpoint, FileSystem& fs) {
 Checkpoint read_file(FileSystem& fs, const std::string& path) {
   return with_context(path, [&] {
     const Input input(fs, path);
-    reject_impostors(input.head, input.file->size());
-    for (const Format& format : formats()) {
-      std::optional<Checkpoint> checkpoint = format.read(input);
-      if (!checkpoint) continue;
-      if (checkpoint->format.empty()) checkpoint->format = format.name;
-      if (checkpoint->path.empty()) checkpoint->path = path;
-      checkpoint->files.insert(checkpoint->files.begin(), path);
-      finish_reading(*checkpoint, fs);
-      input.file->verify();
-      return *std::move(checkpoint);
-    }
-    explain_unknown(input);
+    std::optional<Checkpoint> checkpoint = read_in_any_format(input);
+    if (!checkpoint) explain_unknown(input);
+    return *std::move(checkpoint);
+  });
+}
+
+std::optional<Checkpoint> read_file_if_known(FileSystem& fs, const std::string& path) {
+  return with_context(path, [&] {
+    const Input input(fs, path);
+    std::optional<Checkpoint> checkpoint = read_in_any_format(input);
+    if (!checkpoint && is_surely_checkpoint(base_name(path)) && !is_plain_text(input.head)) explain_unknown(input);
+    return checkpoint;
   });
 }
 

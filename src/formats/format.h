@@ -74,6 +74,9 @@ const Format& writable_format(std::string_view name);
 
 /// Reads the headers of one file, of whichever format, and checks them against the limits.
 Checkpoint read_file(FileSystem& fs, const std::string& path);
+/// The same, for a file that need not be a checkpoint. Nothing if it is text, or data of another kind under a name that
+/// allows for that.
+std::optional<Checkpoint> read_file_if_known(FileSystem& fs, const std::string& path);
 
 /// What read_file() does after a format's reader: checks the limits, and labels errors with the file and the tensor.
 void finish_reading(Checkpoint& checkpoint, FileSystem& fs);

@@ -4,8 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "formats/locate.h"
-#include "io/crc.h"
+#include "trainers/trainers.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 
@@ -14,50 +13,32 @@ namespace {
 
 constexpr std::string_view kNotesFolder = ".tensorkeep";
 
-std::pair<std::uint64_t, std::string> largest_file_in(FileSystem& fs, const std::string& path, int depth = 2) {
-  const FileInfo found = fs.stat(path).value_or(FileInfo());
-  if (!found.is_directory) return {found.size, path};
-  std::pair<std::uint64_t, std::string> largest;
-  for (const std::string& name : depth == 0 ? std::vector<std::string>() : fs.list(path)) {
-    if (!is_training_state(name) || name.starts_with("model"))
-      largest = std::max(largest, largest_file_in(fs, join_path(path, name), depth - 1));
-  }
-  return largest;
+/// A save's name may have a slash in it.
+std::string run_folder_of(const Entry& entry) {
+  std::string folder = folder_of(entry.path);
+  for (auto slashes = std::ranges::count(entry.name, '/'); slashes > 0; --slashes) folder = folder_of(folder);
+  return folder;
 }
 
-/// Tells a checkpoint from a later one of the same name, and survives a copy, as a file's time would not.
-std::uint32_t fingerprint(FileSystem& fs, const Entry& entry) {
-  constexpr std::uint64_t kSamples = 16;
-  constexpr std::uint64_t kSampleBytes = 4096;
-  std::string path = find_checkpoint(fs, entry.path).value_or("");
-  // An index of shards is the same in every training of one model.
-  if (path.empty() || path.ends_with(".index.json") || path.ends_with("/.metadata"))
-    path = largest_file_in(fs, entry.path).second;
-  if (!fs.is_file(path)) return 0;
-  const SourcePtr file = fs.open(path);
-  const std::uint64_t size = std::min(kSampleBytes, file->size());
-  auto sum = static_cast<std::uint32_t>(file->size());
-  for (std::uint64_t i = 0; i <= kSamples; ++i)
-    sum = crc(Crc::kCastagnoli, bytes_of(read_range(*file, (file->size() - size) * i / kSamples, size)), sum);
-  return sum;
-}
+/// What the key of another trainer's save starts with.
+std::string key_prefix_of(const Entry& entry) { return text("{}/", split(entry.name, '/')[0]); }
 
 }  // namespace
 
 Annotations::Annotations(FileSystem& fs, const std::string& folder)
     : fs_(fs), own_(is_own_run(fs, folder)), ledger_(fs, folder, own_ ? kJournalFolder : kNotesFolder) {}
 
-Annotations::Annotations(FileSystem& fs, const Entry& entry) : Annotations(fs, folder_of(entry.path)) {}
+Annotations::Annotations(FileSystem& fs, const Entry& entry) : Annotations(fs, run_folder_of(entry)) {}
 
 std::string Annotations::key_of(const Entry& entry) const {
-  return own_ ? entry.name : text("{}/{:08x}", entry.name, fingerprint(fs_, entry));
+  return own_ ? entry.name : text("{}{:08x}", key_prefix_of(entry), fingerprint_of(fs_, entry.path));
 }
 
 void apply_annotations(FileSystem& fs, Listing& listing) {
   if (!fs.exists(join_path(listing.folder, kNotesFolder))) return;
   Annotations annotations(fs, listing.folder);
   for (Entry& entry : listing.entries) {
-    if (annotations.ledger().mentions(entry.name + "/"))
+    if (annotations.ledger().mentions(key_prefix_of(entry)))
       annotations.ledger().annotate(entry, annotations.key_of(entry));
   }
 }

@@ -5,12 +5,16 @@
 #include "conventions/metrics.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
-#include "trainers/trainers.h"
+#include "trainers/check.h"
 
 namespace tensorkeep {
 namespace {
 
 std::string letters_of(std::string_view name) { return replace_all(in_words(name), "_", ""); }
+
+bool is_trainers_metric(const Listing& listing, const std::string& metric) {
+  return metric == listing.metric || letters_of(metric) == letters_of(listing.metric);
+}
 
 std::set<std::string> all_metrics(const Listing& listing) {
   std::set<std::string> names;
@@ -88,6 +92,9 @@ std::optional<Entry> take_best_copy(Listing& listing, FileSystem& fs) {
   return *listing.entries.insert(listing.entries.begin(), std::move(copy));
 }
 
+/// Then its best is among the saves too, under a lasting name.
+bool is_scored_by_trainer(const Listing& listing) { return !listing.metric.empty(); }
+
 void note_unscored(const Listing& listing, const std::string& metric, const Context& context) {
   std::set<std::int64_t> unscored;
   for (const Entry& entry : listing.entries) {
@@ -108,6 +115,14 @@ std::vector<std::string> quality_metrics(const Listing& listing) {
   return names;
 }
 
+std::optional<Mode> direction_of(const Listing& listing, const std::string& metric) {
+  const std::optional<Mode> by_name = mode_from_name(metric);
+  if (!listing.mode || !is_trainers_metric(listing, metric)) return by_name;
+  // A trainer's default direction is easily left in place by mistake. In our own runs the user stated it.
+  if (by_name && by_name != listing.mode && !listing.training.is_ours) return std::nullopt;
+  return listing.mode;
+}
+
 Ranking resolve(const Listing& listing, const Criterion& criterion) {
   const std::set<std::string> names = all_metrics(listing);
   if (names.empty()) {
@@ -121,19 +136,22 @@ Ranking resolve(const Listing& listing, const Criterion& criterion) {
   if (const auto doubt = listing.unmatched.find(metric); doubt != listing.unmatched.end()) throw Error(doubt->second);
   std::optional<Mode> mode = criterion.mode;
   if (!mode && metric == kUnnamedMetric) mode = mode_from_name(criterion.metric);
-  if (!mode && (metric == listing.metric || letters_of(metric) == letters_of(listing.metric))) mode = listing.mode;
-  if (!mode) mode = mode_from_name(metric);
+  if (!mode) mode = direction_of(listing, metric);
+  if (!mode && is_trainers_metric(listing, metric) && listing.mode) {
+    fail("{}: the trainer took the {} {} for its best, which goes against that name\n  hint: give --min or --max",
+         listing.folder, listing.mode == Mode::kMin ? "lowest" : "highest", quote(metric));
+  }
   if (!mode)
     fail("{}: it is not clear whether a low or a high {} is best\n  hint: give --min or --max", listing.folder,
          quote(metric));
   return {metric, *mode};
 }
 
-std::vector<Entry> choose_last(Listing& listing, std::size_t count, const Context& context) {
+std::vector<Entry> choose_last(Listing& listing, std::size_t count, const Context& context, Need need) {
   std::vector<Entry> chosen;
   for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend() && chosen.size() < count; ++entry) {
     if (has_save(chosen, *entry)) continue;
-    if (check(*context.fs, *entry)) chosen.push_back(*entry);
+    if (check(*context.fs, *entry, need)) chosen.push_back(*entry);
     note_passed_over(*entry, context);
   }
   std::ranges::reverse(chosen);
@@ -170,6 +188,8 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
   if (!gone.empty() && best.entries.size() == count)
     context.note(text("passed over {}: well scored, but no longer there", some_of(gone)));
   note_unscored(listing, best.ranking.metric, context);
+  if (!listing.best_copy.empty() && !listing.find(listing.best_copy) && !is_scored_by_trainer(listing))
+    context.note(text("the trainer kept {} as its best, which has no score here and was not ranked", listing.best_copy));
   return best;
 }
 

@@ -1,40 +1,69 @@
 #include "runs/list.h"
 
+#include "conventions/save_names.h"
+#include "io/paths.h"
 #include "runs/annotations.h"
 #include "store/ledger.h"
 #include "tensorkeep/core/text.h"
-#include "trainers/logs/log.h"
-#include "trainers/trainers.h"
+#include "trainers/logs/scores.h"
 
 namespace tensorkeep {
 namespace {
 
-/// A log that the user names takes the place of what the trainer recorded.
-void score_from_log(FileSystem& fs, const RunOptions& options, Listing& listing) {
-  const Log log = read_log(fs, options.log);
-  std::ranges::copy(log.notes, std::back_inserter(listing.notes));
-  Matched matched = match_log(log, listing, options);
-  if (!listing.entries.empty() && matched.unmatched.empty() && std::ranges::all_of(matched.metrics, &Metrics::empty)) {
-    fail(
-        "{}: none of its scores belongs to a checkpoint of {}\n  hint: a score needs the step, epoch or name of its "
-        "checkpoint",
-        options.log, listing.folder);
-  }
-  for (std::size_t i = 0; i < listing.entries.size(); ++i) listing.entries[i].metrics = std::move(matched.metrics[i]);
-  listing.unmatched = std::move(matched.unmatched);
-  listing.metric.clear();
-  listing.mode.reset();
-  listing.named_best.clear();
-  listing.best_copy.clear();
+Listing list_one_folder(FileSystem& fs, const std::string& folder, const std::string& given_folder,
+                        const RunOptions& options, Detail detail) {
+  if (is_own_run(fs, folder)) return Ledger(fs, folder).listing();
+  Listing listing = list_other_trainer(fs, folder, given_folder, options, detail);
+  apply_annotations(fs, listing);
+  return listing;
+}
+
+/// Copies such as "best.pt", and a lone file, are no series.
+std::size_t length_of_series(const Listing& listing) {
+  return std::ranges::count_if(listing.entries, [](const Entry& entry) { return !is_alias(entry.name); });
+}
+
+Listing list_here_or_below(FileSystem& fs, const std::string& folder, const std::string& given_folder,
+                           const RunOptions& options, Detail detail);
+
+/// The subfolder that holds the saves, such as "checkpoints" or "lightning_logs".
+std::optional<std::string> folder_of_saves(FileSystem& fs, const std::string& folder, const RunOptions& options) {
+  std::vector<std::string> found;
+  std::ranges::copy_if(fs.list(folder), std::back_inserter(found), [&](const std::string& name) {
+    return (names_folder_of_saves(name) || names_logger_folder(name)) && fs.is_directory(join_path(folder, name));
+  });
+  if (std::ranges::count(found, "checkpoints") > 0) found = {"checkpoints"};
+  // Lightning starts a version for every test, and for every training that fails at once.
+  const auto is_empty = [&](const std::string& name) {
+    const std::string path = join_path(folder, name);
+    return list_here_or_below(fs, path, path, options, Detail::kCheckpoints).entries.empty();
+  };
+  if (found.size() > 1) std::erase_if(found, is_empty);
+  if (found.size() > 1) fail("{}: holds several runs: {}\n  hint: name one of them", folder, some_of(found, 6));
+  return found.empty() ? std::nullopt : std::optional(join_path(folder, found[0]));
+}
+
+Listing list_here_or_below(FileSystem& fs, const std::string& folder, const std::string& given_folder,
+                           const RunOptions& options, Detail detail) {
+  Listing here = list_one_folder(fs, folder, given_folder, options, detail);
+  const bool is_stated = here.training.trainer.evidence == Evidence::kStated;
+  if (here.training.is_ours || is_stated || length_of_series(here) > 1) return here;
+  const auto subfolder = folder_of_saves(fs, folder, options);
+  if (!subfolder) return here;
+  Listing below = list_here_or_below(fs, *subfolder, given_folder, options, detail);
+  if (here.entries.empty()) return below;
+  if (length_of_series(below) < 2) return here;
+  std::vector<std::string> names;
+  for (const Entry& entry : here.entries) names.push_back(entry.name);
+  below.notes.push_back(text("took the saves in {}, and ignored {}", below.folder, some_of(names)));
+  return below;
 }
 
 }  // namespace
 
 Listing list_run(FileSystem& fs, const std::string& folder, const RunOptions& options, Detail detail) {
-  const bool ours = is_own_run(fs, folder);
-  Listing listing = ours ? Ledger(fs, folder).listing() : list_other_trainer(fs, folder, options, detail);
-  if (!ours) apply_annotations(fs, listing);
-  if (detail == Detail::kScores && !options.log.empty()) score_from_log(fs, options, listing);
+  Listing listing = list_here_or_below(fs, folder, folder, options, detail);
+  if (detail == Detail::kScores && !options.log.empty()) take_scores_from_named_log(fs, options, listing);
   return listing;
 }
 

@@ -1,83 +1,197 @@
 #include "tensorkeep/runs/prune.h"
 
-#include <unordered_set>
+#include <cerrno>
+#include <set>
 
 #include "io/paths.h"
-#include "runs/annotations.h"
+#include "runs/links.h"
 #include "runs/list.h"
+#include "saves/examine.h"
+#include "saves/outline.h"
+#include "store/ledger.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/ops/statistics.h"
-#include "trainers/trainers.h"
+#include "trainers/check.h"
 
 namespace tensorkeep {
 namespace {
 
-/// Reads all of an entry, and marks it if it is damaged or has diverged. Returns whether it is sound.
-bool prove(Entry& entry, const Context& context) {
-  const auto checkpoint = open_entry(*context.fs, entry);
-  if (!checkpoint) return false;
-  const auto scans = scan(*checkpoint, {.keep_going = true}, context);
-  for (std::size_t i = 0; i < scans.size(); ++i) {
-    if (checkpoint->tensors[i].role == Role::kModel && scans[i].statistics.nan > 0) entry.finite = false;
-    if (scans[i].damage.empty()) continue;
-    entry.state = State::kIncomplete;
-    entry.problem = scans[i].damage;
-  }
-  return entry.usable() && entry.finite;
-}
+/// Decides what may go. The rules say what is wanted; then each save that they let go needs a later one, which has all
+/// that it has, and which was read in full.
+class PrunePlanner {
+ public:
+  PrunePlanner(const std::string& folder, const Retention& rules, const RunOptions& options, const Context& context)
+      : folder_(folder), rules_(rules), options_(options), context_(context), fs_(*context.fs) {}
 
-/// Plans until all that the plan relies on, the newest sound checkpoint and the best ones, has been read and is whole.
-RetentionPlan proven_plan(Listing& listing, const Retention& rules, std::unordered_set<std::string>& proven,
-                          const Context& context) {
-  const auto holds_up = [&](Entry& entry) {
-    return proven.contains(entry.name) || (prove(entry, context) && proven.insert(entry.name).second);
-  };
-  for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend(); ++entry) {
-    if (entry->usable() && entry->finite && holds_up(*entry)) break;
-  }
-  while (true) {
-    RetentionPlan plan = plan_retention(listing, rules);
-    bool stands = true;
-    for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
-      Entry& entry = listing.entries[i];
-      if (plan.reasons[i] && std::string_view(plan.reasons[i]) == "best" && entry.finite)
-        stands = holds_up(entry) && stands;
+  const Listing& listing() const { return listing_; }
+
+  /// May be called again, and then reads only the saves that it has not yet read.
+  std::vector<Verdict> plan() {
+    listing_ = list_run(fs_, folder_, options_, Detail::kScores);
+    if (listing_.entries.empty()) fail<NotFoundError>("{}: no checkpoints", folder_);
+    for (Entry& entry : listing_.entries) check(fs_, entry);
+    if (rules_.keep_best != 0) require_known_scores();
+    read_newest_until_sound();
+    apply_rules();
+    keep_steps_whole();
+    keep_targets_of_links();
+    if (!listing_.training.is_ours) {
+      keep_what_is_not_superseded();
+      keep_steps_whole();
+      require_no_guess();
     }
-    if (stands) return plan;
+    std::vector<Verdict> verdicts;
+    for (std::size_t i = 0; i < reasons_.size(); ++i) {
+      if (listing_.entries[i].state != State::kRemoved) verdicts.push_back({listing_.entries[i], reasons_[i]});
+    }
+    return verdicts;
   }
-}
 
-/// A log that cannot be read may be the one that says which checkpoint is best.
-void refuse_unreadable_logs(FileSystem& fs, const Listing& listing, const RunOptions& options) {
-  if (is_own_run(fs, listing.folder)) return;
-  if (const auto problems = unreadable_logs(fs, listing, options); !problems.empty()) {
-    fail(
-        "the best checkpoint is not known, as a log cannot be read: {}\n  hint: mend it, name another with --log, or "
-        "give --keep-best 0",
-        problems[0]);
-  }
-}
+ private:
+  bool is_doomed(std::size_t i) const { return reasons_[i].empty() && listing_.entries[i].state != State::kRemoved; }
 
-/// Files of one step may be parts of one checkpoint, so they stay or go together.
-void keep_steps_whole(const Listing& listing, RetentionPlan& plan) {
-  std::unordered_set<std::int64_t> kept;
-  for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
-    if (plan.reasons[i] && listing.entries[i].usable()) kept.insert(listing.entries[i].step);
+  /// A score that we can see but not read may be the one that says which checkpoint is best.
+  void require_known_scores() const {
+    if (!listing_.unreadable_logs.empty()) {
+      fail(
+          "the best checkpoint is not known, as a log cannot be read: {}\n  hint: mend it, name another with --log, or "
+          "give --keep-best 0",
+          listing_.unreadable_logs[0]);
+    }
+    const bool has_scores = !quality_metrics(listing_).empty();
+    if (has_scores && (!rules_.criterion.metric.empty() || !listing_.unmatched.empty()))
+      resolve(listing_, rules_.criterion);
   }
-  for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
-    if (!plan.reasons[i] && listing.entries[i].usable() && kept.contains(listing.entries[i].step))
-      plan.reasons[i] = "of the same step as one that is kept";
-  }
-}
 
-void delete_files(FileSystem& fs, const Listing& listing, const std::vector<std::string>& names,
-                  const RunOptions& options) {
-  const bool tensorflow = listing.trainer == kTensorFlow || listing.trainer == kAthena;
-  if (tensorflow) {
-    remove_tensorflow_checkpoints(fs, listing.folder, names, options);
-    return;
+  /// Reads all of a save, once, and marks its entry with what was found. Returns whether it is whole.
+  bool read_in_full(Entry& entry) {
+    const auto [known, is_new] = examined_.try_emplace(entry.name);
+    Examination& found = known->second;
+    try {
+      if (is_new) found = examine(survey(fs_, entry), context_);
+    } catch (const IoError& error) {
+      if (error.code() != ENOENT) throw;
+      found.damage.emplace_back(error.what());
+    }
+    if (found.weights_have_nan) entry.finite = false;
+    if (!found.damage.empty() || !found.empty.empty()) {
+      entry.state = State::kIncomplete;
+      entry.problem = found.damage.empty() ? found.empty[0] : found.damage[0];
+    } else if (!found.unreadable.empty()) {
+      entry.state = State::kUnreadable;
+      entry.problem = found.unreadable[0];
+    }
+    return entry.state == State::kComplete;
   }
-  for (const std::string& name : names) fs.remove(join_path(listing.folder, name));
+
+  void read_newest_until_sound() {
+    for (auto entry = listing_.entries.rbegin(); entry != listing_.entries.rend(); ++entry) {
+      if (entry->state != State::kComplete || !entry->finite || !read_in_full(*entry)) continue;
+      // Training cannot go on from an optimizer that holds NaN, whatever the weights are.
+      if (!entry->finite || examined_[entry->name].optimizer_has_nan) continue;
+      if (entry->spared.empty()) entry->spared = "the newest that is sound";
+      return;
+    }
+  }
+
+  /// Plans until each that is kept as the best has been read, and is whole.
+  void apply_rules() {
+    for (bool stands = false; !stands;) {
+      const RetentionPlan plan = plan_retention(listing_, rules_);
+      reasons_.clear();
+      for (const char* reason : plan.reasons) reasons_.emplace_back(reason ? reason : "");
+      stands = true;
+      for (const std::size_t i : plan.best) {
+        Entry& entry = listing_.entries[i];
+        const bool was_finite = entry.finite;
+        if (!read_in_full(entry) || entry.finite != was_finite) stands = false;
+      }
+    }
+  }
+
+  /// Files of one step are names or pieces of one save, so they stay or go together.
+  void keep_steps_whole() {
+    std::set<std::int64_t> kept;
+    for (std::size_t i = 0; i < reasons_.size(); ++i) {
+      if (!is_doomed(i) && listing_.entries[i].usable()) kept.insert(listing_.entries[i].step);
+    }
+    for (std::size_t i = 0; i < reasons_.size(); ++i) {
+      if (is_doomed(i) && listing_.entries[i].usable() && kept.contains(listing_.entries[i].step))
+        reasons_[i] = "of the same step as one that is kept";
+    }
+  }
+
+  void keep_targets_of_links() {
+    const Links links(fs_, folder_, listing_, Links::Reach::kEverywhere);
+    for (std::size_t i = 0; i < reasons_.size(); ++i) {
+      if (const auto link = is_doomed(i) ? links.link_to(listing_.entries[i]) : std::nullopt)
+        reasons_[i] = text("{} links to it", *link);
+    }
+  }
+
+  void keep_what_is_not_superseded() {
+    // Of the later saves that stay and were read in full. The first is the newest.
+    std::vector<Outline> successors;
+    for (std::size_t i = reasons_.size(); i-- > 0;) {
+      Entry& entry = listing_.entries[i];
+      const bool was_read = examined_.contains(entry.name);
+      if (entry.state != State::kComplete || (!is_doomed(i) && !was_read)) continue;
+      const Outline outline = outline_of(fs_, survey(fs_, entry));
+      if (is_doomed(i)) reasons_[i] = why_not_superseded(outline, successors);
+      if (is_doomed(i)) continue;
+      // An alias is written again and again, and a trainer may strip it when it ends.
+      const bool may_succeed = successors.empty() || outline.models == successors[0].models;
+      if ((may_succeed || was_read) && read_in_full(entry)) successors.push_back(outline);
+    }
+  }
+
+  /// Empty if it is.
+  static std::string why_not_superseded(const Outline& outline, const std::vector<Outline>& successors) {
+    if (successors.empty()) return "no later save could be checked";
+    std::string why = "its weights have other names or shapes than the newest's";
+    for (const Outline& successor : successors) {
+      if (successor.models != outline.models) continue;
+      const auto missing = outline.missing_from(successor);
+      if (!missing) return "";
+      why = text("later saves lack {}", *missing);
+    }
+    return why;
+  }
+
+  void require_no_guess() const {
+    std::size_t doomed = 0;
+    while (doomed < reasons_.size() && !is_doomed(doomed)) ++doomed;
+    if (doomed == reasons_.size()) return;
+    if (!listing_.training.doubt.empty()) {
+      fail(
+          "{}: it may hold two trainings, as {}\n  hint: if it is one, in a folder that was copied, give "
+          "--one-training; if not, move the earlier training's saves away",
+          listing_.folder, listing_.training.doubt);
+    }
+    if (!listing_.training.numbers_count_time) {
+      fail(
+          "{}: nothing shows that the number in {} counts time, and not shards, folds or sizes\n  hint: if these are "
+          "saves of one training, say so with --pattern and the start of their names",
+          listing_.folder, quote(listing_.entries[doomed].name));
+    }
+  }
+
+  const std::string& folder_;
+  const Retention& rules_;
+  const RunOptions& options_;
+  const Context& context_;
+  FileSystem& fs_;
+  Listing listing_;
+  /// For each entry, why it stays; empty if it goes.
+  std::vector<std::string> reasons_;
+  std::map<std::string, Examination> examined_;
+};
+
+std::vector<Entry> doomed_in(const std::vector<Verdict>& verdicts) {
+  std::vector<Entry> doomed;
+  for (const Verdict& verdict : verdicts) {
+    if (verdict.reason.empty()) doomed.push_back(verdict.entry);
+  }
+  return doomed;
 }
 
 }  // namespace
@@ -87,35 +201,21 @@ std::vector<Verdict> prune_run(const std::string& folder, const Retention& rules
   if (!rules.prunes())
     fail("nothing says what to keep\n  hint: give --keep-last, --keep-best, --keep-every or --keep-every-hours");
   FileSystem& fs = *context.fs;
-  std::vector<Verdict> verdicts;
-  std::vector<std::string> doomed;
-  std::unordered_set<std::string> proven;
-  Listing listing;
-  const auto decide = [&] {
-    listing = list_run(fs, folder, options, Detail::kScores);
-    if (listing.entries.empty()) fail<NotFoundError>("{}: no checkpoints", folder);
-    for (Entry& entry : listing.entries) check(fs, entry);
-    if (rules.keep_best != 0) refuse_unreadable_logs(fs, listing, options);
-    // Whatever was asked for by name must be understood before anything is deleted.
-    const bool has_scores = !quality_metrics(listing).empty();
-    if (rules.keep_best != 0 && has_scores && (!rules.criterion.metric.empty() || !listing.unmatched.empty()))
-      resolve(listing, rules.criterion);
-    RetentionPlan plan = proven_plan(listing, rules, proven, context);
-    keep_steps_whole(listing, plan);
-    verdicts.clear();
-    doomed.clear();
-    for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
-      const Entry& entry = listing.entries[i];
-      if (entry.state == State::kRemoved) continue;
-      verdicts.push_back({entry, plan.reasons[i] ? plan.reasons[i] : ""});
-      if (!plan.reasons[i]) doomed.push_back(entry.name);
-    }
-    return doomed;
-  };
-  decide();
-  if (apply && is_own_run(fs, listing.folder)) Ledger(fs, listing.folder).remove("", decide);
-  if (apply) delete_files(fs, listing, doomed, options);
-  for (const std::string& note : listing.notes) context.note(note);
+  PrunePlanner planner(folder, rules, options, context);
+  std::vector<Verdict> verdicts = planner.plan();
+  if (apply && planner.listing().training.is_ours) {
+    // The journal asks again if a save or a pin came in between.
+    const auto names = Ledger(fs, planner.listing().folder).remove("", [&] {
+      verdicts = planner.plan();
+      std::vector<std::string> doomed;
+      for (const Entry& entry : doomed_in(verdicts)) doomed.push_back(entry.name);
+      return doomed;
+    });
+    for (const std::string& name : names) fs.remove(join_path(planner.listing().folder, name));
+  } else if (apply) {
+    remove_other_trainers_saves(fs, planner.listing(), doomed_in(verdicts), options);
+  }
+  for (const std::string& note : planner.listing().notes) context.note(note);
   return verdicts;
 }
 

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "conventions/metrics.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -25,14 +24,16 @@ std::vector<Ranking> possible_rankings(const Listing& listing, const Criterion& 
   std::vector<Ranking> rankings;
   for (const std::string& metric : metrics) {
     std::optional<Mode> known = metrics.size() == 1 ? criterion.mode : std::nullopt;
-    if (!known && metric == listing.metric) known = listing.mode;
-    if (!known) known = mode_from_name(metric);
+    if (!known) known = direction_of(listing, metric);
     for (const Mode mode : {Mode::kMin, Mode::kMax}) {
       if (known.value_or(mode) == mode) rankings.push_back({metric, mode});
     }
   }
   return rankings;
 }
+
+/// One that cannot be read stays, but cannot stand in for others.
+bool takes_a_place(const Entry& entry) { return entry.usable() && entry.state != State::kUnreadable; }
 
 /// Admits so many saves, under however many names each has.
 class Quota {
@@ -55,7 +56,7 @@ class Planner {
       : listing_(listing), entries_(listing.entries), rules_(rules) {
     plan_.reasons.resize(entries_.size());
     for (std::size_t i = 0; i < entries_.size(); ++i) {
-      if (entries_[i].usable()) live_.push_back(i);
+      if (takes_a_place(entries_[i])) live_.push_back(i);
     }
   }
 
@@ -88,8 +89,11 @@ class Planner {
       std::int64_t any = 0;
       for (const std::size_t i : ranking.order(entries_)) {
         if (!entries_[i].finite && any_finite) continue;
-        if (entries_[i].usable() && live.admits(entries_[i])) keep(i, "best");
-        if ((entries_[i].usable() || entries_[i].state == State::kAbandoned) && any++ < wanted)
+        if (takes_a_place(entries_[i]) && live.admits(entries_[i])) {
+          keep(i, "best");
+          plan_.best.push_back(i);
+        }
+        if ((takes_a_place(entries_[i]) || entries_[i].state == State::kAbandoned) && any++ < wanted)
           keep(i, "best, though abandoned");
       }
     }
@@ -114,8 +118,10 @@ class Planner {
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       const Entry& entry = entries_[i];
       if (entry.pinned) keep(i, "pinned");
+      if (!entry.spared.empty()) keep(i, entry.spared.c_str());
+      if (entry.state == State::kUnreadable) keep(i, "cannot be read, and so not checked");
       if (entry.state == State::kIncomplete) keep(i, "incomplete, and may be being written");
-      if (entry.state == State::kLeftover) keep(i, "not of this run");
+      if (entry.state == State::kLeftover) keep(i, "not of this training");
       if (!rules_.prunes()) keep(i, "no rule prunes");
       const bool is_ahead =
           entry.state == State::kAbandoned && (live_.empty() || entry.step > entries_[live_.back()].step);
@@ -141,7 +147,7 @@ class Planner {
     for (std::size_t i = entries_.size(); i-- > 0;) {
       if (entries_[i].state == State::kAbandoned || entries_[i].state == State::kLeftover) continue;
       if (scored(entries_[i])) break;
-      plan_.awaiting_score += entries_[i].usable() && !plan_.reasons[i];
+      if (entries_[i].usable() && !plan_.reasons[i]) ++plan_.awaiting_score;
       keep(i, "not scored yet");
     }
   }

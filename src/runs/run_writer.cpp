@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "io/paths.h"
+#include "runs/links.h"
 #include "store/shares.h"
 #include "tensorkeep/core/text.h"
 
@@ -166,9 +167,12 @@ void RunWriter::prune(const Observer& observer) {
     const Listing listing = ledger_->listing(false);
     const RetentionPlan plan = plan_retention(listing, retention_);
     backlog = plan.awaiting_score;
+    std::optional<Links> links;
     std::vector<std::string> names;
     for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
-      if (!plan.reasons[i]) names.push_back(listing.entries[i].name);
+      if (plan.reasons[i]) continue;
+      if (!links) links.emplace(*fs_, folder_, listing, Links::Reach::kBesideSaves);
+      if (!links->link_to(listing.entries[i])) names.push_back(listing.entries[i].name);
     }
     return names;
   });

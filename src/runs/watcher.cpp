@@ -6,6 +6,7 @@
 #include "io/paths.h"
 #include "runs/annotations.h"
 #include "runs/list.h"
+#include "trainers/check.h"
 
 namespace tensorkeep {
 
@@ -33,7 +34,7 @@ void Watcher::look() {
   Listing listing = list_run(*context_.fs, folder_, options_.run, Detail::kCheckpoints);
   for (Entry& entry : listing.entries) {
     // By time too: another trainer may write a name again.
-    if (seen_.contains({entry.name, entry.time}) || !check(*context_.fs, entry)) continue;
+    if (seen_.contains({entry.name, entry.time}) || !check(*context_.fs, entry, Need::kResume)) continue;
     seen_.emplace(entry.name, entry.time);
     if (!started_ && options_.backlog == Backlog::kNewest) pending_.clear();
     if (!entry.evaluated || options_.backlog != Backlog::kUnevaluated) pending_.push_back(entry);

@@ -125,6 +125,7 @@ Listing Ledger::listing(bool with_removed) const {
   const auto add = [&](std::size_t i, bool present) {
     Entry& entry = listing.entries.emplace_back(entries_[i]);
     entry.path = join_path(folder_, entry.name);
+    entry.state_is_checked = true;
     annotate(entry, entry.name);
     if (!present) entry.state = State::kRemoved;
   };

@@ -12,7 +12,11 @@
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/mean.h"
 #include "tensorkeep/runs/watcher.h"
-#include "tensorkeep/tasks/open.h"
+#include "saves/agreement.h"
+#include "tasks/export.h"
+#include "tasks/locate.h"
+#include "tasks/open_save.h"
+#include "trainers/check.h"
 
 namespace tensorkeep {
 namespace {
@@ -20,8 +24,15 @@ namespace {
 /// The inputs, before they are opened. From a run they go from oldest to newest.
 struct Choice {
   std::vector<Ingredient> inputs;
+  /// For each input.
+  std::vector<Save> saves;
   std::optional<Ranking> ranking;
   bool from_run = false;
+
+  void add(const Entry& entry, std::optional<double> score, FileSystem& fs) {
+    inputs.push_back({entry.path, entry.step, score});
+    saves.push_back(survey(fs, entry));
+  }
 };
 
 Choice choose_from_run(const std::string& folder, const AverageOptions& options, const Context& context) {
@@ -47,21 +58,27 @@ Choice choose_from_run(const std::string& folder, const AverageOptions& options,
   for (const Entry& entry : best.entries) chosen.insert(entry.name);
   for (const Entry& entry : listing.entries) {
     if (chosen.contains(entry.name))
-      choice.inputs.push_back({entry.path, entry.step, options.best ? best.ranking.score(entry) : std::nullopt});
+      choice.add(entry, options.best ? best.ranking.score(entry) : std::nullopt, *context.fs);
   }
   return choice;
 }
 
 Choice choose(const std::vector<std::string>& paths, const AverageOptions& options, const Context& context) {
-  const bool one_run = paths.size() == 1 && (options.best || options.last || is_run(paths[0], context) ||
-                                             has_model_and_run(paths[0], context));
-  if (one_run && !options.best && !options.last && !options.ema)
-    fail("{}: which of the run's checkpoints are meant?\n  hint: give --best N or --last N", paths[0]);
-  if (one_run) return choose_from_run(paths[0], options, context);
-  if (options.best || options.last)
+  if (paths.empty()) fail("there are no checkpoints to average");
+  const bool chooses = options.best || options.last;
+  if (chooses && paths.size() > 1)
     fail("--best and --last choose from one run directory, but {} are given", count_of(paths.size(), "path"));
+  if (chooses) return choose_from_run(paths[0], options, context);
   Choice choice;
-  for (const std::string& path : paths) choice.inputs.push_back({path});
+  for (const std::string& path : paths) {
+    Location location = locate(path, context, options.run);
+    if (paths.size() == 1 && location.kind == Location::Kind::kRun) {
+      if (!options.ema) fail("{}: which of the run's checkpoints are meant?\n  hint: give --best N or --last N", path);
+      return choose_from_run(path, options, context);
+    }
+    choice.inputs.push_back({path});
+    choice.saves.push_back(with_side_files(save_at(std::move(location), context), *context.fs));
+  }
   return choice;
 }
 
@@ -126,56 +143,129 @@ std::string provenance(const Average& average) {
   return to_json(record);
 }
 
+/// The part of another input that is averaged with `part` of the last. A file has only one, whatever it is called.
+PartChoice counterpart_in(const Save& save, const PartChoice& part, const Save& last, const std::string& wanted) {
+  if (&save == &last) return part;
+  if (const Part* namesake = save.is_folder ? save.find_part(part.part->name) : nullptr) return {namesake, part.inner_part};
+  if (save.parts.size() > 1 && last.parts.size() > 1)
+    fail<MismatchError>("{}: lacks the part {}, which {} has", save.path, quote(part.part->name), last.path);
+  // An export of a part may be averaged with that part.
+  const bool is_export_of_part = save.parts.size() == 1 && last.parts.size() > 1;
+  return choose_part(save, is_export_of_part ? "" : wanted, Purpose::kExport, {});
+}
+
+void require_same_configurations(const Choice& choice, const std::vector<PartChoice>& parts, const AverageOptions& options,
+                                 const Context& context) {
+  std::vector<std::string> names;
+  names.reserve(parts.size());
+  for (const PartChoice& part : parts) names.push_back(part.part->name);
+  for (const Save& save : std::span(choice.saves).first(choice.saves.size() - 1))
+    require_same_configuration(choice.saves.back(), save, names, options.may_differ, context);
+}
+
+void note_what_is_averaged(const std::vector<Checkpoint>& inputs, std::size_t newest, const Average& average,
+                           const std::string& part_name, const Context& context) {
+  if (!context.on_note) return;
+  const auto& tensors = average.checkpoint.tensors;
+  const std::string source = printable(base_name(average.inputs[newest].path));
+  const auto means = static_cast<std::size_t>(std::ranges::count_if(tensors, is_averaged));
+  const auto of_optimizer = static_cast<std::size_t>(std::ranges::count(tensors, Role::kOptimizer, &Tensor::role));
+  std::string note = text("averaging {} of {}", count_of(means, "tensor"), part_name);
+  if (means < tensors.size()) {
+    note += text("; {} of the optimizer and {} come from {}", of_optimizer,
+                 count_of(tensors.size() - means - of_optimizer, "other"), source);
+  }
+  context.note(note);
+  if (const auto differing = differing_but_not_averaged(inputs, newest); !differing.empty()) {
+    context.note(text("not averaged, though they differ between the inputs, and taken from {}: {}; --role 'NAME=model' "
+                      "averages a float tensor",
+                      source, some_of(differing, 8)));
+  }
+}
+
+struct PartAverage {
+  Average average;
+  /// The index of the input that gave all that is not averaged.
+  std::size_t newest = 0;
+};
+
+/// Says whether an input is to lose all but its model. May be empty.
 using WantsModelOnly = std::function<bool(const Checkpoint& input)>;
 
-Average mix(const Choice& choice, const AverageOptions& options, const WantsModelOnly& wants_model_only,
-            const Context& context) {
-  if (choice.inputs.empty()) fail("there are no checkpoints to average");
-  Average average{.inputs = choice.inputs, .metric = choice.ranking ? choice.ranking->metric : ""};
+PartAverage average_part(const Choice& choice, const PartChoice& part, const AverageOptions& options,
+                         const WantsModelOnly& wants_model_only, const Context& context) {
+  const Context quiet = context.without_notes();
   std::vector<Checkpoint> inputs;
-  inputs.reserve(choice.inputs.size());
-  for (const Ingredient& input : choice.inputs) inputs.push_back(open(input.path, context));
+  std::vector<std::string> inner_parts;
+  for (const Save& save : choice.saves) {
+    const PartChoice own = counterpart_in(save, part, choice.saves.back(), options.edits.part);
+    inputs.push_back(open_and_warn(save, *own.part, context));
+    inner_parts.push_back(own.inner_part);
+  }
   const std::vector<std::size_t> oldest_first = by_age(inputs, choice.from_run, options.ema.has_value());
   const std::size_t newest = oldest_first.back();
   Edits edits = options.edits;
-  if (!edits.selection.model_only && std::ranges::any_of(inputs, wants_model_only)) {
+  if (!edits.selection.model_only && wants_model_only && std::ranges::any_of(inputs, wants_model_only)) {
     edits.selection.model_only = true;
     const auto changes = [](const Tensor& tensor) { return tensor.role != Role::kModel || !tensor.weight_set.empty(); };
     if (std::ranges::any_of(inputs[newest].tensors, changes))
       context.note("writing the model alone (--model-only), as the format changes");
   }
-  const Context quiet = context.without_notes();
-  for (std::size_t i = 0; i < inputs.size(); ++i)
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    edits.part = inner_parts[i];
     inputs[i] = restructure(std::move(inputs[i]), edits, i == newest ? context : quiet);
+  }
 
+  Average average{.inputs = choice.inputs, .metric = choice.ranking ? choice.ranking->metric : ""};
   const std::vector<double> weights = weights_for(oldest_first, options);
   average.checkpoint = mean(inputs, {weights, newest, edits.dtype});
   for (std::size_t i = 0; i < weights.size(); ++i) average.inputs[i].weight = weights[i];
   average.checkpoint.metadata["tensorkeep.average"] = provenance(average);
-  const auto& tensors = average.checkpoint.tensors;
-  const auto means = static_cast<std::size_t>(std::ranges::count_if(tensors, is_averaged));
-  const auto of_optimizer = static_cast<std::size_t>(std::ranges::count(tensors, Role::kOptimizer, &Tensor::role));
-  context.note(text("averaging {} of the model{}", count_of(means, "tensor"),
-                    means == tensors.size() ? ""
-                                            : text("; {} of the optimizer and {} come from {}", of_optimizer,
-                                                   count_of(tensors.size() - means - of_optimizer, "other"),
-                                                   printable(base_name(choice.inputs[newest].path)))));
-  return average;
+  const bool has_several = choice.saves.back().parts.size() > 1;
+  note_what_is_averaged(inputs, newest, average, has_several ? quote(part.part->name) : "the model", context);
+  return {std::move(average), newest};
 }
 
-Average write(const Choice& choice, const std::string& output, const AverageOptions& options,
-              const SaveOptions& save_options, const Context& context) {
-  // The first input settles the format, if the output's name does not.
-  std::string format;
-  const auto changes_format = [&](const Checkpoint& input) {
-    if (format.empty()) format = output_format(input, output, save_options);
-    return format != input.format;
-  };
-  Average average = mix(choice, options, changes_format, context);
+/// A folder gets every part, so one that only some inputs have cannot be passed over.
+void require_same_parts(const std::vector<Save>& saves) {
+  for (const Save& save : saves) {
+    for (const Part& part : save.parts) {
+      if (save.parts.size() > 1 && !saves.back().find_part(part.name))
+        fail<MismatchError>("{}: lacks the part {}, which {} has\n  hint: choose one with --part", saves.back().path, quote(part.name), save.path);
+      if (saves.back().parts.size() > 1 && save.parts.size() == 1)
+        fail<MismatchError>("{}: holds one model, but {} holds several\n  hint: choose one with --part", save.path, saves.back().path);
+    }
+  }
+}
+
+Average write_average(Choice choice, const std::string& output, const AverageOptions& options,
+                      const SaveOptions& save_options, const Context& context) {
+  for (Save& save : choice.saves) exclude_output(save, output, *context.fs);
+  const std::vector<PartChoice> parts = parts_for_output(choice.saves.back(), options.edits.part, output, save_options, context);
+  const bool takes_all = options.edits.part.empty() && parts.size() == choice.saves.back().parts.size();
+  if (takes_all) require_same_parts(choice.saves);
+  require_same_configurations(choice, parts, options, context);
+  std::vector<PartOutput> outputs;
+  PartAverage main;
   SaveOptions settled = save_options;
-  if (!format.empty()) settled.format = format;
-  average.output = save(average.checkpoint, output, settled, context);
-  return average;
+  for (const PartChoice& part : parts) {
+    // The first input settles the format, if the output's name does not.
+    std::string format;
+    const auto changes_format = [&](const Checkpoint& input) {
+      if (format.empty()) format = output_format(input, output, save_options);
+      return format != input.format;
+    };
+    PartAverage result = average_part(choice, part, options, changes_format, context);
+    if (parts.size() == 1 && !format.empty()) settled.format = format;
+    outputs.push_back({*part.part, result.average.checkpoint});
+    if (outputs.size() == 1 || part.part->is_main) main = std::move(result);
+  }
+  std::vector<Save> newest_first(choice.saves.rbegin(), choice.saves.rend());
+  // Parts are known by the names that the last input has for them.
+  if (choice.saves[main.newest].part_names() == choice.saves.back().part_names())
+    std::swap(newest_first[0], newest_first[newest_first.size() - 1 - main.newest]);
+  main.average.output = write_export(std::move(outputs), newest_first, output, settled, context);
+  return std::move(main.average);
 }
 
 /// The evaluator's score that says whether an average is better.
@@ -189,10 +279,13 @@ Ranking judge_by(const Metrics& scores, const Ranking& run_ranking) {
 }  // namespace
 
 Average averaged(const std::vector<std::string>& paths, const AverageOptions& options, const Context& context) {
-  return mix(choose(paths, options, context), options, [](const Checkpoint&) { return false; }, context);
+  const Choice choice = choose(paths, options, context);
+  const PartChoice part = choose_part(choice.saves.back(), options.edits.part, Purpose::kExport, context);
+  require_same_configurations(choice, {part}, options, context);
+  return average_part(choice, part, options, {}, context).average;
 }
 
-Checkpoint noted(Average average, const Observer& observer) {
+Checkpoint note_inputs(Average average, const Observer& observer) {
   std::vector<std::string> chosen;
   chosen.reserve(average.inputs.size());
   for (const Ingredient& input : average.inputs)
@@ -203,7 +296,7 @@ Checkpoint noted(Average average, const Observer& observer) {
 
 Average average(const std::vector<std::string>& paths, const std::string& output, const AverageOptions& options,
                 const SaveOptions& save_options, const Context& context) {
-  return write(choose(paths, options, context), output, options, save_options, context);
+  return write_average(choose(paths, options, context), output, options, save_options, context);
 }
 
 Average greedy_average(const std::string& run, const std::string& output, const Evaluator& evaluator,
@@ -225,7 +318,10 @@ Average greedy_average(const std::string& run, const std::string& output, const 
   std::set<std::size_t> kept;
   const auto kept_choice = [&] {
     Choice choice{.ranking = all.ranking, .from_run = true};
-    for (const std::size_t i : kept) choice.inputs.push_back(all.inputs[i]);
+    for (const std::size_t i : kept) {
+      choice.inputs.push_back(all.inputs[i]);
+      choice.saves.push_back(all.saves[i]);
+    }
     return choice;
   };
   std::optional<double> best;
@@ -234,7 +330,7 @@ Average greedy_average(const std::string& run, const std::string& output, const 
     const ScratchFolder scratch(*context.fs, output);
     const std::string trial =
         scratch.path_of(base_name(output)) + (output.ends_with('/') || context.fs->is_directory(output) ? "/" : "");
-    const std::string written = write(kept_choice(), trial, options, save_options, quiet).output;
+    const std::string written = write_average(kept_choice(), trial, options, save_options, quiet).output;
     const Metrics scores = evaluator(context.fs->is_directory(trial) ? trial : written);
     if (scores.empty()) fail("the evaluator gave no score");
     const Ranking ranking = judge_by(scores, run_ranking);
@@ -244,10 +340,13 @@ Average greedy_average(const std::string& run, const std::string& output, const 
     const bool improves = !best || ranking.better(score, *best);
     context.note(text("with {}: {} {:g}, {}", printable(base_name(all.inputs[candidate].path)),
                       printable(ranking.metric), score, improves ? "kept" : "not kept"));
-    if (improves) best = score;
-    if (!improves) kept.erase(candidate);
+    if (improves) {
+      best = score;
+    } else {
+      kept.erase(candidate);
+    }
   }
-  return write(kept_choice(), output, options, save_options, context);
+  return write_average(kept_choice(), output, options, save_options, context);
 }
 
 void follow_average(const std::string& run, const std::string& output, const AverageOptions& options,
@@ -266,9 +365,9 @@ void follow_average(const std::string& run, const std::string& output, const Ave
       continue;
     }
     Choice choice{.from_run = true};
-    for (const Entry& entry : window) choice.inputs.push_back({entry.path, entry.step});
     try {
-      on_written(write(choice, replace_all(output, "{step}", std::to_string(window.back().step)), options, save_options,
+      for (const Entry& entry : window) choice.add(entry, std::nullopt, *context.fs);
+      on_written(write_average(choice, replace_all(output, "{step}", std::to_string(window.back().step)), options, save_options,
                        previous.empty() ? context : quiet));
     } catch (const Error&) {
       // The trainer pruned one meanwhile, so a newer window is on its way.

@@ -52,11 +52,11 @@ Checkpoint choose_weights(const std::string& path, const SourceModel& source, co
                           const Context& context) {
   const AverageOptions& choice = options.choice;
   if (averages(choice)) {
-    return noted(averaged({options.weights.empty() ? path : options.weights}, choice, context), context);
+    return note_inputs(averaged({options.weights.empty() ? path : options.weights}, choice, context), context);
   }
   if (options.weights.empty())
     return restructure(source.variables.value_or(Checkpoint{.path = source.graph_path}), choice.edits, context);
-  return restructure(open(options.weights, context), choice.edits, context);
+  return open_edited(options.weights, choice.edits, context);
 }
 
 std::vector<tf::Ends> choose_ends(const SourceModel& source, const FreezeOptions& options) {

@@ -2,7 +2,6 @@
 
 #include <ctime>
 
-#include "formats/tf/checkpoint.h"
 #include "io/paths.h"
 #include "tensorkeep/core/error.h"
 
@@ -31,6 +30,7 @@ Value to_value(const Entry& entry) {
                              {"pinned", entry.pinned},
                              {"finite", entry.finite}});
   if (entry.epoch) result.add("epoch", entry.epoch);
+  if (!entry.spared.empty()) result.add("spared", entry.spared);
   if (!entry.problem.empty()) result.add("problem", entry.problem);
   return result;
 }
@@ -73,12 +73,8 @@ std::string utc_time(double unix_seconds) {
 
 std::uint64_t stored_size(FileSystem& fs, const Entry& entry) {
   if (entry.state == State::kRemoved) return 0;
-  if (fs.exists(entry.path)) return size_at(fs, entry.path);
-  std::uint64_t total = 0;
-  for (const std::string& name : fs.list(folder_of(entry.path))) {
-    if (name.starts_with(entry.name) && tf::prefix_of(name) == entry.name)
-      total += size_at(fs, join_path(folder_of(entry.path), name));
-  }
+  std::uint64_t total = size_at(fs, entry.path);
+  for (const std::string& name : entry.companions) total += size_at(fs, join_path(folder_of(entry.path), name));
   return total;
 }
 

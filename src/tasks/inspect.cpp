@@ -14,14 +14,14 @@ namespace {
 
 using Kind = Value::Kind;
 
-Value describe(const Tensor& tensor) {
+Value describe_tensor(const Tensor& tensor) {
   return Value::map({{"name", tensor.name},
                      {"dtype", name_of(tensor.dtype)},
                      {"shape", Value::list_of(tensor.shape)},
                      {"role", name_of(tensor.role)}});
 }
 
-Value describe(const Statistics& statistics) {
+Value describe_statistics(const Statistics& statistics) {
   const auto if_any = [&](double figure) { return statistics.finite ? Value(figure) : Value(); };
   return Value::map({{"min", if_any(statistics.min)},
                      {"max", if_any(statistics.max)},
@@ -90,11 +90,11 @@ Value list_tensors(const Checkpoint& checkpoint, bool hash, bool statistics, con
   const auto ties = checkpoint.ties();
   const Value tensors = Value::list();
   for (std::size_t i = 0; i < ties.size(); ++i) {
-    const Value tensor = describe(checkpoint.tensors[i]);
+    const Value tensor = describe_tensor(checkpoint.tensors[i]);
     tensor.add("bytes", checkpoint.tensors[i].source->size());
     if (ties[i] != i) tensor.add("tied_to", checkpoint.tensors[ties[i]].name);
     if (hash) tensor.add("sha256", scans[i].sha256);
-    if (statistics) tensor.add("stats", describe(scans[i].statistics));
+    if (statistics) tensor.add("stats", describe_statistics(scans[i].statistics));
     tensors.push_back(tensor);
   }
   return Value::map({{"format", checkpoint.format},
@@ -157,7 +157,7 @@ Value show(const Checkpoint& checkpoint, const std::string& name, std::size_t mo
     if (found) return Value::map({{"name", name}, {"value", *found}});
   }
   const Tensor& tensor = checkpoint.at(name);
-  Value result = describe(tensor);
+  Value result = describe_tensor(tensor);
   result.add("values", first_values(checkpoint, tensor, most));
   return result;
 }
@@ -175,7 +175,7 @@ Value diff(const Checkpoint& first, const Checkpoint& second, Tolerance toleranc
   for (const TensorPair& pair : comparison.pairs) {
     if (!pair.comparable) {
       incomparable.push_back(
-          Value::map({{"name", pair.first.name}, {"first", describe(pair.first)}, {"second", describe(pair.second)}}));
+          Value::map({{"name", pair.first.name}, {"first", describe_tensor(pair.first)}, {"second", describe_tensor(pair.second)}}));
       continue;
     }
     if (pair.first.dtype != pair.second.dtype) other_dtype.push_back(pair.first.name);

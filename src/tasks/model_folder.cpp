@@ -1,7 +1,10 @@
 #include "tasks/model_folder.h"
 
+#include <set>
+
 #include "containers/json.h"
-#include "core/pattern.h"
+#include "conventions/configurations.h"
+#include "conventions/file_names.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 
@@ -10,58 +13,133 @@ namespace {
 
 /// The configuration says which dtype to load in, so it must follow a cast.
 std::string with_dtype(const std::string& json, const Checkpoint& checkpoint) {
-  const auto first =
-      std::ranges::find_if(checkpoint.tensors, [](const Tensor& tensor) { return is_float(tensor.dtype); });
-  const auto differs = [&](const Tensor& tensor) { return is_float(tensor.dtype) && tensor.dtype != first->dtype; };
+  std::set<DType> dtypes;
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (is_float(tensor.dtype)) dtypes.insert(tensor.dtype);
+  }
   const Value config = parse_json(json);
+  if (dtypes.size() != 1) return json;
+  const Value dtype = name_of(*dtypes.begin());
   bool changed = false;
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (config[key].is_null() || first == checkpoint.tensors.end() || std::ranges::any_of(checkpoint.tensors, differs))
-      continue;
-    changed = changed || config[key] != Value(name_of(first->dtype));
-    config.set(key, name_of(first->dtype));
+  for (const std::string_view key : kDtypeSettings) {
+    if (config[key].is_null() || config[key] == dtype) continue;
+    config.set(key, dtype);
+    changed = true;
   }
   return changed ? to_json(config, {.indent = 2, .python_floats = true}) + "\n" : json;
 }
 
+bool have_same_bytes(const Source& first, const Source& second) {
+  if (first.size() != second.size()) return false;
+  bool same = true;
+  for_each_block(first.size(), kBlockBytes, [&](std::uint64_t offset, std::size_t size) {
+    if (same) same = read_range(first, offset, size) == read_range(second, offset, size);
+  });
+  return same;
+}
+
+/// Hidden files may hold secrets, and no loader reads them.
+bool can_be_copied(const SaveFile& file) {
+  const bool is_other = file.kind == FileKind::kSide || file.kind == FileKind::kUnknown;
+  return is_other && !file.is_closed_folder && !base_name(file.name).starts_with('.');
+}
+
+/// Its name in a folder that holds `part` alone. Nothing if it has no place there.
+std::optional<std::string> name_beside_only_part(const Save& save, const SaveFile& file, const Part& part) {
+  if (!part.subfolder.empty() && file.name.starts_with(part.subfolder + "/"))
+    return file.name.substr(part.subfolder.size() + 1);
+  const bool is_of_other_part = !file.part.empty() && file.part != part.name;
+  if (is_of_other_part || lists_modules(file.name)) return std::nullopt;
+  // The rest of a pipeline is of no use to one of its models.
+  const bool is_pipeline = std::ranges::any_of(save.files, lists_modules, &SaveFile::name);
+  if (is_pipeline && !part.subfolder.empty()) return std::nullopt;
+  return file.name;
+}
+
 }  // namespace
 
-std::optional<std::string> model_folder(const Checkpoint& checkpoint, FileSystem& fs) {
-  static const Pattern kWeights(R"((model|adapter_model|pytorch_model|diffusion_pytorch_model|flax_model|tf_model)\.)");
-  const std::string folder = folder_of(checkpoint.path);
-  const bool configured =
-      kWeights.match(base_name(checkpoint.path)) &&
-      (fs.exists(join_path(folder, "config.json")) || fs.exists(join_path(folder, "adapter_config.json")));
-  return configured ? std::optional(folder) : std::nullopt;
+bool is_model_folder(const Save& save) {
+  return std::ranges::any_of(save.files, [](const SaveFile& file) { return configures_model(base_name(file.name)); });
 }
 
-std::vector<std::string> add_companions(const Checkpoint& checkpoint, const std::string& from, const std::string& to,
-                                        OutputPlan& plan, FileSystem& fs) {
-  static const Pattern kCompanion(
-      R"((\w*config|tokenizer|special_tokens_map|added_tokens|vocab|normalizer|chat_template)\.json$|(vocab|merges)\.txt$|[\w.]+\.(model|jinja|spm|tiktoken)$)");
-  std::vector<std::string> copied;
-  if (fs.exists(to) && fs.stat(to).value_or(FileInfo()).identity == fs.stat(from).value_or(FileInfo()).identity)
-    return copied;
-  OutputPlan whole{.bytes = plan.bytes, .supersedes = plan.supersedes};
-  for (const std::string& name : fs.list(from)) {
-    const std::string path = join_path(from, name);
-    if (!kCompanion.match(name) || !fs.is_file(path)) continue;
-    std::string content = read_all(*fs.open(path));
-    if (name == "config.json") content = with_context(path, [&] { return with_dtype(content, checkpoint); });
-    const std::string copy = join_path(to, name);
-    if (fs.is_file(copy) && read_all(*fs.open(copy)) == content) continue;
-    whole.add(copy, Layout(std::move(content)));
-    copied.push_back(name);
+Save with_side_files(Save save, FileSystem& fs) {
+  if (save.is_folder || save.parts.empty() || !main_file_preference(save.parts[0].file)) return save;
+  const std::vector<std::string> names = fs.list(save.folder);
+  if (std::ranges::none_of(names, configures_model)) return save;
+  for (const std::string& name : names) {
+    const bool is_side_file = names_side_file(name) && !names_training_record(name) && !contains(name, ".index.");
+    if (!is_side_file || save.find_file(name)) continue;
+    const auto info = fs.stat(save.path_of(name));
+    if (info && !info->is_directory) save.files.push_back({name, FileKind::kSide, {}, "", info->size});
   }
-  whole.files.insert(whole.files.end(), plan.files.begin(), plan.files.end());
-  plan = std::move(whole);
-  return copied;
+  return save;
 }
 
-void name_framework(Checkpoint& checkpoint) {
-  const auto ours = [](const auto& entry) { return entry.first.starts_with("tensorkeep."); };
-  if (!checkpoint.metadata.empty() && std::ranges::all_of(checkpoint.metadata, ours))
-    checkpoint.metadata["format"] = "pt";
+void exclude_output(Save& save, const std::string& output, FileSystem& fs) {
+  const auto target = save.is_folder ? fs.stat(output) : std::nullopt;
+  if (!target || !target->is_directory) return;
+  std::set<std::string> subfolders;
+  for (const SaveFile& file : save.files) {
+    for (std::string folder = folder_of(file.name); folder != "."; folder = folder_of(folder)) subfolders.insert(folder);
+  }
+  for (const std::string& folder : subfolders) {
+    if (fs.stat(save.path_of(folder)).value_or(FileInfo()).identity != target->identity) continue;
+    const auto is_inside = [&](const Part& part) { return part.file.starts_with(folder + "/"); };
+    // Then the output would replace the input, which is refused when it is written.
+    if (std::ranges::all_of(save.parts, is_inside)) return;
+    std::erase_if(save.parts, [&](const Part& part) { return is_inside(part) && part.reason.evidence != Evidence::kStated; });
+    std::erase_if(save.files, [&](const SaveFile& file) { return file.name.starts_with(folder + "/"); });
+  }
+}
+
+std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std::vector<PartOutput>& outputs, bool flat) {
+  std::set<std::string> parts{""};
+  for (const PartOutput& output : outputs) parts.insert(output.part.name);
+  std::map<std::string, std::string> by_name;
+  for (const Save& save : sources) {
+    // A part's own files go before those of the same name at the top.
+    for (const bool of_a_part : {true, false}) {
+      for (const SaveFile& file : save.files) {
+        if (!can_be_copied(file) || file.part.empty() == of_a_part) continue;
+        if (flat) {
+          if (const auto name = name_beside_only_part(save, file, outputs[0].part)) by_name.emplace(*name, save.path_of(file.name));
+        } else if (parts.contains(file.part)) {
+          by_name.emplace(file.name, save.path_of(file.name));
+        }
+      }
+    }
+  }
+  std::vector<SideFile> files;
+  files.reserve(by_name.size());
+  for (const auto& [name, source] : by_name) files.push_back({source, name});
+  return files;
+}
+
+std::vector<std::string> plan_side_files(const std::vector<SideFile>& files, const std::vector<PartOutput>& outputs,
+                                         bool flat, const std::string& folder, OutputPlan& plan, FileSystem& fs) {
+  std::set<std::string> planned;
+  for (const PlannedFile& file : plan.files) planned.insert(file.path);
+  OutputPlan copies;
+  std::vector<std::string> names;
+  for (const SideFile& file : files) {
+    const std::string copy = join_path(folder, file.name);
+    const auto existing = fs.stat(copy);
+    const FileInfo original = fs.stat(file.source).value_or(FileInfo());
+    if (planned.contains(copy) || (existing && existing->identity == original.identity)) continue;
+    // Opened when its turn comes, as there may be more of them than a process may have open.
+    SourcePtr content = deferred_source(original.size, [&fs, source = file.source] { return fs.open(source); });
+    const auto configured = std::ranges::find_if(outputs, [&](const PartOutput& output) {
+      return file.name == join_path(flat ? "" : output.part.subfolder, "config.json");
+    });
+    if (configured != outputs.end())
+      content = memory_source(with_context(file.source, [&] { return with_dtype(fs.read(file.source), configured->checkpoint); }));
+    if (existing && !existing->is_directory && have_same_bytes(*fs.open(copy), *content)) continue;
+    copies.add(copy, Layout(std::move(content)));
+    names.push_back(file.name);
+  }
+  plan.bytes += copies.bytes;
+  plan.files.insert(plan.files.begin(), copies.files.begin(), copies.files.end());
+  return names;
 }
 
 }  // namespace tensorkeep

@@ -1,25 +1,43 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "facts/save.h"
 #include "io/output.h"
-#include "tensorkeep/core/checkpoint.h"
 
-// What `from_pretrained` needs of a folder besides the weights.
+// The side files of an output that is a folder: all that a loader needs besides the weights.
 
 namespace tensorkeep {
 
-/// The folder of a Hugging Face model that the checkpoint was read from, if it was.
-std::optional<std::string> model_folder(const Checkpoint& checkpoint, FileSystem& fs);
+/// A part of a save, and what is to be written for it.
+struct PartOutput {
+  Part part;
+  Checkpoint checkpoint;
+};
 
-/// Puts the configuration and the tokenizer at the front of `plan`, and returns their names. Those that `to` already
-/// holds are left alone, so that replacing the weights by others of the same model is one atomic step.
-std::vector<std::string> add_companions(const Checkpoint& checkpoint, const std::string& from, const std::string& to,
-                                        OutputPlan& plan, FileSystem& fs);
+/// Whether it has a configuration, so that only a folder can stand for it.
+bool is_model_folder(const Save& save);
 
-/// Transformers 4 takes a file with no metadata for PyTorch's, but refuses one whose metadata has no "format".
-void name_framework(Checkpoint& checkpoint);
+/// For a file such as "model.safetensors" that has a "config.json" beside it, a save with the side files that lie
+/// there. Any other save is returned as it is.
+Save with_side_files(Save save, FileSystem& fs);
+
+/// Forgets what lies in `output`, where that is a subfolder of the save: an earlier result is no input.
+void exclude_output(Save& save, const std::string& output, FileSystem& fs);
+
+struct SideFile {
+  std::string source;
+  std::string name;  ///< Within the output.
+};
+
+/// What goes with `outputs`. `sources` are the saves that they come from, newest first: each file is the newest's that
+/// has it. With `flat`, the one part is written at the top of the folder, and so are the files that lie with it.
+std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std::vector<PartOutput>& outputs, bool flat);
+
+/// Plans the copies, and returns their names. Those that `folder` already holds are left alone, so that replacing the
+/// weights by others of the same model is one atomic step. A configuration's dtype follows the weights beside it.
+std::vector<std::string> plan_side_files(const std::vector<SideFile>& files, const std::vector<PartOutput>& outputs,
+                                         bool flat, const std::string& folder, OutputPlan& plan, FileSystem& fs);
 
 }  // namespace tensorkeep

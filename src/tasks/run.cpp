@@ -13,7 +13,9 @@
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/statistics.h"
 #include "tensorkeep/tasks/average.h"
+#include "tasks/open_save.h"
 #include "tensorkeep/tasks/open.h"
+#include "trainers/check.h"
 
 namespace tensorkeep {
 namespace {
@@ -141,10 +143,10 @@ std::optional<Entry> Run::resume(const std::function<void(const Checkpoint&)>& l
   std::vector<std::string> failures;
   const auto try_alone = [&](Entry& entry, bool even_if_diverged) {
     if (!check(*context_.fs, entry)) throw DamagedError(entry.problem);
-    if (!context_.fs->exists(entry.path) && listing.trainer == "tensorkeep")
+    if (!context_.fs->exists(entry.path) && listing.training.is_ours)
       damaged("{}: its folder is missing", entry.path);
-    const Checkpoint checkpoint = open(entry.path, context_);
-    if (listing.trainer != "tensorkeep") entry.finite = !has_nan(checkpoint, context_);
+    const Checkpoint checkpoint = open_save(survey(*context_.fs, entry), {}, Purpose::kLook, context_);
+    if (!listing.training.is_ours) entry.finite = !has_nan(checkpoint, context_);
     if (!entry.finite && !even_if_diverged) {
       context_.note(text("passed over step {}: its weights hold NaN or infinity", entry.step));
       return false;
@@ -175,7 +177,7 @@ std::optional<Entry> Run::resume(const std::function<void(const Checkpoint&)>& l
   if (!failures.empty())
     damaged("{}: every checkpoint is damaged, and training must not start afresh unawares\n  {}", folder_,
             join(failures, "\n  "));
-  if (!listing.entries.empty() || (listing.trainer == "tensorkeep" && !listing.notes.empty()))
+  if (!listing.entries.empty() || (listing.training.is_ours && !listing.notes.empty()))
     damaged("{}: the run had checkpoints, but none can be found", folder_);
   return std::nullopt;
 }
@@ -189,7 +191,7 @@ std::optional<std::int64_t> Run::restore(const std::vector<Destination>& destina
 Checkpoint Run::open_step(std::int64_t step) {
   const Entry entry = find_step(step);
   if (entry.state == State::kRemoved) fail<NotFoundError>("{}: step {} has been pruned", folder_, step);
-  Checkpoint checkpoint = as_seen_by(open(entry.path, context_), team_.rank(), team_.size(), context_);
+  Checkpoint checkpoint = as_seen_by(open_save(survey(*context_.fs, entry), {}, Purpose::kLook, context_), team_.rank(), team_.size(), context_);
   checkpoint.step = step;
   return checkpoint;
 }
@@ -221,11 +223,11 @@ std::optional<Entry> Run::latest(const LatestOptions& options) {
     Listing old_enough = options.older_than > 0 ? listing : Listing();
     std::erase_if(old_enough.entries,
                   [limit = now() - options.older_than](const Entry& entry) { return entry.time > limit; });
-    std::vector<Entry> chosen = choose_last(old_enough, 1, collecting);
-    if (chosen.empty() && (options.older_than <= 0 || options.or_newest)) chosen = choose_last(listing, 1, collecting);
+    std::vector<Entry> chosen = choose_last(old_enough, 1, collecting, Need::kResume);
+    if (chosen.empty() && (options.older_than <= 0 || options.or_newest)) chosen = choose_last(listing, 1, collecting, Need::kResume);
     if (chosen.empty()) return false;
     const double seconds =
-        options.pin.value_or(options.wait > 0 && listing.trainer == "tensorkeep" ? kDefaultPinSeconds : 0);
+        options.pin.value_or(options.wait > 0 && listing.training.is_ours ? kDefaultPinSeconds : 0);
     try {
       if (seconds > 0 && !pin_entry(chosen[0], random_token(), now() + seconds)) return false;
     } catch (const IoError& error) {
@@ -257,7 +259,7 @@ Listing Run::history() {
 Entry Run::find_step(std::int64_t step) {
   const Listing listing = list(Detail::kCheckpoints, false);
   const auto found = std::ranges::find_if(listing.entries.rbegin(), listing.entries.rend(), [&](const Entry& entry) {
-    return entry.step == step && (entry.state != State::kRemoved || listing.trainer == "tensorkeep") &&
+    return entry.step == step && (entry.state != State::kRemoved || listing.training.is_ours) &&
            entry.state != State::kAbandoned;
   });
   if (found == listing.entries.rend())

@@ -1,96 +1,103 @@
-#include "runs/list.h"
+#include <cerrno>
+
+#include "saves/examine.h"
+#include "saves/parts.h"
+#include "tasks/locate.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/facts/listing.h"
 #include "tensorkeep/tasks/inspect.h"
-#include "tensorkeep/tasks/open.h"
+#include "trainers/check.h"
 
 namespace tensorkeep {
 namespace {
 
-struct Findings {
-  std::vector<std::string> problems;
-  std::vector<std::string> warnings;
-  std::vector<std::string> unchecked;
-  std::size_t tensors = 0;
-  std::uint64_t bytes = 0;
-  const char* status = "ok";
+struct Judgement {
+  Examination found;
+  bool is_unfinished = false;
+
+  std::string_view status() const {
+    if (!found.damage.empty()) return is_unfinished ? "unfinished" : "damaged";
+    if (!found.empty.empty()) return "empty weights";
+    if (!found.not_finite.empty()) return "not finite";
+    return found.unreadable.empty() ? "ok" : "not checked";
+  }
+
+  Value to_value(const std::string& path) const {
+    const Value problems = Value::list();
+    for (const auto* lines : {&found.damage, &found.empty, &found.not_finite, &found.unreadable}) {
+      for (const std::string& line : *lines) problems.push_back(split(line, '\n')[0]);
+    }
+    return Value::map({{"path", path},
+                       {"ok", problems.items().empty()},
+                       {"status", status()},
+                       {"files", found.files},
+                       {"tensors", found.tensors},
+                       {"bytes", found.bytes},
+                       {"problems", problems},
+                       {"warnings", Value::list_of(found.warnings)},
+                       {"unchecked", Value::list_of(found.unchecked)},
+                       {"unjudged_files", Value::list_of(found.unjudged_files)}});
+  }
 };
 
-std::string first_line(std::string_view message) { return std::string(split(message, '\n')[0]); }
-
-void examine(const Checkpoint& checkpoint, const Observer& observer, Findings& found) {
-  const auto scans = scan(checkpoint, {.keep_going = true}, observer);
-  found.tensors = scans.size();
-  found.warnings = checkpoint.warnings;
-  std::vector<std::string> not_finite;
-  std::size_t opaque = 0;
-  for (std::size_t i = 0; i < scans.size(); ++i) {
-    const Tensor& tensor = checkpoint.tensors[i];
-    const Statistics& seen = scans[i].statistics;
-    found.bytes += tensor.source->size();
-    opaque += kind_of(tensor.dtype) == DTypeKind::kQuantised && !name_of(tensor.dtype).starts_with("float8");
-    const std::uint64_t infinities = seen.positive_infinity + seen.negative_infinity;
-    if (!scans[i].damage.empty()) {
-      found.problems.push_back(first_line(scans[i].damage));
-    } else if (seen.nan + infinities > 0) {
-      // Masks hold minus infinity on purpose, and a best score so far starts out infinite.
-      const bool alarming = tensor.role != Role::kOther && seen.nan + seen.positive_infinity > 0;
-      (alarming ? not_finite : found.warnings)
-          .push_back(text("tensor {} holds {} NaN and {} infinite values", quote(tensor.name), seen.nan, infinities));
-    }
-  }
-  if (!not_finite.empty()) found.status = "not finite";
-  if (!found.problems.empty()) found.status = "damaged";
-  found.problems.insert(found.problems.end(), not_finite.begin(), not_finite.end());
-  if (scans.empty()) found.warnings.emplace_back("it holds no tensors");
-  if (!std::ranges::all_of(checkpoint.tensors, &Tensor::checksummed)) {
-    found.unchecked.push_back(
-        text("checked structure only: no checksums are stored ({}), so a changed value would go unnoticed",
-             checkpoint.description));
-  }
-  if (opaque > 0)
-    found.unchecked.push_back(text("the values of {} were not checked for NaN", count_of(opaque, "quantised tensor")));
+/// A part inside a file is read with all of that file.
+Save only_part(Save save, const std::string& name) {
+  if (name.empty() || save.parts.empty()) return save;
+  const Part part = *choose_part(save, name, Purpose::kLook, {}).part;
+  save.parts = {part};
+  std::erase_if(save.files, [&](const SaveFile& file) { return file.part != part.name; });
+  return save;
 }
 
-Value verify_one(const std::string& path, const Context& context, const Entry* entry = nullptr) {
-  Findings found;
-  try {
-    if (entry && !entry->problem.empty()) throw DamagedError(entry->problem);
-    const Checkpoint checkpoint =
-        entry ? open_all_parts(*entry, context.without_notes()) : open(path, context.without_notes());
-    examine(checkpoint, context, found);
-    // A SavedModel's graph is a part of it too.
-    if (checkpoint.origin) with_context(checkpoint.path, [&] { checkpoint.origin->describe(); });
-  } catch (const DamagedError& error) {
-    found.problems.push_back(first_line(error.what()));
-    found.status = "damaged";
+Judgement judge_entry(Entry& entry, const std::string& part, const Context& context) {
+  if (entry.usable() || entry.state == State::kAbandoned) entry.state = State::kUnchecked;
+  check(*context.fs, entry);
+  Judgement judgement{.is_unfinished = entry.unfinished};
+  if (entry.unfinished) {
+    judgement.found.damage.push_back(entry.problem);
+    return judgement;
   }
-  return Value::map({{"path", path},
-                     {"ok", found.problems.empty()},
-                     {"status", found.status},
-                     {"tensors", found.tensors},
-                     {"bytes", found.bytes},
-                     {"problems", Value::list_of(found.problems)},
-                     {"warnings", Value::list_of(found.warnings)},
-                     {"unchecked", Value::list_of(found.unchecked)}});
+  try {
+    judgement.found = examine(only_part(survey(*context.fs, entry), part), context);
+  } catch (const IoError& error) {
+    if (error.code() != ENOENT) throw;
+    judgement.found.damage.emplace_back(error.what());
+  } catch (const DamagedError& error) {
+    judgement.found.damage.emplace_back(error.what());
+  }
+  return judgement;
 }
 
 }  // namespace
 
-Value verify(const std::string& path, const Context& context) {
+Value verify_part(const std::string& path, const std::string& part, const Context& context) {
   const Value checkpoints = Value::list();
   const Value problems = Value::list();
-  const bool is_both = has_model_and_run(path, context);
-  const bool whole_run = is_both || is_run(path, context);
-  if (!whole_run || is_both) checkpoints.push_back(verify_one(path, context));
-  Listing listing = whole_run ? list_run(*context.fs, path, {}, Detail::kCheckpoints) : Listing();
-  for (const std::string& note : listing.notes)
-    listing.trainer == "tensorkeep" ? problems.push_back(note) : context.note(note);
+  Location location;
+  try {
+    location = locate(path, context);
+  } catch (const DamagedError& error) {
+    checkpoints.push_back(Judgement{.found = {.damage = {error.what()}}}.to_value(path));
+  }
+  const bool is_whole_run = location.kind == Location::Kind::kRun;
+  if (location.kind == Location::Kind::kSweep || (location.save && location.save->parts.empty())) save_at(location, context);
+  if (location.save && (!is_whole_run || part.empty() || location.save->find_part(part))) {
+    const Judgement judgement{examine(only_part(*location.save, part), context)};
+    // Where nothing at all could be checked, there is no report to give.
+    if (!is_whole_run && judgement.status() == "not checked") throw Error(judgement.found.unreadable[0]);
+    checkpoints.push_back(judgement.to_value(path));
+  }
+  Listing listing = is_whole_run ? std::move(location.listing) : Listing();
+  for (const std::string& note : listing.notes) {
+    // A note on one of our own runs says that its journal is damaged.
+    if (listing.training.is_ours) {
+      problems.push_back(note);
+    } else {
+      context.note(note);
+    }
+  }
   for (Entry& entry : listing.entries) {
     if (entry.state == State::kRemoved || entry.state == State::kLeftover) continue;
-    entry.state = State::kUnchecked;
-    check(*context.fs, entry);
-    checkpoints.push_back(verify_one(entry.path, context, &entry));
+    checkpoints.push_back(judge_entry(entry, part, context).to_value(entry.path));
     checkpoints.items().back().add("step", entry.step);
   }
   if (checkpoints.items().empty()) fail<NotFoundError>("{}: no checkpoints", path);
@@ -99,9 +106,11 @@ Value verify(const std::string& path, const Context& context) {
   }
   return Value::map({{"ok", problems.items().empty()},
                      {"path", path},
-                     {"run", whole_run},
+                     {"run", is_whole_run},
                      {"problems", problems},
                      {"checkpoints", checkpoints}});
 }
+
+Value verify(const std::string& path, const Context& context) { return verify_part(path, "", context); }
 
 }  // namespace tensorkeep

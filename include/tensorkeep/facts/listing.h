@@ -68,6 +68,8 @@ struct Entry {
   bool unfinished = false;
   /// Why pruning must leave it alone, whatever the rules say. Empty for most.
   std::string spared;
+  /// Whether `state` speaks for the files of its training state too, and not only for the model.
+  bool state_is_checked = false;
   bool finite = true;
   bool pinned = false;
   /// Whether a score has been added since it was saved.
@@ -75,6 +77,12 @@ struct Entry {
 
   /// Whether it may be chosen.
   bool usable() const { return state == State::kComplete || state == State::kUnchecked || state == State::kUnreadable; }
+};
+
+/// What a save is wanted for.
+enum class Need : std::uint8_t {
+  kModel,
+  kResume,  ///< Its training state must be whole too.
 };
 
 /// How to read a run directory. None of it is needed for most.

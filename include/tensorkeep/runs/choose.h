@@ -11,11 +11,15 @@ namespace tensorkeep {
 /// The names of all scores, but for those that say nothing of quality, such as the learning rate.
 std::vector<std::string> quality_metrics(const Listing& listing);
 
+/// Which end of a metric is best, by the trainer's record or else by its name. Nothing if neither tells, or if another
+/// trainer's record goes against the name.
+std::optional<Mode> direction_of(const Listing& listing, const std::string& metric);
+
 /// Throws NotFoundError if the run has no scores, and Error, asking for it, if the metric or its direction is unclear.
 Ranking resolve(const Listing& listing, const Criterion& criterion);
 
 /// The complete checkpoints that come last, oldest first. Notes each incomplete one that it passes over.
-std::vector<Entry> choose_last(Listing& listing, std::size_t count, const Context& context);
+std::vector<Entry> choose_last(Listing& listing, std::size_t count, const Context& context, Need need = Need::kModel);
 
 struct Best {
   Ranking ranking;

@@ -14,7 +14,8 @@ struct Verdict {
 };
 
 /// Applies retention to any trainer's directory, or with `apply` false only says what would happen. Before anything
-/// goes, checkpoints are read from the newest back until one proves whole and finite, and that one stays too.
+/// goes, checkpoints are read from the newest back until one proves whole and finite, and that one stays too. Throws
+/// Error, asking for what would settle it, rather than delete on a guess.
 std::vector<Verdict> prune_run(const std::string& folder, const Retention& rules, const RunOptions& options, bool apply,
                                const Context& context);
 

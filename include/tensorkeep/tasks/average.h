@@ -24,6 +24,8 @@ struct AverageOptions {
   /// An exponential moving average with this decay, from oldest to newest. Of a whole run, unless some are chosen.
   std::optional<double> ema;
   Edits edits;
+  /// Settings, or whole side files, that may differ between the inputs: "rope_theta", "tokenizer.json".
+  std::vector<std::string> may_differ;
 };
 
 struct Ingredient {
@@ -34,7 +36,7 @@ struct Ingredient {
 };
 
 struct Average {
-  /// Lazy: the maths is done as it is read.
+  /// Lazy: the maths is done as it is read. Where several parts were written, the main or first one.
   Checkpoint checkpoint;
   std::vector<Ingredient> inputs;
   /// What `score` measures, if the inputs were chosen by one.
@@ -48,9 +50,10 @@ Average averaged(const std::vector<std::string>& paths, const AverageOptions& op
                  const Context& context = {});
 
 /// The checkpoint, after a note of what it is the average of.
-Checkpoint noted(Average average, const Observer& observer);
+Checkpoint note_inputs(Average average, const Observer& observer);
 
-/// Writes averaged(). In another format than the inputs', it writes the model alone.
+/// Writes averaged(). In another format than the inputs', it writes the model alone. A folder gets every part of the
+/// inputs, each averaged, and their side files.
 Average average(const std::vector<std::string>& paths, const std::string& output, const AverageOptions& options = {},
                 const SaveOptions& save_options = {}, const Context& context = {});
 

@@ -13,7 +13,8 @@
 #include "tensorkeep/ops/mean.h"
 #include "tensorkeep/ops/select.h"
 #include "tensorkeep/tasks/inspect.h"
-#include "tensorkeep/tasks/open.h"
+#include "saves/parts.h"
+#include "trainers/check.h"
 
 namespace tensorkeep {
 namespace {
@@ -206,8 +207,15 @@ const Reporter::Movement& Reporter::movement(const Entry& from, const Entry& to)
   const auto [known, is_new] = movements_.try_emplace({from.name, to.name, to.time});
   if (!is_new) return known->second;
   const auto weights_of = [&](const Entry& entry) {
-    Checkpoint checkpoint = open_all_parts(entry, context_);
-    checkpoint.tree = {};
+    const Save save = survey(*context_.fs, entry);
+    Checkpoint checkpoint{.path = entry.path};
+    for (const Part& part : save.parts) {
+      if (!part.refusal.empty()) continue;
+      for (Tensor& tensor : open_part(*context_.fs, save, part).tensors) {
+        if (save.parts.size() > 1) tensor.name = tensor.name_in_set = join_path(part.name, tensor.name);
+        checkpoint.tensors.push_back(std::move(tensor));
+      }
+    }
     drop_tensors(checkpoint, [](const Tensor& tensor) { return !is_averaged(tensor); });
     return checkpoint;
   };

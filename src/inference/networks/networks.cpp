@@ -136,7 +136,7 @@ class Opener {
     if (options_.changes_weights()) {
       const std::string run = options_.weights.empty() ? found_.path : options_.weights;
       Checkpoint weights = options_.choice.best || options_.choice.last
-                               ? noted(averaged({run}, options_.choice, context_), context_)
+                               ? note_inputs(averaged({run}, options_.choice, context_), context_)
                                : open(run, context_);
       if (!weights.origin || weights.origin->describe()["layers"].is_null())
         edits.architecture = save(model, scratch("architecture.json"), {}, quiet);

@@ -1,4 +1,4 @@
-#include "trainers/numbered_name.h"
+#include "conventions/numbered_name.h"
 
 #include <cmath>
 #include <numeric>
@@ -6,11 +6,9 @@
 
 #include "conventions/metrics.h"
 #include "core/pattern.h"
-#include "formats/locate.h"
+#include "conventions/file_names.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/facts/ranking.h"
-#include "trainers/trainers.h"
 
 namespace tensorkeep {
 namespace {
@@ -208,7 +206,7 @@ std::vector<Entry> entries_of(const std::vector<NumberedName>& series, const std
       return static_cast<std::int64_t>(std::min(one.numbers.at(at).value, 0x1p62));
     };
     std::vector<double> values = values_at(one, counting.counters);
-    place += values != previous;
+    if (values != previous) ++place;
     previous = std::move(values);
     entries.push_back({.step = counting.order ? whole_at(*counting.order) : place,
                        .name = one.name,
@@ -218,6 +216,23 @@ std::vector<Entry> entries_of(const std::vector<NumberedName>& series, const std
                        .epoch = counting.epoch ? std::optional(whole_at(*counting.epoch)) : std::nullopt});
   }
   return entries;
+}
+
+std::optional<std::string> time_word_of(const std::vector<NumberedName>& series) {
+  static const Pattern kTime(R"((?:^|_)(steps?|epoch|iters?|iteration|checkpoint|ckpt)$)");
+  for (const std::size_t counter : counting_of(series).counters) {
+    const std::string words = in_words(series[0].numbers[counter].label);
+    if (const auto word = kTime.search(words)) return std::string((*word)[1]);
+  }
+  return std::nullopt;
+}
+
+std::string with_whole_numbers(const NumberedName& name) {
+  std::string spelled = name.series;
+  for (const Number& number : name.numbers) {
+    if (number.whole) spelled += text("/{}", number.value);
+  }
+  return spelled;
 }
 
 bool mixes_trainings(const std::vector<NumberedName>& series) {

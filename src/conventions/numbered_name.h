@@ -29,6 +29,12 @@ struct NumberedName {
 /// Which number is the step, the epoch or a score shows from all of them together.
 std::vector<Entry> entries_of(const std::vector<NumberedName>& series, const std::string& folder);
 
+/// The word beside a series' counter that says that it counts time: "step", "epoch", "iter", "checkpoint" or "ckpt".
+std::optional<std::string> time_word_of(const std::vector<NumberedName>& series);
+
+/// The series with its whole numbers filled in: the same for two saves of one step that differ only in their scores.
+std::string with_whole_numbers(const NumberedName& name);
+
 /// Whether a number before the counter tells trainings apart, as the date does if the epochs start again with another.
 bool mixes_trainings(const std::vector<NumberedName>& series);
 

@@ -24,9 +24,7 @@ struct StateFile {
   std::string to_string() const;
 };
 
-/// The last part of a path, from whichever system. Stored paths go stale when a run moves, so only this is trusted.
+/// The prefix that a path in a state file names, without its folder.
 std::string stored_name(std::string_view path);
-/// The last part of a path from any system.
-std::string file_name_of(std::string_view path);
 
 }  // namespace tensorkeep

@@ -1,12 +1,13 @@
+#include <array>
+
 #include "conventions/metrics.h"
 #include "core/pattern.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/facts/ranking.h"
-#include "trainers/layouts.h"
+#include "trainers/known/state_file.h"
+#include "trainers/known/tensorflow.h"
 #include "trainers/logs/log.h"
-#include "trainers/numbered_name.h"
-#include "trainers/state_file.h"
 
 namespace tensorkeep {
 namespace {
@@ -64,28 +65,50 @@ void infer_direction(Listing& listing) {
   listing.mode = score == low ? Mode::kMin : Mode::kMax;
 }
 
+constexpr std::array kBestFiles = {"best_loss_dev", "best_loss", "best_loss_train"};
+constexpr std::array kScoreFiles = {"n_best_dev.new", "n_best_dev", "n_best.new", "n_best", "n_best_train.new", "n_best_train"};
+
+std::optional<std::string> first_present(FileSystem& fs, const std::string& folder, std::span<const char* const> names) {
+  for (const char* name : names) {
+    if (fs.is_file(join_path(folder, name))) return join_path(folder, name);
+  }
+  return std::nullopt;
+}
+
+/// TensorFlow's checkpoints, numbered by save, with their scores in "n_best" and the best one's name in "best_loss".
+class Athena final : public TensorFlowTrainer {
+ public:
+  std::string_view name() const override { return "Athena"; }
+
+  std::optional<Reason> recognise(const RunFolder& folder) const override {
+    const auto is_there = [&](const char* file) { return folder.has(file); };
+    const bool has_records = std::ranges::any_of(kBestFiles, is_there) || std::ranges::any_of(kScoreFiles, is_there);
+    if (!has_records || !TensorFlowTrainer::recognise(folder)) return std::nullopt;
+    return Reason{Evidence::kStated, "it has n_best or best_loss beside TensorFlow's checkpoints"};
+  }
+
+  void read_records(FileSystem& fs, Listing& listing) const override {
+    TensorFlowTrainer::read_records(fs, listing);
+    const auto table = first_present(fs, listing.folder, kScoreFiles);
+    const auto best = first_present(fs, listing.folder, kBestFiles);
+    if (table) read_n_best(fs, *table, {std::string(kUnnamedMetric)}, listing);
+    if (!best) return;
+    if (const auto state = StateFile::read(fs, *best)) {
+      listing.named_best = stored_name(state->items.back().path);
+    } else if (const auto words = fields_of(trim(fs.read(*best))); !words.empty()) {
+      listing.named_best = stored_name(words[0]);
+      if (!table) read_n_best(fs, *best, {"loss"}, listing);
+    }
+    if (Entry* entry = listing.find(listing.named_best)) entry->spared = "Athena's best";
+    infer_direction(listing);
+  }
+};
+
 }  // namespace
 
-void add_athena_scores(FileSystem& fs, Listing& listing) {
-  const auto file = [&](std::initializer_list<const char*> names) -> std::optional<std::string> {
-    for (const char* name : names) {
-      if (fs.is_file(join_path(listing.folder, name))) return join_path(listing.folder, name);
-    }
-    return std::nullopt;
-  };
-  const auto best = file({"best_loss_dev", "best_loss", "best_loss_train"});
-  const auto table = file({"n_best_dev.new", "n_best_dev", "n_best.new", "n_best", "n_best_train.new", "n_best_train"});
-  if (!best && !table) return;
-  listing.trainer = kAthena;
-  if (table) read_n_best(fs, *table, {std::string(kUnnamedMetric)}, listing);
-  if (!best) return;
-  if (const auto state = StateFile::read(fs, *best)) {
-    listing.named_best = stored_name(state->items.back().path);
-  } else if (const auto words = fields_of(trim(fs.read(*best))); !words.empty()) {
-    listing.named_best = stored_name(words[0]);
-    if (!table) read_n_best(fs, *best, {"loss"}, listing);
-  }
-  infer_direction(listing);
+const Trainer& athena_trainer() {
+  static const Athena kTrainer;
+  return kTrainer;
 }
 
 }  // namespace tensorkeep

@@ -1,12 +1,11 @@
-#include "trainers/state_file.h"
+#include "trainers/known/state_file.h"
 
 #include "containers/protobuf_text.h"
 #include "core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "trainers/stored_values.h"
 
 namespace tensorkeep {
-
-std::string file_name_of(std::string_view path) { return std::string(path.substr(path.find_last_of("/\\") + 1)); }
 
 std::string stored_name(std::string_view path) {
   const std::string name = file_name_of(path);

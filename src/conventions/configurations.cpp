@@ -1,0 +1,48 @@
+#include "conventions/configurations.h"
+
+#include <algorithm>
+
+#include "core/pattern.h"
+#include "io/paths.h"
+
+namespace tensorkeep {
+
+bool defines_model(std::string_view file_name) {
+  static const Pattern kDefining(R"((?x) (?:
+        (adapter_ | preprocessor_ | processor_ | scheduler_ | tokenizer_)? config \.json  # config.json
+      | (tokenizer | vocab | added_tokens | modules | model_index) \.json                 # tokenizer.json
+      | (vocab | merges | tokens) \.txt | .* \.(model | spm | tiktoken | codes)           # merges.txt, spiece.model
+      ) $)");
+  return kDefining.match(file_name).has_value();
+}
+
+bool is_version_setting(std::string_view key) {
+  return key.ends_with("_version") || key == "__version__" || key == "version";
+}
+
+bool is_incidental_setting(std::string_view key) {
+  static const Pattern kIncidental(R"((?x) (?:
+        _?name_or_path | _commit_hash | .*_file | is_local | local_files_only | auto_mapping | revision  # Its source
+      | (torch_)?dtype | use_cache | gradient_checkpointing | _attn_implementation\w*          # How it was run
+      | output_(attentions|hidden_states) | return_dict | inference_mode | unsloth_\w+
+      | \w*(dropout | pdrop | layerdrop | drop_path | drop_rate)\w* | mask_(time|feature)_\w+  # How it was trained
+      | initializer_range | init_lora_weights | problem_type | finetuning_task | label_smoothing
+      | optimization_step | decay | min_decay | update_after_step | use_ema_warmup | inv_gamma | power  # Diffusers' EMA
+      | truncation | padding | (truncation|padding)_(side|strategy) | stride | (model_)?max_length  # A tokenizer's last
+      | pad_to_multiple_of | pad_token_type_id | chat_template | clean_up_tokenization_spaces       # call, or its use
+      ) $)");
+  return is_version_setting(key) || kIncidental.match(key);
+}
+
+Value essence_of_setting(std::string_view key, const Value& value) {
+  if (key == "base_model_name_or_path" && value.is(Value::Kind::kString)) return base_name(value.str());
+  // PEFT writes these from a set.
+  const bool is_set = key == "target_modules" || key == "exclude_modules" || key == "modules_to_save";
+  if (!is_set || !value.is_sequence()) return value;
+  std::vector<std::string> names;
+  for (const Value& name : value.items()) names.push_back(name.str_or(""));
+  std::ranges::sort(names);
+  return Value::list_of(names);
+}
+
+}  // namespace tensorkeep

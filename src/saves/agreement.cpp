@@ -1,0 +1,138 @@
+#include "saves/agreement.h"
+
+#include <map>
+#include <set>
+
+#include "containers/json.h"
+#include "conventions/configurations.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+struct SettingDifference {
+  std::string setting;  ///< "rope_parameters/rope_theta".
+  Value ours;
+  Value theirs;
+};
+
+std::map<std::string, const Value*> by_key(const Value& map) {
+  std::map<std::string, const Value*> values;
+  for (const auto& [key, value] : map.entries()) values[key.str()] = &value;
+  return values;
+}
+
+class SettingComparer {
+ public:
+  SettingComparer(const Value& ours, const Value& theirs, const std::vector<std::string>& may_differ)
+      : may_differ_(may_differ) {
+    for (const auto& [key, value] : ours.is(Value::Kind::kMap) ? ours.entries() : Value().entries()) {
+      if (is_version_setting(key.str()) && value != theirs[key.str()]) same_library_ = false;
+    }
+    compare(ours, theirs, "", false);
+  }
+
+  /// The first that matters.
+  std::optional<SettingDifference> difference;
+  /// Those that only one of the two has, where other versions of a library wrote them.
+  std::vector<std::string> one_sided;
+
+ private:
+  /// In a vocabulary the keys are tokens, and "dropout" is one like any other.
+  void compare(const Value& ours, const Value& theirs, const std::string& path, bool keys_are_tokens) {
+    if (difference || ours == theirs) return;
+    if (ours.is(Value::Kind::kMap) && theirs.is(Value::Kind::kMap)) return compare_maps(ours, theirs, path, keys_are_tokens);
+    if (ours.is_sequence() && theirs.is_sequence() && ours.items().size() == theirs.items().size()) {
+      for (std::size_t i = 0; i < ours.items().size(); ++i) compare(ours.item(i), theirs.item(i), path, keys_are_tokens);
+    } else if (!ours.is_number() || !theirs.is_number() || ours.number() != theirs.number()) {
+      difference = {path, ours, theirs};
+    }
+  }
+
+  void compare_maps(const Value& ours, const Value& theirs, const std::string& path, bool keys_are_tokens) {
+    const auto our_values = by_key(ours);
+    const auto their_values = by_key(theirs);
+    std::set<std::string> keys;
+    for (const auto* values : {&our_values, &their_values}) {
+      for (const auto& entry : *values) keys.insert(entry.first);
+    }
+    for (const std::string& key : keys) {
+      const std::string setting = join_path(path, key);
+      if (!keys_are_tokens && is_incidental_setting(key)) continue;
+      if (std::ranges::count(may_differ_, key) > 0 || std::ranges::count(may_differ_, setting) > 0) continue;
+      const Value our_value = our_values.contains(key) ? *our_values.at(key) : Value();
+      const Value their_value = their_values.contains(key) ? *their_values.at(key) : Value();
+      const bool both_have_it = our_values.contains(key) && their_values.contains(key);
+      if (!both_have_it && !same_library_ && !keys_are_tokens) {
+        one_sided.push_back(setting);
+      } else {
+        compare(essence_of_setting(key, our_value), essence_of_setting(key, their_value), setting,
+                keys_are_tokens || key == "vocab");
+      }
+    }
+  }
+
+  const std::vector<std::string>& may_differ_;
+  bool same_library_ = true;
+};
+
+std::string shortened(const Value& value) {
+  constexpr std::size_t kLongest = 60;
+  if (value.is_null()) return "not set";
+  const std::string json = to_json(value, {.ascii = true, .python_floats = true});
+  return json.size() > kLongest ? json.substr(0, kLongest) + "..." : json;
+}
+
+[[noreturn]] void refuse_difference(const std::string& path, const std::string& what, const std::string& name) {
+  fail<MismatchError>(
+      "{}: {}, so their weights do not mean the same\n  hint: leave one out; or, if that does not matter, give "
+      "--may-differ '{}'",
+      path, what, printable(name));
+}
+
+void require_same_file(const std::string& our_path, const std::string& their_path,
+                       const std::vector<std::string>& may_differ, const Context& context) {
+  const std::string name = base_name(our_path);
+  const std::string ours = context.fs->read(our_path);
+  const std::string theirs = context.fs->read(their_path);
+  if (ours == theirs) return;
+  if (!name.ends_with(".json")) {
+    if (name.ends_with(".txt") && replace_all(ours, "\r\n", "\n") == replace_all(theirs, "\r\n", "\n")) return;
+    refuse_difference(their_path, text("it differs from {}", our_path), name);
+  }
+  Value our_json = with_context(our_path, [&] { return parse_json(ours); });
+  Value their_json = with_context(their_path, [&] { return parse_json(theirs); });
+  if (name == "vocab.json" || name == "added_tokens.json") {
+    our_json = Value::map({{"vocab", our_json}});
+    their_json = Value::map({{"vocab", their_json}});
+  }
+  const SettingComparer comparer(our_json, their_json, may_differ);
+  if (const auto& found = comparer.difference) {
+    const bool is_vocabulary = found->setting.empty() || contains(found->setting, "vocab/");
+    refuse_difference(their_path,
+                      text("{} is {}, but in {} it is {}", found->setting.empty() ? "it" : quote(found->setting),
+                           shortened(found->theirs), our_path, shortened(found->ours)),
+                      is_vocabulary ? name : found->setting);
+  }
+  if (!comparer.one_sided.empty()) {
+    context.note(text("{} and {} were written by different versions, and only one has {}", our_path, their_path,
+                      some_of(comparer.one_sided)));
+  }
+}
+
+}  // namespace
+
+void require_same_configuration(const Save& newest, const Save& other, const std::vector<std::string>& parts,
+                                const std::vector<std::string>& may_differ, const Context& context) {
+  for (const SaveFile& file : newest.files) {
+    const std::string name = base_name(file.name);
+    if (file.kind == FileKind::kModel || file.kind == FileKind::kState || !defines_model(name)) continue;
+    if (!file.part.empty() && std::ranges::count(parts, file.part) == 0) continue;
+    if (std::ranges::count(may_differ, name) > 0 || std::ranges::count(may_differ, file.name) > 0) continue;
+    if (other.find_file(file.name))
+      require_same_file(newest.path_of(file.name), other.path_of(file.name), may_differ, context);
+  }
+}
+
+}  // namespace tensorkeep

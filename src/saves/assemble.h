@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "facts/save.h"
+#include "tensorkeep/io/file_system.h"
+
+// The last step of a survey: what can be told only once all of a save's files are known.
+
+namespace tensorkeep {
+
+/// Joins pieces into sharded parts, gives side files to the parts that they lie with, and looks for a run inside.
+void assemble_parts(FileSystem& fs, Save& save);
+
+/// Part::refusal for a model in `count` pieces, of which `example` is one.
+std::string refusal_of_pieces(std::size_t count, const std::string& example);
+
+}  // namespace tensorkeep

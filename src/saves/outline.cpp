@@ -1,0 +1,66 @@
+#include "saves/outline.h"
+
+#include <set>
+
+#include "formats/format.h"
+#include "saves/parts.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+void add_weights(const Checkpoint& checkpoint, std::set<std::string>& weights, Outline& outline) {
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (tensor.role == Role::kOptimizer) outline.has_optimizer = true;
+    // Beside a state dict may lie a history of losses, which grows.
+    const bool is_weight = tensor.role == Role::kModel && !is_text(tensor.dtype);
+    if (is_weight) weights.insert(tensor.name + to_string(tensor.shape));
+  }
+}
+
+}  // namespace
+
+std::string without_numbers(std::string_view name) {
+  std::string outline;
+  for (const char letter : name) {
+    if (letter < '0' || letter > '9') {
+      outline += letter;
+    } else if (!outline.ends_with('#')) {
+      outline += '#';
+    }
+  }
+  return outline;
+}
+
+Outline outline_of(FileSystem& fs, const Save& save) {
+  Outline outline;
+  for (const Part& part : save.parts) {
+    std::set<std::string> weights;
+    if (part.refusal.empty()) {
+      add_weights(open_part(fs, save, part), weights, outline);
+    } else {
+      add_weights(read_file(fs, save.path_of(part.file)), weights, outline);
+    }
+    // A save that is one file is named for its step, and "step_7/net_7.pt" is too.
+    const std::string name = save.parts.size() == 1 ? "" : without_numbers(part.name);
+    outline.models[name] += std::hash<std::string>()(join({weights.begin(), weights.end()}, "\n"));
+  }
+  for (const SaveFile& file : save.files) {
+    // How many shards an index lists says nothing: it opens only if all are there.
+    if (!file.read_through.empty()) continue;
+    const bool is_named_as_the_save = !save.is_folder && file.kind == FileKind::kModel;
+    ++outline.files[is_named_as_the_save ? "pieces of the model" : without_numbers(file.name)];
+  }
+  return outline;
+}
+
+std::optional<std::string> Outline::missing_from(const Outline& later) const {
+  if (has_optimizer && !later.has_optimizer) return "an optimizer's state";
+  for (const auto& [name, count] : files) {
+    const auto theirs = later.files.find(name);
+    if (theirs == later.files.end() || theirs->second < count) return name;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "facts/save.h"
+#include "tensorkeep/io/file_system.h"
+
+// Works out what each file of a save is. Formats claim theirs first; then names suggest, and headers decide.
+// Damage does not stop a survey: it shows when a part is opened.
+
+namespace tensorkeep {
+
+/// A folder with all in it, a file, or a TensorFlow prefix. Throws IoError if there is no such thing.
+/// `companions` are names beside a file that belong to the same save.
+Save survey(FileSystem& fs, const std::string& path, const std::vector<std::string>& companions = {});
+
+/// The model that lies in a run's own folder, as a trainer leaves it at the end. `saves` are the run's names there.
+Save survey_beside_run(FileSystem& fs, const std::string& folder, const std::set<std::string>& saves);
+
+/// Whether there is anything named like weights in a folder, or just below it. Opens nothing.
+bool may_hold_weights(FileSystem& fs, const std::string& folder);
+
+}  // namespace tensorkeep

@@ -1,0 +1,199 @@
+#include "tasks/export.h"
+
+#include <set>
+
+#include "conventions/file_names.h"
+#include "formats/claims.h"
+#include "io/paths.h"
+#include "tasks/output_format.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::size_t kNamesInNote = 12;
+
+/// As TF.js and deeplearn.js write a folder of their own files.
+bool is_always_folder(const Format& format, const std::string& output) {
+  return format.extensions.empty() && extension_of(output) != ".json";
+}
+
+/// `format` may be null, if it is yet to be settled.
+bool is_folder_output(const Save& source, const Format* format, const std::string& output, FileSystem& fs) {
+  if (output.ends_with('/') || fs.is_directory(output)) return true;
+  return is_model_folder(source) && !names_a_file(output) && (!format || format->fits_model_folder);
+}
+
+/// A folder must open as what was written into it.
+void require_no_rival(const OutputPlan& plan, const std::string& folder, FileSystem& fs) {
+  const std::string written = base_name(plan.files.back().path);
+  for (const std::string_view name : main_file_names()) {
+    if (name == written) return;
+    if (!fs.is_file(join_path(folder, name)) || (plan.supersedes && plan.supersedes(std::string(name)))) continue;
+    fail(
+        "{}: it holds {}, which would be opened instead of the new {}\n  hint: remove that file, choose another "
+        "folder, or give the new file's own path",
+        folder, name, written);
+  }
+}
+
+/// A file that the user names may be one of many that make up a model. It may be written as such a piece again.
+void require_whole_model(const Save& save, const std::string& output, const Context& context) {
+  const std::string& name = save.parts[0].file;
+  const auto piece = as_piece(name);
+  const bool is_shard = contains(name, "-of-") && name.ends_with(".safetensors") && !name.ends_with("-of-00001.safetensors");
+  if (save.is_folder || !save.parts[0].refusal.empty() || (!piece && !is_shard)) return;
+  std::vector<PieceName> pieces;
+  for (const std::string& other : piece ? context.fs->list(save.folder) : std::vector<std::string>()) {
+    const auto other_piece = as_piece(other);
+    if (other_piece && other_piece->whole == piece->whole) pieces.push_back(*other_piece);
+  }
+  if (!is_shard && (pieces.empty() || !are_pieces(pieces))) return;
+  const bool stays_a_piece = as_piece(base_name(output)) || contains(base_name(output), "-of-");
+  if ((is_shard || piece->is_certain) && !stays_a_piece) {
+    fail(
+        "{}: it is one piece of a sharded model\n  hint: name the folder, or the index, for the whole; or give the "
+        "output a piece's name, such as {}",
+        save.path, quote(name));
+  }
+  if (!stays_a_piece) context.note(text("{} may be only one piece of a model: there are others of its name", save.path));
+}
+
+class Exporter {
+ public:
+  Exporter(std::vector<PartOutput> outputs, const std::vector<Save>& sources, const std::string& output,
+           const SaveOptions& options, const Context& context)
+      : outputs_(std::move(outputs)),
+        sources_(sources),
+        output_(output),
+        options_(options),
+        context_(context),
+        fs_(*context.fs) {
+    // A pipeline keeps its layout even if only one of its components has weights.
+    const bool keeps_layout = outputs_[0].part.reason.evidence == Evidence::kStated && sources_[0].parts.size() == 1 &&
+                              sources_[0].find_file("model_index.json");
+    flat_ = outputs_.size() == 1 && !keeps_layout;
+    // The main part's file is written last, as it is what makes the folder a model.
+    std::ranges::stable_partition(outputs_, [](const PartOutput& one) { return one.part.is_main; });
+  }
+
+  std::string write() {
+    OutputPlan plan = plan_part(outputs_[0]);
+    const std::string main_file = plan.files.back().path;
+    for (PartOutput& other : std::span(outputs_).subspan(1)) plan.prepend(plan_part(other));
+    std::vector<SideFile> side_files;
+    if (takes_side_files_) side_files = side_files_of(sources_, outputs_, flat_);
+    const std::vector<std::string> copied = plan_side_files(side_files, outputs_, flat_, output_, plan, fs_);
+    Overwrite overwrite{.allowed = options_.force};
+    for (const PartOutput& one : options_.in_place ? std::span<PartOutput>() : outputs_)
+      overwrite.inputs.insert(overwrite.inputs.end(), one.checkpoint.files.begin(), one.checkpoint.files.end());
+    write_output(plan, overwrite, context_);
+    // Notes wait until it is written: a refusal should not follow news of what was left out.
+    for (const std::string& note : notes_) context_.note(note);
+    if (!copied.empty()) context_.note(text("copied {}", some_of(copied, kNamesInNote)));
+    for (const SideFile& file : side_files) carried_over_.insert(file.source);
+    return flat_ ? usual_path_of(main_file) : output_;
+  }
+
+  void note_left_out() const {
+    const Save& save = sources_[0];
+    std::set<std::string> written;
+    for (const PartOutput& one : outputs_) written.insert(one.part.name);
+    std::map<FileKind, std::vector<std::string>> left_out;
+    for (const SaveFile& file : save.files) {
+      // The choice of a part has named the others, with all their files.
+      const bool is_of_other_part = save.find_part(file.part) && !written.contains(file.part);
+      const bool was_combined = file.kind == FileKind::kModel && written.contains(file.part);
+      if (is_of_other_part || was_combined || !file.read_through.empty() || carried_over_.contains(save.path_of(file.name)))
+        continue;
+      left_out[file.kind == FileKind::kUnknown ? FileKind::kSide : file.kind].push_back(file.name);
+    }
+    for (const auto& [kind, names] : left_out) {
+      const std::string listed = some_of(names, kNamesInNote);
+      if (kind == FileKind::kModel) context_.note(text("left out other copies of the weights: {}", listed));
+      if (kind == FileKind::kState) context_.note(text("left out the training state: {}", listed));
+      if (kind == FileKind::kSide)
+        context_.note(text("left out {}{}", listed, is_folder_ ? "" : "; a folder, as in `-o out/`, gets side files too"));
+    }
+  }
+
+ private:
+  OutputPlan plan_part(PartOutput& one) {
+    const Format& format = writable_format(output_format(one.checkpoint, output_, options_));
+    is_folder_ = !flat_ || is_always_folder(format, output_) || is_folder_output(sources_[0], &format, output_, fs_);
+    const Format* source_format = find_format(one.checkpoint.format);
+    const bool fits_source = format.fits_model_folder || &format == source_format;
+    if (is_folder_ && fits_source && !is_always_folder(format, output_)) takes_side_files_ = true;
+    const std::string folder = flat_ ? output_ : join_path(output_, one.part.subfolder);
+    const std::string main_file = is_folder_ ? join_path(folder, file_name_for(one.part, format, source_format)) : output_;
+    const Observer later{.on_note = [&](const std::string& note) { notes_.push_back(note); }};
+    OutputPlan plan = plan_checkpoint(one.checkpoint, format, main_file, options_, later);
+    if (is_folder_ && (flat_ || main_file_preference(base_name(main_file)))) require_no_rival(plan, folder, fs_);
+    return plan;
+  }
+
+  /// Loaders look for "diffusion_pytorch_model" or "adapter_model", and tell the parts of a save by their names.
+  std::string file_name_for(const Part& part, const Format& format, const Format* source_format) const {
+    const std::string name = base_name(part.file);
+    const bool is_loaders_name = main_file_preference(name).has_value();
+    if (flat_ && (!is_loaders_name || !format.fits_model_folder)) return std::string(format.default_file);
+    if (&format == source_format && !is_loaders_name && has_checkpoint_extension(name) && !as_piece(name)) return name;
+    return file_name_in_format(name, format.default_file);
+  }
+
+  std::vector<PartOutput> outputs_;
+  const std::vector<Save>& sources_;
+  const std::string& output_;
+  const SaveOptions& options_;
+  const Context& context_;
+  FileSystem& fs_;
+  /// Whether there is one part, written at the top of the output.
+  bool flat_;
+  bool is_folder_ = false;
+  bool takes_side_files_ = false;
+  std::vector<std::string> notes_;
+  std::set<std::string> carried_over_;
+};
+
+void require_named_output(const std::string& output) {
+  if (output.empty()) fail("the output's name is empty");
+  if (output == "-") fail("a checkpoint cannot be written to standard output\n  hint: name a file");
+}
+
+}  // namespace
+
+std::vector<PartChoice> parts_for_output(const Save& save, const std::string& wanted, const std::string& output,
+                                         const SaveOptions& options, const Context& context) {
+  require_named_output(output);
+  const Format* format = options.format.empty() ? nullptr : &writable_format(options.format);
+  const bool holds_several = is_folder_output(save, format, output, *context.fs) && !(format && is_always_folder(*format, output));
+  if (!wanted.empty() || !holds_several || save.parts.size() < 2) {
+    const PartChoice choice = choose_part(save, wanted, Purpose::kExport, context);
+    require_whole_model(save, output, context);
+    return {choice};
+  }
+  std::vector<PartChoice> all;
+  all.reserve(save.parts.size());
+  for (const Part& part : save.parts) all.push_back({&part});
+  return all;
+}
+
+std::string write_export(std::vector<PartOutput> outputs, const std::vector<Save>& sources, const std::string& output,
+                         const SaveOptions& options, const Context& context) {
+  Exporter exporter(std::move(outputs), sources, output, options, context);
+  std::string written = exporter.write();
+  exporter.note_left_out();
+  return written;
+}
+
+std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptions& options, const Context& context) {
+  require_named_output(path);
+  const Part part{.name = "model", .file = base_name(checkpoint.path), .is_main = true};
+  std::vector<Save> sources{{.path = checkpoint.path, .folder = folder_of(checkpoint.path), .parts = {part}}};
+  if (!names_a_file(path) || context.fs->is_directory(path)) sources[0] = with_side_files(std::move(sources[0]), *context.fs);
+  std::vector<PartOutput> outputs;
+  outputs.push_back({part, std::move(checkpoint)});
+  return Exporter(std::move(outputs), sources, path, options, context).write();
+}
+
+}  // namespace tensorkeep

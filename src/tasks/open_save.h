@@ -1,0 +1,14 @@
+#pragma once
+
+#include "saves/parts.h"
+#include "tensorkeep/tasks/convert.h"
+
+namespace tensorkeep {
+
+/// open_part(), which also notes what the reader found odd.
+Checkpoint open_and_warn(const Save& save, const Part& part, const Context& context);
+
+/// The part that `edits` names, or the one that is plainly meant, with all edits but the cast.
+Checkpoint open_save(const Save& save, const Edits& edits, Purpose purpose, const Context& context);
+
+}  // namespace tensorkeep

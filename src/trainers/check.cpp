@@ -1,0 +1,165 @@
+#include "trainers/check.h"
+
+#include <cerrno>
+#include <set>
+
+#include "containers/json.h"
+#include "conventions/save_names.h"
+#include "formats/format.h"
+#include "io/paths.h"
+#include "saves/examine.h"
+#include "saves/outline.h"
+#include "saves/parts.h"
+#include "saves/survey.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/ops/statistics.h"
+
+namespace tensorkeep {
+namespace {
+
+void settle(Entry& entry, State state, std::string problem) {
+  if (!entry.usable()) return;
+  entry.state = state;
+  entry.problem = std::move(problem);
+}
+
+/// Returns whether it is there. Throws DamagedError if it is cut short.
+bool check_marker(FileSystem& fs, const Entry& entry) {
+  const std::string path = join_path(entry.path, entry.marker);
+  const auto content = fs.read_if_present(path);
+  if (content && path.ends_with(".json")) with_context(path, [&] { parse_json(*content); });
+  return content.has_value();
+}
+
+void settle_without_model(const Save& save, Entry& entry) {
+  const bool has_unknown_layout = std::ranges::any_of(save.files, [](const SaveFile& file) {
+    const bool is_being_written = base_name(file.name).starts_with('.') || is_partial_name(file.name);
+    return (file.kind == FileKind::kUnknown || file.kind == FileKind::kModel) && !is_being_written;
+  });
+  if (has_unknown_layout) {
+    settle(entry, State::kUnreadable, text("{}: it holds no model that we know", entry.path));
+  } else {
+    mark_unfinished(entry, "its weights are missing");
+  }
+}
+
+Checkpoint open_with_weights(FileSystem& fs, const Save& save, const Part& part) {
+  Checkpoint checkpoint = open_part(fs, save, part);
+  const bool is_empty = checkpoint.tensors.empty() && checkpoint.tree.is_null();
+  if (is_empty && !find_format(checkpoint.format)->is_run_step) damaged("{}: it holds no tensors", checkpoint.path);
+  if (const auto empty = empty_weights(checkpoint); !empty.empty())
+    damaged("{}: it was saved without the values of {}, whose shape is [0]", checkpoint.path, some_of(empty));
+  return checkpoint;
+}
+
+std::optional<Checkpoint> open_all_headers(FileSystem& fs, Entry& entry, Need need) {
+  if (!entry.marker.empty() && !check_marker(fs, entry)) {
+    mark_unfinished(entry, text("{} is missing", entry.marker));
+    return std::nullopt;
+  }
+  const Save save = survey(fs, entry);
+  if (!save.inner_run.empty()) {
+    settle(entry, State::kLeftover, text("{}: it holds a run of its own, with {}", entry.path, quote(save.inner_run)));
+    entry.spared = "holds a run of its own";
+    return std::nullopt;
+  }
+  if (save.parts.empty()) {
+    settle_without_model(save, entry);
+    return std::nullopt;
+  }
+  std::optional<Checkpoint> main;
+  for (const Part& part : save.parts) {
+    if (!part.lack.empty()) {
+      mark_unfinished(entry, part.lack);
+      return std::nullopt;
+    }
+    if (!part.refusal.empty()) {
+      check_piece_headers(fs, save, part);
+      continue;
+    }
+    Checkpoint checkpoint = open_with_weights(fs, save, part);
+    if (!main || part.is_main) main = std::move(checkpoint);
+  }
+  if (need == Need::kResume) check_state_headers(fs, save);
+  settle(entry, State::kComplete, "");
+  return main;
+}
+
+/// A file that grows while it is read gives an error that is neither damage nor a refusal.
+bool has_changed_since_listing(FileSystem& fs, const Entry& entry) {
+  const auto info = fs.stat(entry.path);
+  return info && !info->is_directory && entry.time > 0 && info->modified > entry.time;
+}
+
+std::optional<Checkpoint> open_and_settle(FileSystem& fs, Entry& entry, Need need) {
+  try {
+    return open_all_headers(fs, entry, need);
+  } catch (const IoError& error) {
+    if (error.code() != ENOENT) throw;
+    settle(entry, State::kIncomplete, error.what());
+  } catch (const DamagedError& error) {
+    settle(entry, State::kIncomplete, error.what());
+  } catch (const Error& error) {
+    if (has_changed_since_listing(fs, entry)) {
+      mark_unfinished(entry, "it is being written");
+    } else {
+      settle(entry, State::kUnreadable, error.what());
+    }
+  }
+  return std::nullopt;
+}
+
+/// Without numbers, as a training may be resumed with fewer ranks.
+std::set<std::string> kinds_of_file(const Save& save) {
+  std::set<std::string> kinds;
+  for (const SaveFile& file : save.files) {
+    const bool is_needed = file.kind == FileKind::kModel || (file.kind == FileKind::kState && !file.is_closed_folder);
+    if (is_needed && file.read_through.empty()) kinds.insert(without_numbers(file.name));
+  }
+  return kinds;
+}
+
+}  // namespace
+
+Save survey(FileSystem& fs, const Entry& entry) { return survey(fs, entry.path, entry.companions); }
+
+bool check(FileSystem& fs, Entry& entry, Need need) {
+  const bool has_state_to_check = need == Need::kResume && entry.state == State::kComplete && !entry.state_is_checked;
+  if (entry.state == State::kUnchecked || has_state_to_check) open_and_settle(fs, entry, need);
+  if (need == Need::kResume) entry.state_is_checked = true;
+  return entry.usable();
+}
+
+std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry) { return open_and_settle(fs, entry, Need::kModel); }
+
+void mark_unfinished(Entry& entry, std::string_view why) {
+  if (entry.usable()) entry.unfinished = true;
+  settle(entry, State::kIncomplete, text("{}: {}", entry.path, why));
+}
+
+void mark_unfinished_newest(FileSystem& fs, Listing& listing) {
+  std::vector<Entry*> newest_two;
+  for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend() && newest_two.size() < 2; ++entry) {
+    if (entry->usable() && !is_alias(entry->name)) newest_two.push_back(&*entry);
+  }
+  if (newest_two.size() < 2 || !newest_two[0]->marker.empty()) return;
+  Entry& newest = *newest_two[0];
+  const Entry& previous = *newest_two[1];
+  if (!fs.is_directory(previous.path) && previous.companions.empty()) return;
+  try {
+    const Save ours = survey(fs, newest);
+    const Save theirs = survey(fs, previous);
+    if (!theirs.inner_run.empty()) return;
+    const std::set<std::string> has = kinds_of_file(ours);
+    const std::set<std::string> usual = kinds_of_file(theirs);
+    std::vector<std::string> missing;
+    std::ranges::set_difference(usual, has, std::back_inserter(missing));
+    if (missing.empty() || !std::ranges::includes(usual, has)) return;
+    mark_unfinished(newest, text("it lacks files that {} has, such as {}", previous.name, quote(missing[0])));
+  } catch (const IoError& error) {
+    // The trainer has just pruned one of them.
+    if (error.code() != ENOENT) throw;
+  }
+}
+
+}  // namespace tensorkeep

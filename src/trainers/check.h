@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "facts/save.h"
+#include "tensorkeep/facts/listing.h"
+
+// Settling an entry's state from its headers. Only damage makes it incomplete: an I/O error is thrown.
+
+namespace tensorkeep {
+
+Save survey(FileSystem& fs, const Entry& entry);
+
+/// Returns whether the entry may be chosen. An unreadable one may: that is no damage, and opening it says why it fails.
+bool check(FileSystem& fs, Entry& entry, Need need = Need::kModel);
+
+/// check(), which also gives the headers of the save's main or first model. Nothing if that does not open.
+std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry);
+
+void mark_unfinished(Entry& entry, std::string_view why);
+/// The newest is unfinished while it lacks files that the one before it has.
+void mark_unfinished_newest(FileSystem& fs, Listing& listing);
+
+}  // namespace tensorkeep

@@ -1,0 +1,164 @@
+#include "containers/json.h"
+#include "conventions/metrics.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+#include "trainers/check.h"
+#include "trainers/stored_values.h"
+#include "trainers/trainer.h"
+#include "trainers/trainings.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::string_view kTrainerState = "trainer_state.json";
+
+/// Null if it is missing or cut short, which check() reports.
+Value trainer_state_of(FileSystem& fs, const Entry& entry) {
+  const auto json = fs.read_if_present(join_path(entry.path, kTrainerState));
+  try {
+    return json ? parse_json(*json) : Value();
+  } catch (const DamagedError&) {
+    return {};
+  }
+}
+
+enum class Kinship : std::uint8_t { kSameTraining, kOtherTraining, kUnknown };
+
+/// Within one training, each state's history is the beginning of the next one's. The summary that ends a training is
+/// an exception: a resume from the last save goes on without it.
+Kinship kinship_of(const Value& first_state, const Value& second_state) {
+  const auto history_of = [](const Value& state) {
+    std::vector<Value> records = state["log_history"].items();
+    std::erase_if(records, [](const Value& record) { return !record["train_runtime"].is_null(); });
+    return records;
+  };
+  const std::vector<Value> first = history_of(first_state);
+  const std::vector<Value> second = history_of(second_state);
+  if (first.empty() || second.empty()) return Kinship::kUnknown;
+  const auto [in_first, in_second] = std::ranges::mismatch(first, second);
+  return in_first == first.end() || in_second == second.end() ? Kinship::kSameTraining : Kinship::kOtherTraining;
+}
+
+void add_evaluations(const Value& record, Metrics& metrics) {
+  for (const auto& [name, value] : record.entries()) {
+    if (value.is_number() && name.str() != "step" && name.str() != "epoch" && !name.str().starts_with("train_"))
+      metrics[name.str()] = value.number();
+  }
+}
+
+/// The Trainer records its best value, but neither the metric's name nor its direction. It is the metric that had this
+/// value, at the end that the value is at.
+void find_trainers_metric(const Value& state, Listing& listing) {
+  const Value& best = state["best_metric"];
+  if (!best.is_number()) return;
+  std::map<std::string, std::vector<double>> values;
+  for (const Value& record : state["log_history"].items()) {
+    for (const auto& [name, value] : record.entries()) {
+      if (name.str().starts_with("eval_") && value.is_number()) values[name.str()].push_back(value.number());
+    }
+  }
+  std::erase_if(values, [&](const auto& one) { return std::ranges::count(one.second, best.number()) == 0; });
+  if (values.size() != 1) return;
+  listing.metric = values.begin()->first;
+  const std::vector<double>& scores = values.begin()->second;
+  const auto [low, high] = std::ranges::minmax(scores);
+  // Older versions update the best only when they save, so the first of a few evaluations proves nothing.
+  const bool is_only_first = best.number() == scores.front() && scores.size() < 3 && mode_from_name(listing.metric);
+  if (low == high || is_only_first) return;
+  if (best.number() == low) listing.mode = Mode::kMin;
+  if (best.number() == high) listing.mode = Mode::kMax;
+}
+
+/// Evaluations whose saves are gone, or were never made.
+void add_removed_checkpoints(const Value& state, Listing& listing) {
+  const auto is_evaluation = [](const Value::Entry& field) { return field.first.str().starts_with("eval_"); };
+  std::map<std::int64_t, Metrics> gone;
+  for (const Value& record : state["log_history"].items()) {
+    if (record["step"].is(Value::Kind::kInt) && std::ranges::any_of(record.entries(), is_evaluation))
+      add_evaluations(record, gone[record["step"].integer()]);
+  }
+  for (const Entry& entry : listing.entries) gone.erase(entry.step);
+  for (auto& [step, metrics] : gone) {
+    listing.entries.push_back({.step = step,
+                               .name = text("checkpoint-{}", step),
+                               .metrics = std::move(metrics),
+                               .state = State::kRemoved,
+                               .counts = Counts::kSteps});
+  }
+  std::ranges::stable_sort(listing.entries, {}, &Entry::step);
+}
+
+/// "checkpoint-500/", finished once it has "trainer_state.json", which holds the scores of the training so far.
+class HuggingFace final : public Trainer {
+ public:
+  std::string_view name() const override { return "Hugging Face"; }
+
+  /// A loop that calls save_pretrained() gives its folders the same names, but writes neither of these files.
+  std::optional<Reason> recognise(const RunFolder& folder) const override {
+    for (const std::string_view file : {kTrainerState, std::string_view("training_args.bin")}) {
+      if (folder.any_save_has("checkpoint-#", file)) return Reason{Evidence::kStated, text("its saves hold {}", file)};
+    }
+    return std::nullopt;
+  }
+
+  Ownership owns(const std::string& series) const override {
+    return series == "checkpoint-#" ? Ownership::kOwn : Ownership::kForeign;
+  }
+
+  void describe(const RunFolder& folder, std::vector<Entry>& entries) const override {
+    for (Entry& entry : entries) {
+      entry.marker = kTrainerState;
+      entry.counts = Counts::kSteps;
+      if (const auto marker = folder.fs.stat(join_path(entry.path, entry.marker))) entry.time = marker->modified;
+    }
+  }
+
+  bool separate_trainings(FileSystem& fs, Listing& listing) const override {
+    std::vector<Entry*> by_time;
+    for (Entry& entry : listing.entries) {
+      if (entry.usable()) by_time.push_back(&entry);
+    }
+    std::ranges::stable_sort(by_time, {}, &Entry::time);
+    Value current;
+    while (!by_time.empty() && (current = trainer_state_of(fs, *by_time.back())).is_null()) by_time.pop_back();
+    if (by_time.empty()) return false;
+    // If the saves were written in order, those of an earlier training come first, and the rest need not be read.
+    const bool are_in_order = std::ranges::is_sorted(by_time, {}, &Entry::step);
+    std::vector<Entry*> leftovers;
+    bool all_are_known = true;
+    for (Entry* entry : std::span(by_time).first(by_time.size() - 1)) {
+      const Kinship kinship = kinship_of(current, trainer_state_of(fs, *entry));
+      if (kinship == Kinship::kOtherTraining) leftovers.push_back(entry);
+      if (kinship == Kinship::kUnknown) all_are_known = false;
+      if (kinship == Kinship::kSameTraining && are_in_order) break;
+    }
+    mark_leftovers(leftovers, text("from an earlier training than {}", by_time.back()->name), listing);
+    return all_are_known;
+  }
+
+  void read_records(FileSystem& fs, Listing& listing) const override {
+    Value newest;
+    for (Entry& entry : listing.entries) {
+      const Value state = trainer_state_of(fs, entry);
+      if (entry.usable() && !state.is_null()) newest = state;
+      for (const Value& record : state["log_history"].items()) {
+        if (record["step"] == Value(entry.step)) add_evaluations(record, entry.metrics);
+      }
+    }
+    find_trainers_metric(newest, listing);
+    if (Entry* best = listing.find(file_name_of(newest["best_model_checkpoint"].str_or(""))))
+      best->spared = "the Trainer's best";
+    add_removed_checkpoints(newest, listing);
+  }
+
+  bool records_every_score() const override { return true; }
+};
+
+}  // namespace
+
+const Trainer& hugging_face_trainer() {
+  static const HuggingFace kTrainer;
+  return kTrainer;
+}
+
+}  // namespace tensorkeep
