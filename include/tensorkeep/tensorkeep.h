@@ -9,6 +9,7 @@
 #include "tensorkeep/ops/cast.h"
 #include "tensorkeep/ops/compare.h"
 #include "tensorkeep/ops/mean.h"
+#include "tensorkeep/ops/parts.h"
 #include "tensorkeep/ops/select.h"
 #include "tensorkeep/tasks/average.h"
 #include "tensorkeep/tasks/convert.h"

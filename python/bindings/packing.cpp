@@ -72,17 +72,32 @@ Tensor tensor_from(const nb::handle& leaf) {
 
 class Packer {
  public:
-  explicit Packer(const nb::list& leaves) {
+  /// `frameworks` names one for each leaf, and `roles` maps paths to the roles that Python knows.
+  Packer(const nb::list& leaves, const nb::list& frameworks, const nb::dict& roles) {
+    for (const nb::handle name : frameworks) leaf_frameworks_.push_back(framework_named(nb::cast<std::string>(name)));
+    for (const auto& [path, role] : roles)
+      checkpoint_.stated_roles[to_string(nb::cast<nb::bytes>(path))] = parse_role(nb::cast<std::string>(role));
     for (const nb::handle leaf : leaves) leaves_.emplace_back(tensor_from(leaf), nb::cast<bool>(leaf[3]));
   }
 
   Checkpoint pack(const Value& unpickled) {
     checkpoint_.tree = convert(unpickled, "");
     assign_roles(checkpoint_);
+    checkpoint_.framework = framework_of_weights();
     return std::move(checkpoint_);
   }
 
  private:
+  /// Unknown if they are of several. The rest does not count: any state may hold PyTorch's random generator.
+  Framework framework_of_weights() const {
+    std::set<Framework> found;
+    for (std::size_t i = 0; i < tensor_frameworks_.size(); ++i) {
+      if (checkpoint_.tensors[i].role == Role::kModel) found.insert(tensor_frameworks_[i]);
+    }
+    found.erase(Framework::kUnknown);
+    return found.size() == 1 ? *found.begin() : Framework::kUnknown;
+  }
+
   Value convert(const Value& value, const std::string& path) {
     return transform(
         value,
@@ -119,6 +134,7 @@ class Packer {
     if (!names_.insert(name).second) fail("two tensors would both be named {}", quote(name));
     const auto& [tensor, is_numpy] = leaves_.at(index);
     checkpoint_.tensors.push_back(tensor);
+    tensor_frameworks_.push_back(leaf_frameworks_.at(index));
     checkpoint_.tensors.back().name = checkpoint_.tensors.back().stored_name = name;
     Value leaf = Value::tensor(name);
     if (is_numpy) leaf.node().instance = Value::Instance{.state = Value::map({{"numpy", true}})};
@@ -126,6 +142,8 @@ class Packer {
   }
 
   std::vector<std::pair<Tensor, bool>> leaves_;
+  std::vector<Framework> leaf_frameworks_;
+  std::vector<Framework> tensor_frameworks_;
   std::set<std::string> names_;
   Checkpoint checkpoint_{.path = "the state"};
 };
@@ -133,10 +151,11 @@ class Packer {
 }  // namespace
 
 void bind_packing(nb::module_& module) {
-  module.def("pack", [](const nb::bytes& pickle, const nb::list& leaves) {
-    Cursor in(memory_source(to_string(pickle)));
-    return Packer(leaves).pack(read_pickle(in));
-  });
+  module.def("pack",
+             [](const nb::bytes& pickle, const nb::list& leaves, const nb::list& frameworks, const nb::dict& roles) {
+               Cursor in(memory_source(to_string(pickle)));
+               return Packer(leaves, frameworks, roles).pack(read_pickle(in));
+             });
 }
 
 }  // namespace tensorkeep::python

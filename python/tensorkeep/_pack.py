@@ -5,16 +5,25 @@ import pickle
 from collections.abc import Hashable
 from typing import Any
 
-from . import _arrays, _core
+from . import _arrays, _core, _state
 from ._checkpoint import Tensor
 
 _PLAIN = frozenset({int, float, str, bytes, bool, type(None), dict, list, tuple})
+
+
+def _framework_of(value: object) -> str:
+    if _arrays.is_torch(value):
+        return "PyTorch"
+    if _arrays.is_variable(value) or _arrays.is_instance(value, "tensorflow", "Tensor"):
+        return "TensorFlow"
+    return "Flax" if _arrays.is_instance(value, "jax", "Array") else ""
 
 
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=2)
         self.leaves: list[_arrays.Leaf] = []
+        self.frameworks: list[str] = []
         self._numbers: dict[Hashable, int] = {}
         # An address is a key only while its array lives.
         self._arrays: list[Any] = []
@@ -33,11 +42,18 @@ class _Pickler(pickle.Pickler):
         if key not in self._numbers:
             self._numbers[key] = len(self.leaves)
             self.leaves.append(leaf)
+            self.frameworks.append(_framework_of(value))
         return self._numbers[key]
 
 
-def pack(tree: Any) -> _core.Checkpoint:
+def pack(tree: Any, roles: dict[str, str] | None = None) -> _core.Checkpoint:
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.dump(tree)
-    return _core.pack(file.getvalue(), pickler.leaves)
+    stated = {path.encode(errors="surrogatepass"): role for path, role in (roles or {}).items()}
+    return _core.pack(file.getvalue(), pickler.leaves, pickler.frameworks, stated)
+
+
+def pack_for_run(state: Any) -> _core.Checkpoint:
+    """A training's state, with the global random generators and the roles that its objects' types tell."""
+    return pack(_state.capture_with_generators(state), _state.roles_in(_state.as_root(state)))

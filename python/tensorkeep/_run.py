@@ -14,7 +14,7 @@ from ._checkpoint import Checkpoint
 from ._errors import NotFoundError
 from ._exit import unfinished
 from ._options import Duration, Mode, PathLike, ReadingOptions, absolute, check_keywords, seconds
-from ._pack import pack
+from ._pack import pack_for_run
 from ._restore import restore_into
 from ._signals import StopRequest
 
@@ -153,7 +153,7 @@ class Run:
             self._join()
             unfinished.add(self)
             try:
-                packed = state._core if isinstance(state, Checkpoint) else pack(_state.capture_with_generators(state))
+                packed = state._core if isinstance(state, Checkpoint) else pack_for_run(state)
                 packed.metadata |= self._metadata
                 step, scores = operator.index(step), _state.as_metrics(metrics)
             except Exception as error:

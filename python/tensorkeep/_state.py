@@ -128,6 +128,37 @@ def capture(value: Any, path: str = "", *, keep_objects: bool = False) -> Any:
     return ordered
 
 
+def role_of(value: Any) -> str | None:
+    """The role of all that is in an object's state, if its type tells."""
+    if is_instance(value, "torch.optim", "Optimizer") or _keras_state.is_optimizer(value):
+        return "optimizer"
+    if is_instance(value, "torch.nn", "Module"):
+        # One without parameters may as well be a metric, a loss or a schedule of noise.
+        return "model" if next(value.parameters(), None) is not None else None
+    if _keras_state.is_layer(value):
+        return "model"
+    keeps_training_state = (
+        is_instance(value, "torch.optim.lr_scheduler", "LRScheduler", "ReduceLROnPlateau")
+        or is_instance(value, "torch.amp", "GradScaler")
+        or is_instance(value, "torch.utils.data", "DataLoader", "Sampler")
+        or generator_access(value) is not None
+    )
+    return "other" if keeps_training_state else None
+
+
+def roles_in(value: Any, path: str = "") -> dict[str, str]:
+    """The roles that are known, by their paths in the tree that `capture` gives."""
+    if type(value) in _SCALARS or is_array(value):
+        return {}
+    if role := role_of(value):
+        return {path: role}
+    roles: dict[str, str] = {}
+    if not has_state_dict(value) and (container := children(value)):
+        for key, part in container[0].items():
+            roles |= roles_in(part, at(path, key))
+    return roles
+
+
 def require_savable(value: Any, path: str = "") -> None:
     """Raises now what `capture` would at the first save. No object is asked for its state: a loader would start."""
     if has_state_dict(value):

@@ -1,5 +1,6 @@
 #include "conventions/roles.h"
 
+#include <array>
 #include <unordered_set>
 
 #include "core/pattern.h"
@@ -37,12 +38,6 @@ bool is_state_dict(const Value& value) {
   return named_like_weights && 2 * tensors >= value.entries().size() && tensors > 0;
 }
 
-/// Parameters that are filed under their optimizer: by old Flax, and by Keras 3 in a TensorFlow checkpoint.
-bool is_optimized_parameter(std::string_view name) {
-  static const Pattern kParameter(R"(^optimizer/target/|/_trainable_variables/\d+/\.ATTRIBUTES/)");
-  return kParameter.search(name).has_value();
-}
-
 /// Whether a state dict's own names overrule that of its place: an "up_scaler" is no gradient scaler.
 bool has_weights_by_name(const Value& value, const std::string& path) {
   return is_state_dict(value) && std::ranges::any_of(value.entries(), [&](const Value::Entry& entry) {
@@ -65,6 +60,7 @@ class TreeRoles {
   void assign() {
     visit(checkpoint_.tree,
           [&](const Value& value, const std::string& path) { return value.has_node() && !claim(value, path); });
+    apply_stated_roles();
     const auto in_set = [](const Tensor& t) { return !t.name_in_set.empty(); };
     if (std::ranges::none_of(checkpoint_.tensors, in_set)) return;
     set_numpy_apart();
@@ -83,6 +79,26 @@ class TreeRoles {
 
  private:
   static bool is_loose(const Tensor& tensor) { return tensor.role == Role::kModel && tensor.name_in_set.empty(); }
+
+  /// What the writer knew beats what the names suggest: a module under the key "metrics" is a model.
+  void apply_stated_roles() {
+    if (checkpoint_.stated_roles.empty()) return;
+    visit(checkpoint_.tree, [&](const Value& value, const std::string& path) {
+      const auto stated = checkpoint_.stated_roles.find(path);
+      if (stated == checkpoint_.stated_roles.end()) return true;
+      for_each_tensor(value, [&](Tensor& tensor, const std::string& name) {
+        if (stated->second != Role::kModel) {
+          tensor.weight_set.clear();
+          tensor.name_in_set.clear();
+        } else if (tensor.name_in_set.empty()) {
+          add_to_set(tensor, path, name);
+        }
+        tensor.role = stated->second;
+        tensor.role_evidence = Evidence::kStated;
+      });
+      return false;
+    });
+  }
 
   /// The nn.Parameters that are no set's weights, such as class centres or a temperature trained beside the model.
   std::unordered_set<const Tensor*> loose_parameters() {
@@ -113,8 +129,14 @@ class TreeRoles {
       for_each_tensor(value, [](Tensor& tensor, const std::string&) { tensor.role = Role::kOther; });
       claim_module(value, path, "");
     } else if (is_state_dict(value) || (is_main_weight_set(path) && !wraps_one_set(value))) {
-      for_each_tensor(
-          value, [&](Tensor& tensor, const std::string& name) { enrol(tensor, path, name.empty() ? path : name); });
+      for_each_tensor(value, [&](Tensor& tensor, const std::string& name) {
+        add_to_set(tensor, path, name.empty() ? path : name);
+      });
+    } else if (value.is_sequence() && path.ends_with("shadow_params")) {
+      for_each_tensor(value, [&](Tensor& tensor, const std::string& name) { add_to_set(tensor, path, name); });
+    } else if (value.is_sequence() && (path.ends_with("collected_params") || path.ends_with("temp_stored_params"))) {
+      // Where torch_ema and diffusers put the model's own weights while it runs with the average.
+      for_each_tensor(value, [](Tensor& tensor, const std::string&) { tensor.role = Role::kOther; });
     } else if (hints_at_optimizer(path) && !value.is(Kind::kTensor)) {
       for_each_tensor(value, [](Tensor& tensor, const std::string&) { tensor.role = Role::kOptimizer; });
     } else {
@@ -137,16 +159,16 @@ class TreeRoles {
     }
   }
 
-  /// Enrols weights that lie beside the main set without being named as a state dict's are. Returns whether there is
-  /// no need to look below `value`.
+  /// Makes sets of the weights that lie beside the main set without being named as a state dict's are. Returns whether
+  /// there is no need to look below `value`.
   bool claim_sibling(const Value& value, const std::string& path) {
     static const Pattern kRecords(R"((^|[/_])(history|losses|logs?)$)");
     if ((!value.is(Kind::kMap) && !value.is_sequence()) || kRecords.search(path)) return true;
-    static const Pattern kShadow(R"((^|/)(shadow_params|(\w+_)?ema(_\w+)?)$)");
+    static const Pattern kShadow(R"((^|/)(\w+_)?ema(_\w+)?$)");
     const bool is_shadow = value.is_sequence() && kShadow.search(path);
     if (!is_shadow && (path.empty() || !holds_only_weights(value))) return false;
     for_each_tensor(value, [&](Tensor& tensor, const std::string& name) {
-      if (is_loose(tensor)) enrol(tensor, path, name);
+      if (is_loose(tensor)) add_to_set(tensor, path, name);
     });
     return true;
   }
@@ -168,13 +190,14 @@ class TreeRoles {
     });
   }
 
-  /// Enrols what `module.state_dict()` would hold.
+  /// Puts in `set` what `module.state_dict()` would hold.
   void claim_module(const Value& module, const std::string& set, const std::string& prefix) {
     if (!module.instance()) return;
     const Value& state = module.instance()->state;
     if (!state.is(Kind::kMap)) {
       // Its own __getstate__ chose what to save, and there is no telling weights from the rest.
-      for_each_tensor(module, [&](Tensor& tensor, const std::string& below) { enrol(tensor, set, prefix + below); });
+      for_each_tensor(module,
+                      [&](Tensor& tensor, const std::string& below) { add_to_set(tensor, set, prefix + below); });
       return;
     }
     const Value& transient = module["_non_persistent_buffers_set"];
@@ -190,7 +213,7 @@ class TreeRoles {
           claim_module(child, set, name + ".");
         } else {
           for_each_tensor(child, [&](Tensor& tensor, const std::string& below) {
-            enrol(tensor, set, below.empty() ? name : text("{}/{}", name, below));
+            add_to_set(tensor, set, below.empty() ? name : text("{}/{}", name, below));
           });
         }
       }
@@ -202,10 +225,10 @@ class TreeRoles {
     for (const char* members : {"_parameters", "_buffers", "_modules"}) take(module[members]);
   }
 
-  static void enrol(Tensor& tensor, const std::string& set, const std::string& name) {
+  static void add_to_set(Tensor& tensor, const std::string& set, const std::string& name) {
     // Inside a model, only an unmistakable optimizer slot is not a weight. Paths as keys of the root are no state
     // dict's: they come from another framework, and keep their meaning.
-    const bool foreign = set.empty() && contains(name, "/");
+    const bool foreign = set.empty() && name.find_first_of("./") != std::string::npos;
     const Role role = role_from_name(set.empty() ? name : "model/" + name);
     tensor.role = role == Role::kOther && !foreign ? Role::kModel : role;
     tensor.weight_set = set;
@@ -237,36 +260,25 @@ std::optional<std::int64_t> recorded_step(const Value& tree) {
 
 }  // namespace
 
-Role role_from_name(std::string_view name) {
-  static const Pattern kOptimizer(
-      R"((?x) ^(\w*_)?(?i:optim|optimizer|optimiser)s?(_\w*|\d*)/ | ^(\w*_)?opt_state\w*/
-            | ^(?i: opts?(_?\d+)? | opt_(?&network)\d* | (?&network)\d*_opt )/
-            | ^state/\d+/(exp_\w+|momentum_buffer|step|square_avg|sum)$ | /state/[^/]+/(exp_avg\w*|momentum_buffer)$
-            | /\.OPTIMIZER_SLOT/ | (^|/)(opt_state|param_groups)/ | /(\w*_)?optimizer/(.*/)?\.ATTRIBUTES/
-            | ^(training(_\d+)?/)?((?&algorithm)|SGD)(_\d+)?/
-            | /((?&algorithm)|Momentum|adam_[mv]|adafactor_(m|v[rc]?))(_\d+)?(:0)?$
-            | (^|/)(beta[12]_power|current_loss_scale|good_steps)(_\d+)?(:0)?$
-            (?(DEFINE)
-              (?<network> (?i)[gd]|gen|generator|disc?|discriminator|actor|critic)
-              (?<algorithm> (Adam|AdamW|AdamWeightDecay|Nadam|Adamax|RMS[Pp]rop|Adagrad|Adadelta|Ftrl|Adafactor\w*|LAMB)(Optimizer)?)))");
-  static const Pattern kFlattenedOptimizer(
-      R"((\w*_)?(optim|optimizer|optimiser)s?(_\w*|\.?\d+)?\.(state|param_groups)\.)");
-  static const Pattern kOther(
-      R"((?x) ^(\w*_)?(schedulers?|rng|rng_states?|random_states?|callbacks|loops|metrics|hyper_parameters)(_state\w*)?[/\\]
-            | ^(\w*_)?scaler(_state\w*)?[/\\] (?!.*\b(weights?|kernel|bias(es)?|gamma|beta|moving_\w+)\b)
-            | ^(global_step|step|save_counter|rng|rng_state|_CHECKPOINTABLE_OBJECT_GRAPH)($|/\.ATTRIBUTES/) | /global_step$)");
-  if (name.starts_with(kRanksKey)) return Role::kOther;
-  if (!contains(name, "/") && contains(name, "."))
-    return kFlattenedOptimizer.match(name) ? Role::kOptimizer : Role::kModel;
-  if (kOptimizer.search(name)) return is_optimized_parameter(name) ? Role::kModel : Role::kOptimizer;
-  return kOther.search(name) ? Role::kOther : Role::kModel;
+bool is_main_weight_set(std::string_view path) {
+  constexpr std::array kNames = {"state_dict", "model", "model_state_dict", "model_state", "module", "net", "network"};
+  return std::ranges::all_of(split(path, '/'),
+                             [&](std::string_view key) { return std::ranges::count(kNames, key) > 0; });
 }
 
 void assign_roles(Checkpoint& checkpoint) {
-  for (Tensor& tensor : checkpoint.tensors) tensor.role = role_from_name(tensor.name);
-  if (checkpoint.tree.is_null()) return;
-  TreeRoles(checkpoint).assign();
-  if (!checkpoint.step) checkpoint.step = recorded_step(checkpoint.tree);
+  std::vector<std::pair<Tensor*, Role>> stated;
+  for (Tensor& tensor : checkpoint.tensors) {
+    if (tensor.role_evidence == Evidence::kStated) stated.emplace_back(&tensor, tensor.role);
+    tensor.role = role_from_name(tensor.name);
+  }
+  if (!checkpoint.tree.is_null()) {
+    TreeRoles(checkpoint).assign();
+    if (!checkpoint.step) checkpoint.step = recorded_step(checkpoint.tree);
+  }
+  for (const auto& [tensor, role] : stated) tensor->role = role;
+  // The parts follow from the roles.
+  checkpoint.parts.reset();
 }
 
 }  // namespace tensorkeep

@@ -7,11 +7,20 @@ namespace tensorkeep {
 /// Where, in a step's tree, the ranks after the first keep what is their own.
 inline constexpr std::string_view kRanksKey = "tensorkeep_ranks";
 
+/// Whether a set of weights has one of the names that trainers give the model itself.
+bool is_main_weight_set(std::string_view path);
+
 /// The role that a name alone suggests, in any framework's spelling: names outlive conversions.
 Role role_from_name(std::string_view name);
 
+/// Whether it is a parameter that is filed under its optimizer: "optimizer/target/kernel".
+bool is_optimized_parameter(std::string_view name);
+
+/// "fc.weight" and "dense/kernel", but not "bn.running_mean".
+bool is_named_like_weight(std::string_view name);
+
 /// Gives every tensor the role of its name. If there is a tree, also finds the sets of weights in it ("state_dict",
-/// a pickled module), sets apart what lies beside them, and takes the step from it.
+/// a pickled module), sets apart what lies beside them, and takes the step from it. Stated roles stay.
 void assign_roles(Checkpoint& checkpoint);
 
 }  // namespace tensorkeep

@@ -1,26 +1,13 @@
 #include "tensorkeep/core/checkpoint.h"
 
-#include <array>
-
 #include "tensorkeep/core/parallel.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
 
-std::string_view name_of(Role role) {
-  if (role == Role::kModel) return "model";
-  return role == Role::kOptimizer ? "optimizer" : "other";
-}
-
 void Tensor::read_into(ByteSpan out) const {
   if (out.size() != source->size()) fail("tensor {} has {} bytes, not {}", quote(name), source->size(), out.size());
   read_in_parallel({{source, out}}, {});
-}
-
-bool is_main_weight_set(std::string_view path) {
-  constexpr std::array kNames = {"state_dict", "model", "model_state_dict", "model_state", "module", "net", "network"};
-  return std::ranges::all_of(split(path, '/'),
-                             [&](std::string_view key) { return std::ranges::count(kNames, key) > 0; });
 }
 
 Tensor make_tensor(const std::string& name, DType dtype, Shape shape, ByteView bytes) {

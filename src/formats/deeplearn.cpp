@@ -83,7 +83,9 @@ Format deeplearn_format() {
           .default_file = "manifest.json",
           .read = read_deeplearn,
           .write = write_deeplearn,
-          .holds = can_widen};
+          .holds = can_widen,
+          .framework = Framework::kTensorFlow,
+          .opens_by_json = true};
 }
 
 }  // namespace tensorkeep

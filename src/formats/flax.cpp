@@ -187,7 +187,8 @@ Format flax_format() {
           .read = read_flax,
           .write = write_flax,
           .holds = holds,
-          .keeps = Keeps::kPlainValues};
+          .keeps = Keeps::kPlainValues,
+          .framework = Framework::kFlax};
 }
 
 }  // namespace tensorkeep

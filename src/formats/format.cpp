@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "containers/json.h"
+#include "conventions/tensor_facts.h"
 #include "core/limits.h"
 #include "core/pattern.h"
 #include "formats/locate.h"
@@ -112,6 +113,9 @@ void finish_reading(Checkpoint& checkpoint, FileSystem& fs) {
     tensor.source = shared;
     if (tensor.strings) tensor.strings = [label, read = tensor.strings] { return with_context(label, read); };
   }
+  const Format* format = find_format(checkpoint.format);
+  if (format && checkpoint.framework == Framework::kUnknown) checkpoint.framework = format->framework;
+  decide_facts(checkpoint);
 }
 
 Checkpoint read_file(FileSystem& fs, const std::string& path) {

@@ -65,17 +65,42 @@ struct Format {
   Keeps keeps = Keeps::kTensors;
   bool keeps_metadata = false;
   bool can_shard = false;
+
+  /// Whose names and layouts its weights have, unless the file says otherwise.
+  Framework framework = Framework::kUnknown;
+  /// Hugging Face's from_pretrained loads it.
+  bool fits_model_folder = false;
+  /// It is a step of one of our own runs.
+  bool is_run_step = false;
+  /// It is opened by what its files' names share: "ckpt-5" for "ckpt-5.index".
+  bool opens_by_prefix = false;
+  /// Its main file is JSON.
+  bool opens_by_json = false;
+  /// Its loaders look for the framework under "format" in the metadata.
+  bool names_framework = false;
+  /// Its writer shares tied tensors, or says itself that it does not.
+  bool handles_ties = false;
+  bool can_quantise = false;
+  bool holds_keras_model = false;
+  bool holds_object_graph = false;
+  /// For a format that is only read: the one that is written in its place, if any.
+  std::string_view written_as;
+  /// Whether writing this checkpoint keeps its Origin. Null means: if it was read from this format.
+  bool (*keeps_origin)(const Checkpoint&) = nullptr;
 };
 
 /// Every format, in the order in which they are tried.
 std::span<const Format> formats();
+/// Null if there is none of that name, as for a checkpoint that was built in memory.
+const Format* find_format(std::string_view name);
 /// Throws Error, listing the names, unless that format can be written.
 const Format& writable_format(std::string_view name);
 
 /// Reads the headers of one file, of whichever format, and checks them against the limits.
 Checkpoint read_file(FileSystem& fs, const std::string& path);
 
-/// What read_file() does after a format's reader: checks the limits, and labels errors with the file and the tensor.
+/// What read_file() does after a format's reader: checks the limits, labels errors with the file and the tensor, and
+/// decides the tensors' facts.
 void finish_reading(Checkpoint& checkpoint, FileSystem& fs);
 
 /// Groups consecutive tensors into shards of at most `shard_size` bytes; a larger tensor gets one to itself.

@@ -249,7 +249,8 @@ Format gguf_format() {
           .read = read_gguf,
           .write = write_gguf,
           .holds = [](DType dtype) { return code_for(kGgufTypes, dtype).has_value(); },
-          .keeps_metadata = true};
+          .keeps_metadata = true,
+          .framework = Framework::kGgml};
 }
 
 }  // namespace tensorkeep

@@ -73,11 +73,22 @@ class StepReader {
     checkpoint_.tree = decode_tree(manifest_["tree"]);
     checkpoint_.step = manifest_.at("step").integer();
     checkpoint_.path = folder_of(input_.path);
+    checkpoint_.framework = framework_named(manifest_["framework"].str_or(""));
+    read_stated_roles();
     assign_roles(checkpoint_);
     return std::move(checkpoint_);
   }
 
  private:
+  /// A role that a later version has added is left to be guessed.
+  void read_stated_roles() {
+    for (const auto& [path, stated] : manifest_["roles"].entries()) {
+      for (const Role role : {Role::kModel, Role::kOptimizer, Role::kOther}) {
+        if (stated.str_or("") == name_of(role)) checkpoint_.stated_roles[path.str()] = role;
+      }
+    }
+  }
+
   SourcePtr open_file(const std::string& name, const Value& described) {
     SourcePtr file = input_.open_part(name, checkpoint_);
     if (const auto size = static_cast<std::uint64_t>(described.at("size").integer()); file->size() != size) {
@@ -132,7 +143,9 @@ std::optional<Checkpoint> read_step(const Input& input) {
 
 }  // namespace
 
-Format manifest_format() { return {.name = "tensorkeep", .read = read_step}; }
+Format manifest_format() {
+  return {.name = "tensorkeep", .read = read_step, .is_run_step = true, .written_as = "safetensors"};
+}
 
 std::uint32_t crc_of(std::string_view bytes) { return crc(Crc::kCastagnoli, bytes_of(bytes)); }
 

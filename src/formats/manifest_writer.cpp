@@ -3,6 +3,7 @@
 
 #include "containers/json.h"
 #include "containers/tree_json.h"
+#include "conventions/tensor_facts.h"
 #include "core/numbers.h"
 #include "core/tree.h"
 #include "core/views.h"
@@ -139,6 +140,14 @@ Value merge_trees(const std::vector<Value>& receipts) {
   return tree;
 }
 
+Value stated_roles_of(const Checkpoint& checkpoint) {
+  Value roles = Value::map();
+  for (const auto& [path, role] : checkpoint.stated_roles) {
+    if (is_utf8(path)) roles.add(path, name_of(role));
+  }
+  return roles;
+}
+
 Value weights_of(const std::vector<Value>& receipts) {
   const Value checksums = Value::list();
   for (const Value& receipt : receipts) {
@@ -157,7 +166,9 @@ Value write_step_part(const std::string& folder, const StepPart& part, const Con
   for (std::size_t i = 0; i < ties.size(); ++i) {
     if (ties[i] == i) stored.push_back(outgoing[checkpoint.tensors[i].name].prepare(checkpoint.tensors[i]));
   }
-  const SafetensorsFile file(stored, Value::map({{"format", "pt"}}));
+  const Value for_loaders = Value::map();
+  if (const std::string_view tag = framework_tag(checkpoint, true); !tag.empty()) for_loaders.add("format", tag);
+  const SafetensorsFile file(stored, for_loaders);
   Layout layout(file.header);
   for (const Tensor* tensor : file.order) {
     outgoing[tensor->name].offset = layout.size();
@@ -194,6 +205,8 @@ Value write_step_part(const std::string& folder, const StepPart& part, const Con
                      {"diverged", diverged},
                      {"weights", weights.empty() ? Value() : Value(crc_of(weights))},
                      {"metadata", metadata},
+                     {"framework", name_of(checkpoint.framework)},
+                     {"roles", stated_roles_of(checkpoint)},
                      {"tree", tree}});
 }
 
@@ -213,6 +226,8 @@ void write_manifest(const std::string& folder, std::int64_t step, double time, c
                                      {"block_size", kChecksumBlock},
                                      {"weights", weights_of(receipts)},
                                      {"metadata", receipts[0]["metadata"]},
+                                     {"framework", receipts[0]["framework"]},
+                                     {"roles", receipts[0]["roles"]},
                                      {"files", files},
                                      {"tensors", merge_tensors(receipts, tree)},
                                      {"tree", encode_tree(tree, left_out)}});

@@ -304,7 +304,8 @@ Format onnx_format() {
           .read = read_onnx,
           .write = write_onnx,
           .holds = [](DType dtype) { return code_for(kOnnxTypes, dtype).has_value(); },
-          .keeps_metadata = true};
+          .keeps_metadata = true,
+          .framework = Framework::kOnnx};
 }
 
 }  // namespace tensorkeep

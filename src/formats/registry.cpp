@@ -38,6 +38,13 @@ std::span<const Format> formats() {
   return kFormats;
 }
 
+const Format* find_format(std::string_view name) {
+  for (const Format& format : formats()) {
+    if (format.name == name) return &format;
+  }
+  return nullptr;
+}
+
 const Format& writable_format(std::string_view name) {
   std::vector<std::string> names;
   for (const Format& format : formats()) {

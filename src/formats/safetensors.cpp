@@ -103,8 +103,6 @@ bool is_flat(const Value& tree) {
 
 Value metadata_for(const Checkpoint& checkpoint, const Observer& observer) {
   Value metadata = Value::map();
-  // Transformers asks for this one.
-  if (checkpoint.format == "torch" && !checkpoint.metadata.contains("format")) metadata.add("format", "pt");
   for (const auto& [key, content] : checkpoint.metadata) metadata.add(key, content);
   if (!checkpoint.tree.is_null() && !is_flat(checkpoint.tree)) {
     std::vector<std::string> left_out;
@@ -221,7 +219,10 @@ Format safetensors_format() {
           .holds = [](DType dtype) { return code_for(kSafetensorsTypes, dtype).has_value(); },
           .keeps = Keeps::kPlainValues,
           .keeps_metadata = true,
-          .can_shard = true};
+          .can_shard = true,
+          .fits_model_folder = true,
+          .names_framework = true,
+          .handles_ties = true};
 }
 
 }  // namespace tensorkeep

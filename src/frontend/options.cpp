@@ -96,6 +96,9 @@ Edits edits_from(const Settings& settings) {
   settings.read("cut_at", edits.cut_at);
   settings.read("trim_ctc", edits.trim_ctc);
   settings.read("moving_averages", edits.moving_averages);
+  settings.read("part", edits.part);
+  for (const auto& [pattern, role] : pairs_from(settings, "role", "PATTERN=ROLE"))
+    edits.roles.emplace_back(pattern, parse_role(role.str_or("")));
   return edits;
 }
 

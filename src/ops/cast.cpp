@@ -1,43 +1,58 @@
 #include "tensorkeep/ops/cast.h"
 
 #include <map>
-#include <unordered_set>
 
+#include "conventions/tensor_facts.h"
 #include "core/numbers.h"
-#include "core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/ops/statistics.h"
 
 namespace tensorkeep {
 namespace {
 
-std::string_view layer_of(std::string_view name) { return name.substr(0, name.find_last_of("./") + 1); }
+/// The eight-bit ones too.
+bool is_any_float(DType dtype) { return can_widen(dtype) && !is_integer(dtype); }
+
+/// Completes "the tensor is ...". Empty if its numbers mean what they say.
+std::string why_not_plain(const Tensor& tensor, bool only_casting) {
+  // A sparse tensor's values can be cast on their own.
+  if (tensor.encoded && !(only_casting && is_float(tensor.dtype))) return "a part of a sparse or quantised tensor";
+  const Quantisation* known = tensor.quantisation.get();
+  if (known && !known->scheme.empty()) {
+    return text("quantised ({}, stored as {}, with {})", known->scheme, name_of(tensor.dtype),
+                some_of(known->scales, 1));
+  }
+  const bool is_coarse = kind_of(tensor.dtype) == DTypeKind::kQuantised && !(only_casting && can_widen(tensor.dtype));
+  if (known || is_coarse) return text("quantised ({})", name_of(tensor.dtype));
+  return "";
+}
+
+void refuse_codes(const Checkpoint& checkpoint, std::string_view verb, bool only_casting) {
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (tensor.role != Role::kModel) continue;
+    const std::string cause = why_not_plain(tensor, only_casting);
+    if (cause.empty()) continue;
+    fail("{}: tensor {} is {}, so it cannot be {}\n  hint: start from the unquantised checkpoint, or --drop the tensor",
+         checkpoint.path, quote(tensor.name), cause, verb);
+  }
+}
 
 }  // namespace
 
 void require_plain_numbers(const Checkpoint& checkpoint, std::string_view verb, bool only_casting) {
-  static const Pattern kScale(R"((?i)(scale|absmax|zeros)[^./]*$)");
-  static const Pattern kCodes(R"((weight|weight_packed|kernel)$)");
-  static const Pattern kTable(R"((mask|bias|index|indices|ids)$)");
-  std::unordered_set<std::string_view> scaled_layers;
-  for (const Tensor& tensor : checkpoint.tensors) {
-    if (kScale.search(tensor.name)) scaled_layers.insert(layer_of(tensor.name));
+  if (has_facts(checkpoint)) {
+    refuse_codes(checkpoint, verb, only_casting);
+    return;
   }
-  for (const Tensor& tensor : checkpoint.tensors) {
-    if (tensor.role != Role::kModel) continue;
-    const bool scaled = scaled_layers.contains(layer_of(tensor.name));
-    // Quantisers that store plain integers keep the weight's own name, or put scales beside it.
-    const bool packed =
-        is_integer(tensor.dtype) && tensor.dtype != DType::kBool && tensor.shape.size() >= 2 &&
-        (kCodes.search(tensor.name) || (scaled && size_of(tensor.dtype) == 1 && !kTable.search(tensor.name)));
-    const bool quantised =
-        kind_of(tensor.dtype) == DTypeKind::kQuantised && !(only_casting && can_widen(tensor.dtype) && !scaled);
-    // A sparse tensor's values can be cast on their own.
-    const bool encoded = tensor.encoded && !(only_casting && is_float(tensor.dtype));
-    if (!packed && !quantised && !encoded) continue;
-    fail("{}: tensor {} is {}, so it cannot be {}\n  hint: start from the unquantised checkpoint, or --drop the tensor",
-         checkpoint.path, quote(tensor.name),
-         encoded ? "a part of a sparse or quantised tensor" : text("quantised ({})", name_of(tensor.dtype)), verb);
-  }
+  Checkpoint examined = checkpoint;
+  decide_facts(examined);
+  refuse_codes(examined, verb, only_casting);
+}
+
+DType dtype_after_cast(const Tensor& tensor, DType wanted) {
+  if (tensor.role != Role::kModel || !is_any_float(tensor.dtype)) return tensor.dtype;
+  if (tensor.needs_float32 && wanted != DType::kFloat32) return tensor.dtype;
+  return wanted;
 }
 
 void require_float_dtype(DType dtype) {
@@ -65,24 +80,26 @@ std::vector<std::string> convert_tensors(Checkpoint& checkpoint, const std::func
 
 Checkpoint cast(Checkpoint checkpoint, DType dtype, const Observer& observer) {
   require_float_dtype(dtype);
-  std::size_t spared = 0;
-  std::size_t vectors = 0;
+  ensure_facts(checkpoint);
   require_plain_numbers(checkpoint, "cast", true);
-  const auto names = convert_tensors(checkpoint, [&](const Tensor& tensor) {
-    const bool floating = can_widen(tensor.dtype) && !is_integer(tensor.dtype);
-    spared += floating && tensor.role != Role::kModel && tensor.dtype != dtype;
-    if (tensor.role != Role::kModel) return tensor.dtype;
-    if (floating && checkpoint.format == "gguf" && tensor.shape.size() < 2 && dtype != DType::kFloat32) {
-      vectors += tensor.dtype != dtype;
-      return tensor.dtype;
+  require_full_weights(checkpoint, "cast");
+  const auto names = convert_tensors(checkpoint, [&](const Tensor& tensor) { return dtype_after_cast(tensor, dtype); });
+  std::size_t not_of_model = 0;
+  std::vector<std::string> needed_wide;
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (!is_any_float(tensor.dtype) || tensor.dtype == dtype) continue;
+    if (tensor.role == Role::kModel) {
+      needed_wide.push_back(tensor.name);
+    } else {
+      ++not_of_model;
     }
-    return floating ? dtype : tensor.dtype;
-  });
+  }
   observer.note(text("cast {} to {}{}", count_of(names.size(), "tensor"), name_of(dtype),
-                     spared ? text("; {} that are not the model's keep their dtype", spared) : ""));
-  if (vectors > 0)
-    observer.note(text("did not cast {}: llama.cpp needs norms and biases in float32",
-                       count_of(vectors, "one-dimensional tensor")));
+                     not_of_model > 0 ? text("; {} that are not the model's keep their dtype", not_of_model) : ""));
+  if (!needed_wide.empty()) {
+    observer.note(text("did not cast {} that llama.cpp needs in float32: {}", count_of(needed_wide.size(), "tensor"),
+                       some_of(needed_wide)));
+  }
   return checkpoint;
 }
 

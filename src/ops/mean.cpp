@@ -4,11 +4,13 @@
 #include <map>
 #include <numeric>
 
+#include "conventions/tensor_facts.h"
 #include "core/numbers.h"
-#include "core/pattern.h"
 #include "ops/names.h"
+#include "ops/unit_vectors.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/cast.h"
+#include "tensorkeep/ops/statistics.h"
 
 namespace tensorkeep {
 namespace {
@@ -31,11 +33,8 @@ class Mean final : public ElementSource {
         name_(result.name),
         recipe_(std::move(recipe)),
         // A gathered input costs as much for a small block as for a large one.
-        block_(access() == Access::kLargeBlocks ? 4 * kBlockBytes : kBlockBytes / size_of(dtypes_[0])) {
-    static const Pattern kVariance(R"(running_var|moving_variance|batch_stats/.*var$|batch_normalization\w*/vars/3$)");
-    check_sign_ = std::ranges::any_of(recipe_->weights, [](double weight) { return weight < 0; }) &&
-                  kVariance.search(result.stored_name);
-  }
+        block_(access() == Access::kLargeBlocks ? 4 * kBlockBytes : kBlockBytes / size_of(dtypes_[0])),
+        check_sign_(result.kind == TensorKind::kVariance && std::ranges::min(recipe_->weights) < 0) {}
 
  private:
   void compute(std::uint64_t first, std::size_t count, std::byte* out) const override {
@@ -160,6 +159,60 @@ void drop_stale_views(Checkpoint& result) {
   }
 }
 
+/// What is tied to a weight follows it, whatever its role: a pickled optimizer holds the model's own parameters.
+void follow_tied_weights(Checkpoint& result, const std::unordered_map<const Source*, const Tensor*>& averaged_sources) {
+  for (Tensor& tensor : result.tensors) {
+    const auto twin = averaged_sources.find(tensor.source.get());
+    if (tensor.role == Role::kModel || twin == averaged_sources.end() || twin->second->shape != tensor.shape) continue;
+    tensor.source = twin->second->source;
+    tensor.dtype = twin->second->dtype;
+  }
+}
+
+/// Makes the mean of each tensor. Tensors that are tied in every input get one mean, and so stay tied.
+class MeanMaker {
+ public:
+  MeanMaker(const std::vector<Checkpoint>& inputs, const MeanOptions& options)
+      : inputs_(inputs), options_(options), recipe_(make_recipe(inputs, options.weights)) {
+    for (const Checkpoint& input : inputs) indexes_.push_back(input.by_name());
+  }
+
+  /// `tensor` is a copy of the newest input's.
+  void replace_with_mean(Tensor& tensor) {
+    std::vector<SourcePtr> sources;
+    std::vector<DType> dtypes;
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const Tensor& theirs = *indexes_[i].at(tensor.name);
+      require_alike(inputs_[i], theirs, inputs_[options_.newest], tensor, options_.dtype.has_value());
+      if (theirs.view != tensor.view) tensor.view.reset();
+      sources.push_back(theirs.source);
+      dtypes.push_back(component_of(theirs.dtype));
+    }
+    if (options_.dtype) tensor.dtype = dtype_after_cast(tensor, *options_.dtype);
+    SourcePtr& shared = means_[{sources, dtypes}];
+    if (!shared) {
+      tensor.source = std::make_shared<Mean>(sources, dtypes, tensor, recipe_);
+      const bool has_direction = tensor.kind == TensorKind::kUnitVector && is_float(tensor.dtype);
+      shared = has_direction ? scaled_to_unit_length(tensor) : tensor.source;
+    }
+    tensor.source = shared;
+  }
+
+ private:
+  SourcePtr scaled_to_unit_length(const Tensor& plain_mean) const {
+    std::vector<Tensor> vectors;
+    vectors.reserve(indexes_.size());
+    for (const auto& index : indexes_) vectors.push_back(*index.at(plain_mean.name));
+    return mean_direction(plain_mean, std::move(vectors), recipe_->weights, options_.newest);
+  }
+
+  const std::vector<Checkpoint>& inputs_;
+  const MeanOptions& options_;
+  std::shared_ptr<const Recipe> recipe_;
+  std::vector<std::unordered_map<std::string_view, const Tensor*>> indexes_;
+  std::map<std::pair<std::vector<SourcePtr>, std::vector<DType>>, SourcePtr> means_;
+};
+
 }  // namespace
 
 bool is_averaged(const Tensor& tensor) { return tensor.role == Role::kModel && is_float(component_of(tensor.dtype)); }
@@ -167,47 +220,27 @@ bool is_averaged(const Tensor& tensor) { return tensor.role == Role::kModel && i
 Checkpoint mean(const std::vector<Checkpoint>& inputs, const MeanOptions& options) {
   if (inputs.empty()) fail("there are no checkpoints to average");
   if (options.dtype) require_float_dtype(*options.dtype);
-  const auto recipe = make_recipe(inputs, options.weights);
   const Checkpoint& newest = inputs.at(options.newest);
+  MeanMaker maker(inputs, options);
   Checkpoint result = newest;
+  ensure_facts(result);
   result.files.clear();
-  std::vector<std::unordered_map<std::string_view, const Tensor*>> indexes;
   for (const Checkpoint& input : inputs) {
     require_plain_numbers(input, "averaged");
+    require_full_weights(input, "averaged");
     require_same_names(newest, input);
-    indexes.push_back(input.by_name());
     result.files.insert(result.files.end(), input.files.begin(), input.files.end());
   }
   if (std::ranges::none_of(result.tensors, is_averaged))
     fail("{}: there is nothing to average: no tensor is both the model's and floating-point", newest.path);
 
-  // Tensors that are tied in every input get one mean, and so stay tied.
-  std::map<std::pair<std::vector<SourcePtr>, std::vector<DType>>, SourcePtr> means;
   std::unordered_map<const Source*, const Tensor*> averaged_sources;
   for (Tensor& tensor : result.tensors) {
     if (!is_averaged(tensor)) continue;
-    std::vector<SourcePtr> sources;
-    std::vector<DType> dtypes;
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const Tensor& theirs = *indexes[i].at(tensor.name);
-      require_alike(inputs[i], theirs, newest, tensor, options.dtype.has_value());
-      if (theirs.view != tensor.view) tensor.view.reset();
-      sources.push_back(theirs.source);
-      dtypes.push_back(component_of(theirs.dtype));
-    }
-    if (options.dtype && is_float(tensor.dtype)) tensor.dtype = *options.dtype;
-    SourcePtr& source = means[{sources, dtypes}];
-    if (!source) source = std::make_shared<Mean>(sources, dtypes, tensor, recipe);
     averaged_sources.emplace(tensor.source.get(), &tensor);
-    tensor.source = source;
+    maker.replace_with_mean(tensor);
   }
-  // What is tied to a weight follows it, whatever its role: a pickled optimizer holds the model's own parameters.
-  for (Tensor& tensor : result.tensors) {
-    const auto twin = averaged_sources.find(tensor.source.get());
-    if (tensor.role == Role::kModel || twin == averaged_sources.end() || twin->second->shape != tensor.shape) continue;
-    tensor.source = twin->second->source;
-    tensor.dtype = twin->second->dtype;
-  }
+  follow_tied_weights(result, averaged_sources);
   drop_stale_views(result);
   return result;
 }

@@ -12,14 +12,6 @@
 namespace tensorkeep {
 namespace {
 
-std::string with_old_weight_norm(const std::string& name) {
-  constexpr std::string_view kStart = "parametrizations.";
-  const std::size_t at = name.rfind(kStart);
-  if (at == std::string::npos || (!name.ends_with(".original0") && !name.ends_with(".original1"))) return name;
-  const std::size_t weight = at + kStart.size();
-  return name.substr(0, at) + name.substr(weight, name.rfind('.') - weight) + (name.back() == '0' ? "_g" : "_v");
-}
-
 /// The starts of two names that are left once the whole parts that end both are taken off.
 std::pair<std::string, std::string> differing_starts(std::string_view a, std::string_view b) {
   const auto at_boundary = [](std::string_view name, std::size_t tail) {
@@ -87,23 +79,6 @@ class Matcher {
 };
 
 }  // namespace
-
-std::string without_wrappers(std::string_view name) {
-  // "module" is a fine name for a layer, so it is a wrapper only at the start of a state dict's key.
-  const std::size_t key = name.rfind('/') + 1;
-  std::string result(name.substr(0, key));
-  const auto parts = split(name.substr(key), '.');
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    const bool wrapper = parts[i] == "_orig_mod" || parts[i] == "_fsdp_wrapped_module" ||
-                         parts[i] == "_checkpoint_wrapped_module" || (parts[i] == "module" && result.size() == key);
-    if (i + 1 == parts.size()) {
-      result += parts[i];
-    } else if (!wrapper) {
-      result.append(parts[i]) += '.';
-    }
-  }
-  return result;
-}
 
 std::optional<std::pair<std::string, std::string>> likely_rename(const std::vector<std::string>& from,
                                                                  const std::vector<std::string>& to) {

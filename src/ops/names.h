@@ -5,12 +5,11 @@
 #include <string_view>
 #include <vector>
 
-// One weight goes by several names, depending on what wrapped the model when it was saved.
+#include "conventions/wrappers.h"
+
+// Pairs the names of two copies of a model.
 
 namespace tensorkeep {
-
-/// Without the prefixes that DataParallel, torch.compile, FSDP and activation checkpointing add.
-std::string without_wrappers(std::string_view name);
 
 /// Pairs two lists of names: equal ones first, then those that differ only by wrappers, by the two spellings of
 /// weight normalisation, or by one prefix that all the rest share.

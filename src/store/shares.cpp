@@ -117,7 +117,11 @@ Value plan_shares(const std::vector<Value>& inventories) {
 
 StepPart share_of(const Checkpoint& state, int rank, const Value& plan) {
   const std::string& duties = plan["duties"].item(rank).str();
-  StepPart part{{.tree = state.structure(), .metadata = state.metadata}, rank};
+  StepPart part{{.tree = state.structure(),
+                 .metadata = state.metadata,
+                 .framework = state.framework,
+                 .stated_roles = state.stated_roles},
+                rank};
   std::unordered_set<std::string> apart;
   for (std::size_t i = 0; i < duties.size(); ++i) {
     if (duties[i] == kWrite) part.checkpoint.tensors.push_back(state.tensors[i]);

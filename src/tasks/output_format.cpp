@@ -3,6 +3,8 @@
 #include <set>
 
 #include "containers/tree_json.h"
+#include "conventions/foreign_outputs.h"
+#include "conventions/tensor_facts.h"
 #include "core/numbers.h"
 #include "core/tree.h"
 #include "formats/format.h"
@@ -31,11 +33,24 @@ void refuse_misspelt_extension(const std::string& path) {
     fail("{}: no format's name ends in {}\n  hint: did you mean {}? If not, give --to", path, extension, *near);
 }
 
+/// "best.nemo" would otherwise be a PyTorch file under a name that says it is not. An input that was read from such a
+/// name shows that its user means the input's format by it, as some do by ".zip".
+void refuse_foreign_extension(const Checkpoint& checkpoint, const std::string& path) {
+  const std::string extension = extension_of(path);
+  const auto what = foreign_format_of(extension);
+  const Format* input = find_format(checkpoint.format);
+  if (!what || (input && input->write && extension_of(checkpoint.path) == extension)) return;
+  fail(
+      "{}: a name that ends in {} means {}, which cannot be written\n  hint: end it in .safetensors or .pt, and export "
+      "that with the format's own tools; or give --to",
+      path, extension, *what);
+}
+
 /// Gives the checkpoint only dtypes that the format holds, widening where that loses nothing.
 void fit_dtypes(Checkpoint& checkpoint, const Format& format, const Observer& observer) {
   const auto dropped = drop_tensors(checkpoint, [&](const Tensor& tensor) {
     return is_text(tensor.dtype) &&
-           (!format.holds(tensor.dtype) || (tensor.stored_name == tf::kObjectGraphKey && format.name != "tf"));
+           (!format.holds(tensor.dtype) || (tensor.stored_name == tf::kObjectGraphKey && !format.holds_object_graph));
   });
   if (!dropped.empty())
     observer.note(text("left out {} of strings or variants, which {} cannot hold: {}",
@@ -55,16 +70,7 @@ void fit_dtypes(Checkpoint& checkpoint, const Format& format, const Observer& ob
   }
 }
 
-/// Frameworks within one family lay out their weights alike.
-std::string_view family_of(std::string_view format) {
-  if (format == "torch") return "PyTorch";
-  if (format == "flax") return "Flax";
-  if (format == "tf" || format == "graph" || format == "keras" || format == "tfjs" || format == "deeplearn")
-    return "TensorFlow";
-  return format == "onnx" || format == "gguf" ? format : "";
-}
-
-void note_losses(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
+void note_lost_values(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
   std::vector<std::string> left_out;
   if (format.keeps == Keeps::kPlainValues) plain_tree(checkpoint.tree, left_out);
   if (format.keeps == Keeps::kTensors) {
@@ -78,12 +84,16 @@ void note_losses(const Checkpoint& checkpoint, const Format& format, const Obser
                        count_of(left_out.size(), format.keeps == Keeps::kTensors ? "plain value" : "Python object"),
                        format.name, some_of(left_out)));
   }
-  // A TensorFlow checkpoint's graph lies in a file of its own, which is not written.
-  const bool origin_lost =
-      (checkpoint.format != format.name && !(checkpoint.format == "keras" && format.name == "tfjs")) ||
-      format.name == "tf" || (format.name == "torch" && checkpoint.tree.is_null());
-  if (checkpoint.origin && origin_lost && !checkpoint.origin->summary().empty())
+}
+
+void note_lost_origin(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
+  const bool is_kept = format.keeps_origin ? format.keeps_origin(checkpoint)
+                                           : find_format(checkpoint.format) == find_format(format.name);
+  if (checkpoint.origin && !is_kept && !checkpoint.origin->summary().empty())
     observer.note(text("left out {}", checkpoint.origin->summary()));
+}
+
+void note_lost_metadata(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
   std::vector<std::string> keys;
   for (const auto& entry : checkpoint.metadata) {
     if (!format.keeps_metadata && entry.first != "format" && !entry.first.starts_with("tensorkeep."))
@@ -91,25 +101,43 @@ void note_losses(const Checkpoint& checkpoint, const Format& format, const Obser
   }
   if (!keys.empty())
     observer.note(text("left out the metadata, which {} has no room for: {}", format.name, some_of(keys)));
+}
+
+void note_lost_ties(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
+  if (format.handles_ties) return;
   const auto ties = checkpoint.ties();
-  for (std::size_t i = 0; i < ties.size() && format.name != "torch" && format.name != "safetensors"; ++i) {
+  for (std::size_t i = 0; i < ties.size(); ++i) {
     if (ties[i] == i) continue;
     observer.note(text("tied tensors, such as {} and {}, each get a copy", quote(checkpoint.tensors[ties[i]].name),
                        quote(checkpoint.tensors[i].name)));
-    break;
+    return;
   }
-  const std::string_view from = family_of(checkpoint.format);
-  const std::string_view to = family_of(format.name);
-  if (!from.empty() && !to.empty() && from != to) {
-    observer.note(
-        text("names, weight layouts and gate orders are still those of {}: they were not translated for {}", from, to));
-  }
+}
+
+void note_other_framework(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
+  const Format* input = find_format(checkpoint.format);
+  if (!input || input->framework == Framework::kUnknown || format.framework == Framework::kUnknown) return;
+  if (input->framework == format.framework) return;
+  observer.note(text("names, weight layouts and gate orders are still those of {}: they were not translated for {}",
+                     name_of(input->framework), name_of(format.framework)));
+}
+
+/// Accelerate, and Transformers before version 5, refuse a file that has metadata but does not name its framework.
+/// They take one with no metadata at all for PyTorch's, so that can stay as it is.
+void add_framework_tag(Checkpoint& checkpoint) {
+  if (checkpoint.metadata.contains("format")) return;
+  const bool has_metadata = !checkpoint.metadata.empty() || !checkpoint.tree.is_null();
+  const Format* input = find_format(checkpoint.format);
+  const bool from_run = input && input->is_run_step;
+  if (!has_metadata && !from_run && checkpoint.framework == Framework::kUnknown) return;
+  const std::string_view tag = framework_tag(checkpoint, input && input->fits_model_folder);
+  if (!tag.empty()) checkpoint.metadata["format"] = tag;
 }
 
 void check_options(const Format& format, const SaveOptions& options) {
   if (options.shard_size && !format.can_shard)
     fail("{} is not written in shards\n  hint: safetensors, tf and tfjs are", format.name);
-  if (options.quantise && format.name != "tfjs")
+  if (options.quantise && !format.can_quantise)
     fail("only tfjs is written quantised\n  hint: --dtype casts to another float type");
   if (options.quantise && options.quantise != DType::kFloat16 && options.quantise != DType::kUInt16 &&
       options.quantise != DType::kUInt8) {
@@ -126,21 +154,27 @@ bool names_a_file(const std::string& path) {
 
 std::string output_format(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
   if (!options.format.empty()) return std::string(writable_format(options.format).name);
+  const Format* input = find_format(checkpoint.format);
+  // Several formats have a JSON file for their main one.
+  if (extension_of(path) == ".json" && input && (input->opens_by_json || has_extension_of(*input, ".json")) &&
+      !path.ends_with(".index.json")) {
+    return checkpoint.format;
+  }
   for (const Format& format : formats()) {
-    // Several formats have a JSON file for their main one.
-    const bool shared = format.name == "keras" && extension_of(path) == ".json" && checkpoint.format != "keras";
-    if (has_extension_of(format, path) && !shared) return std::string(format.name);
+    const bool is_any_json = extension_of(path) == ".json" && has_extension_of(format, ".json");
+    if (has_extension_of(format, path) && !is_any_json) return std::string(format.name);
   }
-  if (checkpoint.format.empty() && extension_of(path) == ".ckpt") return "torch";
-  if (extension_of(path) == ".json" && checkpoint.format != "tfjs" && checkpoint.format != "deeplearn")
+  if (!input && extension_of(path) == ".ckpt") return "torch";
+  if (extension_of(path) == ".json")
     fail("{}: the name does not tell which format to write\n  hint: give --to tfjs or --to deeplearn", path);
-  if (!path.ends_with('/')) refuse_misspelt_extension(path);
-  if (checkpoint.format.empty() || checkpoint.format == "graph") {
-    fail("{}: the name does not tell which format to write\n  hint: end it in .safetensors, .pt or .npz, or give --to",
-         path);
+  if (!path.ends_with('/')) {
+    refuse_foreign_extension(checkpoint, path);
+    refuse_misspelt_extension(path);
   }
-  if (extension_of(path) == ".pb") fail("{}: a checkpoint is not a graph, so it cannot be written as a .pb file", path);
-  return checkpoint.format == "tensorkeep" ? "safetensors" : checkpoint.format;
+  if (input && input->write) return checkpoint.format;
+  if (input && !input->written_as.empty()) return std::string(input->written_as);
+  fail("{}: the name does not tell which format to write\n  hint: end it in .safetensors, .pt or .npz, or give --to",
+       path);
 }
 
 OutputPlan plan_checkpoint(Checkpoint& checkpoint, const Format& format, const std::string& main_file,
@@ -151,11 +185,15 @@ OutputPlan plan_checkpoint(Checkpoint& checkpoint, const Format& format, const s
            quote(tensor.name));
   }
   check_options(format, options);
-  if (const auto plan = checkpoint.metadata.extract(keras::kPlanKey);
-      plan && (format.name == "keras" || format.name == "tfjs"))
+  if (const auto plan = checkpoint.metadata.extract(keras::kPlanKey); plan && format.holds_keras_model)
     checkpoint = keras::assemble_model(checkpoint, plan.mapped()).value_or(checkpoint);
   fit_dtypes(checkpoint, format, observer);
-  note_losses(checkpoint, format, observer);
+  note_lost_values(checkpoint, format, observer);
+  note_lost_origin(checkpoint, format, observer);
+  note_lost_metadata(checkpoint, format, observer);
+  note_lost_ties(checkpoint, format, observer);
+  note_other_framework(checkpoint, format, observer);
+  if (format.names_framework) add_framework_tag(checkpoint);
   return format.write(checkpoint, {main_file, options.shard_size, options.quantise, observer});
 }
 

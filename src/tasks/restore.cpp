@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "conventions/roles.h"
+#include "conventions/tensor_facts.h"
 #include "core/numbers.h"
 #include "core/views.h"
 #include "formats/tf/checkpoint.h"
@@ -18,6 +20,30 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::size_t kNamesShown = 8;
+
+/// The main model under the keys that it was saved with. Its wrappers stay, as the live model may have them too.
+Checkpoint main_model_as_saved(Checkpoint checkpoint) {
+  ensure_facts(checkpoint);
+  std::vector<PartFacts> parts = checkpoint.parts.value_or(std::vector<PartFacts>());
+  std::set<std::string> sets;
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (tensor.role == Role::kModel && !tensor.name_in_set.empty()) sets.insert(tensor.weight_set);
+  }
+  const bool is_one_set = sets.size() <= 1;
+  for (PartFacts& part : parts) {
+    part.lacks_names = false;
+    if (part.loads_in_place) part.is_copy = false;
+  }
+  for (Tensor& tensor : checkpoint.tensors) {
+    tensor.name_in_part = tensor.name_in_set;
+    tensor.kind = TensorKind::kWeight;
+    if (is_one_set) tensor.part.clear();
+  }
+  // One state dict is restored whole, even if it holds a model and its moving average.
+  if (is_one_set) parts = {{.is_default = true}};
+  checkpoint.parts = std::move(parts);
+  return select(std::move(checkpoint), {.model_only = true});
+}
 
 /// The tensors that a group's values must come from, named as the group names them.
 Checkpoint candidates_for(const Checkpoint& checkpoint, const DestinationGroup& group, const RestoreOptions& options) {
@@ -35,7 +61,7 @@ Checkpoint candidates_for(const Checkpoint& checkpoint, const DestinationGroup& 
   };
   if (group.is_the_model && (found.tensors.empty() || (is_main_weight_set(group.place) &&
                                                        std::ranges::any_of(found.tensors, named_otherwise)))) {
-    found = select(checkpoint, {.model_only = true});
+    found = main_model_as_saved(checkpoint);
   }
   std::erase_if(found.tensors, [&](const Tensor& tensor) {
     return std::ranges::any_of(group.ignored, [&](const std::string& path) {

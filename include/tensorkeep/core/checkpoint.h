@@ -12,17 +12,10 @@
 
 #include "tensorkeep/core/dtype.h"
 #include "tensorkeep/core/source.h"
+#include "tensorkeep/core/tensor_facts.h"
 #include "tensorkeep/core/value.h"
 
 namespace tensorkeep {
-
-enum class Role : std::uint8_t {
-  kModel,
-  kOptimizer,
-  kOther,  ///< Counters, metrics, random state and the like.
-};
-
-std::string_view name_of(Role role);
 
 /// Says that a tensor is a window on another one's elements.
 struct View {
@@ -39,7 +32,7 @@ struct Placement {
   Shape start;
 };
 
-struct Tensor {
+struct Tensor : TensorFacts {
   std::string name;
   DType dtype = DType::kFloat32;
   Shape shape;
@@ -48,12 +41,8 @@ struct Tensor {
   /// Reads and verifies the elements of a string or variant tensor.
   std::function<std::vector<std::string>()> strings;
 
-  Role role = Role::kModel;
   /// The name in the file, which renaming leaves alone.
   std::string stored_name;
-  /// For a model tensor in a container such as "state_dict": the container's path, and the name that the model knows.
-  std::string weight_set;
-  std::string name_in_set;
   std::optional<View> view;
   /// Set if this is one rank's piece of a larger tensor. Only a run can save such a one.
   std::optional<Placement> placement;
@@ -76,9 +65,6 @@ struct Tensor {
   }
 };
 
-/// Whether a set of weights has one of the names that trainers give the model itself.
-bool is_main_weight_set(std::string_view path);
-
 /// A tensor over memory that must outlive it.
 Tensor make_tensor(const std::string& name, DType dtype, Shape shape, ByteView bytes);
 Tensor make_string_tensor(const std::string& name, Shape shape, std::vector<std::string> strings);
@@ -95,6 +81,8 @@ class Origin {
   virtual std::string summary() const = 0;
   /// A map of facts for `info`.
   virtual Value describe() const { return Value::map(); }
+  /// The numbers that lie in a graph or in code, and so are not among the checkpoint's tensors. May read files.
+  virtual std::vector<Tensor> constants() const { return {}; }
 };
 
 /// What every format opens into, and every operation takes and returns. Holds no tensor data.
@@ -115,6 +103,14 @@ struct Checkpoint {
 
   /// Things that the reader found odd, but that did not stop it.
   std::vector<std::string> warnings;
+
+  Framework framework = Framework::kUnknown;
+  /// What its writer knew of the tree, by path: {"sched", kOther} holds for all below "sched".
+  std::map<std::string, Role> stated_roles;
+  /// The models in it, if they are known. A flat model is one part with an empty name.
+  std::optional<std::vector<PartFacts>> parts;
+  /// False where the file does not keep the order of a mapping's keys.
+  bool in_saved_order = true;
 
   /// Takes linear time. Null if there is none.
   const Tensor* find(std::string_view name) const;

@@ -14,6 +14,9 @@ namespace tensorkeep {
 /// Throws Error for quantised weights; reading the result throws if a finite value would become infinite.
 Checkpoint cast(Checkpoint checkpoint, DType dtype, const Observer& observer = {});
 
+/// The dtype that a cast to `wanted` gives this tensor.
+DType dtype_after_cast(const Tensor& tensor, DType wanted);
+
 /// Converts each tensor for which `new_dtype` gives another dtype, and returns their names. Ties stay.
 std::vector<std::string> convert_tensors(Checkpoint& checkpoint, const std::function<DType(const Tensor&)>& new_dtype);
 

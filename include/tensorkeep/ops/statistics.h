@@ -44,6 +44,11 @@ struct TensorScan {
 /// Reads and verifies every tensor, on all cores.
 std::vector<TensorScan> scan(const Checkpoint& checkpoint, const ScanOptions& options, const Observer& observer = {});
 
+/// The model's weights of shape [0], as DeepSpeed's ZeRO-3 leaves them. A full model's dummy parameter is not one.
+std::vector<std::string> empty_weights(const Checkpoint& checkpoint);
+/// Throws Error if there are any. `verb` completes "so it cannot be ...".
+void require_full_weights(const Checkpoint& checkpoint, std::string_view verb);
+
 /// How two runs of numbers differ. NaN equals NaN.
 struct Distance {
   std::uint64_t differing = 0;  ///< Elements for which |a - b| > atol + rtol |b|.

@@ -2,6 +2,8 @@
 
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "tensorkeep/ops/select.h"
 #include "tensorkeep/tasks/save.h"
@@ -22,9 +24,14 @@ struct Edits {
 
   /// TensorFlow: give weights the values of their moving-average copies.
   bool moving_averages = false;
+
+  /// The one model meant, where the checkpoint holds several: one of parts_in().
+  std::string part;
+  /// Pattern and role. Patterns match from a name's start, and a later rule wins.
+  std::vector<std::pair<std::string, Role>> roles;
 };
 
-/// Applies all edits but the cast.
+/// Applies all edits but the cast: the roles first, the selection last.
 Checkpoint restructure(Checkpoint checkpoint, const Edits& edits, const Context& context = {});
 
 /// Returns the path that opens the result.

@@ -39,8 +39,8 @@ Checkpoint from_nodes(const std::shared_ptr<KerasOrigin>& origin, bool checksumm
                   .dtype = node.dataset->dtype,
                   .shape = node.dataset->shape,
                   .source = node.data,
-                  .role = role_of(node),
                   .checksummed = checksummed};
+    tensor.role = role_of(node);
     // Keras 3 files a quantised layer's codes and scales alike, as "vars/0" and "vars/1".
     tensor.encoded = origin->filing == Filing::kByPosition && tensor.shape.size() >= 2 &&
                      (tensor.dtype == DType::kInt8 || tensor.dtype == DType::kUInt8);
@@ -231,7 +231,9 @@ Format keras_format() {
           .read = keras::read,
           .write = keras::write,
           .holds = [](DType dtype) { return is_integer(dtype) || is_float(dtype) || dtype == DType::kString; },
-          .keeps_metadata = true};
+          .keeps_metadata = true,
+          .framework = Framework::kTensorFlow,
+          .holds_keras_model = true};
 }
 
 }  // namespace tensorkeep

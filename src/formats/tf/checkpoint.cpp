@@ -69,6 +69,11 @@ Value CheckpointOrigin::describe() const {
   return with_context(graph_path, [&] { return GraphFile::open(*fs, graph_path).describe(); });
 }
 
+std::vector<Tensor> CheckpointOrigin::constants() const {
+  if (graph_path.empty()) return {};
+  return GraphFile::open(*fs, graph_path).constants();
+}
+
 std::optional<std::string> prefix_of(std::string_view path) {
   static const Pattern kPart(R"((?s)(.+?)(\.index|\.meta|(\.data)?-\d{5}-of-\d{5})$)");
   const auto parts = kPart.match(path);
@@ -99,7 +104,12 @@ Format tf_format() {
           .read = tf::read,
           .write = tf::write_bundle,
           .holds = [](DType dtype) { return tf::code_of(dtype).has_value(); },
-          .can_shard = true};
+          .can_shard = true,
+          .framework = Framework::kTensorFlow,
+          .opens_by_prefix = true,
+          .holds_object_graph = true,
+          // The graph lies in a file of its own, which is not written.
+          .keeps_origin = [](const Checkpoint&) { return false; }};
 }
 
 }  // namespace tensorkeep

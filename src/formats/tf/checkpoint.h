@@ -21,6 +21,7 @@ struct CheckpointOrigin final : Origin {
     return graph_path.empty() || graph_path.ends_with(".meta") ? "" : "the SavedModel's graph";
   }
   Value describe() const override;
+  std::vector<Tensor> constants() const override;
 };
 
 /// The prefix that a checkpoint's file belongs to: "ckpt-5" for "ckpt-5.index", ".meta" or ".data-00000-of-00002",

@@ -94,7 +94,49 @@ std::optional<Checkpoint> read_constants(const Input& input) {
   return checkpoint;
 }
 
+/// Text is left out: it holds such things as the names of temporary files.
+void add_constants(const std::vector<SourcePtr>& nodes, const std::string& prefix, std::vector<Tensor>& constants) {
+  for (const SourcePtr& bytes : nodes) {
+    const Message stored(bytes);
+    if (stored.string(node::kOp) != "Const") continue;
+    const Message proto = stored.find_in_map(node::kAttributes, "value").value_or(Message()).message(attr::kTensor);
+    const auto dtype = dtype_from(proto.integer(1));
+    if (!dtype || is_text(*dtype)) continue;
+    constants.push_back(read_tensor(proto));
+    constants.back().name = prefix + stored.string(node::kName);
+  }
+}
+
+/// "serve" for "__inference_serve_1234", whose number changes with each export.
+std::string lasting_name_of(const Message& function) {
+  constexpr std::string_view kStart = "__inference_";
+  std::string name = function.message(function::kSignature).string(op_def::kName);
+  if (name.starts_with(kStart)) name.erase(0, kStart.size());
+  const std::size_t last = name.rfind('_');
+  if (last != std::string::npos && parse_int(name.substr(last + 1))) name.erase(last);
+  return name;
+}
+
 }  // namespace
+
+std::vector<Tensor> GraphFile::constants() const {
+  const Message whole = graph();
+  std::vector<Tensor> found;
+  add_constants(whole.all_bytes(graph::kNodes), "", found);
+  std::map<std::string, std::vector<Message>> functions;
+  for (const Message& function : whole.message(graph::kLibrary).messages(library::kFunctions))
+    functions[lasting_name_of(function)].push_back(function);
+  for (auto& [name, namesakes] : functions) {
+    // The library's order is arbitrary, but the numbers rise in the order of tracing.
+    std::ranges::sort(namesakes, {}, [](const Message& function) {
+      std::string numbered = function.message(function::kSignature).string(op_def::kName);
+      return std::pair(numbered.size(), numbered);
+    });
+    for (std::size_t i = 0; i < namesakes.size(); ++i)
+      add_constants(namesakes[i].all_bytes(function::kNodes), i == 0 ? name + "/" : text("{}#{}/", name, i + 1), found);
+  }
+  return found;
+}
 
 std::optional<GraphFile> GraphFile::read(const Input& input) {
   const auto whole = parse(input);
@@ -222,6 +264,6 @@ std::optional<std::string> find_saved_model(FileSystem& fs, const std::string& f
 
 }  // namespace tf
 
-Format graph_format() { return {.name = "graph", .read = tf::read_constants}; }
+Format graph_format() { return {.name = "graph", .read = tf::read_constants, .framework = Framework::kTensorFlow}; }
 
 }  // namespace tensorkeep

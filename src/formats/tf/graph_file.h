@@ -24,6 +24,8 @@ struct GraphFile {
   Message graph() const;
   /// The signatures; or, where there are none, the placeholders and likely outputs.
   Value describe() const;
+  /// The numbers in Const nodes, those inside functions too.
+  std::vector<Tensor> constants() const;
 };
 
 /// Nodes whose results nothing uses, but for those that only train, save or log.

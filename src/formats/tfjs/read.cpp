@@ -43,8 +43,8 @@ class Dequantised final : public ElementSource {
 Tensor read_weight(const Value& described, Cursor& data) {
   Tensor tensor{.name = described.at("name").str(),
                 .dtype = parse_dtype(described["dtype"].str_or("float32")),
-                .shape = described.at("shape").integers(),
-                .role = is_of_optimizer(described) ? Role::kOptimizer : Role::kModel};
+                .shape = described.at("shape").integers()};
+  if (is_of_optimizer(described)) tensor.role = Role::kOptimizer;
   if (is_text(tensor.dtype)) {
     std::vector<std::string> strings;
     while (strings.size() < tensor.count()) strings.emplace_back(data.take(data.number<std::uint32_t>()));
@@ -117,7 +117,12 @@ Format tfjs_format() {
       .write = tfjs::write,
       .holds = [](DType dtype) { return can_widen(dtype) || dtype == DType::kString || dtype == DType::kComplex64; },
       .keeps_metadata = true,
-      .can_shard = true};
+      .can_shard = true,
+      .framework = Framework::kTensorFlow,
+      .opens_by_json = true,
+      .can_quantise = true,
+      .holds_keras_model = true,
+      .keeps_origin = [](const Checkpoint& written) { return written.format == "tfjs" || written.format == "keras"; }};
 }
 
 }  // namespace tensorkeep

@@ -42,6 +42,8 @@ class Reader {
                    [&] { entry.second["chunks"].is_null() ? add_value(name) : add_tensor(name, entry.second); });
     }
     checkpoint_.tree = with_lists(tree_.root(), "");
+    // The ranks' plans are merged in any order.
+    checkpoint_.in_saved_order = false;
     assign_roles(checkpoint_);
     return std::move(checkpoint_);
   }

@@ -147,6 +147,16 @@ std::optional<Checkpoint> read(const Input& input) {
 
 }  // namespace
 
+std::vector<Tensor> ScriptOrigin::constants() const {
+  std::vector<Tensor> storages;
+  for (const auto& [name, bytes] : members) {
+    if (!name.starts_with("constants/")) continue;
+    const Shape shape = {static_cast<std::int64_t>(bytes->size())};
+    storages.push_back({.name = name, .dtype = DType::kUInt8, .shape = shape, .source = bytes});
+  }
+  return storages;
+}
+
 std::optional<DType> dtype_of_storage(std::string_view class_name) { return dtype_for(kStorages, class_name); }
 
 std::optional<std::string_view> storage_class(DType dtype) { return code_for(kStorages, dtype); }
@@ -201,14 +211,20 @@ Checkpoint read_zip(const ZipReader& zip) {
 }  // namespace torch
 
 Format torch_format() {
-  return {.name = "torch",
-          .extensions = {".pt", ".pth", ".bin", ".pth.tar"},
-          .default_file = "pytorch_model.bin",
-          .read = torch::read,
-          .write = torch::write_zip,
-          .holds = torch::holds,
-          .keeps = Keeps::kObjects,
-          .keeps_metadata = true};
+  return {
+      .name = "torch",
+      .extensions = {".pt", ".pth", ".bin", ".pth.tar"},
+      .default_file = "pytorch_model.bin",
+      .read = torch::read,
+      .write = torch::write_zip,
+      .holds = torch::holds,
+      .keeps = Keeps::kObjects,
+      .keeps_metadata = true,
+      .framework = Framework::kPyTorch,
+      .fits_model_folder = true,
+      .handles_ties = true,
+      // TorchScript's code is of no use without the module's tree.
+      .keeps_origin = [](const Checkpoint& written) { return written.format == "torch" && !written.tree.is_null(); }};
 }
 
 }  // namespace tensorkeep

@@ -19,6 +19,8 @@ struct ScriptOrigin final : Origin {
   bool lists_constants = false;
 
   std::string summary() const override { return "the TorchScript code"; }
+  /// The storages of the constants that are not listed, as bytes.
+  std::vector<Tensor> constants() const override;
 };
 
 /// The member that holds our metadata. PyTorch ignores it.
