@@ -22,6 +22,9 @@ constexpr std::string_view kCountersOfAverages[] = {
 constexpr std::string_view kAveragedCopy = "ema_model.";
 constexpr std::string_view kOnlineCopy = "online_model.";
 
+/// Comparing each part with every other takes too long for a file that holds thousands, such as a history of weights.
+constexpr std::size_t kMostPartsToCompare = 256;
+
 using TensorGroups = std::map<std::string, std::vector<Tensor*>>;
 
 std::string_view key_in_set(const Tensor& tensor) {
@@ -127,11 +130,9 @@ Reason reason_for_set(const std::string& set, const std::vector<Tensor*>& tensor
 }
 
 std::vector<FoundPart> parts_from_sets(const TensorGroups& sets) {
-  // Comparing every set with every other takes too long for a file that holds thousands, such as a history of weights.
-  constexpr std::size_t kMostSetsToShorten = 64;
   std::vector<FoundPart> parts;
   for (const auto& [set, tensors] : sets) {
-    FoundPart part{.facts = {.name = sets.size() > kMostSetsToShorten ? set : part_name_for(set, sets),
+    FoundPart part{.facts = {.name = sets.size() > kMostPartsToCompare ? set : part_name_for(set, sets),
                              .lacks_names = is_parameter_list(set, tensors),
                              .reason = reason_for_set(set, tensors)},
                    .tensors = tensors,
@@ -239,6 +240,9 @@ std::vector<FoundPart> find_inner_parts(Checkpoint& checkpoint) {
     }
   }
   if (!sets.empty() || loose.empty()) return parts_from_sets(sets);
+  // A graph refers to its weights by name, so there they stay as they are.
+  if (checkpoint.framework == Framework::kOnnx || checkpoint.framework == Framework::kGgml)
+    return {{.facts = {.reason = {Evidence::kStated, "the format holds one model"}}, .tensors = loose}};
   if (std::vector<FoundPart> nested = parts_from_paths(loose); !nested.empty()) return nested;
   return parts_from_sets({{"", loose}});
 }
@@ -247,7 +251,7 @@ std::vector<FoundPart> find_inner_parts(Checkpoint& checkpoint) {
 
 void decide_inner_parts(Checkpoint& checkpoint) {
   std::vector<FoundPart> parts = find_inner_parts(checkpoint);
-  if (parts.size() > 1) find_weight_copies(parts, checkpoint);
+  if (parts.size() > 1 && parts.size() <= kMostPartsToCompare) find_weight_copies(parts, checkpoint);
   choose_default_part(parts);
   checkpoint.parts.emplace();
   for (FoundPart& part : parts) {

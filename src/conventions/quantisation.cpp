@@ -52,6 +52,10 @@ using TensorsByName = std::unordered_map<std::string_view, Tensor*>;
 /// What is found for each tensor of codes.
 using Quantisations = std::unordered_map<Tensor*, Quantisation>;
 
+const std::string& stored_name_of(const Tensor& tensor) {
+  return tensor.stored_name.empty() ? tensor.name : tensor.stored_name;
+}
+
 bool may_hold_codes(const Tensor& tensor, CodeTypes types) {
   if (types == CodeTypes::kAny) return true;
   return !is_float(component_of(tensor.dtype)) && tensor.dtype != DType::kBool && tensor.count() > 1;
@@ -70,7 +74,7 @@ void find_known_schemes(Checkpoint& checkpoint, Quantisations& found) {
       const auto codes = index.find(stem + std::string(scheme.codes));
       if (codes == index.end() || !may_hold_codes(*codes->second, scheme.types)) continue;
       const Quantisation first{.scheme = std::string(scheme.name), .evidence = Evidence::kChecked};
-      found.try_emplace(codes->second, first).first->second.scales.push_back(scale.name);
+      found.try_emplace(codes->second, first).first->second.scales.push_back(stored_name_of(scale));
       scale.kind = TensorKind::kScale;
       scale.kind_evidence = Evidence::kChecked;
       break;
@@ -93,7 +97,7 @@ ScalesByLayer likely_scales(const Checkpoint& checkpoint) {
     const std::string_view layer = layer_of(tensor.name);
     const std::string leaf = lower(std::string_view(tensor.name).substr(layer.size()));
     if (contains(leaf, "scale") || contains(leaf, "absmax") || contains(leaf, "zeros"))
-      scales[layer].push_back(tensor.name);
+      scales[layer].push_back(stored_name_of(tensor));
   }
   return scales;
 }

@@ -87,6 +87,8 @@ class TreeRoles {
       const auto stated = checkpoint_.stated_roles.find(path);
       if (stated == checkpoint_.stated_roles.end()) return true;
       for_each_tensor(value, [&](Tensor& tensor, const std::string& name) {
+        // A module's own state_dict() may add its optimizer's.
+        if (stated->second == Role::kModel && tensor.role == Role::kOptimizer && contains(name, "/state/")) return;
         if (stated->second != Role::kModel) {
           tensor.weight_set.clear();
           tensor.name_in_set.clear();

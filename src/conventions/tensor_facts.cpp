@@ -7,7 +7,7 @@
 namespace tensorkeep {
 namespace {
 
-/// "fc.weight", "model/bias".
+/// "fc.weight", "model/weight".
 bool is_named_as_in_pytorch(const Tensor& tensor) {
   const std::string_view name = tensor.name;
   return name == "weight" || name.ends_with(".weight") || name.ends_with("/weight");

@@ -1,6 +1,7 @@
 // Tells weights from buffers, and finds the weights that need special care.
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "conventions/tensor_facts.h"
 #include "tensorkeep/core/text.h"
@@ -62,13 +63,6 @@ bool ends_in_word(std::string_view whole, std::string_view word, std::string_vie
   return whole.size() == word.size() || separators.find(whole[whole.size() - word.size() - 1]) != std::string::npos;
 }
 
-/// Keras 3 files variables by position: "layers/spectral_normalization_1/vars/0".
-bool is_keras_spectral_vector(const Tensor& tensor) {
-  if (!tensor.name.ends_with("/vars/0") || tensor.shape.size() != 2 || tensor.shape[0] != 1) return false;
-  const auto words = split(tensor.name, '/');
-  return words[words.size() - 3].starts_with("spectral_normalization");
-}
-
 TensorKind kind_from_name(const Tensor& tensor) {
   if (is_integer(tensor.dtype)) return tensor.count() == 1 ? TensorKind::kCounter : TensorKind::kBuffer;
   const std::string_view leaf = tensor_leaf(tensor.name);
@@ -76,20 +70,45 @@ TensorKind kind_from_name(const Tensor& tensor) {
   for (const KindOfLeaf& row : kKindsOfLeaves) {
     if (ends_in_word(leaf, row.leaf, "_") && contains(tensor.name, row.within)) return row.kind;
   }
-  return is_keras_spectral_vector(tensor) ? TensorKind::kUnitVector : TensorKind::kWeight;
+  return TensorKind::kWeight;
+}
+
+/// A pickled module keeps parameters and buffers apart, but the keys of its state dict have them side by side.
+std::string state_dict_path(const Tensor& tensor) {
+  return tensor.name_in_set.empty() ? tensor.name : text("{}/{}", tensor.weight_set, tensor.name_in_set);
 }
 
 void find_spectral_vectors(Checkpoint& checkpoint) {
-  std::unordered_map<std::string_view, const Tensor*> index;
+  std::unordered_set<std::string> paths;
   for (Tensor& tensor : checkpoint.tensors) {
     if (tensor.shape.size() != 1 || (!tensor.name.ends_with("_u") && !tensor.name.ends_with("_v"))) continue;
-    if (index.empty()) index = checkpoint.by_name();
-    const std::string stem = tensor.name.substr(0, tensor.name.size() - 2);
+    if (paths.empty()) {
+      for (const Tensor& other : checkpoint.tensors) paths.insert(state_dict_path(other));
+    }
+    std::string stem = state_dict_path(tensor);
+    stem.resize(stem.size() - 2);
     for (const std::string_view matrix : kSpectralMatrices) {
-      if (!index.contains(stem + "_u") || !index.contains(stem + std::string(matrix))) continue;
+      if (!paths.contains(stem + "_u") || !paths.contains(stem + std::string(matrix))) continue;
       tensor.kind = TensorKind::kUnitVector;
       tensor.kind_evidence = Evidence::kChecked;
     }
+  }
+}
+
+/// Keras 3 files variables by position. Its SpectralNormalization keeps the kernel of "X/layer/vars/0" once more as
+/// "X/vars/0", and then the vector as the one row of "X/vars/1".
+void find_keras_spectral_vectors(Checkpoint& checkpoint) {
+  constexpr std::string_view kVector = "/vars/1";
+  std::unordered_map<std::string_view, const Tensor*> index;
+  for (Tensor& tensor : checkpoint.tensors) {
+    if (tensor.shape.size() != 2 || tensor.shape[0] != 1 || !tensor.name.ends_with(kVector)) continue;
+    if (index.empty()) index = checkpoint.by_name();
+    const std::string wrapper = tensor.name.substr(0, tensor.name.size() - kVector.size());
+    const auto own = index.find(wrapper + "/vars/0");
+    const auto wrapped = index.find(wrapper + "/layer/vars/0");
+    if (own == index.end() || wrapped == index.end() || own->second->shape != wrapped->second->shape) continue;
+    tensor.kind = TensorKind::kUnitVector;
+    tensor.kind_evidence = Evidence::kChecked;
   }
 }
 
@@ -131,6 +150,7 @@ void decide_kinds(Checkpoint& checkpoint) {
       tensor.kind = kind_from_name(tensor);
   }
   find_spectral_vectors(checkpoint);
+  find_keras_spectral_vectors(checkpoint);
   find_placeholders(checkpoint);
 }
 

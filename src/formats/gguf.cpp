@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "conventions/tensor_facts.h"
 #include "core/limits.h"
 #include "core/pattern.h"
 #include "io/cursor.h"
@@ -55,11 +56,11 @@ struct GgufOrigin final : Origin {
   }
 };
 
-/// The dtype that all tensors of two or more dimensions share, if they do.
+/// The dtype that all matrices share, if they do, but for those that are float32 in a file of any type.
 std::optional<DType> matrix_dtype(const Checkpoint& checkpoint) {
   std::optional<DType> shared;
   for (const Tensor& tensor : checkpoint.tensors) {
-    if (tensor.shape.size() < 2 || is_integer(tensor.dtype)) continue;
+    if (tensor.shape.size() < 2 || tensor.needs_float32 || is_integer(tensor.dtype)) continue;
     if (shared && shared != tensor.dtype) return std::nullopt;
     shared = tensor.dtype;
   }
@@ -173,6 +174,8 @@ std::optional<Checkpoint> read_gguf(const Input& input) {
     }
   }
   std::erase_if(origin->pairs, [](const Pair& pair) { return pair.key.starts_with("split."); });
+  checkpoint.framework = Framework::kGgml;
+  decide_float32_needs(checkpoint);
   origin->matrix_dtype = matrix_dtype(checkpoint);
   checkpoint.origin = origin;
   return checkpoint;

@@ -1,6 +1,8 @@
 #include "tensorkeep/ops/cast.h"
 
+#include <algorithm>
 #include <map>
+#include <unordered_set>
 
 #include "conventions/tensor_facts.h"
 #include "core/numbers.h"
@@ -27,11 +29,25 @@ std::string why_not_plain(const Tensor& tensor, bool only_casting) {
   return "";
 }
 
+bool has_scales_left(const Tensor& codes, const std::unordered_set<std::string_view>& stored_names) {
+  return codes.quantisation && std::ranges::any_of(codes.quantisation->scales, [&](const std::string& scale) {
+           return stored_names.contains(scale);
+         });
+}
+
 void refuse_codes(const Checkpoint& checkpoint, std::string_view verb, bool only_casting) {
+  std::unordered_set<std::string_view> stored_names;
+  for (const Tensor& tensor : checkpoint.tensors)
+    stored_names.insert(tensor.stored_name.empty() ? tensor.name : tensor.stored_name);
   for (const Tensor& tensor : checkpoint.tensors) {
     if (tensor.role != Role::kModel) continue;
     const std::string cause = why_not_plain(tensor, only_casting);
     if (cause.empty()) continue;
+    // Whoever drops the scales of eight-bit floats asks for those floats as they are.
+    if (only_casting && !tensor.encoded && is_any_float(tensor.dtype) && !is_float(tensor.dtype) &&
+        !has_scales_left(tensor, stored_names)) {
+      continue;
+    }
     fail("{}: tensor {} is {}, so it cannot be {}\n  hint: start from the unquantised checkpoint, or --drop the tensor",
          checkpoint.path, quote(tensor.name), cause, verb);
   }

@@ -23,11 +23,10 @@ double dot_product(const std::vector<double>& a, const std::vector<double>& b) {
 /// A singular vector is as good as its negative, so two trainings may have found opposite ones, which would cancel.
 std::vector<double> aligned_mean(const std::vector<std::vector<double>>& vectors, const std::vector<double>& weights,
                                  const std::vector<double>& reference) {
-  constexpr double kClearlyOpposite = -0.9;
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
   std::vector<double> sums(reference.size());
   for (std::size_t i = 0; i < vectors.size(); ++i) {
-    const double sign = dot_product(vectors[i], reference) < kClearlyOpposite ? -1 : 1;
+    const double sign = dot_product(vectors[i], reference) < 0 ? -1 : 1;
     for (std::size_t k = 0; k < sums.size(); ++k) sums[k] += sign * weights[i] * vectors[i][k];
   }
   for (double& sum : sums) sum /= total;

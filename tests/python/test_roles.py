@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+import torch.distributed.checkpoint
 from safetensors.numpy import load_file, save_file
 from support import cli, cli_json, flip, refused
 
@@ -234,3 +235,53 @@ def test_a_damaged_magic_number_is_damage():
     assert cli_json("verify", "a.pt", status=1)["checkpoints"][0]["status"] == "damaged"
     Path("notes.txt").write_text("no checkpoint")
     assert "known format" in refused("verify", "notes.txt")
+
+
+@pytest.mark.filterwarnings("ignore::tensorkeep.TensorkeepWarning")
+def test_a_stated_role_holds_in_the_average_and_in_the_model():
+    for value in (1, 3):
+        torch.save({"model": weights(value, fc=(2,), aux=(2,)), "centers": full(value)}, f"{value}.pt")
+
+    def first_elements(**options):
+        return {name: t.numpy()[0] for name, t in tk.average(["1.pt", "3.pt"], **options).items()}
+
+    assert first_elements()["centers"] == 3
+    assert first_elements(role={"centers": "Model"}, model_only=True) == {"fc.weight": 2, "aux.weight": 2, "centers": 2}
+    later_wins = [".*=other", "model/fc=model"]
+    assert first_elements(role=later_wins) == {"model/fc.weight": 2, "model/aux.weight": 3, "centers": 3}
+    assert first_elements(role=later_wins, part="model") == {"fc.weight": 2}
+    with pytest.raises(tk.Error, match="model, optimizer or other"):
+        first_elements(role={"centers": "weights"})
+
+
+def test_a_run_records_the_roles_of_objects_under_any_keys():
+    import keras
+
+    network = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(network.parameters(), lr=torch.tensor(0.1))
+    adam = keras.optimizers.Adam()
+    adam.build([keras.Variable(np.ones(2, np.float32))])
+    state = {"metrics": network, "decay": torch.optim.lr_scheduler.StepLR(optimizer, 1), "dice": torch.Generator()}
+    with tk.Run("run") as run:
+        run.save(1, {"learner": state, "scheduler": network, "adam": adam})
+    found = {}
+    for name, role in roles("run").items():
+        found.setdefault(name.removeprefix("learner/").split("/")[0], set()).add(role)
+    del found["tensorkeep_rng_state"]
+    models = {"metrics": {"model"}, "scheduler": {"model"}}
+    assert found == models | {"decay": {"other"}, "dice": {"other"}, "adam": {"optimizer"}}
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"optimizer.distributed.dp_group_idx_0.gbuf_idx_0.bucket_idx_0.exp_avg": full(1)},
+        {"chained_1.optimizer.distributed.dp_group_idx_0.param": full(1)},
+        {"train_state": {"step": torch.tensor(1), "ntokens_seen": torch.tensor(9)}},
+        {"train_state.step": torch.tensor(1)},
+    ],
+)
+def test_the_state_of_megatron_and_torchtitan_is_not_the_model(state):
+    torch.distributed.checkpoint.save({"norm.weight": full(1), **state}, checkpoint_id="saved", no_dist=True)
+    cli("convert", "saved", "model.safetensors", "--model-only")
+    assert list(load_file("model.safetensors")) == ["norm.weight"]
