@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "containers/json.h"
+#include "conventions/tensor_facts.h"
 #include "core/limits.h"
 #include "core/pattern.h"
 #include "conventions/file_names.h"
@@ -131,6 +132,9 @@ void finish_reading(Checkpoint& checkpoint, FileSystem& fs) {
     tensor.source = shared;
     if (tensor.strings) tensor.strings = [label, read = tensor.strings] { return with_context(label, read); };
   }
+  const Format* format = find_format(checkpoint.format);
+  if (format && checkpoint.framework == Framework::kUnknown) checkpoint.framework = format->framework;
+  decide_facts(checkpoint);
 }
 
 Checkpoint read_file(FileSystem& fs, const std::string& path) {
