@@ -76,9 +76,15 @@ bool is_validation(std::string_view metric) {
   return is_held_out(metric) && !kTest.search(in_words(metric));
 }
 
+bool is_only_a_split(std::string_view metric) {
+  static const Pattern kSplit("(?i)(train|training|val|valid|validation|dev|eval|test)$");
+  return kSplit.match(metric).has_value();
+}
+
 bool measures_quality(std::string_view metric) {
   static const Pattern kIncidental = any_metric_word(R"(
       epochs? | steps? | iters? | iterations? | updates | count | num_\w+  # global_step, total_count
+    | counter | batch(es)? | seen | consumed | eta                        # save_counter, tokens_seen
     | lr | learning_rate | grad_norm | hp_metric                          # lr/pg0
     | runtime | \w*time\w* | elapsed | sec | per_second | flos | memory   # eval_samples_per_second
   )");

@@ -23,6 +23,8 @@ std::optional<Mode> mode_from_name(std::string_view metric);
 bool is_held_out(std::string_view metric);
 /// Held out, but not on the test set.
 bool is_validation(std::string_view metric);
+/// Whether the name says what data was used, but not what was measured: "train", "val".
+bool is_only_a_split(std::string_view metric);
 /// False for counters, rates and timings: "step", "lr", "eval_runtime".
 bool measures_quality(std::string_view metric);
 

@@ -4,48 +4,45 @@
 
 #include "core/limits.h"
 #include "io/inflate.h"
+#include "io/line_splitter.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
-namespace {
 
-/// Cuts blocks of text into lines.
-class LineSplitter {
- public:
-  explicit LineSplitter(const std::function<void(std::string_view)>& on_line) : on_line_(on_line) {}
-
-  void feed(std::string_view block) {
-    if (std::exchange(at_start_, false)) {
-      refuse_utf16(block);
-      if (block.starts_with("\xef\xbb\xbf")) block.remove_prefix(3);
-    }
-    while (!block.empty()) {
-      if (std::exchange(after_return_, false) && block.front() == '\n') block.remove_prefix(1);
-      const auto end = static_cast<std::size_t>(
-          std::ranges::find_if(block, [](char c) { return c == '\n' || c == '\r'; }) - block.begin());
-      line_.append(block.substr(0, end));
-      if (line_.size() > limits::kHeaderBytes)
-        fail("a line is longer than the limit of {} bytes", limits::kHeaderBytes);
-      if (end == block.size()) return;
-      after_return_ = block[end] == '\r';
-      on_line_(line_);
-      line_.clear();
-      block.remove_prefix(end + 1);
-    }
+void LineSplitter::feed(std::string_view block) {
+  if (std::exchange(at_start_, false)) {
+    refuse_utf16(block);
+    if (block.starts_with("\xef\xbb\xbf")) block.remove_prefix(3);
   }
-
-  void finish() {
-    if (!line_.empty()) on_line_(line_);
+  // Each is looked for anew only once it is passed, so that a block without one is searched once.
+  std::size_t next_feed = block.find('\n');
+  std::size_t next_return = block.find('\r');
+  for (std::size_t start = 0; start < block.size();) {
+    if (std::exchange(after_return_, false) && block[start] == '\n') ++start;
+    if (next_feed < start) next_feed = block.find('\n', start);
+    if (next_return < start) next_return = block.find('\r', start);
+    const std::size_t end = std::min(next_feed, next_return);
+    if (end == std::string_view::npos) {
+      hold(block.substr(start));
+      return;
+    }
+    if (unfinished_.empty()) {
+      on_line_(block.substr(start, end - start));
+    } else {
+      hold(block.substr(start, end - start));
+      on_line_(unfinished_);
+      unfinished_.clear();
+    }
+    after_return_ = end == next_return;
+    start = end + 1;
   }
+}
 
- private:
-  const std::function<void(std::string_view)>& on_line_;
-  std::string line_;
-  bool at_start_ = true;
-  bool after_return_ = false;
-};
-
-}  // namespace
+void LineSplitter::hold(std::string_view part) {
+  unfinished_.append(part);
+  if (unfinished_.size() > limits::kHeaderBytes)
+    fail("a line is longer than the limit of {} bytes", limits::kHeaderBytes);
+}
 
 void refuse_utf16(std::string_view start) {
   if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
@@ -57,7 +54,7 @@ void for_each_line(FileSystem& fs, const std::string& path, const std::function<
   with_context(path, [&] {
     LineSplitter lines(on_line);
     read_unzipped(*file, [&](std::string_view block) { lines.feed(block); });
-    lines.finish();
+    if (!lines.unfinished_line().empty()) on_line(lines.unfinished_line());
   });
 }
 

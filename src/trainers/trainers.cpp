@@ -1,7 +1,6 @@
 #include "trainers/trainers.h"
 
 #include <cerrno>
-#include <set>
 
 #include "containers/json.h"
 #include "core/pattern.h"
@@ -11,7 +10,7 @@
 #include "runs/list.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/layouts.h"
-#include "trainers/logs/log.h"
+#include "trainers/logs/scores.h"
 
 namespace tensorkeep {
 namespace {
@@ -37,35 +36,6 @@ std::optional<std::string> inner_folder(FileSystem& fs, const std::string& folde
   if (found.size() > 1) std::erase_if(found, is_empty);
   if (found.size() > 1) fail("{}: holds several runs: {}\n  hint: name one of them", folder, some_of(found, 6));
   return found.empty() ? std::nullopt : std::optional(join_path(folder, found[0]));
-}
-
-/// The logs that lie in the run, unless the user names one or the trainer records every score itself.
-FoundLogs logs_of(FileSystem& fs, const Listing& listing, const RunOptions& options) {
-  if (!options.log.empty() || listing.trainer == kHuggingFace) return {};
-  FoundLogs found = find_logs(fs, listing.folder);
-  const std::string folder = spelled_out(listing.folder);
-  const bool look_above = found.logs.empty() && found.problems.empty() && is_named_for_checkpoints(base_name(folder));
-  return look_above ? find_logs(fs, folder_of(folder)) : found;
-}
-
-/// Scores from logs that lie in the run, where the trainer's own records have none.
-void add_found_logs(FileSystem& fs, const RunOptions& options, Listing& listing) {
-  const FoundLogs found = logs_of(fs, listing, options);
-  for (const std::string& problem : found.problems) listing.notes.push_back(text("ignored {}", problem));
-  for (const Log& log : found.logs) {
-    std::ranges::copy(log.notes, std::back_inserter(listing.notes));
-    std::set<std::string> known;
-    for (const Entry& entry : listing.entries) {
-      for (const auto& score : entry.metrics) known.insert(score.first);
-    }
-    Matched matched = match_log(log, listing, options);
-    for (std::size_t i = 0; i < listing.entries.size(); ++i) {
-      listing.entries[i].metrics.merge(matched.metrics[i]);
-      for (const auto& score : listing.entries[i].metrics) listing.unmatched.erase(score.first);
-    }
-    std::erase_if(matched.unmatched, [&](const auto& doubt) { return known.contains(doubt.first); });
-    listing.unmatched.merge(matched.unmatched);
-  }
 }
 
 Checkpoint open_whole(FileSystem& fs, const Entry& entry) {
@@ -94,7 +64,7 @@ Listing list_other_trainer(FileSystem& fs, const std::string& folder, const RunO
   }
   if (detail == Detail::kScores) {
     tensorflow ? add_athena_scores(fs, listing) : add_recorded_scores(fs, listing);
-    add_found_logs(fs, options, listing);
+    if (listing.trainer != kHuggingFace) add_scores_from_found_logs(fs, folder, options, listing);
   }
   return listing;
 }
@@ -114,8 +84,8 @@ void mark_leftovers(std::span<Entry> entries, std::string_view why, Listing& lis
     listing.notes.push_back(text("ignored {}, {}: {}", count_of(names.size(), "leftover"), why, some_of(names)));
 }
 
-std::vector<std::string> unreadable_logs(FileSystem& fs, const Listing& listing, const RunOptions& options) {
-  return logs_of(fs, listing, options).problems;
+std::vector<std::string> unreadable_logs(FileSystem& /*fs*/, const Listing& listing, const RunOptions& /*options*/) {
+  return listing.unreadable_logs;
 }
 
 std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry) {

@@ -1,158 +1,201 @@
-#include <cmath>
+// Rows from what a training printed.
 
-#include "conventions/metrics.h"
+#include <algorithm>
+
 #include "core/pattern.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/facts/ranking.h"
+#include "trainers/logs/pairs.h"
 #include "trainers/logs/readers.h"
 
 namespace tensorkeep {
 namespace {
 
 constexpr std::size_t kLongestTextLine = 8192;
+constexpr std::size_t kLongestHeading = 200;
+/// What is known about shapes of line is forgotten once it takes about this much memory.
+constexpr std::size_t kMostBytesOfShapes = 16 << 20;
+constexpr std::size_t kMostPlansOfShape = 256;
 
-std::string without_colours(std::string_view line) {
-  static const Pattern kColour(R"(\x1b\[[\d;]*m)");
-  std::string plain;
-  while (const auto colour = kColour.search(line)) {
-    const std::size_t start = (*colour)[0].data() - line.data();
-    plain += line.substr(0, start);
-    line.remove_prefix(start + (*colour)[0].size());
+/// Takes out colours, such as "\x1b[1;32m". The result views `line` or `storage`.
+std::string_view without_colours(std::string_view line, std::string& storage) {
+  constexpr std::string_view kOpening = "\x1b[";
+  std::size_t start = line.find(kOpening);
+  if (start == std::string_view::npos) return line;
+  storage.clear();
+  for (; start != std::string_view::npos; start = line.find(kOpening)) {
+    const std::size_t end = std::min(line.find_first_not_of("0123456789;", start + kOpening.size()), line.size());
+    const bool is_colour = end < line.size() && line[end] == 'm';
+    storage.append(line.substr(0, is_colour ? start : end));
+    line.remove_prefix(is_colour ? end + 1 : end);
   }
-  return plain.append(line);
+  return storage.append(line);
 }
 
-/// Follows headings such as "Validation", which say what the scores on the lines below them are of.
-class Sections {
+/// "val" for a heading such as "== Val results ==". Empty for any other line.
+std::string held_out_heading(std::string_view line) {
+  static const Pattern kHeldOut(
+      R"((?i)\W*(?|(val|valid|validation|dev)|(eval)(?:uation)?|(test)(?:ing)?)(?: (?:results?|phase|set|metrics))?\W*$)");
+  if (line.size() > kLongestHeading) return "";
+  const auto found = kHeldOut.match(line);
+  return found ? lower((*found)[1]) : "";
+}
+
+enum class LineKind : std::uint8_t {
+  kPairs,
+  kSectionHeading,  ///< "Validation", or "Training": it says what the scores below it are of.
+  kEpochHeading,    ///< "Epoch 3/10", with the scores on a line of their own.
+  kSaveNotice,      ///< "saving model in :runs/a/ckpt".
+};
+
+/// What is the same for all lines of one shape.
+struct KnownShape {
+  LineKind kind = LineKind::kPairs;
+  /// Of a section's heading. Empty for training.
+  std::string split;
+  bool mentions_test = false;
+  /// By the split of the section that the line is in.
+  std::map<std::string, std::vector<PairPlan>> plans;
+};
+
+const Pattern& epoch_heading_pattern() {
+  static const Pattern kEpochHeading(R"((?i)\W*epoch\W{1,3}(\d+)(\s*(/|of)\s*\d+)?\W*$)");
+  return kEpochHeading;
+}
+
+const Pattern& save_notice_pattern() {
+  static const Pattern kSaveNotice(R"(saving model in\s*:\s*(\S+))");
+  return kSaveNotice;
+}
+
+KnownShape study_shape(std::string_view line) {
+  static const Pattern kTrainingHeading(R"((?i)\W*train(ing)?( (results?|phase|set|metrics))?\W*$)");
+  KnownShape known{.split = held_out_heading(line), .mentions_test = contains(lower(line), "test")};
+  if (!known.split.empty() || kTrainingHeading.match(line)) {
+    known.kind = LineKind::kSectionHeading;
+  } else if (epoch_heading_pattern().match(line)) {
+    known.kind = LineKind::kEpochHeading;
+  } else if (save_notice_pattern().search(line)) {
+    known.kind = LineKind::kSaveNotice;
+  }
+  return known;
+}
+
+class ConsoleReader final : public LineReader {
  public:
-  explicit Sections(const std::vector<std::string>& lines)
-      : recur_(std::ranges::count_if(lines, [](const std::string& line) { return !held_out(line).empty(); }) > 1) {}
-
-  void end() { split_.clear(); }
-
-  /// Returns whether the line is a heading.
-  bool start(std::string_view line) {
-    static const Pattern kTraining(R"((?i)\W*train(ing)?( (results?|phase|set|metrics))?\W*$)");
-    std::string split = held_out(line);
-    if (split.empty() && !kTraining.match(line)) return false;
-    split_ = std::move(split);
-    place_.reset();
-    return true;
+  ConsoleReader(const Sample& sample, LogSink& sink) : sink_(sink) {
+    const auto is_heading = [&](const std::string& line) {
+      return !held_out_heading(without_colours(line, plain_line_)).empty();
+    };
+    sections_recur_ = std::ranges::count_if(sample, is_heading) > 1;
   }
 
-  void read(std::string_view line, LogRecord& record) {
-    const LogRecord blank = record;
-    read_pairs(line, record);
-    if (split_.empty()) return;
-    if (record.is_placed()) {
-      // A heading is for one step, unless it is the only one: that may stand over a whole list.
-      const Place place{record.epoch, record.step};
-      if (!recur_ || place_.value_or(place) != place) return end();
-      place_ = place;
+  void read(std::string_view raw_line, std::size_t number) override {
+    const std::string_view line = trim(without_colours(raw_line, plain_line_));
+    row_.start(number);
+    if (line.starts_with("{\"")) {
+      if (read_json_line(line, sink_, row_)) {
+        // An object whose scores are all null still shows which epochs there are.
+        if (row_.is_placed()) sink_.add(row_);
+        return;
+      }
+      // A writer that is killed leaves half an object, and perhaps half a number.
+      if (!contains(line, "}") || line.rfind("{\"") > line.rfind('}')) return;
     }
-    record = blank;
-    read_pairs(text("[{}] {}", split_, line), record);
+    if (line.empty() || line.size() > kLongestTextLine) return;
+    KnownShape& known = shape_of(line);
+    switch (known.kind) {
+      case LineKind::kPairs: read_scores(line, known); break;
+      case LineKind::kSectionHeading: start_section(known.split); break;
+      case LineKind::kEpochHeading: start_epoch(line); break;
+      case LineKind::kSaveNotice: read_save_notice(line); break;
+    }
   }
 
  private:
   using Place = std::pair<std::optional<std::int64_t>, std::optional<std::int64_t>>;
 
-  static std::string held_out(std::string_view line) {
-    static const Pattern kHeldOut(
-        R"((?i)\W*(?|(val|valid|validation|dev)|(eval)(?:uation)?|(test)(?:ing)?)(?: (?:results?|phase|set|metrics))?\W*$)");
-    const auto found = line.size() < 200 ? kHeldOut.match(line) : std::nullopt;
-    return found ? lower((*found)[1]) : "";
+  KnownShape& shape_of(std::string_view line) {
+    if (bytes_of_shapes_ > kMostBytesOfShapes) {
+      shapes_.clear();
+      bytes_of_shapes_ = 0;
+    }
+    shape_.read(line);
+    if (const auto found = shapes_.find(shape_.outline()); found != shapes_.end()) return found->second;
+    bytes_of_shapes_ += sizeof(KnownShape) + line.size();
+    return shapes_.emplace(shape_.outline(), study_shape(line)).first->second;
   }
 
-  bool recur_;
+  const PairPlan& plan_for(std::string_view line, KnownShape& known) {
+    std::vector<PairPlan>& plans = known.plans[split_];
+    for (const PairPlan& plan : plans) {
+      if (plan.fits(shape_)) return plan;
+    }
+    if (plans.size() == kMostPlansOfShape) plans.pop_back();
+    // A pair takes at least four bytes of a line, and some sixty of a plan.
+    bytes_of_shapes_ += 2 * sizeof(PairPlan) + 16 * line.size();
+    return plans.emplace_back(line, shape_, split_, sink_);
+  }
+
+  void read_scores(std::string_view line, KnownShape& known) {
+    const PairPlan* plan = &plan_for(line, known);
+    plan->read(line, shape_, row_);
+    if (!split_.empty() && row_.is_placed() && !section_goes_on()) {
+      split_.clear();
+      row_.start(row_.line);
+      plan = &plan_for(line, known);
+      plan->read(line, shape_, row_);
+    }
+    if (!row_.is_placed() && plan->has_quality() && !known.mentions_test) row_.epoch = heading_epoch_;
+    if (!row_.is_placed() || row_.scores.empty()) return;
+    if (plan->repeats_a_name()) drop_contradictions(row_, sink_);
+    sink_.add(row_);
+  }
+
+  /// A heading is for one step, unless it is the only one: that may stand over a whole list.
+  bool section_goes_on() {
+    const Place place{row_.epoch, row_.step};
+    if (!sections_recur_ || section_place_.value_or(place) != place) return false;
+    section_place_ = place;
+    return true;
+  }
+
+  void start_section(const std::string& split) {
+    if (!split.empty() && ++held_out_sections_ > 1) sections_recur_ = true;
+    split_ = split;
+    section_place_.reset();
+  }
+
+  void start_epoch(std::string_view line) {
+    if (const auto heading = epoch_heading_pattern().match(line)) {
+      row_.add({.column = Column::kEpoch}, parse_double((*heading)[1]).value_or(NAN));
+      heading_epoch_ = row_.epoch;
+    }
+    split_.clear();
+  }
+
+  void read_save_notice(std::string_view line) {
+    if (const auto notice = save_notice_pattern().search(line)) sink_.add_save(base_name(folder_of((*notice)[1])));
+  }
+
+  LogSink& sink_;
+  LogRow row_;
+  std::string plain_line_;
+  LineShape shape_;
+  ByName<KnownShape> shapes_;
+  std::size_t bytes_of_shapes_ = 0;
+
+  std::optional<std::int64_t> heading_epoch_;
   std::string split_;
-  std::optional<Place> place_;
+  std::optional<Place> section_place_;
+  std::size_t held_out_sections_ = 0;
+  bool sections_recur_ = false;
 };
-
-/// A score's name with the words around it that tell it from another: "[valid] loss: 0.3" must not take the place of
-/// "[train] loss: 0.2", nor "best loss: 0.1" that of either.
-std::string qualified(std::string name, std::string_view before, std::string_view after) {
-  static const Pattern kSplitWord(R"((?i)(?<![\w/.-])(train|training|val|valid|validation|dev|eval|test)(?![\w/.-]))");
-  static const Pattern kSplitAfter(R"((?i) ?\((train|training|val|valid|validation|dev|eval|test)\))");
-  static const Pattern kSplitFirst(R"((?i)(train|training|val|valid|validation|dev|eval|test)([_/-]|$))");
-  static const Pattern kBest(R"((?i)(?<![a-z])best(?: so far)?[ :]+$)");
-  if (!kSplitFirst.match(name)) {
-    const auto words = kSplitWord.find_all(before);
-    const auto word = kSplitAfter.match(after);
-    if (word || !words.empty()) name = text("{}_{}", lower((word ? *word : words.back())[1]), name);
-  }
-  return kBest.search(before) ? "best_" + name : name;
-}
 
 }  // namespace
 
-void read_pairs(std::string_view line, LogRecord& record) {
-  static const Pattern kPair(
-      R"re((?ix) (?<![\w.]) ((?:(?:train|training|val|valid|validation|dev|eval|test|global)\ )? [a-z](?:[\w/@.]|-(?=[a-z]))*?)
-           (?: ['"]?\s*[:=]\s*(?:tensor\(|np\.float\d+\(|['"\[])?\s* | (\s+\[?) )
-           ([-+]?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d+)?|nan|[-+]?inf) (\ ?%)? (?!\w|[:.-]\d))re");
-  Metrics on_this_line;
-  for (const auto& pair : kPair.find_all(line)) {
-    std::string name = replace_all(pair[1], " ", "_");
-    // In "INFO-epoch: 3" the hyphen only separates.
-    if (std::string last = name.substr(name.rfind('-') + 1);
-        column_of(name) == Column::kScore && column_of(last) != Column::kScore)
-      name = std::move(last);
-    const bool is_score = column_of(name) == Column::kScore;
-    // With only a space between them, the word must be one that a number is expected after.
-    if (!pair[2].empty() && is_score && !mode_from_name(name)) continue;
-    const std::size_t start = pair[0].data() - line.data();
-    if (is_score) name = qualified(name, line.substr(0, start), line.substr(start + pair[0].size()));
-    // A comma groups thousands in a count, and is the decimal mark in a score.
-    const auto number = parse_double(replace_all(pair[3], ",", is_score ? "." : ""));
-    if (!number) continue;
-    const double value = pair[4].empty() ? *number : *number / 100;
-    record.add(name, value);
-    const double first = on_this_line.emplace(name, value).first->second;
-    if (is_score && first != value && !(std::isnan(first) && std::isnan(value)))
-      record.doubts[name] = text("line {} gives {} twice, as {} and as {}", record.line, quote(name), first, value);
-  }
-  for (const auto& doubt : record.doubts) record.metrics.erase(doubt.first);
-}
-
-void read_console_lines(const std::vector<std::string>& lines, Log& log) {
-  static const Pattern kEpochHeading(R"((?i)\W*epoch\W{1,3}(\d+)(\s*(/|of)\s*\d+)?\W*$)");
-  static const Pattern kAthenaLine(
-      R"(epoch: \d+\s+loss: [\d.]+\s+(\w*Accuracy|AverageLoss): |global_steps: \d+\s+learning_rate)");
-  static const Pattern kSaving(R"(saving model in\s*:\s*(\S+))");
-  std::optional<std::int64_t> heading;
-  Sections sections(lines);
-  for (std::size_t i = 0; i < lines.size(); ++i) {
-    const std::string plain = without_colours(lines[i]);
-    const std::string_view line = trim(plain);
-    LogRecord record{.line = i + 1};
-    const bool like_json = line.starts_with("{\"");
-    // A writer that is killed leaves half an object, and perhaps half a number.
-    if (like_json && (!contains(line, "}") || line.rfind("{\"") > line.rfind('}'))) continue;
-    const auto object = like_json ? as_json(line) : std::nullopt;
-    if (object) {
-      read_json_record(*object, record);
-    } else if (line.size() > kLongestTextLine || sections.start(line)) {
-      continue;
-    } else if (const auto epoch = kEpochHeading.match(line)) {
-      heading = parse_int((*epoch)[1]);
-      sections.end();
-    } else if (const auto saving = kSaving.search(line); saving && !log.records.empty()) {
-      log.records.back().saved_in = base_name(folder_of((*saving)[1]));
-    } else {
-      sections.read(line, record);
-      log.from_athena = log.from_athena || (record.is_placed() && kAthenaLine.search(line));
-      // Keras prints "Epoch 3/10", and the scores on a line of their own.
-      const auto is_quality = [](const auto& score) { return mode_from_name(score.first).has_value(); };
-      const bool has_score =
-          std::ranges::any_of(record.metrics, is_quality) || std::ranges::any_of(record.doubts, is_quality);
-      if (!record.is_placed() && has_score && !contains(lower(line), "test")) record.epoch = heading;
-    }
-    // An object whose scores are all null still shows which epochs there are.
-    if (record.is_placed() && (object || record.has_scores())) log.records.push_back(std::move(record));
-  }
-  if (std::ranges::none_of(log.records, &LogRecord::has_scores)) log.records.clear();
+std::unique_ptr<LineReader> console_reader(const Sample& sample, LogSink& sink) {
+  return std::make_unique<ConsoleReader>(sample, sink);
 }
 
 }  // namespace tensorkeep

@@ -1,75 +1,212 @@
-#include <filesystem>
+#include "trainers/logs/find.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <set>
 
 #include "core/pattern.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
+#include "trainers/logs/log.h"
 #include "trainers/logs/readers.h"
 
 namespace tensorkeep {
 namespace {
 
-/// The "loss" in "val_log.csv" must not be taken for the one in "train_log.csv".
-void name_as_validation(Log& log) {
-  static const Pattern kHasSplit(R"((?i).*(?<![a-z])(train(ing)?|val(id(ation)?)?|dev|eval|test)(?![a-z]))");
-  const auto rename = [](auto& scores) {
-    std::remove_reference_t<decltype(scores)> renamed;
-    for (const auto& [name, value] : scores) renamed[kHasSplit.match(name) ? name : "val_" + name] = value;
-    scores = std::move(renamed);
-  };
-  for (LogRecord& record : log.records) {
-    rename(record.metrics);
-    rename(record.doubts);
+/// "logs/train", "lightning_logs/version_0" and "20250102_100000/vis_data" are two levels down.
+constexpr int kLevelsSearched = 2;
+constexpr int kMostLevelsAboveSaves = 6;
+
+/// Runs `look`. A folder that is gone, or is not ours to read, as "lost+found" is not, has no logs.
+template <class Look>
+void unless_forbidden(const Look& look) {
+  try {
+    look();
+  } catch (const IoError& error) {
+    if (error.code() != EACCES && error.code() != EPERM && error.code() != ENOENT && error.code() != ELOOP) throw;
   }
 }
 
-/// It has no records if the file is not a log.
-Log read_if_log(FileSystem& fs, const std::string& folder, const std::string& name) {
-  static const Pattern kLikely(
-      R"((?i)(?:(?:(val(?:id(?:ation)?)?|dev|eval)|train(?:ing)?)[_-]?)?(?:metrics|history|logs?|training|results|summary|progress)\.(?:csv|tsv|jsonl?|(txt))$)");
-  static const Pattern kCertain(R"((?i)(metrics|history|(train(ing)?[_-]?)?log|training)\.(csv|tsv|jsonl)$)");
-  const auto parts = kLikely.match(name);
+/// Whether a name shows that its folder is a save, or holds saves of its own.
+bool is_sign_of_saves(std::string_view name) {
+  static const Pattern kSign(R"((?x)
+      .*\.(pt|pth|pth\.tar|ckpt|safetensors|index|h5|keras|msgpack|distcp)$  # model_3.pt
+    | (checkpoints?|ckpts?|weights)$                                         # checkpoints
+    | (checkpoint|ckpt)[_-]\d+$                                              # checkpoint-500
+  )");
+  return kSign.match(name).has_value();
+}
+
+/// Whether two names differ only in their numbers, as "version_0" and "version_12" do.
+bool differ_only_in_numbers(std::string first, std::string second) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  std::erase_if(first, is_digit);
+  std::erase_if(second, is_digit);
+  return first == second;
+}
+
+bool starts_as_json_lines(FileSystem& fs, const std::string& path) {
+  const SourcePtr file = fs.open(path);
+  return read_range(*file, 0, std::min<std::uint64_t>(file->size(), 2)) == "{\"";
+}
+
+std::optional<LogSource> log_with_usual_name(FileSystem& fs, const std::string& folder, const std::string& name) {
+  static const Pattern kTable(R"((?ix) (?: (?: (val(?:id(?:ation)?)?|dev|eval) | train(?:ing)? ) [_-]? )?
+      (?:metrics|history|logs?|training|results|summary|progress|scalars) \. (?:csv|tsv|jsonl?|(txt)) (?:\.gz)?$)");
+  static const Pattern kSurelyTable(
+      R"((?i)(metrics|history|(train(ing)?[_-]?)?log|training)\.(csv|tsv|jsonl)(\.gz)?$)");
+  static const Pattern kConsole(R"((?i)((train(ing)?|output|stdout|console)\.(log|out)|nohup\.out)(\.gz)?$)");
+  const auto table = kTable.match(name);
   const std::string path = join_path(folder, name);
   // A "results.json" usually holds predictions, and is large.
-  if (!parts || name.ends_with("results.json") || !fs.is_file(path)) return {};
-  // Free text is read only when the user names it, but JSON Lines are often kept in "log.txt".
-  if (!(*parts)[2].empty()) {
-    const SourcePtr file = fs.open(path);
-    if (read_range(*file, 0, std::min<std::uint64_t>(file->size(), 2)) != "{\"") return {};
-  }
-  Log log = read_text_file(fs, path);
-  if (log.records.empty() && kCertain.match(name)) fail_without_scores(path);
-  if (!(*parts)[1].empty()) name_as_validation(log);
-  return log;
+  if ((!table && !kConsole.match(name)) || contains(name, "results.json") || !fs.is_file(path)) return std::nullopt;
+  LogSource source{.form = LogSource::Form::kConsole, .path = path, .files = {path}};
+  if (!table) return source;
+  source.is_of_validation = !(*table)[1].empty();
+  source.is_surely_a_log = kSurelyTable.match(name).has_value();
+  const bool is_txt = !(*table)[2].empty();
+  if (!is_txt || starts_as_json_lines(fs, path)) source.form = LogSource::Form::kFiles;
+  return source;
 }
+
+bool is_tracker_name(std::string_view name) {
+  return name == "wandb" || name == "mlruns" || name == "mlflow.db" || name == "mlruns.db" || name.ends_with(".wandb");
+}
+
+/// Collects the logs in and below one folder.
+class FolderSearch {
+ public:
+  /// `way_to_saves` is the subfolder that leads to the saves, if they are further down. It and its like are left out.
+  FolderSearch(FileSystem& fs, const Listing& listing, std::string folder, std::string way_to_saves)
+      : fs_(fs), folder_(std::move(folder)), way_to_saves_(std::move(way_to_saves)) {
+    for (const Entry& entry : listing.entries) {
+      names_of_saves_.insert(entry.name);
+      names_of_saves_.insert(entry.companions.begin(), entry.companions.end());
+    }
+  }
+
+  std::vector<LogSource> run() && {
+    unless_forbidden([&] {
+      for (const std::string& name : fs_.list(folder_)) unless_forbidden([&] { look_at_own(name); });
+      if (is_mlflow_run_folder(fs_, folder_)) add_tracker(folder_);
+    });
+    for (auto& [name, files] : files_by_name_) {
+      const std::string path = files.size() == 1 ? files[0] : join_path(folder_, "*/" + name);
+      found_.push_back({.path = path, .files = std::move(files)});
+    }
+    if (!event_files_.empty()) {
+      found_.push_back({.form = LogSource::Form::kEvents,
+                        .path = join_path(folder_, "events.out.tfevents.*"),
+                        .files = std::move(event_files_)});
+    }
+    return std::move(found_);
+  }
+
+ private:
+  void look_at_own(const std::string& name) {
+    if (names_of_saves_.contains(name)) return;
+    if (!way_to_saves_.empty() && differ_only_in_numbers(name, way_to_saves_)) return;
+    if (auto source = log_with_usual_name(fs_, folder_, name)) {
+      found_.push_back(std::move(*source));
+    } else {
+      look_at(folder_, name, kLevelsSearched);
+    }
+  }
+
+  void look_at(const std::string& folder, const std::string& name, int levels_left) {
+    const std::string path = join_path(folder, name);
+    if (name.starts_with('.')) return;
+    if (is_tracker_name(name)) {
+      add_tracker(path);
+    } else if (is_event_file(name)) {
+      event_files_.push_back(path);
+    } else if (name == "scalars.json" || name == "metrics.csv") {
+      // Each start of a training writes one, into a folder of its own.
+      files_by_name_[name].push_back(path);
+    } else if (levels_left > 0 && !is_sign_of_saves(name) && !contains(name, ".data-")) {
+      unless_forbidden([&] { look_below(path, levels_left - 1); });
+    }
+  }
+
+  void look_below(const std::string& folder, int levels_left) {
+    // A folder with so many names holds data.
+    constexpr std::size_t kMostNamesLookedInto = 2000;
+    if (!fs_.is_directory(folder)) return;
+    std::vector<std::string> names = fs_.list(folder);
+    // It is a save, or another run.
+    if (std::ranges::any_of(names, is_sign_of_saves)) return;
+    // "version_2" comes before "version_10".
+    std::ranges::stable_sort(names, {}, [](const std::string& name) { return is_event_file(name) ? 0 : name.size(); });
+    for (const std::string& name : names) look_at(folder, name, names.size() > kMostNamesLookedInto ? 0 : levels_left);
+  }
+
+  void add_tracker(const std::string& path) { found_.push_back({.form = LogSource::Form::kTracker, .path = path}); }
+
+  FileSystem& fs_;
+  std::string folder_;
+  std::string way_to_saves_;
+  std::set<std::string> names_of_saves_;
+  std::vector<LogSource> found_;
+  std::map<std::string, std::vector<std::string>> files_by_name_;
+  std::vector<std::string> event_files_;
+};
+
+/// How many levels `folder` is below `given_folder`. 0 if it is not.
+int levels_below(const std::string& given_folder, std::string folder) {
+  const auto normal = [](const std::string& path) { return join_path(folder_of(path), base_name(path)); };
+  for (int levels = 0; levels <= kMostLevelsAboveSaves; ++levels) {
+    if (normal(folder) == normal(given_folder)) return levels;
+    folder = folder_of(folder);
+  }
+  return 0;
+}
+
+/// "checkpoints-a" and "checkpoints-b" may share the trackers' stores beside them.
+void add_shared_stores(FileSystem& fs, const std::string& saves_folder, std::vector<LogSource>& found) {
+  static const Pattern kOneOfSeveral(R"((checkpoints?|ckpts?)[_.-].)");
+  if (!kOneOfSeveral.match(base_name(saves_folder))) return;
+  const std::string above = folder_of(saves_folder);
+  unless_forbidden([&] {
+    for (const std::string& name : fs.list(above)) {
+      if (!is_tracker_name(name)) continue;
+      found.push_back(
+          {.form = LogSource::Form::kTracker, .path = join_path(above, name), .origin = StoreOrigin::kShared});
+    }
+  });
+}
+
+bool is_last_resort(const LogSource& source) { return source.form == LogSource::Form::kConsole; }
 
 }  // namespace
 
-FoundLogs find_logs(FileSystem& fs, const std::string& folder) {
-  FoundLogs found;
-  const auto try_to = [&](const auto& read) {
-    try {
-      if (Log log = read(); !log.records.empty()) found.logs.push_back(std::move(log));
-    } catch (const IoError&) {
-      throw;
-    } catch (const Error& error) {
-      found.problems.emplace_back(split(error.what(), '\n')[0]);
-    }
-  };
-  for (const std::string& name : fs.list(folder)) try_to([&] { return read_if_log(fs, folder, name); });
-  try_to([&] {
-    Log events{join_path(folder, "events.out.tfevents.*")};
-    read_event_folder(fs, folder, events);
-    return events;
-  });
+std::vector<LogSource> find_logs(FileSystem& fs, const std::string& given_folder, const Listing& listing) {
+  std::vector<LogSource> found = FolderSearch(fs, listing, listing.folder, "").run();
+  std::string folder = spelled_out(listing.folder);
+  int levels_up = levels_below(given_folder, listing.folder);
+  if (levels_up == 0 && std::ranges::all_of(found, is_last_resort)) {
+    if (is_usual_name_for_saves(base_name(folder))) levels_up = 1;
+    add_shared_stores(fs, folder, found);
+  }
+  for (int level = 0; level < levels_up; ++level) {
+    const std::string way_to_saves = base_name(folder);
+    folder = folder_of(folder);
+    std::ranges::move(FolderSearch(fs, listing, folder, way_to_saves).run(), std::back_inserter(found));
+  }
   return found;
 }
 
-std::string spelled_out(const std::string& folder) {
-  const std::string name = base_name(folder);
-  if (is_url(folder) || (name != "." && name != "..")) return folder;
-  std::error_code error;
-  const std::filesystem::path whole = std::filesystem::canonical(folder, error);
-  return error ? folder : whole.string();
+std::vector<LogSource> logs_in_named_folder(FileSystem& fs, const std::string& folder, const Listing& listing) {
+  // Unlike in a search, it is an error if this one may not be read.
+  fs.list(folder);
+  std::vector<LogSource> found = FolderSearch(fs, listing, folder, "").run();
+  for (LogSource& source : found) source.origin = StoreOrigin::kNamed;
+  return found;
+}
+
+std::string split_of_event_file(const std::string& path) {
+  static const Pattern kSplit(R"((train|eval|val|valid|validation|dev|test)(_\w+)?$)");
+  const std::string folder_name = base_name(spelled_out(folder_of(path)));
+  return kSplit.match(folder_name) ? folder_name : "";
 }
 
 }  // namespace tensorkeep

@@ -1,117 +1,80 @@
 #include "trainers/logs/log.h"
 
-#include <cmath>
+#include <filesystem>
 
-#include "core/limits.h"
-#include "core/pattern.h"
-#include "io/inflate.h"
-#include "io/lines.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
+#include "trainers/logs/pairs.h"
 #include "trainers/logs/readers.h"
 
 namespace tensorkeep {
 namespace {
 
-constexpr std::uint64_t kLongestLog = std::uint64_t{1} << 30;
+constexpr std::size_t kMostRecords = 1'000'000;
+constexpr std::uint64_t kMostBytesOfLines = std::uint64_t{1} << 30;
 
-/// The line with "#" for each run of digits.
-std::string outline_of(std::string_view line) {
-  std::string outline;
-  for (const char c : trim(line)) {
-    const bool digit = c >= '0' && c <= '9';
-    if (!digit || !outline.ends_with('#')) outline += digit ? '#' : c;
+/// Keeps every row.
+class RecordList final : public LogSink {
+ public:
+  void add(const LogRow& row) override {
+    if (records.size() == kMostRecords) fail("it has more than the limit of {} records", kMostRecords);
+    copy_row(row, records.emplace_back(LogRecord{.line = row.line}));
   }
-  return outline;
-}
 
-/// Whether the last line stops part of the way through what the lines before it have, as "4,0." does after "3,0.61".
-bool stops_short(const std::vector<std::string>& lines) {
-  constexpr std::size_t kLinesCompared = 200;
-  const std::string last = outline_of(lines.back());
-  if (!contains(last, "#") || last.ends_with('}') || last.ends_with(']')) return false;
-  bool begins_another = false;
-  for (std::size_t i = lines.size() - std::min(lines.size(), kLinesCompared); i + 1 < lines.size(); ++i) {
-    const std::string earlier = outline_of(lines[i]);
-    if (earlier == last) return false;
-    begins_another = begins_another || earlier.starts_with(last);
+  void copy_row(const LogRow& row, LogRecord& record) const {
+    if (!record.step) record.step = row.step;
+    if (!record.epoch) record.epoch = row.epoch;
+    if (!row.checkpoint.empty()) record.checkpoint = row.checkpoint;
+    for (const LogRow::Score& score : row.scores) record.metrics[name_of(score.metric)] = score.value;
   }
-  return begins_another;
-}
 
-/// A gzipped file that is cut short fails to unpack instead.
-bool lacks_last_line_break(const Source& file) {
-  return file.size() >= 2 && !is_gzipped(file) && !contains("\r\n", read_range(file, file.size() - 1, 1));
-}
+  std::vector<LogRecord> records;
+};
 
 }  // namespace
 
-Column column_of(std::string_view name) {
-  static const Pattern kColumn(
-      R"((?i)[\W_]*(?:(?:trainer|train|training)[\W_])?(?:((?:global[\W_]?)?steps?|iter(?:ation)?s?|(?:num_)?updates)|(epochs?)|(checkpoint|ckpt|file(?:name)?|path))(?:[\W_]+(?:no|nr|num|number|idx|index|id|name|path))?[\W_]*$)");
-  const auto found = kColumn.match(name);
-  if (!found) return Column::kScore;
-  if (!(*found)[1].empty()) return Column::kStep;
-  return (*found)[2].empty() ? Column::kCheckpoint : Column::kEpoch;
-}
-
-void LogRecord::add(const std::string& name, double value) {
-  const Column column = column_of(name);
-  const bool whole = value == std::floor(value) && std::fabs(value) < 0x1p62;
-  if (column == Column::kScore) metrics[name] = value;
-  if (column == Column::kEpoch && whole && !epoch) epoch = static_cast<std::int64_t>(value);
-  if (column != Column::kScore && column != Column::kEpoch && whole && (!step || contains(lower(name), "global")))
-    step = static_cast<std::int64_t>(value);
+Log read_log(FileSystem& fs, const std::string& path) {
+  RecordList list;
+  read_log_file(fs, path, list);
+  if (list.records.empty()) fail_without_scores(path);
+  Log log{.path = path, .records = std::move(list.records), .notes = std::move(list.notes)};
+  for (const auto& [metric, why] : list.doubts()) log.doubts[list.name_of(metric)] = why;
+  return log;
 }
 
 std::vector<std::string> read_whole_lines(FileSystem& fs, const std::string& path, std::vector<std::string>& notes) {
   std::vector<std::string> lines;
   std::uint64_t bytes = 0;
-  for_each_line(fs, path, [&](std::string_view line) {
+  for_each_whole_line(fs, path, notes, [&](std::string_view line) {
     bytes += line.size() + sizeof(std::string);
-    if (bytes > kLongestLog) fail("the log is over the limit of {}", human_size(kLongestLog));
+    if (bytes > kMostBytesOfLines) fail("the file is over the limit of {}", human_size(kMostBytesOfLines));
     lines.emplace_back(line);
   });
-  if (!lines.empty() && stops_short(lines) && lacks_last_line_break(*fs.open(path))) {
-    notes.push_back(text("{}: ignored line {}, which looks cut short; if it is whole, end it with a line break", path,
-                         lines.size()));
-    lines.pop_back();
-  }
   return lines;
 }
 
-Log read_text_file(FileSystem& fs, const std::string& path) {
-  Log log{path};
-  const std::vector<std::string> lines = read_whole_lines(fs, path, log.notes);
-  std::uint64_t bytes = 0;
-  for (const std::string& line : lines) bytes += line.size() + sizeof(std::string);
-  with_context(path, [&] {
-    const auto document = bytes < limits::kHeaderBytes ? as_json(join(lines, "\n")) : std::nullopt;
-    if (document) log.records = read_json_document(*document);
-    if (log.records.empty()) log.records = read_table(lines);
-    if (log.records.empty()) read_console_lines(lines, log);
-  });
-  return log;
+void read_pairs(std::string_view line, LogRecord& record) {
+  RecordList names;
+  LogRow row;
+  for (const Pair& pair : find_pairs(line, "")) add_pair(names.field(pair.name), pair.number, pair.is_percent, row);
+  drop_contradictions(row, names);
+  names.copy_row(row, record);
+  for (const auto& doubt : names.doubts()) record.metrics.erase(names.name_of(doubt.first));
 }
 
-void fail_without_scores(const std::string& path) {
-  fail(
-      "{}: no scores with a step or an epoch were found\n  hint: a table needs a \"step\" or \"epoch\" column; text "
-      "needs lines like \"epoch: 3 loss: 0.25\"",
-      path);
+void read_json_record(const Value& object, LogRecord& record) {
+  RecordList names;
+  LogRow row;
+  read_json_object(object, names, row);
+  names.copy_row(row, record);
 }
 
-Log read_log(FileSystem& fs, const std::string& path) {
-  Log log{path};
-  if (fs.is_directory(path)) {
-    read_event_folder(fs, path, log);
-  } else if (is_event_file(base_name(path))) {
-    read_events(fs, path, "", log);
-  } else {
-    log = read_text_file(fs, path);
-  }
-  if (log.records.empty()) fail_without_scores(path);
-  return log;
+std::string spelled_out(const std::string& folder) {
+  const std::string name = base_name(folder);
+  if (is_url(folder) || (name != "." && name != "..")) return folder;
+  std::error_code error;
+  const std::filesystem::path whole = std::filesystem::canonical(folder, error);
+  return error ? folder : whole.string();
 }
 
 }  // namespace tensorkeep

@@ -1,33 +1,56 @@
 #pragma once
 
-#include "trainers/logs/log.h"
+#include <functional>
+#include <memory>
 
-// One reader for each form of log.
+#include "tensorkeep/core/value.h"
+#include "tensorkeep/io/file_system.h"
+#include "trainers/logs/row.h"
+
+// One reader for each form of log file. None holds more than a sample of its file.
 
 namespace tensorkeep {
 
-enum class Column : std::uint8_t { kStep, kEpoch, kCheckpoint, kScore };
-Column column_of(std::string_view name);
-
-/// A table, JSON or text, whichever the file holds. It has no records if it is none of them.
-Log read_text_file(FileSystem& fs, const std::string& path);
+/// An event file, a table, JSON or text, whichever the file is. It gives no rows if it is none of them.
+void read_log_file(FileSystem& fs, const std::string& path, LogSink& sink);
 [[noreturn]] void fail_without_scores(const std::string& path);
 
-/// Empty unless some early line is a header with a step, epoch or checkpoint column.
-std::vector<LogRecord> read_table(const std::vector<std::string>& lines);
+/// A last line that was cut short is left out, and added to `notes`.
+void for_each_whole_line(FileSystem& fs, const std::string& path, std::vector<std::string>& notes,
+                         const std::function<void(std::string_view)>& on_line);
+
+/// Is given every line of a file in turn, from the first.
+class LineReader {
+ public:
+  LineReader() = default;
+  LineReader(const LineReader&) = delete;
+  LineReader& operator=(const LineReader&) = delete;
+  virtual ~LineReader() = default;
+
+  /// `number` counts from 1.
+  virtual void read(std::string_view line, std::size_t number) = 0;
+  virtual void finish() {}
+};
+
+/// The first lines of a file, from which its form is worked out.
+using Sample = std::vector<std::string>;
+
+/// Null unless some early line is a header with a step, epoch or checkpoint column.
+std::unique_ptr<LineReader> table_reader(const Sample& sample, LogSink& sink);
+/// Console output, in which any line may also be a JSON object.
+std::unique_ptr<LineReader> console_reader(const Sample& sample, LogSink& sink);
 
 /// Nothing unless `content` is a whole JSON object or list.
 std::optional<Value> as_json(std::string_view content);
-/// A list of records, the Trainer's state, or Keras's history, which has a list per metric.
-std::vector<LogRecord> read_json_document(const Value& document);
-
-/// Console output, in which any line may also be a JSON object.
-void read_console_lines(const std::vector<std::string>& lines, Log& log);
+void read_json_object(const Value& object, LogSink& sink, LogRow& row);
+/// Returns false if the line is not one whole JSON object.
+bool read_json_line(std::string_view line, LogSink& sink, LogRow& row);
+/// A list of records, an object with such a "log_history", or one with a list for each metric.
+/// Returns whether it gave any row.
+bool read_json_document(const Value& document, LogSink& sink);
 
 bool is_event_file(std::string_view name);
 /// `split` is put before the tags: "eval" for the files of that subfolder.
-void read_events(FileSystem& fs, const std::string& path, std::string_view split, Log& log);
-/// The event files in a folder, and `depth` levels below it.
-void read_event_folder(FileSystem& fs, const std::string& folder, Log& log, int depth = 2);
+void read_events(FileSystem& fs, const std::string& path, std::string_view split, LogSink& sink);
 
 }  // namespace tensorkeep

@@ -1,0 +1,206 @@
+#include "trainers/logs/scores.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "conventions/metrics.h"
+#include "tensorkeep/core/text.h"
+#include "trainers/logs/find.h"
+#include "trainers/logs/match.h"
+#include "trainers/logs/readers.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr int kReadsOfChangingStore = 8;
+
+void read_tracker(FileSystem& fs, const LogSource& source, const Listing& listing, LogDigest& log) {
+  const std::vector<TrackedRun> runs = tracked_runs(fs, source.path).value_or(std::vector<TrackedRun>());
+  if (runs.empty()) return;
+  const TrackedRun run = choose_tracked_run(runs, {source.path, source.origin, listing.folder, log.chosen_training});
+  if (runs.size() > 1) {
+    log.chosen_training.reset();
+    log.notes.push_back(text("{}: took the run {}", source.path, quote(run.name.empty() ? run.id : run.name)));
+  }
+  run.read_scores(log);
+}
+
+std::unique_ptr<LogDigest> digest_of(FileSystem& fs, const LogSource& source, const Listing& listing,
+                                     const RunOptions& options) {
+  for (int reads = 1;; ++reads) {
+    auto log = std::make_unique<LogDigest>(source.path, listing, options);
+    log->is_of_validation = source.is_of_validation;
+    try {
+      if (source.form == LogSource::Form::kTracker) read_tracker(fs, source, listing, *log);
+    } catch (const StoreChangedError&) {
+      if (reads == kReadsOfChangingStore) throw;
+      continue;
+    }
+    for (const std::string& file : source.files) {
+      if (source.form == LogSource::Form::kEvents) {
+        read_events(fs, file, split_of_event_file(file), *log);
+      } else {
+        read_log_file(fs, file, *log);
+      }
+    }
+    return log;
+  }
+}
+
+bool gave_scores(const LogDigest& log) { return log.extent().has_scores || !log.doubts().empty(); }
+
+std::set<std::string> metrics_of_entries(const Listing& listing) {
+  std::set<std::string> names;
+  for (const Entry& entry : listing.entries) {
+    for (const auto& score : entry.metrics) names.insert(score.first);
+  }
+  return names;
+}
+
+bool has_quality_scores(const Listing& listing) {
+  return !listing.unmatched.empty() || std::ranges::any_of(metrics_of_entries(listing), measures_quality);
+}
+
+/// In "iter 500: train 3.4 val 3.5" no name says what is measured. But training makes it better, so the way that
+/// "train" goes is the good one.
+void take_direction_from_training(const LogDigest& log, Listing& listing) {
+  if (!listing.metric.empty()) return;
+  std::optional<Mode> mode;
+  std::string validation;
+  for (MetricId metric = 0; metric < log.metric_count(); ++metric) {
+    const std::string& name = log.name_of(metric);
+    if (!is_only_a_split(name)) continue;
+    if (is_validation(name)) validation = name;
+    if (is_held_out(name)) continue;
+    for (const Unit unit : {Unit::kEpoch, Unit::kStep}) {
+      for (const ScoreSeries& series : log.track(metric, unit).trainings) {
+        // A smaller change may be noise.
+        const double change = 0.1 * std::fabs(series.first_value);
+        if (series.last_value < series.first_value - change) mode = Mode::kMin;
+        if (series.last_value > series.first_value + change) mode = Mode::kMax;
+      }
+    }
+  }
+  if (!mode || !metrics_of_entries(listing).contains(validation)) return;
+  listing.metric = validation;
+  listing.mode = mode;
+  const bool falls = mode == Mode::kMin;
+  listing.notes.push_back(text("{}: took a {} {} for the best, as the training's own score {}", log.path(),
+                               falls ? "low" : "high", quote(validation), falls ? "falls" : "rises"));
+}
+
+/// Scores that the entries already have win.
+void add_scores(const LogDigest& log, Matched matched, Listing& listing) {
+  std::ranges::copy(log.notes, std::back_inserter(listing.notes));
+  const std::set<std::string> known_before = metrics_of_entries(listing);
+  for (std::size_t i = 0; i < listing.entries.size(); ++i) {
+    for (const auto& score : matched.metrics[i]) listing.unmatched.erase(score.first);
+    listing.entries[i].metrics.merge(matched.metrics[i]);
+  }
+  std::erase_if(matched.unmatched, [&](const auto& doubt) { return known_before.contains(doubt.first); });
+  listing.unmatched.merge(matched.unmatched);
+  if (!listing.training.numbers_count_time && !matched.one_to_one_metric.empty()) {
+    listing.training.numbers_count_time = {
+        Evidence::kChecked, text("{} has a row of {} for each", log.path(), quote(matched.one_to_one_metric))};
+  }
+  take_direction_from_training(log, listing);
+}
+
+/// A metric of the log by which saves would be chosen. Empty if it has none.
+std::string validation_metric_of(const LogDigest& log) {
+  for (MetricId metric = 0; metric < log.metric_count(); ++metric) {
+    const std::string& name = log.name_of(metric);
+    const bool has_rows =
+        !log.track(metric, Unit::kStep).trainings.empty() || !log.track(metric, Unit::kEpoch).trainings.empty();
+    if (has_rows && is_validation(name) && mode_from_name(name)) return name;
+  }
+  return "";
+}
+
+void add_unreadable_log(std::string_view problem, Listing& listing) {
+  const std::string_view first_line = split(problem, '\n')[0];
+  listing.unreadable_logs.emplace_back(first_line);
+  listing.notes.push_back(text("ignored {}", first_line));
+}
+
+/// Nothing, and a line in `unreadable_logs`, if it cannot be read.
+std::unique_ptr<LogDigest> try_to_digest(FileSystem& fs, const LogSource& source, const RunOptions& options,
+                                         Listing& listing) {
+  try {
+    std::unique_ptr<LogDigest> log = digest_of(fs, source, listing, options);
+    if (gave_scores(*log)) return log;
+    if (source.is_surely_a_log) fail_without_scores(source.path);
+  } catch (const IoError& error) {
+    // A failing disk or network says nothing about the log.
+    if (error.code() != EACCES && error.code() != EPERM && error.code() != ENOENT) throw;
+    add_unreadable_log(error.what(), listing);
+  } catch (const Error& error) {
+    add_unreadable_log(error.what(), listing);
+  }
+  return nullptr;
+}
+
+std::vector<LogSource> sources_at(FileSystem& fs, const std::string& path, const Listing& listing) {
+  const LogSource tracker{.form = LogSource::Form::kTracker, .path = path, .origin = StoreOrigin::kNamed};
+  try {
+    if (tracked_runs(fs, path)) return {tracker};
+  } catch (const StoreChangedError&) {
+    return {tracker};
+  }
+  if (fs.is_directory(path)) return logs_in_named_folder(fs, path, listing);
+  return {{.path = path, .files = {path}}};
+}
+
+}  // namespace
+
+void add_scores_from_found_logs(FileSystem& fs, const std::string& given_folder, const RunOptions& options,
+                                Listing& listing) {
+  if (!options.log.empty() || listing.entries.empty()) return;
+  const bool had_own_scores = has_quality_scores(listing);
+  std::vector<LogSource> sources = find_logs(fs, given_folder, listing);
+  std::ranges::stable_partition(sources, [](const LogSource& one) { return one.form != LogSource::Form::kConsole; });
+  std::string unused_validation;
+  for (const LogSource& source : sources) {
+    if (source.form == LogSource::Form::kConsole && has_quality_scores(listing)) break;
+    const std::unique_ptr<LogDigest> log = try_to_digest(fs, source, options, listing);
+    if (!log) continue;
+    add_scores(*log, match_log(*log, listing, options), listing);
+    if (const std::string metric = validation_metric_of(*log); !metric.empty())
+      unused_validation = text("{}: no {} in it belongs to a checkpoint", source.path, quote(metric));
+  }
+  // The training was validated, but nothing says which save did best.
+  const bool best_is_known = !listing.metric.empty() || !listing.named_best.empty() || !listing.best_copy.empty() ||
+                             had_own_scores || std::ranges::any_of(metrics_of_entries(listing), is_held_out);
+  if (!unused_validation.empty() && listing.unmatched.empty() && !best_is_known)
+    add_unreadable_log(unused_validation, listing);
+}
+
+void take_scores_from_named_log(FileSystem& fs, const RunOptions& options, Listing& listing) {
+  Listing scored = listing;
+  scored.unmatched.clear();
+  scored.unreadable_logs.clear();
+  scored.metric.clear();
+  scored.mode.reset();
+  scored.named_best.clear();
+  scored.best_copy.clear();
+  for (Entry& entry : scored.entries) entry.metrics.clear();
+
+  bool any_gave_scores = false;
+  for (const LogSource& source : sources_at(fs, options.log, listing)) {
+    const std::unique_ptr<LogDigest> log = digest_of(fs, source, listing, options);
+    if (!gave_scores(*log)) continue;
+    any_gave_scores = true;
+    // The scores that are replaced may still show which epoch is whose.
+    add_scores(*log, match_log(*log, listing, options), scored);
+  }
+  if (!any_gave_scores) fail_without_scores(options.log);
+  if (!scored.entries.empty() && scored.unmatched.empty() && metrics_of_entries(scored).empty()) {
+    fail(
+        "{}: none of its scores belongs to a checkpoint of {}\n  hint: a score needs the step, epoch or name of its "
+        "checkpoint",
+        options.log, listing.folder);
+  }
+  listing = std::move(scored);
+}
+
+}  // namespace tensorkeep
