@@ -113,8 +113,10 @@ void bind_checkpoints(nb::module_& module) {
         report_problems(checkpoint, problems, {.partial = partial}, warning_context());
       });
 
-  module.def("open", [](const nb::bytes& path) {
-    return without_gil([path = to_string(path)] { return open(path, warning_context()); });
+  module.def("open", [](const nb::bytes& path, const nb::dict& options) {
+    return without_gil([path = to_string(path), edits = edits_from(from_python(options))] {
+      return open_edited(path, edits, warning_context());
+    });
   });
   module.def(
       "read", [](const Wanted& wanted) { read_in_parallel(requests_for(wanted), warning_context()); }, Unlocked());

@@ -97,8 +97,18 @@ void bind_tasks(nb::module_& module) {
   module.def("show", [](const Checkpoint& checkpoint, const std::string& name, const nb::callable& leaf) {
     return to_python(without_gil([&] { return show(checkpoint, name, 0); })["value"], leaf);
   });
-  module.def("verify", [](const nb::bytes& path) {
-    return to_python(without_gil([from = to_string(path)] { return verify(from, warning_context()); }));
+  module.def("describe", [](const nb::bytes& path, const nb::dict& options) {
+    return to_python(without_gil([from = to_string(path), edits = edits_from(from_python(options))] {
+      return describe(from, edits, warning_context());
+    }));
+  });
+  module.def("verify", [](const nb::bytes& path, const std::string& part) {
+    return to_python(without_gil([&, from = to_string(path)] { return verify_part(from, part, warning_context()); }));
+  });
+  module.def("open_to_compare", [](const nb::bytes& first, const nb::bytes& second, const nb::dict& options) {
+    return without_gil([a = to_string(first), b = to_string(second), edits = edits_from(from_python(options))] {
+      return open_to_compare(a, b, edits, warning_context());
+    });
   });
   module.def("diff", [](const Checkpoint& first, const Checkpoint& second, double atol, double rtol) {
     return to_python(without_gil([&] { return diff(first, second, {atol, rtol}, warning_context()); }));

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _arrays, _core
-from ._options import PathLike
+from ._options import PathLike, Roles
 
 Framework = Literal["numpy", "torch"]
 
@@ -112,24 +112,30 @@ class Checkpoint(Mapping[str, Tensor]):
         return self._core.tree(leaf)
 
 
-def open(path: PathLike) -> Checkpoint:
+def open(path: PathLike, *, part: str | None = None, role: Roles | None = None) -> Checkpoint:
     """Open a checkpoint of any format, reading only its headers. Nothing in it is run.
 
     Args:
         path: A file, a TensorFlow prefix, a model's folder, a shard index, or a run directory, which stands for its
             newest complete checkpoint.
+        part: The one model meant, where the save holds several: "unet_ema", "model_1", "ema".
+        role: Corrects the roles of tensors, as in `{"centers": "model"}`.
 
     Example:
         >>> tk.open("model.ckpt-9000")["dense/kernel"].numpy()
     """
-    return Checkpoint(_core.open(os.fsencode(path)))
+    return Checkpoint(_core.open(os.fsencode(path), {"part": part, "role": role}))
 
 
-def opened(source: PathLike | Checkpoint) -> Checkpoint:
-    return source if isinstance(source, Checkpoint) else open(source)
+def opened(source: PathLike | Checkpoint, part: str | None = None, role: Roles | None = None) -> Checkpoint:
+    if not isinstance(source, Checkpoint):
+        return open(source, part=part, role=role)
+    if part is None and role is None:
+        return source
+    return Checkpoint(_core.restructure(source._core, {"part": part, "role": role}))
 
 
-def load(path: PathLike | Checkpoint, framework: Framework = "numpy") -> Any:
+def load(path: PathLike | Checkpoint, framework: Framework = "numpy", *, part: str | None = None) -> Any:
     """Read and verify a whole checkpoint: nested dicts, lists and plain values, with arrays for its tensors.
 
     Tied tensors share their memory. Objects of other classes come as `Opaque`, and are never built.
@@ -137,5 +143,6 @@ def load(path: PathLike | Checkpoint, framework: Framework = "numpy") -> Any:
     Args:
         path: As for `open`; or a `Checkpoint`, such as a lazy average.
         framework: With "torch", tensors are PyTorch's; what was saved as a NumPy array stays one.
+        part: As for `open`.
     """
-    return opened(path).load(framework)
+    return opened(path, part).load(framework)

@@ -66,6 +66,7 @@ _FLAGS = (
     "--moving-averages",
     "--check",
     "--own-weights",
+    "--one-training",
     "--cmvn-from-test",
 )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from . import _core
 from ._checkpoint import Checkpoint, opened
-from ._options import PathLike
+from ._options import PathLike, Roles
 
 
 class Report(dict[str, Any]):
@@ -21,27 +21,46 @@ class Report(dict[str, Any]):
         return bool(self.get("ok", self.get("same", True)))
 
 
-def ls(source: PathLike | Checkpoint, *, hash: bool = False, stats: bool = False) -> Report:
+def ls(
+    source: PathLike | Checkpoint,
+    *,
+    hash: bool = False,
+    stats: bool = False,
+    part: str | None = None,
+    role: Roles | None = None,
+) -> Report:
     """List the tensors, with their SHA-256 or statistics if asked."""
-    return Report(_core.list_tensors(opened(source)._core, hash, stats))
+    return Report(_core.list_tensors(opened(source, part, role)._core, hash, stats))
 
 
-def info(source: PathLike | Checkpoint, *, architecture: PathLike | None = None) -> Report:
-    """Say what a checkpoint is: format, size, parameters, step and metadata; layers or signatures if it has them."""
-    return Report(_core.info(_core.restructure(opened(source)._core, {"architecture": architecture})))
+def info(
+    source: PathLike | Checkpoint,
+    *,
+    architecture: PathLike | None = None,
+    part: str | None = None,
+    role: Roles | None = None,
+) -> Report:
+    """Say what a checkpoint is: format, size, parameters, step and metadata; layers or signatures if it has them.
+
+    For a path, "save" has its parts and its files by kind, and "run" its trainer, each with the reason.
+    """
+    edits = {"architecture": architecture, "part": part, "role": role}
+    if isinstance(source, Checkpoint):
+        return Report(_core.info(_core.restructure(source._core, edits)))
+    return Report(_core.describe(os.fsencode(source), edits))
 
 
-def show(source: PathLike | Checkpoint, name: str) -> Any:
+def show(source: PathLike | Checkpoint, name: str, *, part: str | None = None) -> Any:
     """One tensor as an array, or one value of the tree, by its path: "hyper_parameters/lr"."""
-    checkpoint = opened(source)
+    checkpoint = opened(source, part)
     if name in checkpoint:
         return checkpoint[name].numpy()
     return _core.show(checkpoint._core, name, lambda inner, _: checkpoint[inner].numpy())
 
 
-def verify(path: PathLike) -> Report:
-    """Read a checkpoint, or all of a run's, and report damage, NaN and infinity under "problems"."""
-    return Report(_core.verify(os.fsencode(path)))
+def verify(path: PathLike, *, part: str | None = None) -> Report:
+    """Read every file of a save, or of a run's saves, and report damage, NaN and infinity under "problems"."""
+    return Report(_core.verify(os.fsencode(path), part or ""))
 
 
 def diff(
@@ -51,7 +70,13 @@ def diff(
     atol: float = 0,
     rtol: float = 0,
     model_only: bool = False,
+    part: str | None = None,
+    role: Roles | None = None,
 ) -> Report:
     """Compare names, shapes and values, across formats and dtypes. "changed" has the most changed tensor first."""
-    a, b = (_core.restructure(opened(source)._core, {"model_only": model_only}) for source in (first, second))
+    if isinstance(first, Checkpoint) or isinstance(second, Checkpoint):
+        a, b = (_core.restructure(opened(one, part, role)._core, {"model_only": model_only}) for one in (first, second))
+    else:
+        edits = {"model_only": model_only, "part": part, "role": role}
+        a, b = _core.open_to_compare(os.fsencode(first), os.fsencode(second), edits)
     return Report(_core.diff(a, b, atol, rtol))

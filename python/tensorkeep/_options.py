@@ -10,6 +10,8 @@ from . import _core
 PathLike = str | os.PathLike[str]
 Duration = float | str | timedelta
 Mode = Literal["min", "max"]
+#: From a pattern for the starts of tensors' names to their role.
+Roles = Mapping[str, Literal["model", "optimizer", "other"]]
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -20,6 +22,7 @@ class ReadingOptions(TypedDict, total=False):
     epoch_offset: int | None
     pattern: str | None
     state_file: str | None
+    one_training: bool
 
 
 class WritingOptions(TypedDict, total=False):
@@ -27,6 +30,8 @@ class WritingOptions(TypedDict, total=False):
 
     format: str | None
     dtype: Any
+    part: str | None
+    role: Roles | None
     model_only: bool
     keep: str | Sequence[str] | None
     drop: str | Sequence[str] | None
@@ -48,6 +53,7 @@ class ChoosingOptions(ReadingOptions, total=False):
     last: int | None
     metric: str | None
     mode: Mode | None
+    may_differ: str | Sequence[str] | None
 
 
 class AverageOptions(ChoosingOptions, WritingOptions, total=False):

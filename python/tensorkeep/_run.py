@@ -29,7 +29,8 @@ class Entry:
     Attributes:
         step: Or the epoch, if that is all that another trainer records.
         time: Unix seconds.
-        state: "complete", "incomplete", "leftover", "abandoned" or "removed".
+        state: "complete", "incomplete", "leftover", "abandoned", "removed" or "unreadable".
+        spared: Why pruning leaves it alone whatever the rules say, as when the trainer names it as its best.
     """
 
     step: int
@@ -41,6 +42,7 @@ class Entry:
     finite: bool
     epoch: int | None = None
     problem: str | None = None
+    spared: str | None = None
     _handle: _core.Entry | None = field(default=None, repr=False, compare=False)
 
     def __fspath__(self) -> str:

@@ -87,6 +87,7 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
     Args:
         format: By default, that of the output's extension, or else the source's.
         dtype: Cast the model's floats.
+        part: The one model meant, where the save holds several. Without it a folder gets them all.
         model_only: Drop optimizer state, and unwrap containers such as `state_dict`.
         keep, drop: Patterns for the starts of tensors' names. `rename` maps such patterns to their replacements.
         shard_size: The most bytes in one file, or text such as "2GB".

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <set>
 
+#include "conventions/file_names.h"
 #include "conventions/metrics.h"
 #include "core/pattern.h"
-#include "conventions/file_names.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 

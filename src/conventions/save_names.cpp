@@ -66,7 +66,8 @@ std::span<const std::string_view> tracker_names() {
 }
 
 std::optional<std::int64_t> plain_save_number(std::string_view name) {
-  static const Pattern kNumber(R"((?ix) (?<![a-z]) (?: checkpoint|ckpt|step|epoch|iter|snapshot ) [=_.-]? (\d+) (?! [\d-]*of- )
+  static const Pattern kNumber(
+      R"((?ix) (?<![a-z]) (?: checkpoint|ckpt|step|epoch|iter|snapshot ) [=_.-]? (\d+) (?! [\d-]*of- )
                                       | (?<!\d) (\d+) epoch)");
   const auto found = kNumber.search(name);
   if (!found) return std::nullopt;

@@ -100,7 +100,8 @@ class ClaimFinder {
     add(std::move(claim));
   }
 
-  /// Nothing if the file is JSON without a map of weights. One that is damaged lists no shards, and says so when opened.
+  /// Nothing if the file is JSON without a map of weights. One that is damaged lists no shards, and says so when
+  /// opened.
   std::optional<std::set<std::string>> shards_listed_in(const std::string& index) const {
     std::set<std::string> shards;
     try {

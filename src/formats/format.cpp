@@ -3,10 +3,10 @@
 #include <unordered_set>
 
 #include "containers/json.h"
+#include "conventions/file_names.h"
 #include "conventions/tensor_facts.h"
 #include "core/limits.h"
 #include "core/pattern.h"
-#include "conventions/file_names.h"
 #include "io/lines.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"

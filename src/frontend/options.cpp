@@ -72,6 +72,7 @@ RunOptions run_options_from(const Settings& settings) {
   settings.read("pattern", options.pattern);
   settings.read("log", options.log);
   settings.read("training", options.training, 1);
+  settings.read("one_training", options.one_training);
   settings.read("epoch_offset", options.epoch_offset, INT32_MIN);
   return options;
 }
@@ -116,6 +117,8 @@ AverageOptions choice_from(const Settings& settings) {
   AverageOptions choice{.criterion = criterion_from(settings), .run = run_options_from(settings)};
   settings.read("best", choice.best, 1);
   settings.read("last", choice.last, 1);
+  settings.read("part", choice.edits.part);
+  choice.may_differ = settings.all("may_differ");
   if (!choice.best && (!choice.criterion.metric.empty() || choice.criterion.mode || !choice.run.log.empty()))
     fail("--metric, --min, --max and --log go with --best N");
   return choice;

@@ -4,9 +4,9 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "trainers/trainers.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
+#include "trainers/trainers.h"
 
 namespace tensorkeep {
 namespace {

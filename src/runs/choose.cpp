@@ -189,7 +189,8 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
     context.note(text("passed over {}: well scored, but no longer there", some_of(gone)));
   note_unscored(listing, best.ranking.metric, context);
   if (!listing.best_copy.empty() && !listing.find(listing.best_copy) && !is_scored_by_trainer(listing))
-    context.note(text("the trainer kept {} as its best, which has no score here and was not ranked", listing.best_copy));
+    context.note(
+        text("the trainer kept {} as its best, which has no score here and was not ranked", listing.best_copy));
   return best;
 }
 

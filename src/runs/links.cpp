@@ -62,7 +62,8 @@ void Links::collect(const std::string& folder, const std::string& save, int dept
     if (!info) continue;
     if (info->is_link) links_.emplace(info->identity, Link{path, owner});
     const bool leads_to_saves = (run_folder_ + "/").starts_with(path + "/");
-    if (info->is_directory && depth < kDeepestLink && (!info->is_link || leads_to_saves)) collect(path, owner, depth + 1);
+    if (info->is_directory && depth < kDeepestLink && (!info->is_link || leads_to_saves))
+      collect(path, owner, depth + 1);
   }
 }
 

@@ -42,9 +42,11 @@ class SettingComparer {
   /// In a vocabulary the keys are tokens, and "dropout" is one like any other.
   void compare(const Value& ours, const Value& theirs, const std::string& path, bool keys_are_tokens) {
     if (difference || ours == theirs) return;
-    if (ours.is(Value::Kind::kMap) && theirs.is(Value::Kind::kMap)) return compare_maps(ours, theirs, path, keys_are_tokens);
+    if (ours.is(Value::Kind::kMap) && theirs.is(Value::Kind::kMap))
+      return compare_maps(ours, theirs, path, keys_are_tokens);
     if (ours.is_sequence() && theirs.is_sequence() && ours.items().size() == theirs.items().size()) {
-      for (std::size_t i = 0; i < ours.items().size(); ++i) compare(ours.item(i), theirs.item(i), path, keys_are_tokens);
+      for (std::size_t i = 0; i < ours.items().size(); ++i)
+        compare(ours.item(i), theirs.item(i), path, keys_are_tokens);
     } else if (!ours.is_number() || !theirs.is_number() || ours.number() != theirs.number()) {
       difference = {path, ours, theirs};
     }

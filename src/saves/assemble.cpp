@@ -46,7 +46,10 @@ void join_pieces(Save& save) {
       for (auto& member : members) parts.push_back(std::move(member.second));
       continue;
     }
-    Part joined{.name = name_for_pieces(whole), .file = members[0].second.file, .subfolder = members[0].second.subfolder, .reason = members[0].second.reason};
+    Part joined{.name = name_for_pieces(whole),
+                .file = members[0].second.file,
+                .subfolder = members[0].second.subfolder,
+                .reason = members[0].second.reason};
     if (std::ranges::count(parts, joined.name, &Part::name) > 0) joined.name = whole;
     if (is_sharded) {
       joined.reason = {.text = "its files are named as the pieces of one model"};

@@ -21,7 +21,8 @@ std::string first_line_of(std::string_view message) { return std::string(split(m
 /// The headers of a file of state, or of a piece. Nothing if it is in no form that we read; throws if it is damaged.
 std::optional<Checkpoint> headers_if_known(FileSystem& fs, const Save& save, const SaveFile& file) {
   const std::string name = base_name(file.name);
-  const bool may_hold_tensors = has_checkpoint_extension(name) || main_file_preference(name) || name.ends_with(".index");
+  const bool may_hold_tensors =
+      has_checkpoint_extension(name) || main_file_preference(name) || name.ends_with(".index");
   if (file.is_closed_folder || !file.read_through.empty() || !may_hold_tensors) return std::nullopt;
   try {
     return read_file_if_known(fs, save.path_of(file.name));

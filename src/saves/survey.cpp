@@ -157,8 +157,8 @@ class Surveyor {
       return record(claim, FileKind::kState, {.text = "it is the copy of the weights that a resume reads"});
     if (main && (is_array_data(name) || may_be_manifest(name)))
       return record(claim, FileKind::kSide, {.text = "it is named as data, and lies beside a model"});
-    const bool is_copy = (top && is_export(name)) ||
-                         (main && (is_export(name) || model_name_of(name) == model_name_of(main->file)));
+    const bool is_copy =
+        (top && is_export(name)) || (main && (is_export(name) || model_name_of(name) == model_name_of(main->file)));
     if (is_copy) return record(claim, FileKind::kModel, {.text = "it is named as the model in another form"});
     add_if_model(candidate, folder);
   }
@@ -276,7 +276,8 @@ Save survey(FileSystem& fs, const std::string& path, const std::vector<std::stri
 Save survey_beside_run(FileSystem& fs, const std::string& folder, const std::set<std::string>& saves) {
   Save save = Surveyor(fs, folder, saves).survey();
   // "best.pt" and "final/" belong to the run.
-  std::erase_if(save.parts, [](const Part& part) { return !part.is_main && part.reason.evidence != Evidence::kStated; });
+  std::erase_if(save.parts,
+                [](const Part& part) { return !part.is_main && part.reason.evidence != Evidence::kStated; });
   if (std::ranges::none_of(save.files, lists_modules, &SaveFile::name))
     std::erase_if(save.parts, [](const Part& part) { return !part.is_main; });
   std::erase_if(save.files, [&](const SaveFile& file) {

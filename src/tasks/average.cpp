@@ -9,13 +9,13 @@
 #include "io/paths.h"
 #include "io/scratch_folder.h"
 #include "runs/list.h"
-#include "tensorkeep/core/text.h"
-#include "tensorkeep/ops/mean.h"
-#include "tensorkeep/runs/watcher.h"
 #include "saves/agreement.h"
 #include "tasks/export.h"
 #include "tasks/locate.h"
 #include "tasks/open_save.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/ops/mean.h"
+#include "tensorkeep/runs/watcher.h"
 #include "trainers/check.h"
 
 namespace tensorkeep {
@@ -146,7 +146,8 @@ std::string provenance(const Average& average) {
 /// The part of another input that is averaged with `part` of the last. A file has only one, whatever it is called.
 PartChoice counterpart_in(const Save& save, const PartChoice& part, const Save& last, const std::string& wanted) {
   if (&save == &last) return part;
-  if (const Part* namesake = save.is_folder ? save.find_part(part.part->name) : nullptr) return {namesake, part.inner_part};
+  if (const Part* namesake = save.is_folder ? save.find_part(part.part->name) : nullptr)
+    return {namesake, part.inner_part};
   if (save.parts.size() > 1 && last.parts.size() > 1)
     fail<MismatchError>("{}: lacks the part {}, which {} has", save.path, quote(part.part->name), last.path);
   // An export of a part may be averaged with that part.
@@ -154,8 +155,8 @@ PartChoice counterpart_in(const Save& save, const PartChoice& part, const Save& 
   return choose_part(save, is_export_of_part ? "" : wanted, Purpose::kExport, {});
 }
 
-void require_same_configurations(const Choice& choice, const std::vector<PartChoice>& parts, const AverageOptions& options,
-                                 const Context& context) {
+void require_same_configurations(const Choice& choice, const std::vector<PartChoice>& parts,
+                                 const AverageOptions& options, const Context& context) {
   std::vector<std::string> names;
   names.reserve(parts.size());
   for (const PartChoice& part : parts) names.push_back(part.part->name);
@@ -177,9 +178,10 @@ void note_what_is_averaged(const std::vector<Checkpoint>& inputs, std::size_t ne
   }
   context.note(note);
   if (const auto differing = differing_but_not_averaged(inputs, newest); !differing.empty()) {
-    context.note(text("not averaged, though they differ between the inputs, and taken from {}: {}; --role 'NAME=model' "
-                      "averages a float tensor",
-                      source, some_of(differing, 8)));
+    context.note(
+        text("not averaged, though they differ between the inputs, and taken from {}: {}; --role 'NAME=model' "
+             "averages a float tensor",
+             source, some_of(differing, 8)));
   }
 }
 
@@ -231,9 +233,11 @@ void require_same_parts(const std::vector<Save>& saves) {
   for (const Save& save : saves) {
     for (const Part& part : save.parts) {
       if (save.parts.size() > 1 && !saves.back().find_part(part.name))
-        fail<MismatchError>("{}: lacks the part {}, which {} has\n  hint: choose one with --part", saves.back().path, quote(part.name), save.path);
+        fail<MismatchError>("{}: lacks the part {}, which {} has\n  hint: choose one with --part", saves.back().path,
+                            quote(part.name), save.path);
       if (saves.back().parts.size() > 1 && save.parts.size() == 1)
-        fail<MismatchError>("{}: holds one model, but {} holds several\n  hint: choose one with --part", save.path, saves.back().path);
+        fail<MismatchError>("{}: holds one model, but {} holds several\n  hint: choose one with --part", save.path,
+                            saves.back().path);
     }
   }
 }
@@ -241,7 +245,8 @@ void require_same_parts(const std::vector<Save>& saves) {
 Average write_average(Choice choice, const std::string& output, const AverageOptions& options,
                       const SaveOptions& save_options, const Context& context) {
   for (Save& save : choice.saves) exclude_output(save, output, *context.fs);
-  const std::vector<PartChoice> parts = parts_for_output(choice.saves.back(), options.edits.part, output, save_options, context);
+  const std::vector<PartChoice> parts =
+      parts_for_output(choice.saves.back(), options.edits.part, output, save_options, context);
   const bool takes_all = options.edits.part.empty() && parts.size() == choice.saves.back().parts.size();
   if (takes_all) require_same_parts(choice.saves);
   require_same_configurations(choice, parts, options, context);
@@ -367,8 +372,8 @@ void follow_average(const std::string& run, const std::string& output, const Ave
     Choice choice{.from_run = true};
     try {
       for (const Entry& entry : window) choice.add(entry, std::nullopt, *context.fs);
-      on_written(write_average(choice, replace_all(output, "{step}", std::to_string(window.back().step)), options, save_options,
-                       previous.empty() ? context : quiet));
+      on_written(write_average(choice, replace_all(output, "{step}", std::to_string(window.back().step)), options,
+                               save_options, previous.empty() ? context : quiet));
     } catch (const Error&) {
       // The trainer pruned one meanwhile, so a newer window is on its way.
       if (std::ranges::all_of(window, [&](const Entry& entry) {

@@ -1,15 +1,25 @@
 #include "tensorkeep/tasks/convert.h"
 
+#include "tasks/export.h"
+#include "tasks/locate.h"
+#include "tasks/open_save.h"
 #include "tensorkeep/ops/cast.h"
-#include "tensorkeep/tasks/open.h"
 
 namespace tensorkeep {
 
 std::string convert(const std::string& input, const std::string& output, const Edits& edits, const SaveOptions& options,
                     const Context& context) {
-  Checkpoint checkpoint = restructure(open(input, context), edits, context);
-  if (edits.dtype) checkpoint = cast(std::move(checkpoint), *edits.dtype, context);
-  return save(std::move(checkpoint), output, options, context);
+  Save source = with_side_files(save_at(locate(input, context), context), *context.fs);
+  exclude_output(source, output, *context.fs);
+  std::vector<PartOutput> outputs;
+  for (const PartChoice& choice : parts_for_output(source, edits.part, output, options, context)) {
+    Edits inner = edits;
+    inner.part = choice.inner_part;
+    Checkpoint checkpoint = restructure(open_and_warn(source, *choice.part, context), inner, context);
+    if (edits.dtype) checkpoint = cast(std::move(checkpoint), *edits.dtype, context);
+    outputs.push_back({*choice.part, std::move(checkpoint)});
+  }
+  return write_export(std::move(outputs), {source}, output, options, context);
 }
 
 }  // namespace tensorkeep

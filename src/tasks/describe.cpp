@@ -22,7 +22,9 @@ Value with_reason(Value facts, const Reason& reason) {
 Value describe_parts(const Save& save) {
   Value parts = Value::list();
   for (const Part& part : save.parts) {
-    const auto is_its_file = [&](const SaveFile& file) { return file.kind == FileKind::kModel && file.part == part.name; };
+    const auto is_its_file = [&](const SaveFile& file) {
+      return file.kind == FileKind::kModel && file.part == part.name;
+    };
     const Value facts = Value::map({{"name", part.name},
                                     {"file", part.file},
                                     {"files", std::ranges::count_if(save.files, is_its_file)},
@@ -58,8 +60,8 @@ Value describe_run(const Listing& listing) {
     ++saves;
   }
   const Training& training = listing.training;
-  const Value numbers = Value::map({{"count", name_of(counts.value_or(Counts::kUnknown))},
-                                    {"count_time", training.numbers_count_time.has_value()}});
+  const Value numbers = Value::map(
+      {{"count", name_of(counts.value_or(Counts::kUnknown))}, {"count_time", training.numbers_count_time.has_value()}});
   const Reason no_evidence{.text = "nothing shows that they count time, so pruning needs --pattern"};
   return with_reason(Value::map({{"folder", listing.folder},
                                  {"trainer", listing.trainer},
@@ -104,7 +106,8 @@ Value describe(const std::string& path, const Edits& edits, const Context& conte
   const Value run = is_of_run ? describe_run(with_scores_if_readable(location, *context.fs)) : Value();
   const Save save = save_at(std::move(location), context);
   Value facts = Value::map({{"path", save.path}});
-  if (const Part* part = part_to_describe(save, edits, context); part && (part->refusal.empty() || !edits.part.empty())) {
+  if (const Part* part = part_to_describe(save, edits, context);
+      part && (part->refusal.empty() || !edits.part.empty())) {
     const Checkpoint checkpoint = open_save(save, edits, Purpose::kLook, context.without_notes());
     for (const std::string& warning : checkpoint.warnings) context.note(text("{}: {}", checkpoint.path, warning));
     facts = info(checkpoint, context);
@@ -116,8 +119,8 @@ Value describe(const std::string& path, const Edits& edits, const Context& conte
   return facts;
 }
 
-std::pair<Checkpoint, Checkpoint> open_to_compare(const std::string& first, const std::string& second, const Edits& edits,
-                                                  const Context& context) {
+std::pair<Checkpoint, Checkpoint> open_to_compare(const std::string& first, const std::string& second,
+                                                  const Edits& edits, const Context& context) {
   const std::array saves = {save_at(locate(first, context), context), save_at(locate(second, context), context)};
   std::array<Edits, 2> own_edits = {edits, edits};
   // An export of a part is compared with that part.
@@ -129,7 +132,8 @@ std::pair<Checkpoint, Checkpoint> open_to_compare(const std::string& first, cons
   } else if (!edits.part.empty() && is_one_flat_model(saves[0])) {
     own_edits[0].part.clear();
   }
-  return {open_save(saves[0], own_edits[0], Purpose::kLook, context), open_save(saves[1], own_edits[1], Purpose::kLook, context)};
+  return {open_save(saves[0], own_edits[0], Purpose::kLook, context),
+          open_save(saves[1], own_edits[1], Purpose::kLook, context)};
 }
 
 }  // namespace tensorkeep

@@ -41,7 +41,8 @@ void require_no_rival(const OutputPlan& plan, const std::string& folder, FileSys
 void require_whole_model(const Save& save, const std::string& output, const Context& context) {
   const std::string& name = save.parts[0].file;
   const auto piece = as_piece(name);
-  const bool is_shard = contains(name, "-of-") && name.ends_with(".safetensors") && !name.ends_with("-of-00001.safetensors");
+  const bool is_shard =
+      contains(name, "-of-") && name.ends_with(".safetensors") && !name.ends_with("-of-00001.safetensors");
   if (save.is_folder || !save.parts[0].refusal.empty() || (!piece && !is_shard)) return;
   std::vector<PieceName> pieces;
   for (const std::string& other : piece ? context.fs->list(save.folder) : std::vector<std::string>()) {
@@ -56,7 +57,8 @@ void require_whole_model(const Save& save, const std::string& output, const Cont
         "output a piece's name, such as {}",
         save.path, quote(name));
   }
-  if (!stays_a_piece) context.note(text("{} may be only one piece of a model: there are others of its name", save.path));
+  if (!stays_a_piece)
+    context.note(text("{} may be only one piece of a model: there are others of its name", save.path));
 }
 
 class Exporter {
@@ -104,7 +106,8 @@ class Exporter {
       // The choice of a part has named the others, with all their files.
       const bool is_of_other_part = save.find_part(file.part) && !written.contains(file.part);
       const bool was_combined = file.kind == FileKind::kModel && written.contains(file.part);
-      if (is_of_other_part || was_combined || !file.read_through.empty() || carried_over_.contains(save.path_of(file.name)))
+      if (is_of_other_part || was_combined || !file.read_through.empty() ||
+          carried_over_.contains(save.path_of(file.name)))
         continue;
       left_out[file.kind == FileKind::kUnknown ? FileKind::kSide : file.kind].push_back(file.name);
     }
@@ -113,7 +116,8 @@ class Exporter {
       if (kind == FileKind::kModel) context_.note(text("left out other copies of the weights: {}", listed));
       if (kind == FileKind::kState) context_.note(text("left out the training state: {}", listed));
       if (kind == FileKind::kSide)
-        context_.note(text("left out {}{}", listed, is_folder_ ? "" : "; a folder, as in `-o out/`, gets side files too"));
+        context_.note(
+            text("left out {}{}", listed, is_folder_ ? "" : "; a folder, as in `-o out/`, gets side files too"));
     }
   }
 
@@ -125,7 +129,8 @@ class Exporter {
     const bool fits_source = format.fits_model_folder || &format == source_format;
     if (is_folder_ && fits_source && !is_always_folder(format, output_)) takes_side_files_ = true;
     const std::string folder = flat_ ? output_ : join_path(output_, one.part.subfolder);
-    const std::string main_file = is_folder_ ? join_path(folder, file_name_for(one.part, format, source_format)) : output_;
+    const std::string main_file =
+        is_folder_ ? join_path(folder, file_name_for(one.part, format, source_format)) : output_;
     const Observer later{.on_note = [&](const std::string& note) { notes_.push_back(note); }};
     OutputPlan plan = plan_checkpoint(one.checkpoint, format, main_file, options_, later);
     if (is_folder_ && (flat_ || main_file_preference(base_name(main_file)))) require_no_rival(plan, folder, fs_);
@@ -166,7 +171,8 @@ std::vector<PartChoice> parts_for_output(const Save& save, const std::string& wa
                                          const SaveOptions& options, const Context& context) {
   require_named_output(output);
   const Format* format = options.format.empty() ? nullptr : &writable_format(options.format);
-  const bool holds_several = is_folder_output(save, format, output, *context.fs) && !(format && is_always_folder(*format, output));
+  const bool holds_several =
+      is_folder_output(save, format, output, *context.fs) && !(format && is_always_folder(*format, output));
   if (!wanted.empty() || !holds_several || save.parts.size() < 2) {
     const PartChoice choice = choose_part(save, wanted, Purpose::kExport, context);
     require_whole_model(save, output, context);
@@ -190,7 +196,8 @@ std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptio
   require_named_output(path);
   const Part part{.name = "model", .file = base_name(checkpoint.path), .is_main = true};
   std::vector<Save> sources{{.path = checkpoint.path, .folder = folder_of(checkpoint.path), .parts = {part}}};
-  if (!names_a_file(path) || context.fs->is_directory(path)) sources[0] = with_side_files(std::move(sources[0]), *context.fs);
+  if (!names_a_file(path) || context.fs->is_directory(path))
+    sources[0] = with_side_files(std::move(sources[0]), *context.fs);
   std::vector<PartOutput> outputs;
   outputs.push_back({part, std::move(checkpoint)});
   return Exporter(std::move(outputs), sources, path, options, context).write();

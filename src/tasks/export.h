@@ -11,13 +11,13 @@
 
 namespace tensorkeep {
 
-/// The parts that `output` gets: the one named `wanted`; else all, if it is a folder; else the one that is plainly meant.
-/// Throws Error rather than export a piece of a model as if it were all.
+/// The parts that `output` gets: the one named `wanted`; else all, if it is a folder; else the one that is plainly
+/// meant. Throws Error rather than export a piece of a model as if it were all.
 std::vector<PartChoice> parts_for_output(const Save& save, const std::string& wanted, const std::string& output,
                                          const SaveOptions& options, const Context& context);
 
-/// Writes the parts, and if `output` is a folder their side files, as one output. `sources` are the saves that they come
-/// from, newest first. Returns the path that opens the result.
+/// Writes the parts, and if `output` is a folder their side files, as one output. `sources` are the saves that they
+/// come from, newest first. Returns the path that opens the result.
 std::string write_export(std::vector<PartOutput> outputs, const std::vector<Save>& sources, const std::string& output,
                          const SaveOptions& options, const Context& context);
 

@@ -174,8 +174,9 @@ Value diff(const Checkpoint& first, const Checkpoint& second, Tolerance toleranc
   const Value other_dtype = Value::list();
   for (const TensorPair& pair : comparison.pairs) {
     if (!pair.comparable) {
-      incomparable.push_back(
-          Value::map({{"name", pair.first.name}, {"first", describe_tensor(pair.first)}, {"second", describe_tensor(pair.second)}}));
+      incomparable.push_back(Value::map({{"name", pair.first.name},
+                                         {"first", describe_tensor(pair.first)},
+                                         {"second", describe_tensor(pair.second)}}));
       continue;
     }
     if (pair.first.dtype != pair.second.dtype) other_dtype.push_back(pair.first.name);

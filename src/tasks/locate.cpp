@@ -120,7 +120,8 @@ Location locate(const std::string& path, const Context& context, const RunOption
   FileSystem& fs = *context.fs;
   if (!fs.is_directory(path)) {
     // TensorFlow's state file stands for its folder.
-    if (base_name(path) == options.state_file && StateFile::read(fs, path)) return locate(folder_of(path), context, options);
+    if (base_name(path) == options.state_file && StateFile::read(fs, path))
+      return locate(folder_of(path), context, options);
     return {.kind = LocationKind::kFile, .path = path, .save = survey(fs, path)};
   }
   if (is_own_run(fs, path))
@@ -130,8 +131,8 @@ Location locate(const std::string& path, const Context& context, const RunOption
 
 Save save_at(Location location, const Context& context) {
   if (location.kind == LocationKind::kSweep) {
-    fail("{}: holds {}: {}\n  hint: name one of them", location.path, location.runs.size() == 1 ? "a run" : "several runs",
-         some_of(location.runs, 6));
+    fail("{}: holds {}: {}\n  hint: name one of them", location.path,
+         location.runs.size() == 1 ? "a run" : "several runs", some_of(location.runs, 6));
   }
   if (!location.save) return newest_save(location.listing, location.path, context);
   Save& save = *location.save;

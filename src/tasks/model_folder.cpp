@@ -80,19 +80,22 @@ void exclude_output(Save& save, const std::string& output, FileSystem& fs) {
   if (!target || !target->is_directory) return;
   std::set<std::string> subfolders;
   for (const SaveFile& file : save.files) {
-    for (std::string folder = folder_of(file.name); folder != "."; folder = folder_of(folder)) subfolders.insert(folder);
+    for (std::string folder = folder_of(file.name); folder != "."; folder = folder_of(folder))
+      subfolders.insert(folder);
   }
   for (const std::string& folder : subfolders) {
     if (fs.stat(save.path_of(folder)).value_or(FileInfo()).identity != target->identity) continue;
     const auto is_inside = [&](const Part& part) { return part.file.starts_with(folder + "/"); };
     // Then the output would replace the input, which is refused when it is written.
     if (std::ranges::all_of(save.parts, is_inside)) return;
-    std::erase_if(save.parts, [&](const Part& part) { return is_inside(part) && part.reason.evidence != Evidence::kStated; });
+    std::erase_if(save.parts,
+                  [&](const Part& part) { return is_inside(part) && part.reason.evidence != Evidence::kStated; });
     std::erase_if(save.files, [&](const SaveFile& file) { return file.name.starts_with(folder + "/"); });
   }
 }
 
-std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std::vector<PartOutput>& outputs, bool flat) {
+std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std::vector<PartOutput>& outputs,
+                                    bool flat) {
   std::set<std::string> parts{""};
   for (const PartOutput& output : outputs) parts.insert(output.part.name);
   std::map<std::string, std::string> by_name;
@@ -102,7 +105,8 @@ std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std:
       for (const SaveFile& file : save.files) {
         if (!can_be_copied(file) || file.part.empty() == of_a_part) continue;
         if (flat) {
-          if (const auto name = name_beside_only_part(save, file, outputs[0].part)) by_name.emplace(*name, save.path_of(file.name));
+          if (const auto name = name_beside_only_part(save, file, outputs[0].part))
+            by_name.emplace(*name, save.path_of(file.name));
         } else if (parts.contains(file.part)) {
           by_name.emplace(file.name, save.path_of(file.name));
         }
@@ -132,7 +136,8 @@ std::vector<std::string> plan_side_files(const std::vector<SideFile>& files, con
       return file.name == join_path(flat ? "" : output.part.subfolder, "config.json");
     });
     if (configured != outputs.end())
-      content = memory_source(with_context(file.source, [&] { return with_dtype(fs.read(file.source), configured->checkpoint); }));
+      content = memory_source(
+          with_context(file.source, [&] { return with_dtype(fs.read(file.source), configured->checkpoint); }));
     if (existing && !existing->is_directory && have_same_bytes(*fs.open(copy), *content)) continue;
     copies.add(copy, Layout(std::move(content)));
     names.push_back(file.name);

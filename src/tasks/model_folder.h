@@ -33,7 +33,8 @@ struct SideFile {
 
 /// What goes with `outputs`. `sources` are the saves that they come from, newest first: each file is the newest's that
 /// has it. With `flat`, the one part is written at the top of the folder, and so are the files that lie with it.
-std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std::vector<PartOutput>& outputs, bool flat);
+std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std::vector<PartOutput>& outputs,
+                                    bool flat);
 
 /// Plans the copies, and returns their names. Those that `folder` already holds are left alone, so that replacing the
 /// weights by others of the same model is one atomic step. A configuration's dtype follows the weights beside it.

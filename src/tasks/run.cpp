@@ -10,10 +10,10 @@
 #include "runs/list.h"
 #include "runs/run_writer.h"
 #include "store/shares.h"
+#include "tasks/open_save.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/statistics.h"
 #include "tensorkeep/tasks/average.h"
-#include "tasks/open_save.h"
 #include "tensorkeep/tasks/open.h"
 #include "trainers/check.h"
 
@@ -143,8 +143,7 @@ std::optional<Entry> Run::resume(const std::function<void(const Checkpoint&)>& l
   std::vector<std::string> failures;
   const auto try_alone = [&](Entry& entry, bool even_if_diverged) {
     if (!check(*context_.fs, entry)) throw DamagedError(entry.problem);
-    if (!context_.fs->exists(entry.path) && listing.training.is_ours)
-      damaged("{}: its folder is missing", entry.path);
+    if (!context_.fs->exists(entry.path) && listing.training.is_ours) damaged("{}: its folder is missing", entry.path);
     const Checkpoint checkpoint = open_save(survey(*context_.fs, entry), {}, Purpose::kLook, context_);
     if (!listing.training.is_ours) entry.finite = !has_nan(checkpoint, context_);
     if (!entry.finite && !even_if_diverged) {
@@ -191,7 +190,8 @@ std::optional<std::int64_t> Run::restore(const std::vector<Destination>& destina
 Checkpoint Run::open_step(std::int64_t step) {
   const Entry entry = find_step(step);
   if (entry.state == State::kRemoved) fail<NotFoundError>("{}: step {} has been pruned", folder_, step);
-  Checkpoint checkpoint = as_seen_by(open_save(survey(*context_.fs, entry), {}, Purpose::kLook, context_), team_.rank(), team_.size(), context_);
+  Checkpoint checkpoint = as_seen_by(open_save(survey(*context_.fs, entry), {}, Purpose::kLook, context_), team_.rank(),
+                                     team_.size(), context_);
   checkpoint.step = step;
   return checkpoint;
 }
@@ -224,10 +224,10 @@ std::optional<Entry> Run::latest(const LatestOptions& options) {
     std::erase_if(old_enough.entries,
                   [limit = now() - options.older_than](const Entry& entry) { return entry.time > limit; });
     std::vector<Entry> chosen = choose_last(old_enough, 1, collecting, Need::kResume);
-    if (chosen.empty() && (options.older_than <= 0 || options.or_newest)) chosen = choose_last(listing, 1, collecting, Need::kResume);
+    if (chosen.empty() && (options.older_than <= 0 || options.or_newest))
+      chosen = choose_last(listing, 1, collecting, Need::kResume);
     if (chosen.empty()) return false;
-    const double seconds =
-        options.pin.value_or(options.wait > 0 && listing.training.is_ours ? kDefaultPinSeconds : 0);
+    const double seconds = options.pin.value_or(options.wait > 0 && listing.training.is_ours ? kDefaultPinSeconds : 0);
     try {
       if (seconds > 0 && !pin_entry(chosen[0], random_token(), now() + seconds)) return false;
     } catch (const IoError& error) {

@@ -79,7 +79,8 @@ Value verify_part(const std::string& path, const std::string& part, const Contex
     checkpoints.push_back(Judgement{.found = {.damage = {error.what()}}}.to_value(path));
   }
   const bool is_whole_run = location.kind == Location::Kind::kRun;
-  if (location.kind == Location::Kind::kSweep || (location.save && location.save->parts.empty())) save_at(location, context);
+  if (location.kind == Location::Kind::kSweep || (location.save && location.save->parts.empty()))
+    save_at(location, context);
   if (location.save && (!is_whole_run || part.empty() || location.save->find_part(part))) {
     const Judgement judgement{examine(only_part(*location.save, part), context)};
     // Where nothing at all could be checked, there is no report to give.

@@ -55,7 +55,8 @@ std::string usual_file_of(FileSystem& fs, const std::string& path) {
   if (names.size() != 1) return "";
   const std::string only = join_path(path, names[0]);
   if (!fs.is_directory(only)) return main_file_of(fs, only).value_or("");
-  const auto inner = std::ranges::find_if(kSampledFiles, [&](const char* name) { return fs.is_file(join_path(only, name)); });
+  const auto inner =
+      std::ranges::find_if(kSampledFiles, [&](const char* name) { return fs.is_file(join_path(only, name)); });
   return inner == kSampledFiles.end() ? "" : join_path(only, *inner);
 }
 

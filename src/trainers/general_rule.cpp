@@ -37,7 +37,8 @@ class GeneralLister {
     abandon_repeats();
     const bool is_tracked = follow_tracker(folder_, listing_);
     const bool records_agree = trainer_.separate_trainings(folder_.fs, listing_);
-    if (!is_tracked && !records_agree && !folder_.options.one_training) separate_trainings_by_time(folder_.fs, listing_);
+    if (!is_tracked && !records_agree && !folder_.options.one_training)
+      separate_trainings_by_time(folder_.fs, listing_);
     if (!is_tracked) mark_unfinished_newest(folder_.fs, listing_);
     add_other_aliases();
   }
@@ -145,8 +146,9 @@ class GeneralLister {
       reason = {Evidence::kStated, "that is how this trainer numbers its saves"};
     } else if (const auto word = time_word_of(series_.begin()->second); word && series_.size() == 1) {
       reason = {Evidence::kGuessed, text("the word {} stands beside them", quote(*word))};
-    } else if (trainer_.files_record_steps() &&
-               std::ranges::all_of(entries_, [](const Entry& one) { return one.counts == Counts::kSteps || !one.usable(); })) {
+    } else if (trainer_.files_record_steps() && std::ranges::all_of(entries_, [](const Entry& one) {
+                 return one.counts == Counts::kSteps || !one.usable();
+               })) {
       reason = {Evidence::kChecked, "the files record their steps"};
     }
   }
@@ -174,8 +176,10 @@ class GeneralLister {
       }
     }
     if (steps_with_siblings.size() < 2) return;
-    fail("{}: holds several series of checkpoints, as {} has several files for each step\n  hint: choose one with --pattern",
-         folder_.path, quote(series_.begin()->first));
+    fail(
+        "{}: holds several series of checkpoints, as {} has several files for each step\n  hint: choose one with "
+        "--pattern",
+        folder_.path, quote(series_.begin()->first));
   }
 
   const Trainer& trainer_;

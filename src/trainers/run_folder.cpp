@@ -15,15 +15,16 @@ namespace {
 class NameSorter {
  public:
   explicit NameSorter(RunFolder& folder)
-      : folder_(folder), named_by_user_(!folder.options.pattern.empty()), names_(folder.names.begin(), folder.names.end()) {}
+      : folder_(folder),
+        named_by_user_(!folder.options.pattern.empty()),
+        names_(folder.names.begin(), folder.names.end()) {}
 
   void sort() {
     take_out_claimed();
     if (named_by_user_) {
       const Pattern wanted(folder_.options.pattern);
-      std::erase_if(names_, [&](const std::string& name) {
-        return !wanted.match(name) && !names_optimizer_or_scheduler(name);
-      });
+      std::erase_if(
+          names_, [&](const std::string& name) { return !wanted.match(name) && !names_optimizer_or_scheduler(name); });
     }
     take_out_pieces();
     is_one_save_ = !named_by_user_ && std::ranges::any_of(folder_.names, marks_save);

@@ -118,7 +118,8 @@ class SeriesChooser {
   /// Such as those of each epoch's sample pictures.
   bool are_folders_without_weights(const NamedSeries& series) const {
     return std::ranges::all_of(series.second, [&](const NumberedName& one) {
-      return folder_.infos.at(one.name).is_directory && !may_hold_weights(folder_.fs, join_path(folder_.path, one.name));
+      return folder_.infos.at(one.name).is_directory &&
+             !may_hold_weights(folder_.fs, join_path(folder_.path, one.name));
     });
   }
 

@@ -50,7 +50,8 @@ std::optional<std::int64_t> stored_count(const Checkpoint& checkpoint, std::stri
   for (const Value& holder : {checkpoint.tree, checkpoint.tree["meta"]}) {
     const auto count = stored_number(checkpoint, holder[key]);
     // Ultralytics sets the epoch to -1 when the training ends.
-    if (count && *count >= 0 && *count < kLargestCount && *count == static_cast<double>(static_cast<std::int64_t>(*count)))
+    if (count && *count >= 0 && *count < kLargestCount &&
+        *count == static_cast<double>(static_cast<std::int64_t>(*count)))
       return static_cast<std::int64_t>(*count);
   }
   return std::nullopt;
@@ -88,7 +89,8 @@ bool StoredCounts::rises(std::string_view key, const std::vector<Entry*>& entrie
   const Entry* previous = nullptr;
   for (const Entry* entry : entries) {
     if (!by_name_.at(entry->name).contains(key)) return false;
-    if (previous && previous->step < entry->step && by_name_.at(previous->name).at(key) >= by_name_.at(entry->name).at(key))
+    if (previous && previous->step < entry->step &&
+        by_name_.at(previous->name).at(key) >= by_name_.at(entry->name).at(key))
       return false;
     previous = entry;
   }
@@ -117,7 +119,8 @@ void StoredCounts::explain_numbers(Listing& listing) const {
   for (const StoredCounter& counter : stored_counters()) {
     if (counter.counts != Counts::kSteps || !rises(counter.key, entries)) continue;
     for (Entry* entry : entries) {
-      if (entry->counts == Counts::kUnknown && !entry->logged_step) entry->logged_step = by_name_.at(entry->name).at(counter.key);
+      if (entry->counts == Counts::kUnknown && !entry->logged_step)
+        entry->logged_step = by_name_.at(entry->name).at(counter.key);
     }
     return;
   }

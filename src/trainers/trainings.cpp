@@ -14,7 +14,8 @@ constexpr double kTimeResolution = 1;
 /// No copy is slower than this, in bytes a second, so a longer pause between two saves is not one within a copy.
 constexpr double kSlowestCopy = 5e6;
 
-/// The time of the last save that a save with a lower number was written after. `saves` are in the order of their numbers.
+/// The time of the last save that a save with a lower number was written after. `saves` are in the order of their
+/// numbers.
 std::optional<double> end_of_earlier_training(const std::vector<Entry*>& saves) {
   std::optional<double> end;
   double latest_so_far = saves.front()->time;
@@ -25,7 +26,9 @@ std::optional<double> end_of_earlier_training(const std::vector<Entry*>& saves) 
   return end;
 }
 
-bool were_written_in_order(const std::vector<Entry*>& saves) { return saves.empty() || !end_of_earlier_training(saves); }
+bool were_written_in_order(const std::vector<Entry*>& saves) {
+  return saves.empty() || !end_of_earlier_training(saves);
+}
 
 /// As `rsync` and `aws s3 sync` write them: 1, 10, 11, 2, 3.
 bool were_written_in_alphabetical_order(std::vector<Entry*> saves) {
@@ -108,7 +111,8 @@ void separate_trainings_by_time(FileSystem& fs, Listing& listing) {
       save->spared = "may be of an earlier training";
     }
   }
-  mark_leftovers(leftovers, text("from an earlier training, as {} (--one-training overrules that)", disagreement), listing);
+  mark_leftovers(leftovers, text("from an earlier training, as {} (--one-training overrules that)", disagreement),
+                 listing);
 }
 
 }  // namespace tensorkeep

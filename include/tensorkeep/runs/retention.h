@@ -27,7 +27,8 @@ struct Retention {
 };
 
 struct RetentionPlan {
-  /// For each entry, why it stays: "last", "best", "pinned" and so on. Null if it may go, or is gone. May point into the listing.
+  /// For each entry, why it stays: "last", "best", "pinned" and so on. Null if it may go, or is gone. May point into
+  /// the listing.
   std::vector<const char*> reasons;
   /// The indices of those that are kept as the best, whatever other reason they have.
   std::vector<std::size_t> best;

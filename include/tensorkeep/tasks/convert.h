@@ -25,7 +25,7 @@ struct Edits {
   /// TensorFlow: give weights the values of their moving-average copies.
   bool moving_averages = false;
 
-  /// The one model meant, where the checkpoint holds several: one of parts_in().
+  /// The one model meant, where a save holds several: a part of a folder, or one of parts_in().
   std::string part;
   /// Pattern and role. Patterns match from a name's start, and a later rule wins.
   std::vector<std::pair<std::string, Role>> roles;
@@ -34,7 +34,10 @@ struct Edits {
 /// Applies all edits but the cast: the roles first, the selection last.
 Checkpoint restructure(Checkpoint checkpoint, const Edits& edits, const Context& context = {});
 
-/// Returns the path that opens the result.
+/// open() and restructure(). `edits.part` may name a part of a folder, or one inside a file.
+Checkpoint open_edited(const std::string& path, const Edits& edits, const Context& context = {});
+
+/// A folder gets every part of the input, and its side files. Returns the path that opens the result.
 std::string convert(const std::string& input, const std::string& output, const Edits& edits = {},
                     const SaveOptions& options = {}, const Context& context = {});
 

@@ -31,8 +31,8 @@ Value verify(const std::string& path, const Context& context = {});
 Value verify_part(const std::string& path, const std::string& part, const Context& context = {});
 
 /// open_edited() of both. If only one has parts, the other is taken as it is.
-std::pair<Checkpoint, Checkpoint> open_to_compare(const std::string& first, const std::string& second, const Edits& edits,
-                                                  const Context& context = {});
+std::pair<Checkpoint, Checkpoint> open_to_compare(const std::string& first, const std::string& second,
+                                                  const Edits& edits, const Context& context = {});
 
 Value diff(const Checkpoint& first, const Checkpoint& second, Tolerance tolerance = {}, const Observer& observer = {});
 

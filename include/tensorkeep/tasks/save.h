@@ -26,7 +26,8 @@ struct SaveOptions {
 std::string output_format(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options);
 
 /// Writes a checkpoint atomically and durably, and notes whatever the format could not hold. `path` may be a folder,
-/// which then also gets the configuration and tokenizer that lie beside a Hugging Face model. Returns the path that opens the result.
+/// which then also gets the configuration and tokenizer that lie beside a Hugging Face model. Returns the path that
+/// opens the result.
 std::string save(Checkpoint checkpoint, const std::string& path, const SaveOptions& options = {},
                  const Context& context = {});
 

@@ -1,13 +1,14 @@
 #include <set>
 
 #include "containers/json.h"
+#include "frontend/cli/save_tables.h"
 #include "frontend/cli/shared_options.h"
 #include "frontend/cli/terminal.h"
+#include "frontend/options.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/tasks/convert.h"
 #include "tensorkeep/tasks/inspect.h"
-#include "tensorkeep/tasks/open.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -33,32 +34,39 @@ std::string shape_of(const Value& tensor) {
 
 /// Prints JSON if that was asked for, and else leaves it to `print_text`.
 void present(const Arguments& arguments, const Value& report, const std::function<void(const Value&)>& print_text) {
-  arguments.has("--json") ? print_json(report) : print_text(report);
+  if (arguments.has("--json")) {
+    print_json(report);
+  } else {
+    print_text(report);
+  }
+}
+
+Checkpoint open_given(const Arguments& arguments, const Context& context) {
+  return open_edited(arguments.string("PATH"), edits_from(arguments.settings()), context);
 }
 
 Exit run_ls(const Arguments& arguments, const Context& context) {
   const bool hash = arguments.has("--hash");
   const bool stats = arguments.has("--stats");
-  present(
-      arguments, list_tensors(open(arguments.string("PATH"), context), hash, stats, context), [&](const Value& report) {
-        std::vector<std::string> headings{"NAME", "DTYPE", "SHAPE", "ROLE"};
-        if (stats) headings.insert(headings.end(), {">MIN", ">MAX", ">MEAN", ">STD", ">NAN", ">INF"});
-        if (hash) headings.emplace_back("SHA256");
-        Table table(headings);
-        std::uint64_t bytes = 0;
-        for (const Value& tensor : report["tensors"].items()) {
-          std::vector<std::string> row{tensor["name"].str(), tensor["dtype"].str(), shape_of(tensor),
-                                       tensor["role"].str() + (tensor["tied_to"].is_null() ? "" : ", tied")};
-          for (const auto& figure : tensor["stats"].entries()) row.push_back(brief(figure.second));
-          row.push_back(tensor["sha256"].str_or(""));
-          table.add(std::move(row));
-          if (tensor["tied_to"].is_null()) bytes += tensor["bytes"].integer();
-        }
-        table.print();
-        print(text("{}: {} ({}), {}", report["description"].str(), count_of(report["tensors"].items().size(), "tensor"),
-                   listed(report["roles"]), human_size(bytes)));
-        if (!report["opaque"].items().empty()) print("opaque objects, not run: " + listed(report["opaque"]));
-      });
+  present(arguments, list_tensors(open_given(arguments, context), hash, stats, context), [&](const Value& report) {
+    std::vector<std::string> headings{"NAME", "DTYPE", "SHAPE", "ROLE"};
+    if (stats) headings.insert(headings.end(), {">MIN", ">MAX", ">MEAN", ">STD", ">NAN", ">INF"});
+    if (hash) headings.emplace_back("SHA256");
+    Table table(headings);
+    std::uint64_t bytes = 0;
+    for (const Value& tensor : report["tensors"].items()) {
+      std::vector<std::string> row{tensor["name"].str(), tensor["dtype"].str(), shape_of(tensor),
+                                   tensor["role"].str() + (tensor["tied_to"].is_null() ? "" : ", tied")};
+      for (const auto& figure : tensor["stats"].entries()) row.push_back(brief(figure.second));
+      row.push_back(tensor["sha256"].str_or(""));
+      table.add(std::move(row));
+      if (tensor["tied_to"].is_null()) bytes += tensor["bytes"].integer();
+    }
+    table.print();
+    print(text("{}: {} ({}), {}", report["description"].str(), count_of(report["tensors"].items().size(), "tensor"),
+               listed(report["roles"]), human_size(bytes)));
+    if (!report["opaque"].items().empty()) print("opaque objects, not run: " + listed(report["opaque"]));
+  });
   return kFine;
 }
 
@@ -75,7 +83,7 @@ void print_ends(const Value& holder, std::string_view indent) {
   }
 }
 
-void print_info(const Value& facts) {
+void print_model_facts(const Value& facts) {
   const auto line = [](std::string_view label, const std::string& content) {
     if (!content.empty())
       print(text("{:<15} {}", printable(label), content.size() > 400 ? content.substr(0, 400) + "..." : content));
@@ -85,6 +93,7 @@ void print_info(const Value& facts) {
                      (facts["keras_version"].is_null() ? "" : ", Keras " + plain(facts["keras_version"])));
   line("size", text("{} in {}", human_size(facts["bytes"].integer()), count_of(facts["files"].items().size(), "file")));
   line("tensors", text("{} ({})", facts["tensors"].integer(), listed(facts["roles"])));
+  if (facts["inner_parts"].items().size() > 1) line("parts inside", listed(facts["inner_parts"]));
   line("dtypes", listed(facts["dtypes"]));
   line("parameters", grouped(facts["parameters"].integer()));
   for (const char* key : {"step", "producer", "nodes"}) line(key, facts[key].is_null() ? "" : plain(facts[key]));
@@ -111,12 +120,23 @@ void print_info(const Value& facts) {
   table.print();
 }
 
+void print_info(const Value& facts) {
+  if (facts["kind"].str() == "sweep") {
+    print(text("{:<15} {}", "sweep", plain(facts["path"])));
+    print(text("{:<15} {}", "runs", listed(facts["runs"])));
+    return;
+  }
+  if (!facts["run"].is_null()) print_run_facts(facts["run"]);
+  if (facts["format"].is_null()) {
+    print(text("{:<15} {}", "path", plain(facts["path"])));
+  } else {
+    print_model_facts(facts);
+  }
+  if (facts["save"]["files"].items().size() > 1 || facts["kind"].str() == "save") print_save_tables(facts["save"]);
+}
+
 Exit run_info(const Arguments& arguments, const Context& context) {
-  present(arguments,
-          info(restructure(open(arguments.string("PATH"), context),
-                           {.architecture = arguments.string("--architecture")}, context),
-               context),
-          print_info);
+  present(arguments, describe(arguments.string("PATH"), edits_from(arguments.settings()), context), print_info);
   return kFine;
 }
 
@@ -141,12 +161,11 @@ void print_values(const Value& tensor) {
 
 Exit run_show(const Arguments& arguments, const Context& context) {
   const std::size_t most = arguments.has("--all") || arguments.has("--json") ? SIZE_MAX : 256;
-  present(arguments, show(open(arguments.string("PATH"), context), arguments.string("NAME"), most),
-          [](const Value& shown) {
-            if (!shown["dtype"].is_null()) return print_values(shown);
-            print(shown["value"].has_node() ? to_json(shown["value"], {.indent = 2, .python_floats = true})
-                                            : plain(shown["value"]));
-          });
+  present(arguments, show(open_given(arguments, context), arguments.string("NAME"), most), [](const Value& shown) {
+    if (!shown["dtype"].is_null()) return print_values(shown);
+    print(shown["value"].has_node() ? to_json(shown["value"], {.indent = 2, .python_floats = true})
+                                    : plain(shown["value"]));
+  });
   return kFine;
 }
 
@@ -156,6 +175,7 @@ void print_verdicts(const Value& report) {
                   : std::vector<std::string>{">TENSORS", ">SIZE", "STATUS", "PATH"});
   std::vector<std::string> remarks;
   std::set<std::string> unchecked;
+  std::set<std::string> unjudged;
   std::size_t bad = 0;
   std::string newest = "none";
   for (const Value& one : report["checkpoints"].items()) {
@@ -166,7 +186,8 @@ void print_verdicts(const Value& report) {
     for (const Value& warning : one["warnings"].items())
       remarks.push_back(text("note: {}: {}", printable(base_name(one["path"].str())), plain(warning)));
     for (const Value& gap : one["unchecked"].items()) unchecked.insert(plain(gap));
-    bad += one["ok"].truthy() ? 0 : 1;
+    for (const Value& name : one["unjudged_files"].items()) unjudged.insert(name.str());
+    if (!one["ok"].truthy() && one["status"].str() != "not checked") ++bad;
     if (one["ok"].truthy() && !one["step"].is_null()) newest = plain(one["step"]);
   }
   table.print();
@@ -175,15 +196,21 @@ void print_verdicts(const Value& report) {
   if (problems.size() > kRowsShown) print(text("and {} more; --json lists them", problems.size() - kRowsShown));
   std::ranges::for_each(remarks, print);
   std::ranges::for_each(unchecked, print);
+  if (!unjudged.empty()) print("could not judge " + some_of({unjudged.begin(), unjudged.end()}, kRowsShown));
   if (run && bad > 0)
     print(text("{} of {} unsound; newest sound step: {}", bad,
                count_of(report["checkpoints"].items().size(), "checkpoint"), newest));
 }
 
 Exit run_verify(const Arguments& arguments, const Context& context) {
-  const Value report = verify(arguments.string("PATH"), context);
+  const Value report = verify_part(arguments.string("PATH"), arguments.string("--part"), context);
   present(arguments, report, print_verdicts);
-  return report["ok"].truthy() ? kFine : kNo;
+  if (report["ok"].truthy()) return kFine;
+  std::size_t not_checked = 0;
+  for (const Value& one : report["checkpoints"].items()) {
+    if (one["status"].str() == "not checked") not_checked += one["problems"].items().size();
+  }
+  return not_checked == report["problems"].items().size() ? kTrouble : kNo;
 }
 
 void print_differences(const Value& report, std::size_t most) {
@@ -217,11 +244,10 @@ void print_differences(const Value& report, std::size_t most) {
 }
 
 Exit run_diff(const Arguments& arguments, const Context& context) {
-  const auto opened = [&](const char* key) {
-    return select(open(arguments.string(key), context), {.model_only = arguments.has("--model-only")});
-  };
-  const Value report = diff(opened("A"), opened("B"),
-                            {arguments.number("--atol").value_or(0), arguments.number("--rtol").value_or(0)}, context);
+  const auto [first, second] =
+      open_to_compare(arguments.string("A"), arguments.string("B"), edits_from(arguments.settings()), context);
+  const Value report =
+      diff(first, second, {arguments.number("--atol").value_or(0), arguments.number("--rtol").value_or(0)}, context);
   present(arguments, report,
           [&](const Value&) { print_differences(report, arguments.has("--all") ? SIZE_MAX : kRowsShown); });
   return report["same"].truthy() ? kFine : kNo;
@@ -236,30 +262,31 @@ std::vector<Command> inspect_commands() {
        "List a checkpoint's tensors",
        {"ls model.ckpt-9000", "ls last.pt --stats"},
        {path, flag("--hash", "Add each tensor's SHA-256"), flag("--stats", "Add minimum, maximum, mean and deviation"),
-        json_flag()},
+        part_option(), role_option(), json_flag()},
        run_ls},
       {"info",
-       "Say what a checkpoint is: format, size, step, layers, signatures",
-       {"info model.keras"},
-       {path, option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"), json_flag()},
+       "Say what a path holds, and why: trainer, parts, files, format, layers",
+       {"info runs/asr", "info model.keras"},
+       {path, option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"), part_option(),
+        role_option(), json_flag()},
        run_info},
       {"show",
        "Print one tensor's values, or one stored value",
        {"show last.pt state_dict/head.bias", "show last.pt epoch"},
        {path, positional("NAME", "A tensor's name, or a path in the tree"), flag("--all", "Print every value"),
-        json_flag()},
+        part_option(), role_option(), json_flag()},
        run_show},
       {"verify",
-       "Check structure, checksums and finiteness; of a run, every checkpoint",
+       "Check structure, checksums and finiteness of every file of a save or run",
        {"verify runs/asr"},
-       {path, json_flag()},
+       {path, part_option(), json_flag()},
        run_verify},
       {"diff",
        "Compare two checkpoints, in any formats",
        {"diff last.pt model.safetensors --model-only --atol 1e-3"},
        {positional("A", "A checkpoint"), positional("B", "Another"), option("--atol", "X", "Absolute tolerance"),
         option("--rtol", "X", "Tolerance relative to B"), flag("--model-only", "Compare the models alone"),
-        flag("--all", "List every difference"), json_flag()},
+        part_option(), role_option(), flag("--all", "List every difference"), json_flag()},
        run_diff},
   };
 }

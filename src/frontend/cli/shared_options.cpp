@@ -6,16 +6,23 @@ Option json_flag() { return flag("--json", "Print the result as JSON"); }
 
 Option force_flag() { return flag("-f,--force", "Replace an existing output"); }
 
+Option part_option() { return option("--part", "NAME", "The one model meant, where a save holds several"); }
+
+Option role_option() {
+  return repeatable(option("--role", "RE=ROLE", "Give tensors a role: model, optimizer or other"));
+}
+
 Options listing_options() {
   return {option("--state-file", "NAME", "TensorFlow's state file, if it is not \"checkpoint\""),
-          option("--pattern", "RE", "Only names that start so are checkpoints")};
+          option("--pattern", "RE", "Only names that start so are checkpoints"),
+          flag("--one-training", "The saves are of one training, whatever their files' times suggest")};
 }
 
 Options scoring_options() {
   return Options{option("--metric", "NAME", "The score that makes a checkpoint best"),
                  flag("--min", "Low is best"),
                  flag("--max", "High is best"),
-                 option("--log", "FILE", "Take scores from a CSV, JSON Lines, text or TensorBoard log"),
+                 option("--log", "FILE", "Take scores from a table, JSON or text, or from TensorBoard, MLflow or W&B"),
                  option("--training", "N", "Which training in the log, if it holds several"),
                  option("--epoch-offset", "N", "A checkpoint's number minus its epoch in the log")} +
          listing_options();
@@ -28,7 +35,8 @@ Options runtime_options() {
 
 Options weights_options() {
   return Options{option("--weights", "PATH", "Take the weights from this checkpoint or run"),
-                 option("--best", "N", "Average the run's N best"), option("--last", "N", "Average the run's N last")} +
+                 option("--best", "N", "Average the run's N best"), option("--last", "N", "Average the run's N last"),
+                 part_option()} +
          scoring_options();
 }
 

@@ -8,6 +8,8 @@ namespace tensorkeep::cli {
 
 Option json_flag();
 Option force_flag();
+Option part_option();
+Option role_option();
 
 /// Which files of a folder are its checkpoints.
 Options listing_options();

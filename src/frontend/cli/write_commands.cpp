@@ -18,6 +18,8 @@ Options edit_options() {
   return {
       option("--to", "FORMAT", join(writable, ", ") + ". For a browser, tfjs; deeplearn is its forerunner's", writable),
       option("--dtype", "DTYPE", "Cast the model's floats", {"float64", "float32", "float16", "bfloat16"}),
+      part_option(),
+      role_option(),
       flag("--model-only", "Drop optimizer state, and unwrap containers such as state_dict"),
       repeatable(option("--keep", "RE", "Keep only tensors whose names start so")),
       repeatable(option("--drop", "RE", "Drop tensors whose names start so")),
@@ -43,8 +45,11 @@ Exit convert_and_report(const Arguments& arguments, const std::string& input, co
     show(note);
   };
   const std::string written = convert(input, output, edits, options, context);
-  arguments.has("--json") ? print_json(Value::map({{"output", written}, {"notes", notes}}))
-                          : print("wrote " + printable(written));
+  if (arguments.has("--json")) {
+    print_json(Value::map({{"output", written}, {"notes", notes}}));
+  } else {
+    print("wrote " + printable(written));
+  }
   return kFine;
 }
 
@@ -144,6 +149,7 @@ std::vector<Command> write_commands() {
                option("--best", "N", "Take the run's N best"), option("--last", "N", "Take the run's N last"),
                option("--weights", "W,...", "One per input; for a run, from oldest to newest"),
                option("--ema", "DECAY", "Weigh as an exponential moving average"),
+               repeatable(option("--may-differ", "NAME", "A setting or side file that may differ between the inputs")),
                flag("--greedy", "Keep each of the best only if --exec says that the average improves"),
                option("--exec", "COMMAND", "The evaluator: gets a path, prints NAME=VALUE"),
                flag("--follow", "Write again whenever the run gains a checkpoint"),

@@ -6,6 +6,7 @@
 #include "frontend/report/html.h"
 #include "io/paths.h"
 #include "runs/list.h"
+#include "saves/parts.h"
 #include "store/memory_log.h"
 #include "tasks/history.h"
 #include "tensorkeep/core/text.h"
@@ -13,7 +14,6 @@
 #include "tensorkeep/ops/mean.h"
 #include "tensorkeep/ops/select.h"
 #include "tensorkeep/tasks/inspect.h"
-#include "saves/parts.h"
 #include "trainers/check.h"
 
 namespace tensorkeep {

@@ -137,7 +137,7 @@ class Opener {
       const std::string run = options_.weights.empty() ? found_.path : options_.weights;
       Checkpoint weights = options_.choice.best || options_.choice.last
                                ? note_inputs(averaged({run}, options_.choice, context_), context_)
-                               : open(run, context_);
+                               : open_edited(run, {.part = options_.choice.edits.part}, context_);
       if (!weights.origin || weights.origin->describe()["layers"].is_null())
         edits.architecture = save(model, scratch("architecture.json"), {}, quiet);
       model = std::move(weights);

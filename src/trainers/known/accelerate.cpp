@@ -10,9 +10,8 @@ class Accelerate final : public Trainer {
   std::string_view name() const override { return "Accelerate"; }
 
   std::optional<Reason> recognise(const RunFolder& folder) const override {
-    const bool found = std::ranges::any_of(folder.series, [&](const auto& one) {
-      return folder.any_save_has(one.first, "random_states_0.pkl");
-    });
+    const bool found = std::ranges::any_of(
+        folder.series, [&](const auto& one) { return folder.any_save_has(one.first, "random_states_0.pkl"); });
     if (!found) return std::nullopt;
     // The names are the user's, so they do not say what their numbers count.
     return Reason{Evidence::kChecked, "its saves hold random_states_0.pkl"};

@@ -66,9 +66,11 @@ void infer_direction(Listing& listing) {
 }
 
 constexpr std::array kBestFiles = {"best_loss_dev", "best_loss", "best_loss_train"};
-constexpr std::array kScoreFiles = {"n_best_dev.new", "n_best_dev", "n_best.new", "n_best", "n_best_train.new", "n_best_train"};
+constexpr std::array kScoreFiles = {"n_best_dev.new", "n_best_dev",       "n_best.new",
+                                    "n_best",         "n_best_train.new", "n_best_train"};
 
-std::optional<std::string> first_present(FileSystem& fs, const std::string& folder, std::span<const char* const> names) {
+std::optional<std::string> first_present(FileSystem& fs, const std::string& folder,
+                                         std::span<const char* const> names) {
   for (const char* name : names) {
     if (fs.is_file(join_path(folder, name))) return join_path(folder, name);
   }

@@ -27,7 +27,8 @@ class Mmengine final : public Trainer {
     const std::size_t end = entry.name.rfind(entry.counts == Counts::kSteps ? "_iter_" : "_epoch_");
     const bool is_mmengines = !checkpoint.tree["meta"]["mmengine_version"].is_null();
     constexpr std::size_t kStart = std::string_view("best_").size();
-    if (is_mmengines && end != std::string::npos && end > kStart) listing.metric = entry.name.substr(kStart, end - kStart);
+    if (is_mmengines && end != std::string::npos && end > kStart)
+      listing.metric = entry.name.substr(kStart, end - kStart);
   }
 };
 

@@ -98,7 +98,8 @@ void list_by_state(const std::set<std::string>& present, const StateFile& state,
   for (Entry& entry : std::span(entries).subspan(own)) leftovers.push_back(&entry);
   mark_leftovers(leftovers, text("later than the state file's latest ({})", printable(latest.name)), listing);
   // A list of one, as Checkpoint.save() writes for "model-fold3", says nothing of the others.
-  if (state.items.size() > 1) listing.training.numbers_count_time = {Evidence::kStated, "the state file lists them in order"};
+  if (state.items.size() > 1)
+    listing.training.numbers_count_time = {Evidence::kStated, "the state file lists them in order"};
 }
 
 /// Names with no count in them, such as "model-0.25", have only their order.
@@ -213,7 +214,8 @@ void TensorFlowTrainer::read_records(FileSystem& fs, Listing& listing) const {
   }
   std::optional<Reason>& why = listing.training.numbers_count_time;
   if (opened.size() > 1 && (all_count_steps || all_count_saves) && (!why || why->evidence == Evidence::kGuessed))
-    why = {Evidence::kChecked, all_count_steps ? "the files store them as their step" : "the files store them as save_counter"};
+    why = {Evidence::kChecked,
+           all_count_steps ? "the files store them as their step" : "the files store them as save_counter"};
 }
 
 void TensorFlowTrainer::remove(FileSystem& fs, const Listing& listing, const std::vector<Entry>& saves,

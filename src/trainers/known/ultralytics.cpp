@@ -42,9 +42,11 @@ bool row_has_scores(const LogRecord& row, const Metrics& scores) {
 /// The epoch, from 0, of the last row of results.csv that has the file's scores.
 std::optional<std::int64_t> epoch_by_scores(FileSystem& fs, const Checkpoint& checkpoint, const std::string& results) {
   // Newer versions store the table so far.
-  if (const Value& epochs = checkpoint.tree["train_results"]["epoch"]; epochs.is_sequence() && !epochs.items().empty()) {
+  if (const Value& epochs = checkpoint.tree["train_results"]["epoch"];
+      epochs.is_sequence() && !epochs.items().empty()) {
     const auto last = stored_number(checkpoint, epochs.items().back());
-    if (last && *last >= 1 && *last < 1e9 && !checkpoint.path.ends_with("best.pt")) return static_cast<std::int64_t>(*last) - 1;
+    if (last && *last >= 1 && *last < 1e9 && !checkpoint.path.ends_with("best.pt"))
+      return static_cast<std::int64_t>(*last) - 1;
   }
   const Metrics scores = scores_stored_in(checkpoint);
   std::optional<std::int64_t> epoch;
