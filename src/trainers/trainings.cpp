@@ -9,30 +9,48 @@
 namespace tensorkeep {
 namespace {
 
-/// Archives and buckets keep times to the second.
-constexpr double kTimeResolution = 1;
+/// No training starts again in less than this many seconds, so saves that follow one another faster are in no order.
+constexpr double kShortestRestart = 1;
 /// No copy is slower than this, in bytes a second, so a longer pause between two saves is not one within a copy.
 constexpr double kSlowestCopy = 5e6;
 
-/// The time of the last save that a save with a lower number was written after. `saves` are in the order of their
-/// numbers.
-std::optional<double> end_of_earlier_training(const std::vector<Entry*>& saves) {
+struct TimedSave {
+  Entry* entry;
+  /// When the first of the saves was written that followed one another without a pause up to this one.
+  double burst;
+};
+using TimedSaves = std::vector<TimedSave>;
+
+/// In the order of their numbers. A copy of the best may be made at any time, and is left out.
+TimedSaves timed_saves_of(Listing& listing) {
+  TimedSaves saves;
+  for (Entry& entry : listing.entries) {
+    if (entry.usable() && entry.spared.empty()) saves.push_back({&entry, entry.time});
+  }
+  std::ranges::sort(saves, {}, &TimedSave::burst);
+  for (std::size_t i = 1; i < saves.size(); ++i) {
+    if (saves[i].entry->time - saves[i - 1].entry->time <= kShortestRestart) saves[i].burst = saves[i - 1].burst;
+  }
+  std::ranges::sort(saves, {}, &TimedSave::entry);
+  return saves;
+}
+
+/// The last burst with a save that a save with a lower number was written after.
+std::optional<double> end_of_earlier_training(const TimedSaves& saves) {
   std::optional<double> end;
-  double latest_so_far = saves.front()->time;
-  for (const Entry* save : saves) {
-    if (latest_so_far > save->time + kTimeResolution) end = std::max(end.value_or(save->time), save->time);
-    latest_so_far = std::max(latest_so_far, save->time);
+  double latest_so_far = 0;
+  for (const TimedSave& save : saves) {
+    if (latest_so_far > save.burst) end = std::max(end.value_or(save.burst), save.burst);
+    latest_so_far = std::max(latest_so_far, save.burst);
   }
   return end;
 }
 
-bool were_written_in_order(const std::vector<Entry*>& saves) {
-  return saves.empty() || !end_of_earlier_training(saves);
-}
+bool were_written_in_order(const TimedSaves& saves) { return std::ranges::is_sorted(saves, {}, &TimedSave::burst); }
 
 /// As `rsync` and `aws s3 sync` write them: 1, 10, 11, 2, 3.
-bool were_written_in_alphabetical_order(std::vector<Entry*> saves) {
-  std::ranges::sort(saves, {}, &Entry::name);
+bool were_written_in_alphabetical_order(TimedSaves saves) {
+  std::ranges::sort(saves, {}, [](const TimedSave& save) { return save.entry->name; });
   return were_written_in_order(saves);
 }
 
@@ -78,22 +96,21 @@ bool follow_tracker(const RunFolder& folder, Listing& listing) {
 }
 
 void separate_trainings_by_time(FileSystem& fs, Listing& listing) {
-  std::vector<Entry*> saves;
-  for (Entry& entry : listing.entries) {
-    // A copy of the best may be made at any time.
-    if (entry.usable() && entry.spared.empty()) saves.push_back(&entry);
-  }
-  const auto end = saves.empty() ? std::nullopt : end_of_earlier_training(saves);
+  const TimedSaves saves = timed_saves_of(listing);
+  const auto end = end_of_earlier_training(saves);
   if (!end) return;
-  std::vector<Entry*> earlier;
-  std::vector<Entry*> later;
-  for (Entry* save : saves) (save->time <= *end ? earlier : later).push_back(save);
-  const Entry& first_later = *later.front();
-  const std::string disagreement = text("{} was written after {}", first_later.name, earlier.back()->name);
+  TimedSaves earlier;
+  TimedSaves later;
+  std::ranges::partition_copy(saves, std::back_inserter(earlier), std::back_inserter(later),
+                              [&](const TimedSave& save) { return save.burst <= *end; });
+  const Entry& first_later = *later.front().entry;
+  const Entry& last_earlier = *earlier.back().entry;
+  const std::string disagreement = text("{} was written after {}", first_later.name, last_earlier.name);
 
   // One file in the middle may just have been touched, or fetched from a backup.
-  const bool starts_again = later.size() > 1 || first_later.step < earlier.front()->step;
-  const bool has_pause = first_later.time - *end > static_cast<double>(size_of_save(fs, first_later)) / kSlowestCopy;
+  const bool starts_again = later.size() > 1 || first_later.step < earlier.front().entry->step;
+  const double time_to_copy = static_cast<double>(size_of_save(fs, first_later)) / kSlowestCopy;
+  const bool has_pause = first_later.time - last_earlier.time > time_to_copy;
   if (!starts_again || !has_pause || !were_written_in_order(earlier) || !were_written_in_order(later) ||
       were_written_in_alphabetical_order(saves)) {
     listing.training.doubt = disagreement;
@@ -101,18 +118,18 @@ void separate_trainings_by_time(FileSystem& fs, Listing& listing) {
     return;
   }
   // Saves from before the point where it began again may be the new training's own, if it was resumed from one.
-  const bool interleave = std::ranges::any_of(
-      earlier, [&](const Entry* save) { return save->step > first_later.step && save->step < later.back()->step; });
+  const bool interleave = std::ranges::any_of(earlier, [&](const TimedSave& save) {
+    return save.entry->step > first_later.step && save.entry->step < later.back().entry->step;
+  });
   std::vector<Entry*> leftovers;
-  for (Entry* save : earlier) {
-    if (interleave || save->step > first_later.step) {
-      leftovers.push_back(save);
+  for (const TimedSave& save : earlier) {
+    if (interleave || save.entry->step >= first_later.step) {
+      leftovers.push_back(save.entry);
     } else {
-      save->spared = "may be of an earlier training";
+      save.entry->spared = "may be of an earlier training";
     }
   }
-  mark_leftovers(leftovers, text("from an earlier training, as {} (--one-training overrules that)", disagreement),
-                 listing);
+  mark_leftovers(leftovers, text("from an earlier training, as {} (--one-training overrules that)", disagreement), listing);
 }
 
 }  // namespace tensorkeep

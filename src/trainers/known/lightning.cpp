@@ -1,6 +1,7 @@
 #include "conventions/metrics.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/facts/ranking.h"
 #include "trainers/check.h"
 #include "trainers/stored_values.h"
 #include "trainers/trainer.h"
@@ -20,6 +21,17 @@ struct CheckpointCallback {
 
   bool lists(const Entry& entry) const {
     return std::ranges::any_of(scores, [&](const auto& scored) { return path_names(scored.first, entry.name); });
+  }
+  /// Whether the list would have had room for one of `other`'s files: then it did not push that one out.
+  bool would_keep(const CheckpointCallback& other, const Entry& entry) const {
+    for (const auto& [path, theirs] : other.scores) {
+      if (!mode || !theirs || !path_names(path, entry.name)) continue;
+      const Ranking ranking{monitor, *mode};
+      for (const auto& ours : scores) {
+        if (ours.second && ranking.better(*theirs, *ours.second)) return true;
+      }
+    }
+    return false;
   }
   /// A callback forgets its list when it is resumed with another folder.
   bool is_same_as(const CheckpointCallback& other) const { return key == other.key && folder == other.folder; }
@@ -87,8 +99,8 @@ class Lightning final : public Trainer {
 
   bool files_record_steps() const override { return true; }
 
-  /// A callback with a metric deletes its files as they leave its list. So a file that it wrote, and that its latest
-  /// list lacks, is from another training.
+  /// A callback with a metric lists its best files. One that it wrote, that is good enough for its latest list and yet
+  /// not in it, is from another training.
   bool separate_trainings(FileSystem& fs, Listing& listing) const override {
     std::vector<Entry*> by_time;
     for (Entry& entry : listing.entries) {
@@ -109,10 +121,12 @@ class Lightning final : public Trainer {
       std::vector<CheckpointCallback> theirs = callbacks_of(fs, *entry);
       // In a copied folder the times are no guide, and the newest file may be this one.
       if (is_listed_by(theirs, newest) && entry->step > newest.step) return false;
-      std::erase_if(theirs, [&](const CheckpointCallback& one) {
-        return std::ranges::none_of(current, [&](const CheckpointCallback& ours) { return ours.is_same_as(one); });
+      const bool is_of_other_training = std::ranges::any_of(theirs, [&](const CheckpointCallback& their_callback) {
+        return std::ranges::any_of(current, [&](const CheckpointCallback& ours) {
+          return ours.is_same_as(their_callback) && ours.would_keep(their_callback, *entry);
+        });
       });
-      if (is_listed_by(theirs, *entry)) {
+      if (is_of_other_training) {
         leftovers.push_back(entry);
       } else {
         all_are_known = false;
