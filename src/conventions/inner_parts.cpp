@@ -99,7 +99,8 @@ void add_average_and_model(const FoundPart& whole, std::vector<FoundPart>& parts
                     .is_average = true};
   FoundPart online{
       .facts = {.name = stands_alone ? "online_model" : whole.facts.name + "/online_model", .reason = reason},
-      .is_main = stands_alone};
+      .is_main = stands_alone,
+      .is_followed_model = true};
   for (Tensor* tensor : whole.tensors) {
     FoundPart& owner = key_in_set(*tensor).starts_with(kOnlineCopy) ? online : average;
     owner.tensors.push_back(tensor);

@@ -112,14 +112,29 @@ std::vector<const FoundPart*> possible_originals(const FoundPart& part, const st
   const bool has_one_main = std::ranges::count_if(parts, &FoundPart::is_main) == 1;
   std::vector<const FoundPart*> originals;
   for (const FoundPart& model : parts) {
-    if (&model == &part || model.is_average || model.facts.lacks_names) continue;
+    if (&model == &part || model.is_average || model.facts.is_copy) continue;
     const bool is_the_main = has_one_main && model.is_main;
-    if (!is_the_main && !part.is_average) continue;
+    if (!is_the_main && !part.is_average && !part.is_followed_model) continue;
     const bool fits = part.facts.lacks_names ? has_shapes_of(part, model) : is_named_copy(part, model);
     if (fits && is_the_main) return {&model};
     if (fits) originals.push_back(&model);
   }
   return originals;
+}
+
+void find_original(FoundPart& part, const std::vector<FoundPart>& parts, const Checkpoint& checkpoint) {
+  const std::vector<const FoundPart*> originals = possible_originals(part, parts);
+  if (originals.size() != 1) return;
+  const FoundPart& model = *originals[0];
+  part.facts.is_copy = true;
+  part.facts.copy_of = model.facts.name;
+  const std::string_view likeness = part.facts.lacks_names ? "shapes" : "names and shapes";
+  part.facts.reason = {Evidence::kChecked, text("it has the {} of {}", likeness, quote(model.facts.name))};
+  if (!part.facts.lacks_names) {
+    set_own_counters_apart(part, model);
+  } else if (checkpoint.in_saved_order) {
+    name_parameter_list(part, model, checkpoint.tree);
+  }
 }
 
 }  // namespace
@@ -132,20 +147,12 @@ bool is_name_of_average(std::string_view name) {
 }
 
 void find_weight_copies(std::vector<FoundPart>& parts, const Checkpoint& checkpoint) {
+  // The averages come last, so that each finds its model once, and not its model's other copies too.
   for (FoundPart& part : parts) {
-    if (part.is_main && !part.is_average) continue;
-    const std::vector<const FoundPart*> originals = possible_originals(part, parts);
-    if (originals.size() != 1) continue;
-    const FoundPart& model = *originals[0];
-    part.facts.is_copy = true;
-    part.facts.copy_of = model.facts.name;
-    const std::string_view likeness = part.facts.lacks_names ? "shapes" : "names and shapes";
-    part.facts.reason = {Evidence::kChecked, text("it has the {} of {}", likeness, quote(model.facts.name))};
-    if (!part.facts.lacks_names) {
-      set_own_counters_apart(part, model);
-    } else if (checkpoint.in_saved_order) {
-      name_parameter_list(part, model, checkpoint.tree);
-    }
+    if (!part.is_main && !part.is_average) find_original(part, parts, checkpoint);
+  }
+  for (FoundPart& part : parts) {
+    if (part.is_average) find_original(part, parts, checkpoint);
   }
 }
 

@@ -18,6 +18,8 @@ struct FoundPart {
   bool is_main = false;
   /// Its name or its counters say that it is a moving average.
   bool is_average = false;
+  /// It is what a moving average keeps of the model that it follows, which the file may hold elsewhere too.
+  bool is_followed_model = false;
 };
 
 /// "ema", "state_dict_ema", "G_ema", "swa_model", but not "schema".

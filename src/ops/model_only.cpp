@@ -63,11 +63,11 @@ void settle_other_parts(Checkpoint& checkpoint, const std::optional<PartFacts>& 
     if (main && part.name == main->name) continue;
     if (main && is_second_copy(part, *main)) {
       drop_tensors(checkpoint, [&](const Tensor& tensor) { return tensor.part == part.name; });
-      observer.note(text("dropped {}, a second copy of the weights in {}; --part {} chooses it instead",
+      observer.note(text("dropped {}, a second copy of the weights in {}; --part '{}' chooses it instead",
                          quote(part.name), quote(main->name), printable(part.name)));
     } else if (!part.loads_in_place) {
-      observer.note(text("the weights in {} keep that prefix; --part {} gives them alone, without it", quote(part.name),
-                         printable(part.name)));
+      observer.note(text("the weights in {} keep that prefix; --part '{}' gives them alone, without it",
+                         quote(part.name), printable(part.name)));
     }
   }
 }

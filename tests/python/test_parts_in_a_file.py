@@ -191,5 +191,5 @@ def test_one_object_of_a_tensorflow_checkpoint_is_restored_under_its_key():
     tf.train.Checkpoint(generator=generator, critic=network(1)).write("both")
     written = tk.convert("both", "one", part="generator")
     assert all(name.startswith("generator/") for name, tensor in tk.open(written).items() if tensor.role == "model")
-    tf.train.Checkpoint(generator=fresh).read(str(written)).expect_partial()
+    tf.train.Checkpoint(generator=fresh).read(written.path).expect_partial()
     np.testing.assert_equal(fresh.get_weights(), generator.get_weights())

@@ -219,7 +219,7 @@ def test_quantised_and_sparse_tensors_are_copied_but_not_averaged():
 def test_several_sets_of_weights():
     state = {"model": Tied(1).state_dict(), "ema": Tied(2).state_dict(), "scaler": {"scale": torch.ones(())}}
     torch.save(state, "a.pt")
-    assert "--part ema" in cli("convert", "a.pt", "main.pt", "--model-only").stderr
+    assert "--part 'ema'" in cli("convert", "a.pt", "main.pt", "--model-only").stderr
     cli("convert", "a.pt", "ema.pt", "--model-only", "--keep", "ema/")
     assert [torch.load(path)["head.weight"][0, 0] for path in ("main.pt", "ema.pt")] == [1, 2]
     cli("convert", "a.pt", "moved.pt", "--rename", r"ema/(head)\.=other/\1_", "--drop", "model/norm")
