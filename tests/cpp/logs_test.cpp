@@ -1,6 +1,9 @@
+#include <numeric>
+
 #include "conventions/metrics.h"
 #include "support.h"
 #include "trainers/logs/log.h"
+#include "trainers/logs/scores.h"
 
 namespace tensorkeep::testing {
 namespace {
@@ -36,6 +39,8 @@ TEST_F(Logs, EveryWayOfSavingATableGivesTheSameAnswer) {
       "step,val_loss\n1000,tensor(0.5)\n2000,\"tensor(0.25, device='cuda:0')\"\n",
       "step 1000: train loss 0.1, val loss 0.5\nstep 2000: train loss 0.2, val loss 0.25\n",
       "step 1000 \x1b[32mval_loss\x1b[0m: 0.5\nstep 2000 val_loss: \x1b[1;32m0.25\x1b[0m\n",
+      "step 1000 AP@0.5: 9 val_loss: 5e-1\nstep 2000 AP@0.75: 1 val_loss: 2.5e-1\nstep 3000 AP@0.5: 2 val_loss: 3\n",
+      "{\"_step\": 0, \"step\": 1000, \"val_loss\": 0.5}\n{\"_step\": 1, \"step\": 2000, \"val\\u005floss\": 0.25}\n",
       "step=1000 val_loss=0.5\nstep=2000 val_loss=25 %\n",
       R"([{"step": 1000, "val_loss": "0,5"}, {"step": 2000, "val_loss": "25%"}])",
       "step,split,loss\n1000,val,0.5\n1000,train,0.01\n2000,val,0.25\n2000,train,0.9\n3000,val,0.3\n",
@@ -110,7 +115,7 @@ TEST_F(Logs, EpochsAreWorkedOutWhereTheyCanBe) {
   EXPECT_EQ(best({"m-0.pt", "m-1.pt", "m-2.pt"}, from_one), "m-1.pt");
   EXPECT_EQ(best({"m-2.pt", "m-3.pt"}, from_one), "m-2.pt");
   EXPECT_EQ(best({"m.01-0.90.pt", "m.02-0.10.pt"}, from_zero), "m.02-0.10.pt");
-  EXPECT_EQ(best({"ckpt-1", "ckpt-2"}, from_zero), "ckpt-2");
+  EXPECT_EQ(best({"ckpt-1", "ckpt-2", "ckpt-3"}, from_zero), "ckpt-2");
   EXPECT_EQ(best({"m-1.pt", "m-2.pt", "m-3.pt"}, R"({"loss": [3, 2, 1], "val_loss": [0.9, 0.1, 0.5]})"), "m-2.pt");
   EXPECT_PRED2(contains, best({"ckpt-1", "ckpt-9"}, from_zero), "not saved once an epoch");
 }
@@ -122,6 +127,169 @@ TEST_F(Logs, ScoresInNamesAreRead) {
   EXPECT_EQ(best({"w.01-0.52.pt", "w.02--0.31.pt"}, "", {.mode = Mode::kMin}), "w.02--0.31.pt");
   EXPECT_PRED2(contains, best({"w.01-0.52.pt", "w.02-0.31.pt"}, ""), "--min or --max");
   EXPECT_PRED2(contains, best({"G_1.pt", "G_2.pt", "D_1.pt", "D_2.pt"}, ""), "--pattern");
+}
+
+TEST_F(Logs, LinesOfOneShapeKeepTheirOwnNamesAndNumbers) {
+  context.fs->write("/log",
+                    "step 9 AP@0.5: 1.5 top1 -2e-3\nstep 10 AP@0.75: 22.25 top1 0.125\nstep 1,100 AP@0.5: 3,5\n", true);
+  const std::vector<LogRecord> records = read_log(*context.fs, "/log").records;
+  ASSERT_EQ(records.size(), 3);
+  EXPECT_EQ(records[0].metrics, (Metrics{{"AP@0.5", 1.5}, {"top1", -2e-3}}));
+  EXPECT_EQ(records[1].metrics, (Metrics{{"AP@0.75", 22.25}, {"top1", 0.125}}));
+  EXPECT_EQ(records[2].metrics, (Metrics{{"AP@0.5", 3.5}}));
+  EXPECT_EQ(records[2].step, 1100);
+}
+
+/// Matching, on entries whose facts are set by hand.
+class ScoreMatching : public OnDisk {
+ protected:
+  using Scores = std::vector<double>;
+  static constexpr double kNone = -1;
+
+  void add_saves(Counts counts, const std::vector<std::int64_t>& numbers) {
+    for (const std::int64_t number : numbers)
+      listing.entries.push_back({.step = number, .name = text("save-{}", number), .counts = counts});
+  }
+
+  /// A table whose "val_loss" is its position, so that a score tells which row it came from.
+  static std::string rows(std::string_view unit, int first, int last, int stride = 1) {
+    std::string table = text("{},val_loss\n", unit);
+    for (int position = first; position <= last; position += stride) table += text("{0},{0}\n", position);
+    return table;
+  }
+
+  /// Each entry's "val_loss", from a log that lies in the run.
+  Scores scores(const std::string& log, const RunOptions& options = {}) {
+    context.fs->write("/run/metrics.csv", log, true);
+    scored = listing;
+    add_scores_from_found_logs(*context.fs, "/run", options, scored);
+    Scores values;
+    for (const Entry& entry : scored.entries)
+      values.push_back(entry.metrics.contains("val_loss") ? entry.metrics.at("val_loss") : kNone);
+    return values;
+  }
+
+  /// What is asked in the place of giving any score.
+  std::string question(const std::string& log) {
+    EXPECT_EQ(scores(log), Scores(listing.entries.size(), kNone));
+    return scored.unmatched["val_loss"];
+  }
+
+  Listing listing{.folder = "/run"};
+  Listing scored;
+};
+
+TEST_F(ScoreMatching, ASaveCounterIsNeverComparedWithSteps) {
+  add_saves(Counts::kSaves, {10, 20, 30});
+  EXPECT_EQ(scores(rows("step", 10, 300, 10)), (Scores{100, 200, 300}));
+  EXPECT_PRED2(contains, question(rows("step", 1, 300)), "logged 300 times");
+  EXPECT_PRED2(contains, question(rows("step", 10, 30, 10)), "logged 3 times");
+}
+
+TEST_F(ScoreMatching, ASaveCounterPairsWithEpochsOneToOne) {
+  add_saves(Counts::kSaves, {2, 3});
+  EXPECT_EQ(scores(rows("epoch", 0, 2)), (Scores{1, 2}));
+  EXPECT_EQ(scores(rows("epoch", 1, 3)), (Scores{2, 3}));
+  EXPECT_PRED2(contains, question(rows("epoch", 0, 5)), "--epoch-offset");
+  EXPECT_EQ(scores(rows("epoch", 0, 5), {.epoch_offset = 1}), (Scores{1, 2}));
+}
+
+TEST_F(ScoreMatching, ALogThatAnnouncesEachSaveMayBeAheadOfThem) {
+  add_saves(Counts::kSaves, {1, 2});
+  std::string log;
+  for (int epoch = 0; epoch < 5; ++epoch) log += text("epoch: {0} val_loss: {0}\nsaving model in :run/ckpt\n", epoch);
+  EXPECT_EQ(scores(log), (Scores{0, 1}));
+}
+
+TEST_F(ScoreMatching, ALoggedStepIsUsedAsItIs) {
+  add_saves(Counts::kSaves, {1, 2});
+  listing.entries[0].logged_step = 15;
+  listing.entries[1].logged_step = 31;
+  EXPECT_EQ(scores(rows("step", 0, 40)), (Scores{15, 31}));
+  EXPECT_EQ(scores(rows("step", 16, 32, 16)), (Scores{16, 32}));
+  // Here the log's "step" counts evaluations.
+  EXPECT_EQ(scores(rows("step", 1, 2)), (Scores{1, 2}));
+}
+
+TEST_F(ScoreMatching, EpochsDecideWhereTheyContradictTheSteps) {
+  add_saves(Counts::kSteps, {10, 20, 30});
+  for (int epoch = 0; epoch < 3; ++epoch) {
+    listing.entries[epoch].epoch = epoch;
+    listing.entries[epoch].logged_step = listing.entries[epoch].step - 1;
+  }
+  const std::string log = "epoch,step,val_loss\n0,4,7\n1,9,8\n2,14,9\n";
+  EXPECT_EQ(scores(log), (Scores{7, 8, 9}));
+  listing.entries.erase(listing.entries.begin());
+  EXPECT_EQ(scores(log), (Scores{8, 9}));
+}
+
+TEST_F(ScoreMatching, ALoggedEpochNeedsNoGuessAndYieldsToTheOption) {
+  add_saves(Counts::kUnknown, {3, 4});
+  EXPECT_PRED2(contains, question(rows("epoch", 0, 6)), "--epoch-offset");
+  for (Entry& entry : listing.entries) entry.logged_epoch = entry.step;
+  EXPECT_EQ(scores(rows("epoch", 0, 6)), (Scores{3, 4}));
+  EXPECT_EQ(scores(rows("epoch", 0, 6), {.epoch_offset = 1}), (Scores{2, 3}));
+  EXPECT_PRED2(contains, question(rows("step", 1, 600)), "--epoch-offset");
+}
+
+TEST_F(ScoreMatching, AValidationsStepMayBeItsEpoch) {
+  add_saves(Counts::kEpochs, {2, 4});
+  for (Entry& entry : listing.entries) entry.logged_epoch = entry.step;
+  std::string log = "epoch,step,loss,val_loss\n";
+  for (int epoch = 2; epoch <= 20; epoch += 2) log += text("{0},{1},1,\n,{0},,{0}\n", epoch, 50 * epoch);
+  EXPECT_EQ(scores(log), (Scores{2, 4}));
+}
+
+TEST_F(ScoreMatching, NumbersOfUnknownMeaningMustBeBorneOut) {
+  std::vector<std::int64_t> one_to_sixty(60);
+  std::iota(one_to_sixty.begin(), one_to_sixty.end(), 1);
+  add_saves(Counts::kUnknown, one_to_sixty);
+  EXPECT_PRED2(contains, question(rows("step", 1, 600)), "--epoch-offset 0");
+  EXPECT_PRED2(contains, question(rows("step", 10, 600, 10)), "--epoch-offset 0");
+  EXPECT_FALSE(scored.training.numbers_count_time);
+
+  listing.entries.clear();
+  add_saves(Counts::kUnknown, {30, 60, 90});
+  EXPECT_PRED2(contains, question(rows("step", 10, 9000, 10)), "--epoch-offset 0");
+  EXPECT_EQ(scores(rows("step", 10, 9000, 10), {.epoch_offset = 0}), (Scores{30, 60, 90}));
+  EXPECT_EQ(scores(rows("step", 10, 110, 10)), (Scores{30, 60, 90}));
+  EXPECT_EQ(scores(rows("step", 30, 90, 30)), (Scores{30, 60, 90}));
+  EXPECT_TRUE(scored.training.numbers_count_time);
+}
+
+TEST_F(ScoreMatching, OnlyTheEvaluationThatClosesATrainingIsOneStepLate) {
+  add_saves(Counts::kSteps, {49, 99});
+  EXPECT_EQ(scores("step,loss,val_loss\n49,1,7\n99,1,\n100,,8\n"), (Scores{7, 8}));
+  EXPECT_EQ(scores("step,loss,val_loss\n49,1,7\n99,1,\n100,1,8\n"), (Scores{7, kNone}));
+}
+
+TEST_F(ScoreMatching, OwnScoresWinAndLeftoversGetNone) {
+  add_saves(Counts::kSteps, {10, 20, 30, 40});
+  listing.entries[0].metrics["val_loss"] = 10.01;
+  listing.entries[2].state = State::kAbandoned;
+  listing.entries[3].state = State::kLeftover;
+  EXPECT_EQ(scores(rows("step", 10, 40, 10)), (Scores{10.01, 20, kNone, kNone}));
+  EXPECT_EQ(scores("checkpoint,val_loss\nsave-20,2\nsave-40,4\n"), (Scores{10.01, 2, kNone, kNone}));
+}
+
+TEST_F(ScoreMatching, AMetricThatOnlySharesItsNameFillsNoGaps) {
+  add_saves(Counts::kSteps, {10, 20});
+  listing.entries[0].metrics["val_loss"] = 0.5;
+  EXPECT_EQ(scores(rows("step", 10, 20, 10)), (Scores{0.5, kNone}));
+}
+
+TEST_F(ScoreMatching, ValidationThatMeetsNoSaveIsReported) {
+  add_saves(Counts::kSteps, {10, 20});
+  EXPECT_EQ(scores(rows("step", 7, 21, 7)), (Scores{kNone, kNone}));
+  ASSERT_EQ(scored.unreadable_logs.size(), 1);
+  EXPECT_PRED2(contains, scored.unreadable_logs[0], "no \"val_loss\" in it belongs");
+}
+
+TEST(Metrics, CountersMeasureNoQuality) {
+  for (const char* name : {"global_step", "save_counter", "tokens_seen", "batch", "lr", "eval_runtime"})
+    EXPECT_FALSE(measures_quality(name)) << name;
+  for (const char* name : {"batch_loss", "val_loss_epoch", "val", "fitness"})
+    EXPECT_TRUE(measures_quality(name)) << name;
 }
 
 TEST(Metrics, NamesTellTheDirection) {

@@ -15,6 +15,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 
 import keras_models
+import trackers
 from frameworks import FORMATS
 
 import tensorkeep as tk
@@ -144,6 +145,14 @@ def text_files():
         b"Epoch 1/2\n - loss: 1\nstep 2 | val acc 0.5",
     ):
         yield "logs", log
+    rows = [{"_step": step, "epoch": step + 1, "val": {"loss": 0.5}} for step in (0, 1)]
+    records = [trackers.wandb_config({"output_dir": "run"}), *map(trackers.wandb_history, rows)]
+    yield "wandb", BETWEEN.join(records)
+    yield "wandb", trackers.wandb_file(records)
+    yield "mlflow", BETWEEN.join([b"9 0.5 1\n9 nan 2\n", b"9 1.0 1\n9 2.0 2\n", b"run_id: a\nstart_time: 9\n"])
+    with contextlib.closing(trackers.mlflow_database("mlflow.db", journal_mode="wal")) as database:
+        trackers.add_database_run(database, "a", [("loss", 1, 0.5), ("epoch", 1, 1)], {"output_dir": "run"})
+        yield "mlflow", read("mlflow.db", "mlflow.db-wal")
     state = b'model_checkpoint_path: "ckpt-2"\nall_model_checkpoint_paths: "C:\\\\ckpt-1"\n'
     yield "run_folder", BETWEEN.join([state, b"index\tloss\nckpt-1\t0.5\n", b"ckpt-1.index", b"ckpt-2.index"])
     yield "run_folder", BETWEEN.join([b"", b"", b"epoch=1-step=5-val_loss=0.2.ckpt", b"w.02-0.5.h5", b"last.ckpt"])

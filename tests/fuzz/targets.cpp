@@ -147,6 +147,18 @@ std::string event_file(std::span<const std::string> events) {
   return file;
 }
 
+/// Gives each record its length and checksum.
+std::string wandb_file(std::span<const std::string> records) {
+  std::string file(":W&B\xe1\xbe\0", 7);
+  for (const std::string& record : records) {
+    const std::string piece = "\1" + record.substr(0, 4096);
+    append(file, crc(Crc::kZip, bytes_of(piece)));
+    append(file, static_cast<std::uint16_t>(piece.size() - 1));
+    file += piece;
+  }
+  return file;
+}
+
 void exercise_search(std::vector<std::string> parts) {
   parts.resize(3);
   const Context context = over({{"/0", parts[0]}, {"/1", parts[1]}, {"/2", parts[2]}, {"/1.csv", parts[1]}});
@@ -184,6 +196,23 @@ void dispatch(std::string_view target, const std::string& data) {
     const std::string log = data.starts_with('\t') ? "/tfevents" : "/log";
     exercise_run({{"/run/m-1.pt", ""}, {"/run/m-2.pt", ""}, {log, log == "/log" ? data : event_file(parts)}},
                  {.log = log});
+  } else if (target == "wandb") {
+    // An input is a whole file, or else records.
+    const std::string file = data.starts_with(":W&B") ? data : wandb_file(parts);
+    exercise_run({{"/run/m-1.pt", ""}, {"/run/m-2.pt", ""}, {"/run/run-a.wandb", file}}, {});
+  } else if (target == "mlflow") {
+    Files files{{"/run/m-1.pt", ""}, {"/run/m-2.pt", ""}};
+    if (data.starts_with("SQLite")) {
+      files.insert({{"/run/mlflow.db", parts[0]}, {"/run/mlflow.db-wal", parts[1]}});
+    } else {
+      const std::string run = "/run/mlruns/0/a/";
+      files.insert({{"/run/mlruns/0/meta.yaml", "experiment_id: 0"},
+                    {run + "meta.yaml", parts.back()},
+                    {run + "params/output_dir", parts.back()},
+                    {run + "metrics/loss", parts[0]},
+                    {run + "metrics/epoch", parts[1]}});
+    }
+    exercise_run(files, {});
   } else if (target == "run_folder" && data.starts_with("writer")) {
     exercise_run({{text("/run/{}/0000000000.pack", kJournalFolder), journal_of(data)}}, {});
   } else if (target == "run_folder") {

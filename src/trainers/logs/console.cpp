@@ -1,6 +1,7 @@
 // Rows from what a training printed.
 
 #include <algorithm>
+#include <cctype>
 
 #include "core/pattern.h"
 #include "io/paths.h"
@@ -13,9 +14,6 @@ namespace {
 
 constexpr std::size_t kLongestTextLine = 8192;
 constexpr std::size_t kLongestHeading = 200;
-/// What is known about shapes of line is forgotten once it takes about this much memory.
-constexpr std::size_t kMostBytesOfShapes = 16 << 20;
-constexpr std::size_t kMostPlansOfShape = 256;
 
 /// Takes out colours, such as "\x1b[1;32m". The result views `line` or `storage`.
 std::string_view without_colours(std::string_view line, std::string& storage) {
@@ -41,49 +39,22 @@ std::string held_out_heading(std::string_view line) {
   return found ? lower((*found)[1]) : "";
 }
 
-enum class LineKind : std::uint8_t {
-  kPairs,
-  kSectionHeading,  ///< "Validation", or "Training": it says what the scores below it are of.
-  kEpochHeading,    ///< "Epoch 3/10", with the scores on a line of their own.
-  kSaveNotice,      ///< "saving model in :runs/a/ckpt".
-};
-
-/// What is the same for all lines of one shape.
-struct KnownShape {
-  LineKind kind = LineKind::kPairs;
-  /// Of a section's heading. Empty for training.
-  std::string split;
-  bool mentions_test = false;
-  /// By the split of the section that the line is in.
-  std::map<std::string, std::vector<PairPlan>> plans;
-};
-
-const Pattern& epoch_heading_pattern() {
-  static const Pattern kEpochHeading(R"((?i)\W*epoch\W{1,3}(\d+)(\s*(/|of)\s*\d+)?\W*$)");
-  return kEpochHeading;
+/// The line from its first letter or digit on.
+std::string_view without_decoration(std::string_view line) {
+  while (!line.empty() && !std::isalnum(static_cast<unsigned char>(line.front()))) line.remove_prefix(1);
+  return line;
 }
 
-const Pattern& save_notice_pattern() {
-  static const Pattern kSaveNotice(R"(saving model in\s*:\s*(\S+))");
-  return kSaveNotice;
-}
-
-KnownShape study_shape(std::string_view line) {
-  static const Pattern kTrainingHeading(R"((?i)\W*train(ing)?( (results?|phase|set|metrics))?\W*$)");
-  KnownShape known{.split = held_out_heading(line), .mentions_test = contains(lower(line), "test")};
-  if (!known.split.empty() || kTrainingHeading.match(line)) {
-    known.kind = LineKind::kSectionHeading;
-  } else if (epoch_heading_pattern().match(line)) {
-    known.kind = LineKind::kEpochHeading;
-  } else if (save_notice_pattern().search(line)) {
-    known.kind = LineKind::kSaveNotice;
-  }
-  return known;
+/// A quick test, which spares most lines the patterns.
+bool may_be_section_heading(std::string_view line) {
+  const std::string_view words = without_decoration(line);
+  const auto starts_line = [&](std::string_view word) { return starts_with_word_in_any_case(words, word); };
+  return starts_line("train") || starts_line("val") || starts_line("dev") || starts_line("eval") || starts_line("test");
 }
 
 class ConsoleReader final : public LineReader {
  public:
-  ConsoleReader(const Sample& sample, LogSink& sink) : sink_(sink) {
+  ConsoleReader(const Sample& sample, LogSink& sink) : sink_(sink), pairs_(sink) {
     const auto is_heading = [&](const std::string& line) {
       return !held_out_heading(without_colours(line, plain_line_)).empty();
     };
@@ -103,53 +74,26 @@ class ConsoleReader final : public LineReader {
       if (!contains(line, "}") || line.rfind("{\"") > line.rfind('}')) return;
     }
     if (line.empty() || line.size() > kLongestTextLine) return;
-    KnownShape& known = shape_of(line);
-    switch (known.kind) {
-      case LineKind::kPairs: read_scores(line, known); break;
-      case LineKind::kSectionHeading: start_section(known.split); break;
-      case LineKind::kEpochHeading: start_epoch(line); break;
-      case LineKind::kSaveNotice: read_save_notice(line); break;
+    if (read_save_notice(line)) return;
+    const bool has_quality = pairs_.read(line, split_, row_);
+    if (row_.scores.empty() && (read_section_heading(line) || read_epoch_heading(line))) return;
+    if (!split_.empty() && row_.is_placed() && !section_goes_on()) {
+      split_.clear();
+      row_.start(number);
+      pairs_.read(line, split_, row_);
     }
+    if (!row_.is_placed() && has_quality && heading_epoch_ && !mentions_test(line)) row_.epoch = heading_epoch_;
+    if (!row_.is_placed() || row_.scores.empty()) return;
+    drop_contradictions(row_, sink_);
+    sink_.add(row_);
   }
 
  private:
   using Place = std::pair<std::optional<std::int64_t>, std::optional<std::int64_t>>;
 
-  KnownShape& shape_of(std::string_view line) {
-    if (bytes_of_shapes_ > kMostBytesOfShapes) {
-      shapes_.clear();
-      bytes_of_shapes_ = 0;
-    }
-    shape_.read(line);
-    if (const auto found = shapes_.find(shape_.outline()); found != shapes_.end()) return found->second;
-    bytes_of_shapes_ += sizeof(KnownShape) + line.size();
-    return shapes_.emplace(shape_.outline(), study_shape(line)).first->second;
-  }
-
-  const PairPlan& plan_for(std::string_view line, KnownShape& known) {
-    std::vector<PairPlan>& plans = known.plans[split_];
-    for (const PairPlan& plan : plans) {
-      if (plan.fits(shape_)) return plan;
-    }
-    if (plans.size() == kMostPlansOfShape) plans.pop_back();
-    // A pair takes at least four bytes of a line, and some sixty of a plan.
-    bytes_of_shapes_ += 2 * sizeof(PairPlan) + 16 * line.size();
-    return plans.emplace_back(line, shape_, split_, sink_);
-  }
-
-  void read_scores(std::string_view line, KnownShape& known) {
-    const PairPlan* plan = &plan_for(line, known);
-    plan->read(line, shape_, row_);
-    if (!split_.empty() && row_.is_placed() && !section_goes_on()) {
-      split_.clear();
-      row_.start(row_.line);
-      plan = &plan_for(line, known);
-      plan->read(line, shape_, row_);
-    }
-    if (!row_.is_placed() && plan->has_quality() && !known.mentions_test) row_.epoch = heading_epoch_;
-    if (!row_.is_placed() || row_.scores.empty()) return;
-    if (plan->repeats_a_name()) drop_contradictions(row_, sink_);
-    sink_.add(row_);
+  /// A test after the last epoch is not that epoch's score.
+  static bool mentions_test(std::string_view line) {
+    return contains(line, "test") || contains(line, "Test") || contains(line, "TEST");
   }
 
   /// A heading is for one step, unless it is the only one: that may stand over a whole list.
@@ -160,30 +104,42 @@ class ConsoleReader final : public LineReader {
     return true;
   }
 
-  void start_section(const std::string& split) {
+  /// "Validation" or "Training" says what the scores on the lines below are of. Returns whether the line is such.
+  bool read_section_heading(std::string_view line) {
+    static const Pattern kTrainingHeading(R"((?i)\W*train(ing)?( (results?|phase|set|metrics))?\W*$)");
+    if (!may_be_section_heading(line)) return false;
+    std::string split = held_out_heading(line);
+    if (split.empty() && !kTrainingHeading.match(line)) return false;
     if (!split.empty() && ++held_out_sections_ > 1) sections_recur_ = true;
-    split_ = split;
+    split_ = std::move(split);
     section_place_.reset();
+    return true;
   }
 
-  void start_epoch(std::string_view line) {
-    if (const auto heading = epoch_heading_pattern().match(line)) {
-      row_.add({.column = Column::kEpoch}, parse_double((*heading)[1]).value_or(NAN));
-      heading_epoch_ = row_.epoch;
-    }
+  /// "Epoch 3/10" is followed by its scores on a line of their own. Returns whether the line is such.
+  bool read_epoch_heading(std::string_view line) {
+    static const Pattern kEpochHeading(R"((?i)\W*epoch\W{1,3}(\d{1,15})(\s*(/|of)\s*\d+)?\W*$)");
+    if (!starts_with_word_in_any_case(without_decoration(line), "epoch")) return false;
+    const auto heading = kEpochHeading.match(line);
+    if (!heading) return false;
+    heading_epoch_ = parse_int((*heading)[1]);
     split_.clear();
+    return true;
   }
 
-  void read_save_notice(std::string_view line) {
-    if (const auto notice = save_notice_pattern().search(line)) sink_.add_save(base_name(folder_of((*notice)[1])));
+  /// Returns whether the line is one such as "saving model in :runs/a/ckpt".
+  bool read_save_notice(std::string_view line) {
+    static const Pattern kSaveNotice(R"(saving model in\s*:\s*(\S+))");
+    if (!contains(line, "saving model in")) return false;
+    const auto notice = kSaveNotice.search(line);
+    if (notice) sink_.add_save(base_name(folder_of((*notice)[1])));
+    return notice.has_value();
   }
 
   LogSink& sink_;
+  PairReader pairs_;
   LogRow row_;
   std::string plain_line_;
-  LineShape shape_;
-  ByName<KnownShape> shapes_;
-  std::size_t bytes_of_shapes_ = 0;
 
   std::optional<std::int64_t> heading_epoch_;
   std::string split_;

@@ -85,7 +85,11 @@ class FolderSearch {
     }
   }
 
-  std::vector<LogSource> run() && {
+  /// For a folder that the user names: all logs below it are meant, also those that lie beside saves.
+  void include_folders_with_saves() { includes_folders_with_saves_ = true; }
+
+  /// Call it once.
+  std::vector<LogSource> run() {
     unless_forbidden([&] {
       for (const std::string& name : fs_.list(folder_)) unless_forbidden([&] { look_at_own(name); });
       if (is_mlflow_run_folder(fs_, folder_)) add_tracker(folder_);
@@ -134,7 +138,7 @@ class FolderSearch {
     if (!fs_.is_directory(folder)) return;
     std::vector<std::string> names = fs_.list(folder);
     // It is a save, or another run.
-    if (std::ranges::any_of(names, is_sign_of_saves)) return;
+    if (!includes_folders_with_saves_ && std::ranges::any_of(names, is_sign_of_saves)) return;
     // "version_2" comes before "version_10".
     std::ranges::stable_sort(names, {}, [](const std::string& name) { return is_event_file(name) ? 0 : name.size(); });
     for (const std::string& name : names) look_at(folder, name, names.size() > kMostNamesLookedInto ? 0 : levels_left);
@@ -146,6 +150,7 @@ class FolderSearch {
   std::string folder_;
   std::string way_to_saves_;
   std::set<std::string> names_of_saves_;
+  bool includes_folders_with_saves_ = false;
   std::vector<LogSource> found_;
   std::map<std::string, std::vector<std::string>> files_by_name_;
   std::vector<std::string> event_files_;
@@ -198,7 +203,10 @@ std::vector<LogSource> find_logs(FileSystem& fs, const std::string& given_folder
 std::vector<LogSource> logs_in_named_folder(FileSystem& fs, const std::string& folder, const Listing& listing) {
   // Unlike in a search, it is an error if this one may not be read.
   fs.list(folder);
-  std::vector<LogSource> found = FolderSearch(fs, listing, folder, "").run();
+  FolderSearch search(fs, listing, folder, "");
+  search.include_folders_with_saves();
+  std::vector<LogSource> found = search.run();
+  if (!std::ranges::all_of(found, is_last_resort)) std::erase_if(found, is_last_resort);
   for (LogSource& source : found) source.origin = StoreOrigin::kNamed;
   return found;
 }

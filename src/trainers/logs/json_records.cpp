@@ -45,7 +45,7 @@ void put_kind_before_names(std::string_view kind, LogSink& sink, LogRow& row) {
 }
 
 /// Reads the objects that loggers write, many times faster than by building a Value. It gives up on the rest, such as
-/// escapes in keys, and on all that is malformed.
+/// escapes in keys.
 class JsonLineScanner {
  public:
   JsonLineScanner(std::string_view line, LogSink& sink, LogRow& row) : rest_(line), sink_(sink), row_(row) {}
@@ -64,7 +64,7 @@ class JsonLineScanner {
     std::string nested_path;
     do {
       const auto key = take_string();
-      if (!key || !take(':')) return false;
+      if (!key || has_escape_ || !take(':')) return false;
       std::string_view path = *key;
       if (depth > 0) path = nested_path.assign(prefix).append("/").append(*key);
       if (!scan_value(path, depth)) return false;
@@ -74,10 +74,12 @@ class JsonLineScanner {
 
   bool scan_value(std::string_view path, int depth) {
     if (take('{')) return depth < kDeepest && scan_members(path, depth + 1);
-    if (take('[')) return skip_list_of_numbers();
+    if (take('[')) return skip_list();
     if (rest_.starts_with('"')) {
       const auto content = take_string();
       if (!content) return false;
+      // Such a string is no number, but it may be a path.
+      if (has_escape_) return json_field(path, sink_).column != Column::kCheckpoint && !names_kind_of_row(path);
       if (kind_.empty() && names_kind_of_row(path)) kind_ = *content;
       add_json_string(json_field(path, sink_), *content, row_);
       return true;
@@ -91,16 +93,31 @@ class JsonLineScanner {
     return true;
   }
 
-  bool skip_list_of_numbers() {
-    rest_.remove_prefix(std::min(rest_.find_first_not_of("0123456789.,eE+- "), rest_.size()));
-    return take(']');
+  bool skip_list() {
+    for (std::size_t open = 1; open > 0;) {
+      if (rest_.empty()) return false;
+      if (rest_.front() == '"') {
+        if (!take_string()) return false;
+        continue;
+      }
+      if (rest_.front() == '[') ++open;
+      if (rest_.front() == ']') --open;
+      rest_.remove_prefix(1);
+    }
+    return true;
   }
 
+  /// As it is spelled. Sets `has_escape_`.
   std::optional<std::string_view> take_string() {
     if (!take('"')) return std::nullopt;
+    has_escape_ = false;
     std::size_t end = 0;
-    while (end < rest_.size() && rest_[end] != '"' && rest_[end] != '\\') ++end;
-    if (end == rest_.size() || rest_[end] == '\\') return std::nullopt;
+    for (; end < rest_.size() && rest_[end] != '"'; ++end) {
+      if (rest_[end] != '\\') continue;
+      has_escape_ = true;
+      ++end;
+    }
+    if (end >= rest_.size()) return std::nullopt;
     const std::string_view content = rest_.substr(0, end);
     rest_.remove_prefix(end + 1);
     return content;
@@ -124,6 +141,7 @@ class JsonLineScanner {
   LogSink& sink_;
   LogRow& row_;
   std::string_view kind_;
+  bool has_escape_ = false;
 };
 
 /// {"loss": [3, 2], "val_loss": [4, 3]} has the epochs 0 and 1, unless one of its lists says otherwise.

@@ -56,7 +56,7 @@ std::vector<std::string> read_whole_lines(FileSystem& fs, const std::string& pat
 void read_pairs(std::string_view line, LogRecord& record) {
   RecordList names;
   LogRow row;
-  for (const Pair& pair : find_pairs(line, "")) add_pair(names.field(pair.name), pair.number, pair.is_percent, row);
+  PairReader(names).read(line, "", row);
   drop_contradictions(row, names);
   names.copy_row(row, record);
   for (const auto& doubt : names.doubts()) record.metrics.erase(names.name_of(doubt.first));

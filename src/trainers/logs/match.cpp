@@ -41,6 +41,7 @@ class MetricMatcher {
       const ScoreSeries& steps = series_by(Unit::kStep);
       if (!steps_count_evaluations(steps)) {
         Pairing pairing = by_step(steps);
+        if (pairing.positions.empty() && saves_.counts_saves && steps.count == saves_.highest) return one_to_one();
         if (!epochs_contradict(pairing)) return pairing;
         if (!has_epochs_) refuse_units("a step that is not the saves'", "step");
       }

@@ -1,188 +1,272 @@
 #include "trainers/logs/pairs.h"
 
 #include <algorithm>
-#include <set>
+#include <array>
 
 #include "conventions/metrics.h"
-#include "core/pattern.h"
 #include "tensorkeep/core/text.h"
+#include "trainers/logs/decimal.h"
 
 namespace tensorkeep {
 namespace {
 
-constexpr char kWholeNumberMark = '\1';
-constexpr char kFractionMark = '\2';
+/// Any word may stand before a number, so what is known of names is forgotten once there are this many.
+constexpr std::size_t kMostNamesRemembered = 50'000;
+constexpr std::size_t kLongestPairName = 200;
 
-bool is_digit_at(std::string_view line, std::size_t at) {
-  return at < line.size() && line[at] >= '0' && line[at] <= '9';
+constexpr bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+constexpr bool is_word_character(char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_'; }
+
+/// Those of "val/AP@0.5". A table is quicker than the comparisons.
+constexpr std::array<bool, 256> kNameCharacters = [] {
+  std::array<bool, 256> table{};
+  for (char c = 0; c < 127; ++c) table[c] = is_word_character(c) || c == '/' || c == '@' || c == '.';
+  return table;
+}();
+
+/// Zero beyond the end.
+char character_at(std::string_view line, std::size_t at) { return at < line.size() ? line[at] : '\0'; }
+
+bool equals_in_any_case(std::string_view spelled, std::string_view word) {
+  return spelled.size() == word.size() && starts_with_word_in_any_case(spelled, word);
 }
 
-bool is_word_character(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
+bool ends_with_word_in_any_case(std::string_view line, std::string_view word) {
+  if (line.size() < word.size()) return false;
+  const std::size_t start = line.size() - word.size();
+  return equals_in_any_case(line.substr(start), word) && (start == 0 || !is_letter(line[start - 1]));
 }
 
-std::size_t end_of_digits(std::string_view line, std::size_t at) {
-  while (is_digit_at(line, at)) ++at;
+/// The word in lower case, if it names a split. Otherwise empty.
+std::string_view as_split(std::string_view word) {
+  static constexpr std::array<std::string_view, 8> kSplits = {"train",      "training", "val",  "valid",
+                                                              "validation", "dev",      "eval", "test"};
+  const int initial = character_at(word, 0) | 0x20;
+  if (initial != 't' && initial != 'v' && initial != 'd' && initial != 'e') return {};
+  for (const std::string_view split : kSplits) {
+    if (equals_in_any_case(word, split)) return split;
+  }
+  return {};
+}
+
+std::size_t end_of_spaces(std::string_view line, std::size_t at) {
+  while (at < line.size() && (line[at] == ' ' || line[at] == '\t' || line[at] == '\r')) ++at;
   return at;
 }
 
-/// Steps over the ".5e-3" of "1.5e-3".
-std::size_t end_of_fraction(std::string_view line, std::size_t at) {
-  if (is_digit_at(line, at + 1) && line[at] == '.') at = end_of_digits(line, at + 1);
-  if (at + 1 >= line.size() || (line[at] != 'e' && line[at] != 'E')) return at;
-  const bool has_sign = line[at + 1] == '-' || line[at + 1] == '+';
-  const std::size_t exponent = has_sign ? at + 2 : at + 1;
-  return is_digit_at(line, exponent) ? end_of_digits(line, exponent) : at;
+std::size_t end_of_digits(std::string_view line, std::size_t at) {
+  while (at < line.size() && is_decimal_digit(line[at])) ++at;
+  return at;
 }
 
-/// A score's name with the words around it that tell it from another: "[valid] loss: 0.3" must not take the place of
-/// "[train] loss: 0.2", nor "best loss: 0.1" that of either.
-std::string qualified(std::string name, std::string_view before, std::string_view after, std::string_view split) {
-  static const Pattern kSplitWord(R"((?i)(?<![\w/.-])(train|training|val|valid|validation|dev|eval|test)(?![\w/.-]))");
-  static const Pattern kSplitAfter(R"((?i) ?\((train|training|val|valid|validation|dev|eval|test)\))");
-  static const Pattern kSplitFirst(R"((?i)(train|training|val|valid|validation|dev|eval|test)([_/-]|$))");
-  static const Pattern kBest(R"((?i)(?<![a-z])best(?: so far)?[ :]+$)");
-  if (!kSplitFirst.match(name)) {
-    if (const auto word = kSplitAfter.match(after)) {
-      split = (*word)[1];
-    } else if (const auto words = kSplitWord.find_all(before); !words.empty()) {
-      split = words.back()[1];
-    }
-    if (!split.empty()) name = text("{}_{}", lower(split), name);
+/// A hyphen belongs to a name only before a letter, as in "val-loss".
+std::size_t end_of_name(std::string_view line, std::size_t at) {
+  for (; at < line.size(); ++at) {
+    if (kNameCharacters[static_cast<unsigned char>(line[at])]) continue;
+    if (line[at] != '-' || !is_letter(character_at(line, at + 1))) break;
   }
-  return kBest.search(before) ? "best_" + name : name;
+  return at;
 }
 
-/// With only a space between them, a word names a number if a score is expected after it: "loss 3", or "val 3.5".
-/// In "train 100 batches" it does not.
-bool expects_score(std::string_view word, std::string_view number) {
-  if (mode_from_name(word)) return true;
-  return is_only_a_split(word) && !parse_int(number);
+/// Steps over what may stand between a ":" and its number: "tensor(", "np.float32(", a quote or a bracket.
+std::size_t end_of_opening(std::string_view line, std::size_t at) {
+  const char first = character_at(line, at);
+  if (first == '\'' || first == '"' || first == '[') return at + 1;
+  for (const std::string_view type : {"tensor", "np.float"}) {
+    if (!line.substr(at).starts_with(type)) continue;
+    const std::size_t end = end_of_digits(line, at + type.size());
+    if (character_at(line, end) == '(') return end + 1;
+  }
+  return at;
+}
+
+/// False within a word such as "3rd", a time, a date or a version.
+bool number_may_end_at(std::string_view line, std::size_t at) {
+  const char next = character_at(line, at);
+  if (is_word_character(next)) return false;
+  const bool joins_numbers = next == ':' || next == '.' || next == '-';
+  return !joins_numbers || !is_decimal_digit(character_at(line, at + 1));
+}
+
+std::size_t end_of_exponent(std::string_view line, std::size_t at) {
+  if (character_at(line, at) != 'e' && character_at(line, at) != 'E') return at;
+  const char sign = character_at(line, at + 1);
+  const std::size_t digits = sign == '-' || sign == '+' ? at + 2 : at + 1;
+  return is_decimal_digit(character_at(line, digits)) ? end_of_digits(line, digits) : at;
+}
+
+/// `start` itself if no number starts there.
+std::size_t end_of_number(std::string_view line, std::size_t start) {
+  const char sign = character_at(line, start);
+  const std::size_t digits = sign == '-' || sign == '+' ? start + 1 : start;
+  const std::size_t whole_end = end_of_digits(line, digits);
+  const char mark = character_at(line, whole_end);
+  const bool has_mark = mark == '.' || (mark == ',' && whole_end > digits);
+  if (has_mark && is_decimal_digit(character_at(line, whole_end + 1))) {
+    const std::size_t end = end_of_exponent(line, end_of_digits(line, whole_end + 1));
+    if (number_may_end_at(line, end)) return end;
+  }
+  std::size_t end = start;
+  if (whole_end > digits) {
+    end = end_of_exponent(line, whole_end);
+  } else if (const std::string_view word = line.substr(digits, 3);
+             equals_in_any_case(word, "nan") || equals_in_any_case(word, "inf")) {
+    end = digits + word.size();
+  }
+  return number_may_end_at(line, end) ? end : start;
+}
+
+struct SpelledNumber {
+  /// Empty if there is none.
+  std::string_view digits;
+  /// In the line, after any "%".
+  std::size_t end = 0;
+  bool is_percent = false;
+  bool follows_only_a_space = false;
+};
+
+SpelledNumber number_after_name(std::string_view line, std::size_t name_end) {
+  SpelledNumber number;
+  const bool is_quoted = character_at(line, name_end) == '\'' || character_at(line, name_end) == '"';
+  std::size_t start = end_of_spaces(line, is_quoted ? name_end + 1 : name_end);
+  if (character_at(line, start) == ':' || character_at(line, start) == '=') {
+    start = end_of_spaces(line, end_of_opening(line, end_of_spaces(line, start + 1)));
+  } else if (!is_quoted && start > name_end) {
+    number.follows_only_a_space = true;
+    if (character_at(line, start) == '[') ++start;
+  } else {
+    return number;
+  }
+  number.end = end_of_number(line, start);
+  number.digits = line.substr(start, number.end - start);
+  const std::size_t sign = character_at(line, number.end) == ' ' ? number.end + 1 : number.end;
+  if (character_at(line, sign) == '%' && number_may_end_at(line, sign + 1)) {
+    number.is_percent = true;
+    number.end = sign + 1;
+  }
+  return number;
+}
+
+void add_number(const Field& field, const SpelledNumber& number, LogRow& row) {
+  double value = short_decimal(number.digits);
+  if (std::isnan(value)) {
+    std::optional<double> parsed = parse_double(number.digits);
+    // A comma groups thousands in a count, and is the decimal mark in a score.
+    if (!parsed) parsed = parse_double(replace_all(number.digits, ",", field.column == Column::kScore ? "." : ""));
+    if (!parsed) return;
+    value = *parsed;
+  }
+  row.add(field, number.is_percent ? value / 100 : value);
+}
+
+/// The "val" of "loss: 0.3 (val)". Otherwise empty.
+std::string_view split_in_brackets(std::string_view after) {
+  if (after.starts_with(' ')) after.remove_prefix(1);
+  if (!after.starts_with('(')) return {};
+  const std::size_t end = end_of_name(after, 1);
+  return character_at(after, end) == ')' ? as_split(after.substr(1, end - 1)) : std::string_view();
+}
+
+/// Whether the text ends with "best " or "best so far: ".
+bool ends_with_best(std::string_view before) {
+  const std::size_t size = before.size();
+  while (before.ends_with(' ') || before.ends_with(':')) before.remove_suffix(1);
+  if (before.size() == size) return false;
+  return ends_with_word_in_any_case(before, "best") || ends_with_word_in_any_case(before, "best so far");
 }
 
 }  // namespace
 
-std::vector<Pair> find_pairs(std::string_view line, std::string_view split) {
-  static const Pattern kPair(
-      R"re((?ix) (?<![\w.]) ((?:(?:train|training|val|valid|validation|dev|eval|test|global)\ )? [a-z](?:[\w/@.]|-(?=[a-z]))*?)
-           (?: ['"]?\s*[:=]\s*(?:tensor\(|np\.float\d+\(|['"\[])?\s* | (\s+\[?) )
-           ([-+]?(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[-+]?\d+)?|nan|[-+]?inf) (\ ?%)? (?!\w|[:.-]\d))re");
-  std::vector<Pair> pairs;
-  for (const auto& found : kPair.find_all(line)) {
-    Pair pair{.name = replace_all(found[1], " ", "_"),
-              .spelled_name = found[1],
-              .number = found[3],
-              .is_percent = !found[4].empty()};
-    // In "INFO-epoch: 3" the hyphen only separates.
-    const std::string last_word = pair.name.substr(pair.name.rfind('-') + 1);
-    if (column_of(pair.name) == Column::kScore && column_of(last_word) != Column::kScore) pair.name = last_word;
-    if (column_of(pair.name) == Column::kScore) {
-      const bool only_a_space = !found[2].empty();
-      if (only_a_space && !expects_score(pair.name, pair.number)) continue;
-      const std::size_t start = found[0].data() - line.data();
-      pair.name = qualified(pair.name, line.substr(0, start), line.substr(start + found[0].size()), split);
-    }
-    pairs.push_back(std::move(pair));
+bool starts_with_word_in_any_case(std::string_view line, std::string_view word) {
+  if (line.size() < word.size()) return false;
+  for (std::size_t i = 0; i < word.size(); ++i) {
+    const bool is_its_capital = is_letter(line[i]) && (line[i] | 0x20) == word[i];
+    if (line[i] != word[i] && !is_its_capital) return false;
   }
-  return pairs;
+  return true;
 }
 
-void add_pair(const Field& field, std::string_view number, bool is_percent, LogRow& row) {
-  std::optional<double> value = parse_double(number);
-  // A comma groups thousands in a count, and is the decimal mark in a score.
-  if (!value) value = parse_double(replace_all(number, ",", field.column == Column::kScore ? "." : ""));
-  if (value) row.add(field, is_percent ? *value / 100 : *value);
-}
-
-void drop_contradictions(LogRow& row, LogSink& sink) {
-  std::map<MetricId, double> first_values;
-  std::set<MetricId> contradicted;
-  for (const auto& [metric, value] : row.scores) {
-    const double first = first_values.emplace(metric, value).first->second;
-    if (first == value || (std::isnan(first) && std::isnan(value))) continue;
-    contradicted.insert(metric);
-    sink.doubt(metric,
-               text("line {} gives {} twice, as {} and as {}", row.line, quote(sink.name_of(metric)), first, value));
-  }
-  std::erase_if(row.scores, [&](const LogRow::Score& score) { return contradicted.contains(score.metric); });
-}
-
-void LineShape::read(std::string_view line) {
-  outline_.resize(line.size());
-  numbers_.clear();
-  char* out = outline_.data();
-  bool in_word = false;
+bool PairReader::read(std::string_view line, std::string_view split, LogRow& row) {
+  bool has_quality = false;
+  // The "val" of "val loss" and the "global" of "global step" belong to the name that follows.
+  std::string_view leading_word;
   for (std::size_t at = 0; at < line.size();) {
-    const char c = line[at];
-    const std::size_t digits = c == '-' ? at + 1 : at;
-    if (in_word || !is_digit_at(line, digits)) {
-      // A mark in the line itself must not pass for a number.
-      *out++ = c == kWholeNumberMark || c == kFractionMark ? '\0' : c;
-      in_word = is_word_character(c);
+    const char before = at > 0 ? line[at - 1] : ' ';
+    if (!is_letter(line[at]) || is_word_character(before) || before == '.') {
       ++at;
       continue;
     }
-    const std::size_t whole_end = end_of_digits(line, digits);
-    const std::size_t end = end_of_fraction(line, whole_end);
-    *out++ = end == whole_end ? kWholeNumberMark : kFractionMark;
-    numbers_.push_back(line.substr(at, end - at));
-    in_word = true;
-    at = end;
-  }
-  outline_.resize(out - outline_.data());
-}
+    const std::string_view word = line.substr(at, end_of_name(line, at) - at);
+    const std::size_t word_end = at + word.size();
+    const bool is_led = !leading_word.empty() && before == ' ' && &leading_word.back() + 2 == word.data();
+    const std::size_t name_start = is_led ? at - 1 - leading_word.size() : at;
+    at = word_end;
 
-PairPlan::PairPlan(std::string_view line, const LineShape& shape, std::string_view split, LogSink& sink) {
-  std::set<MetricId> metrics;
-  for (const Pair& pair : find_pairs(line, split)) {
-    const Field field = sink.field(pair.name);
-    slots_.push_back({.field = field,
-                      .start = position_of(pair.number.data(), line, shape),
-                      .end = position_of(pair.number.data() + pair.number.size(), line, shape),
-                      .is_percent = pair.is_percent});
-    if (field.has_direction) has_quality_ = true;
-    if (field.column == Column::kScore && !metrics.insert(field.metric).second) repeats_a_name_ = true;
-
-    const char* name_end = pair.spelled_name.data() + pair.spelled_name.size();
-    for (std::size_t i = 0; i < shape.numbers().size(); ++i) {
-      const std::string_view number = shape.numbers()[i];
-      if (number.data() >= pair.spelled_name.data() && number.data() < name_end)
-        numbers_in_names_.emplace_back(i, number);
+    const SpelledNumber number = number_after_name(line, word_end);
+    if (!number.digits.empty() && word.size() <= kLongestPairName) {
+      Name& name = name_spelled(line.substr(name_start, word_end - name_start));
+      // With only a space between them, the word must be one that a number is expected after: "step 3", "loss 3" or
+      // "val 3.5", but not "train 100 batches".
+      const bool is_expected =
+          name.column != Column::kScore || name.has_direction || (name.is_only_a_split && !parse_int(number.digits));
+      if (is_expected || !number.follows_only_a_space) {
+        const Field field = field_for(name, line.substr(0, name_start), line.substr(number.end), split);
+        add_number(field, number, row);
+        if (field.has_direction) has_quality = true;
+      }
+      at = number.end;
     }
+
+    const std::string_view named_split = as_split(word);
+    const bool stands_alone = before != '/' && before != '-' && character_at(line, word_end) != '-';
+    if (!named_split.empty() && stands_alone) split = named_split;
+    leading_word = !named_split.empty() || equals_in_any_case(word, "global") ? word : std::string_view();
   }
+  return has_quality;
 }
 
-bool PairPlan::fits(const LineShape& shape) const {
-  return std::ranges::all_of(numbers_in_names_,
-                             [&](const auto& number) { return shape.numbers()[number.first] == number.second; });
+PairReader::Name& PairReader::name_spelled(std::string_view spelled) {
+  if (const auto known = names_.find(spelled); known != names_.end()) return known->second;
+  if (names_.size() == kMostNamesRemembered) names_.clear();
+  Name name{.joined = replace_all(spelled, " ", "_")};
+  name.column = column_of(name.joined);
+  if (name.column == Column::kScore && contains(name.joined, "-")) {
+    // In "INFO-epoch: 3" the hyphen only separates.
+    const std::string last_word = name.joined.substr(name.joined.rfind('-') + 1);
+    name.column = column_of(last_word);
+    if (name.column != Column::kScore) name.joined = last_word;
+  }
+  name.has_direction = mode_from_name(name.joined).has_value();
+  name.is_only_a_split = !as_split(name.joined).empty();
+  name.starts_with_split = !as_split(name.joined.substr(0, name.joined.find_first_of("_/-"))).empty();
+  return names_.emplace(spelled, std::move(name)).first->second;
 }
 
-void PairPlan::read(std::string_view line, const LineShape& shape, LogRow& row) const {
-  for (const Slot& slot : slots_) {
-    const std::size_t start = offset_of(slot.start, line, shape);
-    const std::size_t end = offset_of(slot.end, line, shape);
-    if (start < end) add_pair(slot.field, line.substr(start, end - start), slot.is_percent, row);
-  }
+/// A score's name takes the words around it that tell it from another: "[valid] loss: 0.3" must not take the place of
+/// "[train] loss: 0.2", nor "best loss: 0.1" that of either.
+Field PairReader::field_for(Name& name, std::string_view before, std::string_view after, std::string_view split) {
+  if (name.column != Column::kScore) return {.column = name.column};
+  qualified_name_.clear();
+  if (ends_with_best(before)) qualified_name_ = "best_";
+  if (const std::string_view bracketed = split_in_brackets(after); !bracketed.empty()) split = bracketed;
+  if (!split.empty() && !name.starts_with_split) qualified_name_.append(split).append("_");
+  if (!qualified_name_.empty()) return sink_.field(qualified_name_.append(name.joined));
+  if (!name.field) name.field = sink_.field(name.joined);
+  return *name.field;
 }
 
-PairPlan::Position PairPlan::position_of(const char* at, std::string_view line, const LineShape& shape) {
-  Position position{.bytes_after = static_cast<std::size_t>(at - line.data())};
-  for (const std::string_view number : shape.numbers()) {
-    const char* end = number.data() + number.size();
-    if (end > at) break;
-    ++position.numbers_before;
-    position.bytes_after = at - end;
+void drop_contradictions(LogRow& row, LogSink& sink) {
+  std::vector<MetricId> contradicted;
+  for (auto score = row.scores.begin(); score != row.scores.end(); ++score) {
+    const auto first = std::ranges::find(row.scores.begin(), score, score->metric, &LogRow::Score::metric);
+    if (first->value == score->value || (std::isnan(first->value) && std::isnan(score->value))) continue;
+    contradicted.push_back(score->metric);
+    if (sink.doubts().contains(score->metric)) continue;
+    sink.doubt(score->metric, text("line {} gives {} twice, as {} and as {}", row.line,
+                                   quote(sink.name_of(score->metric)), first->value, score->value));
   }
-  return position;
-}
-
-std::size_t PairPlan::offset_of(const Position& position, std::string_view line, const LineShape& shape) {
-  std::size_t offset = position.bytes_after;
-  if (position.numbers_before > 0) {
-    const std::string_view before = shape.numbers()[position.numbers_before - 1];
-    offset += before.data() + before.size() - line.data();
-  }
-  return std::min(offset, line.size());
+  for (const MetricId metric : contradicted)
+    std::erase_if(row.scores, [&](const LogRow::Score& score) { return score.metric == metric; });
 }
 
 }  // namespace tensorkeep

@@ -89,10 +89,30 @@ void take_direction_from_training(const LogDigest& log, Listing& listing) {
                                falls ? "low" : "high", quote(validation), falls ? "falls" : "rises"));
 }
 
+/// A log's "accuracy" may be of training batches, and the trainer's of validation. If the two never agree where a
+/// save has both, the log's must not fill the gaps in the trainer's.
+void drop_namesakes(const Listing& listing, Matched& matched) {
+  std::map<std::string, bool> ever_agrees;
+  for (std::size_t i = 0; i < listing.entries.size(); ++i) {
+    for (const auto& [name, own] : listing.entries[i].metrics) {
+      const auto logged = matched.metrics[i].find(name);
+      if (logged == matched.metrics[i].end()) continue;
+      // Either may have been rounded, to two decimals or to three digits.
+      const bool agrees = std::fabs(logged->second - own) <= 0.0051 * std::max(1.0, std::fabs(own));
+      ever_agrees[name] = ever_agrees[name] || agrees;
+    }
+  }
+  for (const auto& [name, agrees] : ever_agrees) {
+    if (agrees) continue;
+    for (Metrics& scores : matched.metrics) scores.erase(name);
+  }
+}
+
 /// Scores that the entries already have win.
 void add_scores(const LogDigest& log, Matched matched, Listing& listing) {
   std::ranges::copy(log.notes, std::back_inserter(listing.notes));
   const std::set<std::string> known_before = metrics_of_entries(listing);
+  drop_namesakes(listing, matched);
   for (std::size_t i = 0; i < listing.entries.size(); ++i) {
     for (const auto& score : matched.metrics[i]) listing.unmatched.erase(score.first);
     listing.entries[i].metrics.merge(matched.metrics[i]);

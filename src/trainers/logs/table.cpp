@@ -5,6 +5,7 @@
 #include "core/pattern.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/logs/cells.h"
+#include "trainers/logs/decimal.h"
 #include "trainers/logs/table_layout.h"
 
 namespace tensorkeep {
@@ -94,7 +95,7 @@ class TableReader final : public LineReader {
     repeated_rows_.start_row(row_);
     const std::vector<Field>& fields = fields_for_kind_of(cells);
     for (const std::size_t c : score_columns_) {
-      if (c < cells.size() && !is_blank_cell(cells[c])) read_score(cells[c], c, fields[c].metric);
+      if (c < cells.size() && !cells[c].empty()) read_score(cells[c], c, fields[c].metric);
     }
     sink_.add(row_);
   }
@@ -109,8 +110,12 @@ class TableReader final : public LineReader {
  private:
   void read_place(const Cells& cells) {
     for (const auto& [c, field] : place_columns_) {
-      if (c >= cells.size() || is_blank_cell(cells[c])) continue;
-      if (const auto count = number_in_cell(cells[c], {layout_.decimal_comma, true})) {
+      if (c >= cells.size()) continue;
+      if (const double plain = short_decimal(cells[c], decimal_mark_); !std::isnan(plain)) {
+        row_.add(field, plain);
+      } else if (is_blank_cell(cells[c])) {
+        continue;
+      } else if (const auto count = number_in_cell(cells[c], {layout_.decimal_comma, true})) {
         row_.add(field, *count);
       } else if (field.column == Column::kCheckpoint) {
         row_.checkpoint = checkpoint_name_in(cells[c]);
@@ -140,6 +145,7 @@ class TableReader final : public LineReader {
 
   /// Rows that share their columns are told apart by their kind: the "loss" of a "val" row is "val_loss".
   const std::vector<Field>& fields_for_kind_of(const Cells& cells) {
+    if (layout_.kind_columns.empty() && !fields_by_prefix_.empty()) return fields_by_prefix_.begin()->second;
     prefix_.clear();
     for (const std::size_t c : layout_.kind_columns) {
       if (c < cells.size() && !cells[c].empty()) prefix_.append(cells[c]).append("_");
@@ -153,17 +159,22 @@ class TableReader final : public LineReader {
   }
 
   void read_score(std::string_view cell, std::size_t column, MetricId metric) {
-    const std::optional<double> value =
-        layout_.holds_text[column] ? parse_double(cell) : score_in(cell, column, metric);
-    if (!value) return;
-    row_.scores.push_back({metric, *value});
-    if (!repeated_rows_.add(row_, row_.scores.back())) {
+    LogRow::Score score{metric, short_decimal(cell, decimal_mark_)};
+    if (std::isnan(score.value)) {
+      const std::optional<double> value = unusual_score(cell, column, metric);
+      if (!value) return;
+      score.value = *value;
+    }
+    row_.scores.push_back(score);
+    if (!repeated_rows_.add(row_, score)) {
       sink_.doubt(metric,
                   text("line {}: two columns are named {}, and they differ", row_.line, quote(layout_.header[column])));
     }
   }
 
-  std::optional<double> score_in(std::string_view cell, std::size_t column, MetricId metric) {
+  std::optional<double> unusual_score(std::string_view cell, std::size_t column, MetricId metric) {
+    if (is_blank_cell(cell)) return std::nullopt;
+    if (layout_.holds_text[column]) return parse_double(cell);
     try {
       if (const auto value = number_in_cell(cell, {layout_.decimal_comma})) return value;
       // The sample may have held whole numbers only.
@@ -181,6 +192,7 @@ class TableReader final : public LineReader {
   TableLayout layout_;
   LogSink& sink_;
   CellSplitter splitter_;
+  char decimal_mark_ = layout_.decimal_comma ? ',' : '.';
   std::vector<std::pair<std::size_t, Field>> place_columns_;
   std::vector<std::size_t> score_columns_;
   ByName<std::vector<Field>> fields_by_prefix_;

@@ -95,7 +95,7 @@ bool may_name_folder(std::string_view setting) {
 std::optional<std::vector<TrackedRun>> tracked_runs(FileSystem& fs, const std::string& path) {
   if (auto runs = wandb_runs(fs, path)) return runs;
   if (fs.is_directory(path)) return mlflow_runs_in_folder(fs, path);
-  if (is_sqlite(*fs.open(path))) return mlflow_runs_in_database(fs, path);
+  if (path.ends_with(".db") || is_sqlite(*fs.open(path))) return mlflow_runs_in_database(fs, path);
   return std::nullopt;
 }
 
