@@ -3,9 +3,10 @@
 #include <unordered_set>
 
 #include "containers/json.h"
+#include "conventions/tensor_facts.h"
 #include "core/limits.h"
 #include "core/pattern.h"
-#include "formats/locate.h"
+#include "conventions/file_names.h"
 #include "io/lines.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -71,6 +72,25 @@ void check_limits(const Checkpoint& checkpoint, FileSystem& fs) {
   }
 }
 
+bool is_plain_text(std::string_view head) {
+  return std::ranges::none_of(head, [](unsigned char byte) { return byte < '\t' || byte >= 0x7f; });
+}
+
+std::optional<Checkpoint> read_in_any_format(const Input& input) {
+  reject_impostors(input.head, input.file->size());
+  for (const Format& format : formats()) {
+    std::optional<Checkpoint> checkpoint = format.read(input);
+    if (!checkpoint) continue;
+    if (checkpoint->format.empty()) checkpoint->format = format.name;
+    if (checkpoint->path.empty()) checkpoint->path = input.path;
+    checkpoint->files.insert(checkpoint->files.begin(), input.path);
+    finish_reading(*checkpoint, input.fs);
+    input.file->verify();
+    return checkpoint;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Input::Input(FileSystem& file_system, std::string location)
@@ -112,23 +132,26 @@ void finish_reading(Checkpoint& checkpoint, FileSystem& fs) {
     tensor.source = shared;
     if (tensor.strings) tensor.strings = [label, read = tensor.strings] { return with_context(label, read); };
   }
+  const Format* format = find_format(checkpoint.format);
+  if (format && checkpoint.framework == Framework::kUnknown) checkpoint.framework = format->framework;
+  decide_facts(checkpoint);
 }
 
 Checkpoint read_file(FileSystem& fs, const std::string& path) {
   return with_context(path, [&] {
     const Input input(fs, path);
-    reject_impostors(input.head, input.file->size());
-    for (const Format& format : formats()) {
-      std::optional<Checkpoint> checkpoint = format.read(input);
-      if (!checkpoint) continue;
-      if (checkpoint->format.empty()) checkpoint->format = format.name;
-      if (checkpoint->path.empty()) checkpoint->path = path;
-      checkpoint->files.insert(checkpoint->files.begin(), path);
-      finish_reading(*checkpoint, fs);
-      input.file->verify();
-      return *std::move(checkpoint);
-    }
-    explain_unknown(input);
+    std::optional<Checkpoint> checkpoint = read_in_any_format(input);
+    if (!checkpoint) explain_unknown(input);
+    return *std::move(checkpoint);
+  });
+}
+
+std::optional<Checkpoint> read_file_if_known(FileSystem& fs, const std::string& path) {
+  return with_context(path, [&] {
+    const Input input(fs, path);
+    std::optional<Checkpoint> checkpoint = read_in_any_format(input);
+    if (!checkpoint && is_surely_checkpoint(base_name(path)) && !is_plain_text(input.head)) explain_unknown(input);
+    return checkpoint;
   });
 }
 
