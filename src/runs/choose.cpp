@@ -1,5 +1,6 @@
 #include "tensorkeep/runs/choose.h"
 
+#include <cmath>
 #include <set>
 
 #include "conventions/metrics.h"
@@ -44,9 +45,25 @@ std::string find_metric(const Listing& listing, const std::set<std::string>& nam
   return found;
 }
 
+/// Whether the scores in the names, as in "model-03-0.62.keras", are this metric's, rounded.
+bool is_metric_in_names(const Listing& listing, const std::string& metric) {
+  constexpr double kRounding = 0.0051;
+  std::size_t compared = 0;
+  for (const Entry& entry : listing.entries) {
+    const auto in_name = entry.metrics.find(std::string(kUnnamedMetric));
+    const auto logged = entry.metrics.find(metric);
+    if (in_name == entry.metrics.end() || logged == entry.metrics.end()) continue;
+    if (!(std::fabs(in_name->second - logged->second) <= kRounding)) return false;
+    ++compared;
+  }
+  return metric != kUnnamedMetric && compared > 1;
+}
+
 std::string default_metric(const Listing& listing, const std::set<std::string>& names) {
   if (!listing.metric.empty()) return find_metric(listing, names, listing.metric);
   std::vector<std::string> candidates = quality_metrics(listing);
+  const auto is_in_names = [&](const std::string& metric) { return is_metric_in_names(listing, metric); };
+  if (std::ranges::count_if(candidates, is_in_names) == 1) return *std::ranges::find_if(candidates, is_in_names);
   for (const auto fits : {is_held_out, is_validation}) {
     if (std::ranges::count_if(candidates, fits) == 1) return *std::ranges::find_if(candidates, fits);
   }

@@ -202,12 +202,14 @@ void check_state_headers(FileSystem& fs, const Save& save) {
   }
 }
 
-bool check_piece_headers(FileSystem& fs, const Save& save, const Part& part) {
-  bool any_read = false;
+std::optional<Checkpoint> check_piece_headers(FileSystem& fs, const Save& save, const Part& part) {
+  std::optional<Checkpoint> first;
   for (const SaveFile& file : save.files) {
-    if (file.kind == FileKind::kModel && file.part == part.name && headers_if_known(fs, save, file)) any_read = true;
+    if (file.kind != FileKind::kModel || file.part != part.name) continue;
+    std::optional<Checkpoint> piece = headers_if_known(fs, save, file);
+    if (file.name == part.file) first = std::move(piece);
   }
-  return any_read;
+  return first;
 }
 
 }  // namespace tensorkeep

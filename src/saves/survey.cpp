@@ -115,7 +115,7 @@ class Surveyor {
     } else if (names_training_record(name)) {
       record(path, FileKind::kState, {.text = "it is named as a record of the training"});
     } else if (names_side_file(name) && !may_be_manifest(name)) {
-      record(path, FileKind::kSide, {.text = "it is named as configuration, a tokenizer, code or documentation"});
+      record(path, FileKind::kSide, {.text = "it is named as a side file"});
     } else if (!may_be_weights(name)) {
       record(path, FileKind::kUnknown, {.text = "nothing says what it is"});
     } else {

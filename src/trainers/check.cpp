@@ -74,7 +74,8 @@ std::optional<Checkpoint> open_all_headers(FileSystem& fs, Entry& entry, Need ne
       return std::nullopt;
     }
     if (!part.refusal.empty()) {
-      check_piece_headers(fs, save, part);
+      std::optional<Checkpoint> piece = check_piece_headers(fs, save, part);
+      if (!main) main = std::move(piece);
       continue;
     }
     Checkpoint checkpoint = open_with_weights(fs, save, part);
