@@ -272,6 +272,13 @@ TEST_F(ScoreMatching, OwnScoresWinAndLeftoversGetNone) {
   EXPECT_EQ(scores("checkpoint,val_loss\nsave-20,2\nsave-40,4\n"), (Scores{10.01, 2, kNone, kNone}));
 }
 
+TEST_F(ScoreMatching, RowsThatArePrintedAgainAreNoTraining) {
+  add_saves(Counts::kSteps, {10, 20, 30});
+  const std::string log = "step,val_loss\n10,1\n20,2\n30,3\n10,4\n20,5\n10,1\n20,2\n30,3\n";
+  EXPECT_PRED2(contains, question(log), "2 trainings");
+  EXPECT_EQ(scores(log, {.training = 2}), (Scores{4, 5, kNone}));
+}
+
 TEST_F(ScoreMatching, AMetricThatOnlySharesItsNameFillsNoGaps) {
   add_saves(Counts::kSteps, {10, 20});
   listing.entries[0].metrics["val_loss"] = 0.5;

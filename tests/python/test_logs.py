@@ -247,6 +247,12 @@ def test_the_trainings_own_score_tells_the_direction_of_a_bare_val(train, best):
     assert ranking("run", "--log", "run/train.log", "--metric", "val", "--min") == ranked(LOSSES)
 
 
+def test_a_table_that_is_named_after_a_validation_metric_is_found():
+    make_saves()
+    write("run/logs/Valid_val_loss.csv", TABLE)
+    assert ranking("run") == ranked(LOSSES)
+
+
 def test_console_text_is_a_last_resort():
     make_saves()
     write("run/metrics.csv", TABLE)

@@ -1,5 +1,6 @@
 #include "trainers/logs/digest.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "io/paths.h"
@@ -17,10 +18,12 @@ constexpr std::int64_t kLargestCount = std::int64_t{1} << 60;
 bool same_bits(double a, double b) { return std::bit_cast<std::uint64_t>(a) == std::bit_cast<std::uint64_t>(b); }
 
 /// Whether a row is one from before, printed again, as in a summary at the end.
-bool is_printed_again(const ScoreSeries& series, std::int64_t position, double value) {
-  if (position == series.first && same_bits(value, series.first_value)) return true;
-  const ScoreSeries::Point* point = series.find(position);
-  return point && same_bits(point->value, value);
+bool is_printed_again(const ScoreTrack& track, std::int64_t position, double value) {
+  return std::ranges::any_of(track.trainings, [&](const ScoreSeries& series) {
+    if (position == series.first && same_bits(value, series.first_value)) return true;
+    const ScoreSeries::Point* point = series.find(position);
+    return point && same_bits(point->value, value);
+  });
 }
 
 }  // namespace
@@ -89,11 +92,14 @@ void LogDigest::extend(const LogRow& row) {
 
 void LogDigest::add_score(ScoreTrack& track, Place place, double value, const LogRow& row) {
   const std::int64_t position = place.position;
-  bool starts_training = track.trainings.empty();
-  if (!starts_training && position < track.previous_position) {
-    if (is_printed_again(track.trainings.back(), position, value)) return;
-    starts_training = position <= track.trainings.back().first;
+  const bool goes_back = !track.trainings.empty() && position < track.previous_position;
+  if ((goes_back || track.is_reprinting) && is_printed_again(track, position, value)) {
+    track.is_reprinting = true;
+    return;
   }
+  // Of other rows too little was kept to tell.
+  if (place.is_wanted) track.is_reprinting = false;
+  const bool starts_training = track.trainings.empty() || (goes_back && position <= track.trainings.back().first);
   if (starts_training && track.trainings.size() == kMostTrainings) {
     track.has_too_many_trainings = true;
   } else if (starts_training) {

@@ -49,6 +49,8 @@ struct ScoreTrack {
   std::vector<ScoreSeries> trainings;
   /// Then the last of `trainings` is not to be used.
   bool has_too_many_trainings = false;
+  /// The rows that are coming in were in the log before.
+  bool is_reprinting = false;
   std::int64_t previous_position = 0;
   std::uint64_t previous_row = 0;
 };

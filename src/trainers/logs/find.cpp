@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <set>
 
+#include "conventions/metrics.h"
 #include "core/pattern.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -69,6 +70,13 @@ std::optional<LogSource> log_with_usual_name(FileSystem& fs, const std::string& 
   return source;
 }
 
+/// Some loggers write a table for each metric, such as "Valid_val_loss.csv". Those of training are left out, as their
+/// steps may count samples.
+bool is_log_in_subfolder(const std::string& name) {
+  if (name == "scalars.json" || name == "metrics.csv") return true;
+  return name.ends_with(".csv") && is_validation(name) && mode_from_name(name);
+}
+
 bool is_tracker_name(std::string_view name) {
   return name == "wandb" || name == "mlruns" || name == "mlflow.db" || name == "mlruns.db" || name.ends_with(".wandb");
 }
@@ -124,8 +132,8 @@ class FolderSearch {
       add_tracker(path);
     } else if (is_event_file(name)) {
       event_files_.push_back(path);
-    } else if (name == "scalars.json" || name == "metrics.csv") {
-      // Each start of a training writes one, into a folder of its own.
+    } else if (is_log_in_subfolder(name)) {
+      // Each start of a training may write one, into a folder of its own.
       files_by_name_[name].push_back(path);
     } else if (levels_left > 0 && !is_sign_of_saves(name) && !contains(name, ".data-")) {
       unless_forbidden([&] { look_below(path, levels_left - 1); });

@@ -110,7 +110,7 @@ class LogSink {
   const std::string& name_of(MetricId metric) const { return names_[metric]; }
 
   /// A score that cannot be read might be the best, so none of its metric is used. The first reason is kept.
-  void doubt(MetricId metric, std::string why) { doubts_.try_emplace(metric, std::move(why)); }
+  void doubt(MetricId metric, const std::string& why) { doubts_.try_emplace(metric, why); }
   const std::map<MetricId, std::string>& doubts() const { return doubts_; }
 
   /// For the user.
