@@ -1,6 +1,7 @@
 #include <chrono>
 
 #include "bindings.h"
+#include "frontend/cli/hints.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -30,7 +31,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const auto* io = dynamic_cast<const IoError*>(&error);
-    const nb::object message = errors("in_python_terms")(to_str(without_credentials(error.what())));
+    const nb::object message = to_str(cli::in_python_terms(without_credentials(error.what())));
     const nb::object exception = io ? errors("io_error")(io->code(), message) : errors(class_for(error))(message);
     PyErr_SetObject(exception.type().ptr(), exception.ptr());
   }
@@ -43,7 +44,7 @@ Context warning_context() {
   context.on_progress = check_for_interrupt;
   context.on_note = [](const std::string& note) {
     const nb::gil_scoped_acquire gil;
-    errors("warn")(to_str(note));
+    errors("warn")(to_str(cli::in_python_terms(note)));
   };
   return context;
 }
@@ -51,9 +52,9 @@ Context warning_context() {
 Context logging_context(std::vector<std::string>& notes) {
   Context context = warning_context();
   context.on_note = [&notes](const std::string& note) {
-    notes.push_back(note);
+    notes.push_back(cli::in_python_terms(note));
     const nb::gil_scoped_acquire gil;
-    errors("log")(to_str(note));
+    errors("log")(to_str(notes.back()));
   };
   return context;
 }

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import re
 import sys
 import warnings
 
@@ -51,44 +50,13 @@ def io_error(code: int, message: str) -> StorageError:
     return kinds.get(code, StorageError)(code, message)
 
 
-_KEYWORDS = {
-    "--min": 'mode="min"',
-    "--max": 'mode="max"',
-    "--to": "format=",
-    "--greedy": "evaluate=",
-    "--set": "switches=",
-}
-_FLAGS = (
-    "--force",
-    "--model-only",
-    "--strip-wrappers",
-    "--trim-ctc",
-    "--moving-averages",
-    "--check",
-    "--own-weights",
-    "--one-training",
-    "--cmvn-from-test",
-)
-
-
-def in_python_terms(message: str) -> str:
-    """Respell the command's options as keyword arguments."""
-
-    def keyword(match: re.Match[str]) -> str:
-        option = match[1]
-        name = _KEYWORDS.get(option, option[2:].replace("-", "_") + ("=True" if option in _FLAGS else "="))
-        return name + (match[2] or "")
-
-    return re.sub(r"(?<![^ (])(--[a-z]+(?:-[a-z]+)*)(?=[ ,;)]|$)(?: (N\b|-?\d+|'[^']*'))?", keyword, message)
-
-
 def warn(message: str) -> None:
     """Warn at the first caller outside this package."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         level, frame = level + 1, frame.f_back
-    warnings.warn(in_python_terms(message), TensorkeepWarning, stacklevel=level)
+    warnings.warn(message, TensorkeepWarning, stacklevel=level)
 
 
 def log(message: str) -> None:
-    logging.getLogger("tensorkeep").warning("%s", in_python_terms(message))
+    logging.getLogger("tensorkeep").warning("%s", message)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from . import _core, _keras_files, _keras_state, _state
 from ._checkpoint import Checkpoint
-from ._errors import in_python_terms
 from ._options import (
     AverageOptions,
     Duration,
@@ -47,7 +46,7 @@ class Written:
 
 
 def _written(result: "_core._Written") -> Written:
-    return Written(result[0], [in_python_terms(note) for note in result[1]], [Ingredient(*row) for row in result[2]])
+    return Written(result[0], result[1], [Ingredient(*row) for row in result[2]])
 
 
 def save(

@@ -1,5 +1,7 @@
 #include "frontend/options.h"
 
+#include "formats/format.h"
+
 namespace tensorkeep {
 namespace {
 
@@ -12,7 +14,8 @@ std::optional<DType> dtype_from(const Settings& settings, const std::string& nam
 /// For TF.js, a dtype that is narrower than float32 can only mean quantising.
 bool dtype_quantises(const Settings& settings) {
   const auto dtype = dtype_from(settings, "dtype");
-  return dtype && size_of(*dtype) < 4 && lower(settings.take("to").str_or("")) == "tfjs";
+  const Format* format = find_format(lower(settings.take("to").str_or("")));
+  return dtype && size_of(*dtype) < 4 && format && format->can_quantise;
 }
 
 /// From a map, or from texts such as "NAME=VALUE". The "=" is the last that is no part of a look-around such as "(?=".

@@ -27,7 +27,8 @@ class PrunePlanner {
   /// May be called again, and then reads only the saves that it has not yet read.
   std::vector<Verdict> plan() {
     listing_ = list_run(fs_, folder_, options_, Detail::kScores);
-    if (listing_.entries.empty()) fail<NotFoundError>("{}: no checkpoints\n  hint: `tensorkeep info` says what it holds", folder_);
+    if (listing_.entries.empty())
+      fail<NotFoundError>("{}: no checkpoints\n  hint: `tensorkeep info` says what it holds", folder_);
     for (Entry& entry : listing_.entries) check(fs_, entry);
     if (rules_.keep_best != 0) require_known_scores();
     read_newest_until_sound();

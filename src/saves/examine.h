@@ -37,7 +37,8 @@ Examination examine(const Save& save, const Context& context);
 
 /// Reads the headers of the files of training state. Throws DamagedError if one is cut short.
 void check_state_headers(FileSystem& fs, const Save& save);
-/// The same for the pieces of a part that cannot be opened as one model. Returns the headers of the first, if we read them.
+/// The same for the pieces of a part that cannot be opened as one model. Returns the headers of the first, if we read
+/// them.
 std::optional<Checkpoint> check_piece_headers(FileSystem& fs, const Save& save, const Part& part);
 
 }  // namespace tensorkeep

@@ -140,7 +140,8 @@ StepPart share_of(const Checkpoint& state, int rank, const Value& plan) {
 }
 
 Checkpoint as_seen_by(Checkpoint step, int rank, int size, const Observer& observer) {
-  if (step.format != "tensorkeep" || !step.tree.is(Value::Kind::kMap)) return step;
+  const Format* format = find_format(step.format);
+  if (!format || !format->is_run_step || !step.tree.is(Value::Kind::kMap)) return step;
   const Value others = step.tree[kRanksKey];
   const auto saved_size = std::ssize(others.entries()) + 1;
   std::set<std::string> differing;

@@ -29,7 +29,7 @@ struct SourceModel {
 SourceModel open_model(const std::string& path, const Context& context) {
   Checkpoint opened = open(path, context);
   const auto* origin = opened.origin_as<tf::CheckpointOrigin>();
-  if (opened.format == "graph") return {opened.path, tf::GraphFile::open(*context.fs, opened.path)};
+  if (opened.format == graph_format().name) return {opened.path, tf::GraphFile::open(*context.fs, opened.path)};
   if (!origin)
     fail("{}: this is a {} checkpoint, and only TensorFlow graphs are frozen", opened.path, opened.description);
   std::string graph_path = origin->graph_path;

@@ -12,7 +12,6 @@
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/runs/choose.h"
 #include "trainers/check.h"
-#include "trainers/known/state_file.h"
 
 namespace tensorkeep {
 namespace {
@@ -119,8 +118,7 @@ Save newest_save(Listing& listing, const std::string& path, const Context& conte
 Location locate(const std::string& path, const Context& context, const RunOptions& options) {
   FileSystem& fs = *context.fs;
   if (!fs.is_directory(path)) {
-    // TensorFlow's state file stands for its folder.
-    if (base_name(path) == options.state_file && StateFile::read(fs, path))
+    if (base_name(path) == options.state_file && is_tensorflow_state_file(fs, path))
       return locate(folder_of(path), context, options);
     return {.kind = LocationKind::kFile, .path = path, .save = survey(fs, path)};
   }

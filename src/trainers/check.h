@@ -15,7 +15,8 @@ Save survey(FileSystem& fs, const Entry& entry);
 /// Returns whether the entry may be chosen. An unreadable one may: that is no damage, and opening it says why it fails.
 bool check(FileSystem& fs, Entry& entry, Need need = Need::kModel);
 
-/// check(), which also gives the headers of the save's main or first model, or of its first piece. Nothing if that does not open.
+/// check(), which also gives the headers of the save's main or first model, or of its first piece. Nothing if that does
+/// not open.
 std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry);
 
 void mark_unfinished(Entry& entry, std::string_view why);

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "trainers/known/state_file.h"
 #include "trainers/logs/scores.h"
 #include "trainers/trainer.h"
 
@@ -62,6 +63,8 @@ Listing list_other_trainer(FileSystem& fs, const std::string& folder, const std:
     listing.training.numbers_count_time = {Evidence::kStated, "--pattern chose them as a run's saves"};
   return listing;
 }
+
+bool is_tensorflow_state_file(FileSystem& fs, const std::string& path) { return StateFile::read(fs, path).has_value(); }
 
 void remove_other_trainers_saves(FileSystem& fs, const Listing& listing, const std::vector<Entry>& saves,
                                  const RunOptions& options) {

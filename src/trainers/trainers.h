@@ -20,6 +20,9 @@ Listing list_other_trainer(FileSystem& fs, const std::string& folder, const std:
 void remove_other_trainers_saves(FileSystem& fs, const Listing& listing, const std::vector<Entry>& saves,
                                  const RunOptions& options);
 
+/// Such a file stands for the run that it lies in.
+bool is_tensorflow_state_file(FileSystem& fs, const std::string& path);
+
 /// Tells a save from a later one of the same name, and survives a copy, as a file's time would not.
 std::uint32_t fingerprint_of(FileSystem& fs, const std::string& path);
 

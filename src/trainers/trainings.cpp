@@ -129,7 +129,8 @@ void separate_trainings_by_time(FileSystem& fs, Listing& listing) {
       save.entry->spared = "may be of an earlier training";
     }
   }
-  mark_leftovers(leftovers, text("from an earlier training, as {} (--one-training overrules that)", disagreement), listing);
+  mark_leftovers(leftovers, text("from an earlier training, as {} (--one-training overrules that)", disagreement),
+                 listing);
 }
 
 }  // namespace tensorkeep

@@ -36,7 +36,7 @@ class Runs : public OnDisk {
   }
 };
 
-TEST_F(Runs, F1_AFlippedByteIsNamedAndSkipped) {
+TEST_F(Runs, AFlippedByteIsNamedAndSkipped) {
   const auto run = open_run();
   for (const int step : {100, 200}) save(*run, step);
   damage(200);
@@ -49,7 +49,7 @@ TEST_F(Runs, F1_AFlippedByteIsNamedAndSkipped) {
   EXPECT_TRUE(throws<DamagedError>([&] { restored_step(); }, {"every checkpoint is damaged"}));
 }
 
-TEST_F(Runs, F15_NanIsNeverBestAndTiesGoToTheLater) {
+TEST_F(Runs, NanIsNeverBestAndTiesGoToTheLater) {
   const auto run = open_run({.criterion = {"loss"}});
   const std::vector<std::pair<double, Steps>> cases{{NAN, {}}, {0.9, {2}}, {NAN, {2}}, {0.7, {4}}, {0.7, {5}}};
   for (std::size_t i = 0; i < cases.size(); ++i) {
@@ -58,7 +58,7 @@ TEST_F(Runs, F15_NanIsNeverBestAndTiesGoToTheLater) {
   }
 }
 
-TEST_F(Runs, F16_F18_TheBestSurvivesARestartAndKeepingOne) {
+TEST_F(Runs, TheBestSurvivesARestartAndKeepingOne) {
   save(*open_run({.keep_last = 1}), 1, {{"loss", 0.2}});
   const auto restarted = open_run({.keep_last = 1});
   for (int step = 2; step <= 5; ++step) save(*restarted, step, {{"loss", 0.5}});
@@ -74,7 +74,7 @@ TEST_F(Runs, WhereTheDirectionIsUnclearBothEndsAreKept) {
   EXPECT_TRUE(throws([&] { run->best(); }, {"--min or --max"}));
 }
 
-TEST_F(Runs, F19_APinnedStepOutlivesPruningUntilItsLeaseEnds) {
+TEST_F(Runs, APinnedStepOutlivesPruningUntilItsLeaseEnds) {
   const auto run = open_run({.keep_last = 1});
   save(*run, 10);
   const auto watcher = open_run()->watch(Backlog::kNewest, 0.3);
@@ -92,7 +92,7 @@ TEST_F(Runs, F19_APinnedStepOutlivesPruningUntilItsLeaseEnds) {
   EXPECT_TRUE(throws<NotFoundError>([&] { run->pin(10); }, {"has been pruned"}));
 }
 
-TEST_F(Runs, F21_F24_AFullDiskIsRaisedOnceAndCostsNothing) {
+TEST_F(Runs, AFullDiskIsRaisedOnceAndCostsNothing) {
   const auto run = open_run({.keep_last = 1});
   save(*run, 1);
   const auto files = disk->all_files();
@@ -105,7 +105,7 @@ TEST_F(Runs, F21_F24_AFullDiskIsRaisedOnceAndCostsNothing) {
   EXPECT_EQ(present(), Steps{4});
 }
 
-TEST_F(Runs, F22_F23_ASaveHoldsTheValuesAtTheCallAndTheNextOneWaits) {
+TEST_F(Runs, ASaveHoldsTheValuesAtTheCallAndTheNextOneWaits) {
   std::promise<void> go;
   const std::shared_future<void> released = go.get_future();
   disk->fault = [&](std::string_view call, const std::string&) { return call == "pwrite" ? (released.wait(), 0) : 0; };
@@ -128,7 +128,7 @@ TEST_F(Runs, AStateOverTheMemoryLimitIsSavedAtOnce) {
   EXPECT_TRUE(contains(notes, "does not fit in memory"));
 }
 
-TEST_F(Runs, F44_LateScoresFindTheirCheckpoints) {
+TEST_F(Runs, LateScoresFindTheirCheckpoints) {
   const auto run = open_run({.keep_last = 2, .keep_best = 2, .criterion = {"wer"}});
   const auto evaluate = [&](int most) {
     const auto evaluator = open_run();
@@ -145,7 +145,7 @@ TEST_F(Runs, F44_LateScoresFindTheirCheckpoints) {
   EXPECT_EQ(present(), (Steps{4, 5, 13, 14}));
 }
 
-TEST_F(Runs, F45_TheLastFiniteStepSurvivesDivergence) {
+TEST_F(Runs, TheLastFiniteStepSurvivesDivergence) {
   const auto run = open_run({.keep_last = 2});
   save(*run, 1);
   for (int step = 2; step <= 11; ++step) run->save(step, checkpoint_of({floats("w", std::vector<float>(64, NAN))}));
@@ -156,7 +156,7 @@ TEST_F(Runs, F45_TheLastFiniteStepSurvivesDivergence) {
   EXPECT_TRUE(contains(notes, "passed over step 11: its weights hold NaN"));
 }
 
-TEST_F(Runs, F46_AWriterSuspendedAtAnyCallIsReplaced) {
+TEST_F(Runs, AWriterSuspendedAtAnyCallIsReplaced) {
   for (int suspended_at = 1, calls = 1; suspended_at <= calls; ++suspended_at) {
     use(std::make_shared<SimulatedDisk>());
     const auto old_writer = open_run({.keep_last = 1});
@@ -182,7 +182,7 @@ TEST_F(Runs, F46_AWriterSuspendedAtAnyCallIsReplaced) {
   }
 }
 
-TEST_F(Runs, F47_AStorageErrorAtAnyCallIsNeverAFallBackOrANewRun) {
+TEST_F(Runs, AStorageErrorAtAnyCallIsNeverAFallBackOrANewRun) {
   const auto run = open_run();
   for (const int step : {1, 2}) save(*run, step);
   for (const int error : {EIO, EACCES}) {

@@ -137,7 +137,7 @@ TEST(Attention, AWideBeamWithCtcEqualsBruteForce) {
   }
 }
 
-TEST(Attention, F37NoInputAffectsAnotherAndScoresAreTheModelsOwn) {
+TEST(Attention, NoInputAffectsAnotherAndScoresAreTheModelsOwn) {
   const std::vector<std::size_t> limits{3, 30, 8};
   const BeamOptions options{3, 3, {kBlankAndEnd}};
   const std::vector<Hypotheses> together = beam_search(toy_step, limits, options);
@@ -155,7 +155,7 @@ TEST(Attention, F37NoInputAffectsAnotherAndScoresAreTheModelsOwn) {
   }
 }
 
-TEST(Attention, F38AModelThatNeverEndsIsCutOff) {
+TEST(Attention, AModelThatNeverEndsIsCutOff) {
   const auto endless = [](const std::vector<Prefix>& prefixes, Matrix& scores) {
     toy_step(prefixes, scores);
     for (std::size_t row = 0; row < scores.rows; ++row) scores[row][kBlankAndEnd] = -50;

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tarfile
 import textwrap
 from pathlib import Path
 
@@ -68,3 +69,10 @@ def node(script, *arguments):
     done = subprocess.run(["node", ROOT / "tests/js" / script, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def unpack_real_run(name):
+    """Unpacks a folder that a real trainer wrote, as "run", and returns the trainer's own answers."""
+    with tarfile.open(ROOT / f"tests/fixtures/runs/{name}.tar.gz") as archive:
+        archive.extractall(filter="tar")
+    return json.loads(Path("expected.json").read_text())

@@ -116,7 +116,7 @@ def test_an_object_that_is_replaced_while_it_is_read_is_an_error(bucket):
         opened.load()
 
 
-def test_f42_passing_errors_are_retried_and_lasting_ones_abort_the_upload(server, bucket):
+def test_passing_errors_are_retried_and_lasting_ones_abort_the_upload(server, bucket):
     def spoil_each(method, *faults):
         pending = list(faults)
         server.spoil = lambda request: pending.pop(0) if pending and request["REQUEST_METHOD"] == method else None
@@ -166,7 +166,7 @@ def test_a_commit_whose_answer_is_lost_counts_once_and_a_store_without_condition
         run.save(1, {"model": weights(0)})
 
 
-def test_f43_a_killed_writer_leaves_only_whole_checkpoints_and_nothing_is_copied(server, bucket):
+def test_a_killed_writer_leaves_only_whole_checkpoints_and_nothing_is_copied(server, bucket):
     script = """
         import sys, numpy as np, tensorkeep as tk
         tk.Run(sys.argv[1]).save(int(sys.argv[2]), {"w": np.full(400_000, int(sys.argv[2]))})

@@ -87,7 +87,7 @@ def test_keras_own_callbacks_go_on_where_they_were(library):
 
 @both
 @pytest.mark.parametrize("has_handler", [False, True])
-def test_f26_keras_saves_at_the_next_step_after_sigterm(library, has_handler):
+def test_keras_saves_at_the_next_step_after_sigterm(library, has_handler):
     class Preempt(library.callbacks.Callback):
         def on_train_batch_begin(self, batch, logs=None):
             if saving.step == 5:

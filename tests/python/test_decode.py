@@ -147,7 +147,7 @@ def test_pieces_and_other_vocabularies():
     assert tk.Vocabulary(["你", "好"]).decode([0, 1]) == "你好"
 
 
-def test_f34_the_blank_is_never_guessed_and_other_widths_are_refused():
+def test_the_blank_is_never_guessed_and_other_widths_are_refused():
     labels = [*"abcdefghijklmnopqrstuvwxyz'", "|"]
     Path("labels").write_text("\n".join(labels))
     np.save("29.npy", np.eye(29)[[1, 28, 2]])
@@ -161,7 +161,7 @@ def test_f34_the_blank_is_never_guessed_and_other_widths_are_refused():
     assert "NaN" in refused("decode", "nan.npy", "--labels", "numbered")
 
 
-def test_f35_a_language_model_that_does_not_fit_is_reported():
+def test_a_language_model_that_does_not_fit_is_reported():
     labels = ["", " ", "A", "B"]
     scores = spelled(labels, "A", "B", " ", "B")
     Path("cased").write_text(ARPA.format("ab", "b"))
@@ -226,7 +226,7 @@ def test_a_graph_search_by_attention_equals_brute_force():
     assert (-found.score, found.text) == (pytest.approx(min(costs)[0], abs=1e-3), min(costs)[1])
 
 
-def test_the_recipe_builds_a_graph_and_f36_misfits_are_refused():
+def test_the_recipe_builds_a_graph_and_misfits_are_refused():
     labels = ["<blk>", "<space>", "a", "b"]
     Path("tokens").write_text("".join(f"{label} {i}\n" for i, label in enumerate(labels)))
     Path("lexicon").write_text("abb a b b <space>\nab a b <space>\n")
@@ -274,7 +274,7 @@ def test_athenas_graph_gives_its_words(speech):
     )["hypotheses"]
 
 
-def test_f37_an_utterance_gives_the_same_alone_and_beside_a_long_one():
+def test_an_utterance_gives_the_same_alone_and_beside_a_long_one():
     short, long = (np.random.default_rng(frames).normal(0, 3, (frames, 4)) for frames in (5, 300))
     decoder = tk.Decoder(["", " ", "a", "b"], beam=8, n_best=4)
     assert decoder.decode_all([long, short]) == [decoder.decode(long), decoder.decode(short)]

@@ -107,7 +107,7 @@ def save(session, path="run/model"):
     return v1.train.Saver().save(session, path)
 
 
-def test_f31_batch_norm_behind_a_training_switch(session):
+def test_batch_norm_behind_a_training_switch(session):
     x, training = v1.placeholder(tf.float32, [None, 3], "x"), v1.placeholder(tf.bool, [], "is_training")
     mean = weight("moving_mean", 3, trainable=False)
 
@@ -147,7 +147,7 @@ def test_a_graph_that_was_built_for_training_is_reported():
     assert "built for training" not in cli("freeze", "run", "--outputs", "infer/y", "-o", "b.pb").stderr
 
 
-def test_f32_variables_that_are_read_in_a_loop(session):
+def test_variables_that_are_read_in_a_loop(session):
     ids = v1.placeholder(tf.int32, [None], "ids")
     table = weight("table", 10, 3, partitioner=v1.fixed_size_partitioner(3))
     embedded, w, rows = v1.nn.embedding_lookup(table, ids), weight("w", 3, 3), weight("rows", 10, 3)
@@ -161,7 +161,7 @@ def test_f32_variables_that_are_read_in_a_loop(session):
         close(run_frozen("a.pb", "y:0", {"ids:0": given}), session.run(y, {ids: given}))
 
 
-def test_f33_moving_averages_are_reported_and_can_be_chosen(session):
+def test_moving_averages_are_reported_and_can_be_chosen(session):
     w = v1.get_variable("w", initializer=[1.0])
     tf.multiply(v1.placeholder(tf.float32, [1], "x"), w, "y")
     v1.train.ExponentialMovingAverage(0.9).apply([w])
@@ -202,7 +202,7 @@ def recurrent(library, seed):
 
 
 @pytest.mark.parametrize("name", ["keras", "tf_keras"])
-def test_f32_an_exported_lstm_takes_the_weights_of_a_training_checkpoint(name):
+def test_an_exported_lstm_takes_the_weights_of_a_training_checkpoint(name):
     library = __import__(name)
     model, trained = recurrent(library, 0), recurrent(library, 1)
     spec = tf.TensorSpec([None, None, 3], name="x")

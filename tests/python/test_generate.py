@@ -73,7 +73,7 @@ def describe_like_optimum(**config):
 
 
 @pytest.mark.parametrize("cached", [True, False])
-def test_beam_scores_are_the_models_own_and_f37_a_batch_changes_nothing(cached):
+def test_beam_scores_are_the_models_own_and_a_batch_changes_nothing(cached):
     export_like_optimum(decoder := Decoder(), cached)
     generator = tk.Generator("model")
     together = generator.generate(TEXTS, return_beams=True, extra_length=6)
@@ -267,7 +267,7 @@ class Voice(tf.Module):
         return {"frames": heard[..., :80], "stop": heard[..., 80], "alignment": alignment}
 
 
-def test_from_a_run_to_recordings_and_f38_a_voice_that_never_stops_is_cut_off():
+def test_from_a_run_to_recordings_and_a_voice_that_never_stops_is_cut_off():
     voice = Voice()
     encoder = (voice.encode, [ids_named("ids"), tf.TensorSpec([None], tf.int32, "speaker")])
     decoder = (voice.decode, [tf.TensorSpec([1, None, 81], name="memory"), tf.TensorSpec([1, None, 80], name="frames")])

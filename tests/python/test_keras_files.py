@@ -89,7 +89,7 @@ def test_info_names_custom_objects(library, suffix):
 
 
 @everywhere
-def test_f10_tfjs_predicts_the_same(library, suffix):
+def test_tfjs_predicts_the_same(library, suffix):
     expected = {}
     for name in ("dense", "convolutional", "recurrent", "masked", "branching"):
         if (name, library, suffix) == ("masked", keras, ".h5"):
@@ -118,7 +118,7 @@ def test_f10_tfjs_predicts_the_same(library, suffix):
         lambda: keras.layers.Softmax(axis=1, name="odd"),
     ],
 )
-def test_f10_what_tfjs_would_compute_differently_is_refused(layer):
+def test_what_tfjs_would_compute_differently_is_refused(layer):
     keras.Sequential([keras.Input((4, 2)), layer()]).save("m.keras")
     assert 'layer "odd"' in refused("convert", "m.keras", "web", "--to", "tfjs")
 
@@ -132,13 +132,13 @@ def test_f10_what_tfjs_would_compute_differently_is_refused(layer):
         (lambda x: keras.ops.softmax(x, axis=None), "no such operation"),
     ],
 )
-def test_f10_inputs_that_tfjs_would_take_differently_are_refused(function, cause):
+def test_inputs_that_tfjs_would_take_differently_are_refused(function, cause):
     x = keras.Input((2, 2))
     keras.Model(x, function(x)).save("m.keras")
     assert cause in refused("convert", "m.keras", "web", "--to", "tfjs")
 
 
-def test_f13_moving_between_frameworks_says_what_was_not_translated():
+def test_moving_between_frameworks_says_what_was_not_translated():
     import torch
 
     torch.save(torch.nn.GRU(3, 3).state_dict(), "gru.pt")

@@ -9,7 +9,7 @@ from support import assert_same, cli, cli_json, refused, truncate
 import tensorkeep as tk
 
 
-def test_f6_tfjs_packing():
+def test_tfjs_packing():
     floats = np.arange(5, dtype=np.float32)
     data = bytes([0, 1, 255]) + floats.tobytes()
     Path("one").write_bytes(data[:12])

@@ -176,7 +176,7 @@ WRITER = """
 """
 
 
-def test_f14_two_hundred_kills_lose_nothing_that_was_acknowledged():
+def test_two_hundred_kills_lose_nothing_that_was_acknowledged():
 
     chance, acknowledged = random.Random(0), [0]
     with subprocess.Popen(python(WRITER), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as parent:
@@ -206,7 +206,7 @@ def test_f14_two_hundred_kills_lose_nothing_that_was_acknowledged():
     assert not list(Path("run").rglob("*.tk-partial"))
 
 
-def test_f46_a_suspended_writer_is_replaced():
+def test_a_suspended_writer_is_replaced():
     script = """
         import numpy as np, tensorkeep as tk
         run = tk.Run("run", keep_last=1)
@@ -226,7 +226,7 @@ def test_f46_a_suspended_writer_is_replaced():
 
 
 @pytest.mark.parametrize("name", ["rank-00000.safetensors", "manifest.json"])
-def test_f1_a_flipped_byte_anywhere_in_a_step_is_found(name):
+def test_a_flipped_byte_anywhere_in_a_step_is_found(name):
     run = fill([1, 2])
     path = Path(run.latest().path, name)
     original = path.read_bytes()

@@ -55,7 +55,7 @@ def test_arrays_of_every_framework_and_layout():
         assert np.array_equal(array, state[name].detach() if name == "parameter" else state[name]), name
 
 
-def test_f27_saving_onto_the_source():
+def test_saving_onto_the_source():
     values = np.arange(100_000, dtype=np.float32)
     tk.save({"w": values}, "a.safetensors")
     with safe_open("a.safetensors", "pt") as file:

@@ -23,7 +23,7 @@ def torchrun(processes, scene):
     assert done.returncode == 0, "\n".join(line for line in done.stderr.splitlines() if "[rank" in line) or done.stderr
 
 
-def test_f41_four_sharded_ranks_resume_on_three_and_on_one():
+def test_four_sharded_ranks_resume_on_three_and_on_one():
     torchrun(4, "save-sharded")
     torchrun(3, "resume-sharded")
     layers = [torch.nn.Linear(3, 10), torch.nn.BatchNorm1d(10), torch.nn.Dropout(), torch.nn.Linear(10, 2)]
@@ -83,7 +83,7 @@ def outcomes(ranks):
     return [(rank.communicate(timeout=100)[1], rank.returncode) for rank in ranks]
 
 
-def test_f39_one_commit_after_the_late_rank():
+def test_one_commit_after_the_late_rank():
     ranks = start_ranks("late")
     while len(list(Path().glob("called-*"))) < 3 and ranks[0].poll() is None:
         time.sleep(0.05)
@@ -93,7 +93,7 @@ def test_f39_one_commit_after_the_late_rank():
     assert [entry.step for entry in tk.Run("run").history()] == [1]
 
 
-def test_f40_a_rank_that_fails_or_dies_is_named_and_a_retry_is_whole():
+def test_a_rank_that_fails_or_dies_is_named_and_a_retry_is_whole():
     for trouble, cause in [("error", "rank 2: 'bad' is a object"), ("death", "rank 2 did not answer")]:
         for rank, (message, status) in enumerate(outcomes(start_ranks(trouble))):
             assert status != 0 and (rank == 2 or cause in message), message

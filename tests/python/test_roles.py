@@ -1,7 +1,6 @@
 """Which tensors count as the model's, and what a written file must be for its framework to take it."""
 
 from collections import OrderedDict
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint
 from safetensors.numpy import load_file, save_file
-from support import cli, cli_json, flip, refused
+from support import cli
 
 import tensorkeep as tk
 
@@ -153,17 +152,6 @@ def test_a_keras_model_with_optimizers_and_metrics_of_its_own():
         assert sorted(file) == ["generator", "layers", "object_tracker"]
 
 
-def test_the_name_of_keras_weights_must_fit_their_layout():
-    with h5py.File("new.weights.h5", "w") as file:
-        file["layers/dense/vars/0"] = np.ones(2, np.float32)
-    with h5py.File("old.h5", "w") as file:
-        file.attrs["layer_names"] = [b"dense"]
-        file["dense/kernel:0"] = np.ones(2, np.float32)
-        file["dense"].attrs["weight_names"] = [b"kernel:0"]
-    assert "end the name in .weights.h5" in refused("average", "new.weights.h5", "new.weights.h5", "-o", "mean.h5")
-    assert "not in .weights.h5" in refused("convert", "old.h5", "copy.weights.h5")
-
-
 def test_a_scheduled_optimizer_and_a_replay_buffer_are_not_the_model():
     import keras
     import tensorflow as tf
@@ -188,53 +176,6 @@ def test_networks_that_are_named_like_bookkeeping_are_the_model():
     flow.step, flow.arc_metric = tf.train.Checkpoint(inner=network(3)), network(4)
     tf.train.Checkpoint(flow=flow, step=tf.Variable(1.0)).write("ckpt")
     assert sorted(tuple(t.shape) for t in tk.open("ckpt").values() if t.role == "model") == [(2, 3), (2, 4)]
-
-
-def model_folder(name, value):
-    Path(name).mkdir()
-    Path(name, "config.json").write_text("{}")
-    save_file({"fc.weight": np.full(2, value, np.float32)}, f"{name}/model.safetensors")
-
-
-def test_a_folder_must_open_as_what_was_written_into_it():
-    model_folder("a", 1)
-    model_folder("b", 3)
-    assert "holds model.safetensors" in refused("convert", "a", "b", "--to", "torch", "--force")
-    cli("convert", "a", "b/model.safetensors.index.json", "--force")
-    cli("convert", "a", "b", "--force")
-    assert tk.load("b")["fc.weight"][0] == 1
-
-
-def test_an_average_of_model_folders_names_its_framework():
-    model_folder("a", 1)
-    model_folder("b", 3)
-    cli("average", "a", "b", "-o", "mean")
-    assert tk.open("mean").metadata["format"] == "pt"
-
-
-def test_a_cast_gguf_keeps_its_vectors_and_says_its_type():
-    import gguf
-
-    writer = gguf.GGUFWriter("a.gguf", "llama")
-    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
-    writer.add_tensor("output.weight", np.ones((2, 2), np.float32))
-    writer.add_tensor("output_norm.weight", np.ones(2, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    cli("convert", "a.gguf", "b.gguf", "--dtype", "float16")
-    reader = gguf.GGUFReader("b.gguf")
-    assert [tensor.tensor_type.name for tensor in reader.tensors] == ["F16", "F32"]
-    assert reader.fields["general.file_type"].contents() == gguf.LlamaFileType.MOSTLY_F16
-
-
-def test_a_damaged_magic_number_is_damage():
-    torch.save(weights(1), "a.pt")
-    flip("a.pt", 0)
-    assert cli_json("verify", "a.pt", status=1)["checkpoints"][0]["status"] == "damaged"
-    Path("notes.txt").write_text("no checkpoint")
-    assert "known format" in refused("verify", "notes.txt")
 
 
 @pytest.mark.filterwarnings("ignore::tensorkeep.TensorkeepWarning")

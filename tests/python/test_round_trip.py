@@ -90,7 +90,7 @@ def test_a_flipped_bit_is_found_where_there_are_checksums(name):
 
 
 @pytest.mark.parametrize("name", ["safetensors", "torch", "tf", "flax", "npz"])
-def test_f11_every_bfloat16_pattern_keeps_its_bits(name):
+def test_every_bfloat16_pattern_keeps_its_bits(name):
     patterns = np.arange(65536, dtype=np.uint16)
     FORMATS["safetensors"].write({"w": patterns.view(ml_dtypes.bfloat16)}, "in.safetensors")
     notes = cli("convert", "in.safetensors", FORMATS[name].file).stderr

@@ -37,7 +37,7 @@ def losses_of(*arguments, status=0):
 
 
 @pytest.mark.parametrize("loop", ["plain", "lightning"])
-def test_f25_f26_a_training_that_is_stopped_gives_the_same_losses(loop):
+def test_a_training_that_is_stopped_gives_the_same_losses(loop):
     unbroken = losses_of(loop, "unbroken")
     assert len(unbroken) == 24
     # An epoch has six steps: killed within one, terminated within one, and killed just after one's end.
@@ -49,7 +49,7 @@ def test_f25_f26_a_training_that_is_stopped_gives_the_same_losses(loop):
     assert resumed | losses_of(loop, "run") == unbroken
 
 
-def test_f22_the_file_holds_the_values_at_the_call():
+def test_the_file_holds_the_values_at_the_call():
     state = {"w": torch.ones(5_000_000), "a": np.ones(3), "counters": {"step": 1, "seen": [1]}}
     with tk.Run("run") as run:
         run.save(1, state)
@@ -61,7 +61,7 @@ def test_f22_the_file_holds_the_values_at_the_call():
     assert state["w"].min() == 1 and state["a"].min() == 1 and state["counters"] == {"step": 1, "seen": [1]}
 
 
-def test_f23_memory_stays_flat():
+def test_memory_stays_flat():
     script = """
         import resource, numpy as np, tensorkeep as tk
         state, peaks = {"w": np.ones(2_000_000)}, []
@@ -74,7 +74,7 @@ def test_f23_memory_stays_flat():
     assert int(subprocess.check_output(python(script))) < 12_000
 
 
-def test_f24_a_failure_is_raised_at_the_latest_at_exit():
+def test_a_failure_is_raised_at_the_latest_at_exit():
     script = """
         import resource, sys, numpy as np, tensorkeep as tk
         resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))

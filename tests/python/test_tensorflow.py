@@ -49,7 +49,7 @@ def test_tensorflow_restores_our_average_into_a_live_model(name):
     assert len(tf.train.list_variables("small")) == len(expected) + 1
 
 
-def test_f4_every_piece_names_the_same_checkpoint():
+def test_every_piece_names_the_same_checkpoint():
     prefix = tf.train.Checkpoint(w=tf.Variable([1.0, 2.0])).save("run/ckpt")
     Path("run").rename("run[1]")
     prefix = prefix.replace("run", "run[1]")

@@ -52,7 +52,7 @@ def test_stale_paths_resolve_in_the_folder(folder):
     assert "only 3" in refused("average", "run", "--last", 4, "-o", "other")
 
 
-def test_f17_a_copy_never_reads_or_prunes_the_original():
+def test_a_copy_never_reads_or_prunes_the_original():
     managed_run()
     point_state_at(*(Path(f"run/ckpt-{step}").resolve() for step in (10, 20, 30, 40)))
     shutil.copytree("run", "copy")
@@ -77,7 +77,7 @@ def test_pruning_keeps_the_state_file_true():
     assert len(list(Path("run").glob("ckpt-*"))) == 4
 
 
-def test_f14_a_half_written_newest_is_passed_over():
+def test_a_half_written_newest_is_passed_over():
     managed_run()
     truncate("run/ckpt-40.index", 100)
     truncate("run/ckpt-30.data-00000-of-00001", 10)

@@ -49,7 +49,7 @@ def arrays_of(state):
     return {name: from_torch(tensor.resolve_conj().resolve_neg().contiguous()) for name, tensor in state.items()}
 
 
-def test_f2_extras_are_read_and_nothing_runs():
+def test_extras_are_read_and_nothing_runs():
     torch.save({"w": torch.ones(2), "best": np.float32(0.5), "stats": np.arange(3.0), "trap": Trap()}, "a.pt")
     state = tk.load("a.pt")
     assert (state["best"], state["stats"].tolist(), str(state["trap"].type)) == (0.5, [0, 1, 2], "posix.mkdir")
@@ -61,7 +61,7 @@ def test_f2_extras_are_read_and_nothing_runs():
 
 
 @pytest.mark.parametrize("zipped", [True, False])
-def test_f5_views(zipped):
+def test_views_have_pytorchs_values(zipped):
     base = torch.arange(24.0).reshape(4, 6)
     state = {
         "base": base,
@@ -83,7 +83,7 @@ def test_f5_views(zipped):
     assert torch.load("c.pt")["slice"].untyped_storage().nbytes() == 16
 
 
-def test_f7_f28_ties():
+def test_tied_weights_stay_tied():
     for i, value in enumerate([1, 2, 6]):
         torch.save(Tied(value).state_dict(), f"{i}.pt")
     cli("average", "0.pt", "1.pt", "2.pt", "-o", "mean.pt")

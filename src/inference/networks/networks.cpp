@@ -3,6 +3,8 @@
 #include <filesystem>
 
 #include "containers/json.h"
+#include "formats/keras/keras.h"
+#include "formats/tf/checkpoint.h"
 #include "frontend/options.h"
 #include "graph/freezer.h"
 #include "io/paths.h"
@@ -30,9 +32,9 @@ class Opener {
   Networks open_all() {
     if (!open_files()) {
       const Checkpoint model = open(found_.path, options_.changes_weights() ? Context{{}, context_.fs} : context_);
-      if (model.format == "tf") {
+      if (model.origin_as<tf::CheckpointOrigin>()) {
         open_tensorflow();
-      } else if (model.format == "keras") {
+      } else if (model.origin_as<keras::KerasOrigin>()) {
         open_keras(model);
       } else {
         found_.whole = load_fixed(model.path);

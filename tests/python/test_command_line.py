@@ -1,0 +1,73 @@
+"""Help, slips, completion and progress."""
+
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed.checkpoint
+from support import COMMAND, ROOT, cli, refused
+
+import tensorkeep as tk
+
+
+def test_every_command_has_help_with_an_example():
+    listed = cli("--help").stdout.split("Subcommands:")[1].split("\n\n")[0]
+    commands = [line.split()[0] for line in listed.strip().splitlines()]
+    assert len(commands) > 15
+    for command in commands:
+        assert f"\n  tensorkeep {command} " in cli(command, "--help").stdout
+    assert "did you mean average?" in refused("avrage")
+    assert "did you mean --model-only?" in refused("convert", "a", "b", "--model_only")
+    assert "did you mean" not in refused("convert", "a", "b", "--zzzzzz=1")
+    assert "either --min or --max" in refused("generate", "model", "text", "--best", 2, "--min", "--max")
+    assert "go with --best" in refused("generate", "model", "text", "--weights", "run", "--metric", "wer")
+    assert "--output is required" in refused("average", "a", "b")
+
+
+def test_slips_on_the_command_line():
+    run = ROOT / "examples/run"
+    assert "--best needs a value" in refused("average", run, "--best", "-o", "a.pt")
+    assert "no such folder" in refused("average", "rnu", "--best", 2, "-o", "a.pt")
+    for output, cause in {
+        "a.safetensor": "did you mean .safetensors",
+        "-": "standard output",
+        "web/model.json": "--to tfjs",
+        "~/a.pt": 'folder named "~"',
+    }.items():
+        assert cause in refused("average", run, "--best", 2, f"--output={output}")
+    with pytest.raises(tk.Error, match='folder named "~"'):
+        tk.Run("~/run")
+    cli("convert", run, "-o", "a.pt", "--to", "safetensors")
+    assert Path("a.pt").is_file() and tk.open("a.pt").format == "safetensors"
+    assert "one output" in refused("convert", run, "b.pt", "-o", "c.pt")
+    assert cli("help", "ls").stdout == cli("ls", "--help").stdout
+    assert (
+        subprocess.check_output([sys.executable, "-m", "tensorkeep", "--version"], text=True) == cli("--version").stdout
+    )
+
+
+def test_completion_in_real_shells():
+    probe = 'COMP_WORDS=(tensorkeep convert a b --to sa); COMP_CWORD=5; _tensorkeep; echo "${COMPREPLY[@]}"'
+    script = cli("completion", "bash").stdout + probe
+    assert subprocess.check_output(["bash", "-c", script], text=True) == "safetensors\n"
+    Path("_tensorkeep").write_text(cli("completion", "zsh").stdout)
+    driver = subprocess.check_output(
+        ["zsh", "-f", ROOT / "tests/python/complete.zsh", "tensorkeep best x --metr"], text=True, timeout=60
+    )
+    assert "--metric" in driver
+
+
+def test_progress_shows_only_on_a_terminal():
+    torch.save({"w": torch.zeros(1).expand(2**28)}, "a.pt")
+    terminal, stderr = pty.openpty()
+    slow = {**os.environ, "TENSORKEEP_SIMD": "portable"}
+    subprocess.run(
+        [COMMAND, "ls", "a.pt", "--stats", "--hash"], stderr=stderr, stdout=subprocess.DEVNULL, env=slow, check=True
+    )
+    os.set_blocking(terminal, False)
+    assert "% of 1.0 GiB" in os.read(terminal, 1 << 16).decode()
+    assert cli("verify", "a.pt").stderr == ""

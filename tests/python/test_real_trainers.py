@@ -1,0 +1,116 @@
+"""The main job on folders that real trainers wrote, against the answers of each trainer's own code."""
+
+import os
+from pathlib import Path
+
+import pytest
+from run_folders import doomed
+from safetensors.numpy import load_file
+from support import ROOT, assert_same, cli, cli_json, mean_of, refused, snapshot, truncate, unpack_real_run
+
+import tensorkeep as tk
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+ALL = sorted(path.name.removesuffix(".tar.gz") for path in (ROOT / "tests/fixtures/runs").iterdir())
+NOT_OPENED = {"orbax", "deepspeed_zero3"}
+#: What their own loaders take, or call it.
+PARTS = {"timm": "state_dict_ema", "ultralytics": "ema", "accelerate": "model", "speechbrain": "model"}
+#: Their loaders give objects, whose attributes are not the names in the files.
+OTHER_NAMES = {"tensorflow", "keras", "flax", "huggingface_lora"}
+
+
+def each(trainers):
+    return pytest.mark.parametrize("trainer", [name for name in ALL if name in trainers])
+
+
+def best_first(expected):
+    return sorted(expected["saves"], key=expected["scores"].get, reverse=expected["mode"] == "max")
+
+
+def by_value(tensors):
+    return dict(enumerate(sorted(tensors.values(), key=lambda value: (value.shape, value.tobytes()))))
+
+
+@each(ALL)
+def test_latest_and_best_with_no_options(trainer):
+    expected = unpack_real_run(trainer)
+    before = snapshot()
+    assert cli("latest", "run").stdout.strip() in expected["latest"]
+    ranked = cli_json("best", "run", "-n", len(expected["saves"]))["checkpoints"]
+    assert ranked[0]["path"] in expected["best"]
+    if trainer != "ultralytics":  # It ranks by its fitness, of which the metric is a part.
+        assert {one["path"]: one["score"] for one in ranked} == pytest.approx(expected["scores"], rel=1e-3)
+    assert snapshot() == before
+
+
+@each(set(ALL) - NOT_OPENED)
+def test_the_average_of_the_best_is_the_mean_of_what_the_trainer_loads(trainer):
+    expected = unpack_real_run(trainer)
+    truths = {PARTS.get(trainer): expected["model"]} if len(expected["model"]) > 1 else {}
+    for save, parts in expected.get("parts", {}).items():
+        for part, file in parts.items():
+            truths.setdefault(part.replace("transformer", "model"), {})[save] = file
+    assert truths
+    for part, files in truths.items():
+        saves = sorted(best_first(expected)[: 1 if trainer == "ultralytics" else 2], key=expected["saves"].index)
+        tk.average("run", "mean.safetensors", best=len(saves), part=part, model_only=True, force=True)
+        inputs = [load_file(files[save]) for save in saves]
+        want = {
+            name: mean_of([one[name] for one in inputs]) if value.dtype.kind == "f" else value
+            for name, value in inputs[-1].items()
+        }
+        got = load_file("mean.safetensors")
+        if trainer == "ultralytics":  # Its loader widens to float32.
+            got = {name: value.astype(want[name].dtype) for name, value in got.items()}
+        assert_same(*((by_value(got), by_value(want)) if trainer in OTHER_NAMES else (got, want)))
+
+
+@each(set(ALL) - {"orbax"})
+def test_prune_leaves_the_newest_the_best_and_all_that_is_no_save(trainer):
+    expected = unpack_real_run(trainer)
+    before = snapshot("run")
+    cli("verify", "run")
+    cli("prune", "run", "--keep-last", 1, "--apply")
+    gone = tuple(set(expected["saves"]) - {*expected["latest"], *expected["best"]})
+    is_gone = lambda name: name in gone or name.startswith(tuple(save + end for save in gone for end in "/."))  # noqa: E731
+    after = snapshot("run")
+    assert after.keys() == {name for name in before if not is_gone(name)}
+    assert {name for name in after if after[name] != before[name]} <= {"run/checkpoint"}
+    assert cli("best", "run").stdout.strip() in expected["best"]
+
+
+@each(set(ALL) - {"orbax"})
+def test_any_cut_file_of_the_newest_save_is_found_and_the_one_before_stays(trainer):
+    expected = unpack_real_run(trainer)
+    newest, previous = Path(expected["saves"][-1]), Path(expected["saves"][-2])
+    files = [*newest.rglob("*"), *newest.parent.glob(newest.name + ".*"), newest]
+    holds_tensors = lambda path: (
+        path.is_file() and path.suffix not in (".json", ".md", ".yaml", ".txt") and path.stat().st_size > 200
+    )  # noqa: E731
+    files = list(filter(holds_tensors, files))
+    assert files
+    for file in files:
+        whole, times = file.read_bytes(), (file.stat().st_atime, file.stat().st_mtime)
+        truncate(file, len(whole) // 2)
+        os.utime(file, times)
+        assert file.name.split(".data-")[0].removesuffix(".index") in cli("verify", "run", status=1).stdout
+        plan = cli_json("prune", "run", "--keep-last", 1, "--keep-best", 0)
+        kept = {one["path"] for one in plan["keep"] if one["state"] == "complete"}
+        assert kept & {str(previous), *expected["latest"]} - {str(newest)}
+        file.write_bytes(whole)
+        os.utime(file, times)
+
+
+@each(NOT_OPENED)
+def test_what_cannot_be_opened_as_one_model_is_refused_by_name(trainer):
+    unpack_real_run(trainer)
+    assert {"orbax": "Orbax", "deepspeed_zero3": "ZeRO-3"}[trainer] in refused(
+        "average", "run", "--best", 2, "-o", "out/"
+    )
+
+
+def test_a_check_that_reads_nothing_is_no_pass_and_deletes_nothing():
+    unpack_real_run("orbax")
+    assert {one["status"] for one in cli_json("verify", "run", status=2)["checkpoints"]} == {"not checked"}
+    assert "Orbax" in refused("verify", "run/20")
+    assert doomed() == []

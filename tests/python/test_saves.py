@@ -1,0 +1,103 @@
+"""The parts and the files of one save."""
+
+import os
+
+import numpy as np
+import pytest
+from run_folders import chosen, lay_out, left_by_prune, mean, state
+from support import cli, cli_json, refused, truncate, unpack_real_run
+
+import tensorkeep as tk
+
+
+@pytest.mark.parametrize(
+    ("folder", "weights", "others"),
+    [
+        ("checkpoint-{}", "unet/diffusion_pytorch_model.safetensors", ["optimizer.bin"]),
+        ("iter_0000{}", "mp_rank_00/model_optim_rng.pt", []),
+        ("step-{}", "model.ckpt", ["counter.ckpt", "brain.ckpt"]),
+    ],
+)
+def test_the_model_is_found_among_the_parts_of_a_folder(folder, weights, others):
+    for step in (100, 300):
+        for name in (weights, *others):
+            tk.save({"fc.weight": np.float32([step if name == weights else 0])}, f"run/{folder.format(step)}/{name}")
+    assert tk.average("run", last=2)["fc.weight"].numpy() == 200
+    assert tk.verify("run")
+
+
+def test_every_part_of_a_folder_is_verified():
+    for epoch in (1, 2):
+        for part in ("encoder", "decoder"):
+            tk.save(state(np.nan if (epoch, part) == (1, "decoder") else 0), f"run/epoch_{epoch}/{part}.pt")
+    assert [one["status"] for one in tk.verify("run").checkpoints] == ["not finite", "ok"]
+
+
+def kinds_in(path):
+    return {file["name"]: file["kind"] for file in tk.info(path).save["files"]}
+
+
+def test_content_says_what_a_file_is_where_its_name_does_not():
+    lay_out({"step_1/net.pt": state(), "step_1/data.pt": {"position": 7}, "step_1/lm.bin": "\0\1 no tensors"})
+    lay_out({"step_1/vocab.txt": "a", "step_1/.env": "TOKEN=1"})
+    expected = {"net.pt": "model", "data.pt": "state", "lm.bin": "unknown", "vocab.txt": "side", ".env": "unknown"}
+    assert kinds_in("run/step_1") == expected
+    done = cli("convert", "run", "out/", "--to", "safetensors")
+    assert sorted(os.listdir("out")) == ["lm.bin", "model.safetensors", "vocab.txt"]
+    assert '"data.pt"' in done.stderr and '".env"' in done.stderr
+    assert tk.verify("run").checkpoints[0]["unjudged_files"] == [".env", "lm.bin", "vocab.txt"]
+
+
+def test_info_on_a_run_says_why():
+    unpack_real_run("diffusers")
+    run = tk.info("run").run
+    assert (run["trainer"], run["evidence"], run["saves"]) == ("Accelerate", "checked", 4)
+    parts = tk.info("run/checkpoint-8").save["parts"]
+    assert [(part["name"], part["moving_average"]) for part in parts] == [("unet", False), ("unet_ema", True)]
+    shown = cli("info", "run/checkpoint-8").stdout
+    assert "unet_ema (moving average)" in shown and "state  optimizer.bin" in shown
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_one_file_gets_the_model_rather_than_its_moving_average_and_otherwise_asks():
+    for step in (1, 2):
+        lay_out({f"step_{step}/{part}.pt": state(value * step) for part, value in {"net": 2, "net_ema": 20}.items()})
+    assert mean("--last", 2) == 3
+    assert mean("--last", 2, "--part", "net_ema") == 30
+    assert tk.load("run", part="net_ema")["model"]["w"] == 40
+    assert cli("diff", "run/step_2", "run/step_2/net_ema.pt", "--part", "net", status=1)
+    lay_out({f"step_{step}/critic.pt": state() for step in (1, 2)})
+    assert '"critic", "net", "net_ema"' in refused("average", "run", "--last", 2, "-o", "other.pt")
+    assert "no part" in refused("ls", "run", "--part", "ema")
+
+
+def test_pieces_are_not_exported_as_if_they_were_the_model():
+    lay_out({f"iter_1/mp_rank_0{rank}/model_optim_rng.pt": state() for rank in (0, 1)})
+    lay_out({f"llama/consolidated.0{rank}.pth": state() for rank in (0, 1)})
+    for path in ("run/iter_1", "run/llama", "run/llama/consolidated.00.pth"):
+        assert "shard" in refused("convert", path, "model.safetensors")
+    cli("convert", "run/llama/consolidated.00.pth", "consolidated.00.safetensors")
+
+
+def test_verify_reads_each_piece_of_a_sharded_save():
+    unpack_real_run("deepspeed_zero3")
+    piece = "run/global_step20/zero_pp_rank_1_mp_rank_00_optim_states.pt"
+    truncate(piece, 1000)
+    assert piece in cli("verify", "run", status=1).stdout
+    assert chosen("latest") == ["global_step16"]
+
+
+def test_weights_of_shape_zero_are_a_problem():
+    lay_out({f"epoch{e}.pt": {"fc.weight": np.ones(size, "f4")} for e, size in {1: 4, 2: 4, 3: 0}.items()})
+    assert [one["status"] for one in tk.verify("run").checkpoints] == ["ok", "ok", "empty weights"]
+    assert left_by_prune() == ["epoch2.pt", "epoch3.pt"]
+
+
+def test_a_save_that_we_cannot_read_is_not_damaged_and_nothing_falls_back():
+    lay_out({"epoch1.pt": state(), "epoch2.pt": state(), "epoch3.pt": "version https://git-lfs.github.com/spec/v1\n"})
+    assert cli_json("latest", "run")["state"] == "unreadable"
+    with pytest.raises(tk.Error, match="LFS") as raised:
+        tk.Run("run").restore(state())
+    assert not isinstance(raised.value, tk.DamagedError)
+    assert "not checked" in cli("verify", "run", status=2).stdout
+    assert left_by_prune() == ["epoch2.pt", "epoch3.pt"]
