@@ -20,22 +20,38 @@ bool is_version_setting(std::string_view key) {
   return key.ends_with("_version") || key == "__version__" || key == "version";
 }
 
-bool is_incidental_setting(std::string_view key) {
+bool is_tokenizer_file(std::string_view file_name) {
+  static const Pattern kOthers(R"((tokenizer_config|special_tokens_map|added_tokens)\.json$|merges\.txt$|.*\.codes$)");
+  return holds_vocabulary(file_name) || kOthers.match(file_name);
+}
+
+bool holds_vocabulary(std::string_view file_name) {
+  static const Pattern kVocabulary(R"((tokenizer|vocab)\.json$|(vocab|tokens)\.txt$|.*\.(model|spm|tiktoken)$)");
+  return kVocabulary.match(file_name).has_value();
+}
+
+bool is_incidental_setting(std::string_view file_name, std::string_view key) {
+  // A tokenizer stores the arguments of its last call. In a model's configuration, "stride" and "padding" do matter.
+  static const Pattern kOfTokenizer(R"((?x) (?:
+        truncation | padding | (truncation|padding)_(side|strategy) | stride | model_max_length
+      | pad_to_multiple_of | pad_token_type_id | chat_template | clean_up_tokenization_spaces
+      ) $)");
   static const Pattern kIncidental(R"((?x) (?:
         _?name_or_path | _commit_hash | .*_file | is_local | local_files_only | auto_mapping | revision  # Its source
       | (torch_)?dtype | use_cache | gradient_checkpointing | _attn_implementation\w*          # How it was run
       | output_(attentions|hidden_states) | return_dict | inference_mode | unsloth_\w+
       | \w*(dropout | pdrop | layerdrop | drop_path | drop_rate)\w* | mask_(time|feature)_\w+  # How it was trained
-      | initializer_range | init_lora_weights | problem_type | finetuning_task | label_smoothing
+      | initializer_range | problem_type | finetuning_task | label_smoothing
       | optimization_step | decay | min_decay | update_after_step | use_ema_warmup | inv_gamma | power  # Diffusers' EMA
-      | truncation | padding | (truncation|padding)_(side|strategy) | stride | (model_)?max_length  # A tokenizer's last
-      | pad_to_multiple_of | pad_token_type_id | chat_template | clean_up_tokenization_spaces       # call, or its use
+      | max_length                                                                             # A default of generation
       ) $)");
-  return is_version_setting(key) || kIncidental.match(key);
+  return is_version_setting(key) || kIncidental.match(key) || (is_tokenizer_file(file_name) && kOfTokenizer.match(key));
 }
 
 Value essence_of_setting(std::string_view key, const Value& value) {
-  if (key == "base_model_name_or_path" && value.is(Value::Kind::kString)) return base_name(value.str());
+  if (key == "base_model_name_or_path" && value.is(Value::Kind::kString)) return without_suffix(value.str(), "/");
+  // Starts such as "pissa" change the base model's weights too.
+  if (key == "init_lora_weights" && value.str_or("gaussian") == "gaussian") return {};
   // PEFT writes these from a set.
   const bool is_set = key == "target_modules" || key == "exclude_modules" || key == "modules_to_save";
   if (!is_set || !value.is_sequence()) return value;

@@ -90,11 +90,23 @@ std::optional<std::size_t> main_file_preference(std::string_view name) {
     return static_cast<std::size_t>(std::ranges::find(kMainFiles, wanted) - kMainFiles.begin());
   };
   if (place_of(name) < kMainFiles.size()) return place_of(name);
-  for (const std::string_view variant : {".fp16", ".bf16", ".fp32", ".non_ema"}) {
-    const std::size_t place = place_of(replace_all(name, variant, ""));
-    if (place < kMainFiles.size()) return kMainFiles.size() + place;
-  }
+  if (variant_of(name).empty()) return std::nullopt;
+  const std::size_t place = place_of(replace_all(name, variant_of(name), ""));
+  if (place < kMainFiles.size()) return kMainFiles.size() + place;
   return std::nullopt;
+}
+
+std::string_view variant_of(std::string_view name) {
+  for (const std::string_view variant : {".fp16"sv, ".bf16"sv, ".fp32"sv, ".non_ema"sv}) {
+    if (contains(name, text("{}.", variant))) return variant;
+  }
+  return {};
+}
+
+bool variant_allows(std::string_view variant, DType dtype) {
+  if (variant == ".fp16") return dtype == DType::kFloat16;
+  if (variant == ".bf16") return dtype == DType::kBFloat16;
+  return variant != ".fp32" || dtype == DType::kFloat32;
 }
 
 bool may_be_manifest(std::string_view name) {
@@ -111,6 +123,14 @@ std::string file_name_in_format(std::string_view file_name, std::string_view def
   const std::string stem = stem_of(base_name(file_name));
   if (is_in_table(kModelStems, stem)) return std::string(default_file);
   return stem + extension_of(default_file);
+}
+
+std::string with_plain_stem(std::string_view file_name) {
+  return text("model{}", file_name.substr(stem_of(file_name).size()));
+}
+
+bool loader_reads_shards(std::string_view file_name) {
+  return !file_name.starts_with("adapter_model.") && !file_name.starts_with("pytorch_lora_weights.");
 }
 
 bool names_moving_average(std::string_view name) {
@@ -140,6 +160,7 @@ bool names_training_record(std::string_view name) {
         trainer_state\.json | (all|train|eval|test|predict)_results\.json  # Hugging Face's Trainer
       | CKPT\.yaml                                                         # SpeechBrain
       | latest | last_checkpoint | latest_checkpointed_iteration\.txt | checkpoint  # Which save is the latest
+      | metrics\.(json|csv)                                                # A save's scores
       | zero_to_(fp32|torch)\.py                                           # DeepSpeed copies these into each save
       | commit_success\.txt | _CHECKPOINT_METADATA                         # Orbax
       | .*tfevents.* | .*\.log | wandb | mlruns | mlflow\.db | runs | logs # Logs
@@ -162,9 +183,20 @@ bool names_side_file(std::string_view name) {
         \. (json | ya?ml | toml | ini | cfg) $                    # config.json
       | \. (txt | jinja | codes | vocab | spm | tiktoken | arpa) $  # merges.txt, bpe.codes
       | (tokenizer | spiece | sentencepiece | bpe) [\w.-]* \.model  # tokenizer.model, sentencepiece.bpe.model
+      | ^ normali[sz]er \.ckpt $                                  # SpeechBrain's statistics of its features
       | \. (py | md | png | jpe?g | wav) $ | ^ (licen[sc]e | notice)  # modeling_own.py, README.md
   )");
   return kSide.search(name).has_value();
+}
+
+bool names_score_file(std::string_view name) {
+  static const Pattern kScores(R"(((eval|val|valid)_)?(metrics|results|scores|meta|metadata)\.json$)");
+  return kScores.match(name).has_value();
+}
+
+bool module_has_weights(std::string_view type) {
+  const std::string_view name = type.substr(type.rfind('.') + 1);
+  return name == "Transformer" || name == "Dense" || name == "StaticEmbedding" || name == "LayerNorm";
 }
 
 bool configures_model(std::string_view name) {
@@ -200,12 +232,13 @@ std::optional<PieceName> as_piece(std::string_view name) {
     const auto start = static_cast<std::size_t>(number[0].data() - name.data());
     piece.whole += name.substr(done, start - done);
     done = start + number[0].size();
-    piece.index = parse_int(number[3]).value_or(0);
+    piece.index = std::max(piece.index, parse_int(number[3]).value_or(0));
     if (!number[1].empty()) piece.is_certain = true;
     if (!number[2].empty()) piece.count = parse_int(number[2]);
     if (number[1] == "zero_pp_rank_" || number[1] == "layer_") piece.is_never_whole = true;
   }
   piece.whole += name.substr(done);
+  piece.numbers_ranks = piece.is_certain && !contains(name, "layer_") && !contains(name, "expert_");
   // What is left of "global_step1/mp_rank_00_model_states.pt" must equal what is left of its "layer_01-" neighbour.
   for (const std::string_view left_over : {"/_", "/-", "//"}) piece.whole = replace_all(piece.whole, left_over, "/");
   piece.whole.erase(0, piece.whole.find_first_not_of("_-/"));
@@ -219,7 +252,9 @@ bool are_pieces(const std::vector<PieceName>& names) {
   if (std::ranges::any_of(names, &PieceName::is_certain)) return true;
   std::set<std::int64_t> indices;
   for (const PieceName& name : names) indices.insert(name.index);
-  return *indices.begin() <= 1 && *indices.rbegin() - *indices.begin() + 1 == std::ssize(indices);
+  // No adapter has rank 0, and no network 0 layers.
+  if (*indices.begin() == 0) return true;
+  return *indices.begin() == 1 && *indices.rbegin() == std::ssize(indices);
 }
 
 }  // namespace tensorkeep

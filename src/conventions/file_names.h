@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorkeep/core/dtype.h"
+
 // What the name of a file inside a save suggests. Content has the last word wherever it can be read.
 
 namespace tensorkeep {
@@ -24,12 +26,20 @@ bool is_array_data(std::string_view name);
 std::span<const std::string_view> main_file_names();
 /// The place of a name in main_file_names(). A variant such as "model.fp16.safetensors" comes after all of those.
 std::optional<std::size_t> main_file_preference(std::string_view name);
+/// ".fp16" for "model.fp16.safetensors", which a loader takes only when asked for that variant. Else empty.
+std::string_view variant_of(std::string_view name);
+/// Whether weights of this dtype may go under a variant's name.
+bool variant_allows(std::string_view variant, DType dtype);
 /// A JSON file that may list weights, and may as well be something else: "model.json", "manifest.json".
 bool may_be_manifest(std::string_view name);
 /// "model" for "pytorch_model.bin.index.json", "model_1" for "model_1.safetensors", "net" for "net.pth.tar".
 std::string model_name_of(std::string_view file_name);
 /// What to call a model's file when it is written in the format whose usual file is `default_file`.
 std::string file_name_in_format(std::string_view file_name, std::string_view default_file);
+/// "model.weights.h5" for "epoch-03.weights.h5".
+std::string with_plain_stem(std::string_view file_name);
+/// PEFT and diffusers' LoRA loaders read one file only.
+bool loader_reads_shards(std::string_view file_name);
 /// "unet_ema", "ema_model".
 bool names_moving_average(std::string_view name);
 
@@ -45,6 +55,10 @@ bool names_copy_for_resuming(std::string_view name);
 bool holds_master_weights(std::string_view name);
 /// Configuration, tokenizer, code, documentation or pictures.
 bool names_side_file(std::string_view name);
+/// A file in a save's folder that may hold its scores: "metrics.json", "eval_results.json".
+bool names_score_file(std::string_view name);
+/// Whether a module of this type in "modules.json" has a file of weights: "sentence_transformers.models.Dense".
+bool module_has_weights(std::string_view type);
 /// A file that makes a folder one that `from_pretrained` loads: "config.json", "model_index.json".
 bool configures_model(std::string_view name);
 /// A file that lists the subfolders that make up one model: "modules.json", "model_index.json".
@@ -56,12 +70,14 @@ bool marks_save(std::string_view name);
 struct PieceName {
   /// The name without those numbers: the same for all pieces of one model.
   std::string whole;
-  /// The last of those numbers.
+  /// The highest of those numbers.
   std::int64_t index = 0;
   /// Whether the name can mean nothing else. "rank8" may also be an adapter's rank, and "layer2" a depth.
   bool is_certain = false;
   /// Whether even the only such file is no model by itself, as under ZeRO-3.
   bool is_never_whole = false;
+  /// Whether its numbers are those of ranks, so that none may be skipped.
+  bool numbers_ranks = false;
   /// How many pieces the name says that there are.
   std::optional<std::int64_t> count;
 };
@@ -69,7 +85,8 @@ struct PieceName {
 /// `name` may be a path within a save, as in "mp_rank_00/model_optim_rng.pt".
 std::optional<PieceName> as_piece(std::string_view name);
 
-/// Whether files with one PieceName::whole are pieces: certainly, or because their numbers run from 0 or 1 with no gap.
+/// Whether files with one PieceName::whole are pieces: certainly, or because their numbers start at 0, or run from 1
+/// with no gap.
 bool are_pieces(const std::vector<PieceName>& names);
 
 }  // namespace tensorkeep

@@ -1,5 +1,6 @@
 #include "conventions/metrics.h"
 
+#include <algorithm>
 #include <cctype>
 
 #include "core/pattern.h"
@@ -67,7 +68,7 @@ std::optional<Mode> mode_from_name(std::string_view metric) {
 
 bool is_held_out(std::string_view metric) {
   static const Pattern kHeldOut =
-      any_metric_word("val | valid | validation | dev | eval | evaluate | evaluation | test");
+      any_metric_word("val | valid | validation | dev | cv | eval | evaluate | evaluation | test");
   return kHeldOut.search(in_words(metric)).has_value();
 }
 
@@ -86,10 +87,27 @@ bool measures_quality(std::string_view metric) {
       epochs? | steps? | iters? | iterations? | updates | count | num_\w+  # global_step, total_count
     | counter | batch(es)? | seen | consumed | eta                        # save_counter, tokens_seen
     | lr | learning_rate | grad_norm | hp_metric                          # lr/pg0
-    | runtime | \w*time\w* | elapsed | sec | per_second | flos | memory   # eval_samples_per_second
+    | (run|wall|unix)?time(s|stamp)? | elapsed | sec | per_second         # eval_samples_per_second
+    | flos | memory                                                       # total_flos
   )");
-  // "val_loss_epoch" is a loss all the same.
-  return !kIncidental.search(in_words(metric)) || mode_from_name(metric);
+  std::string words = in_words(metric);
+  // Lightning adds this to a metric that is also logged by step: "val_score_epoch".
+  if (words.ends_with("_epoch") && is_held_out(words) && std::ranges::count(words, '_') > 1)
+    words.resize(words.rfind('_'));
+  // "loss_per_step" is a loss all the same.
+  return !kIncidental.search(words) || mode_from_name(metric);
+}
+
+bool is_training_loss(std::string_view metric) { return in_words(metric).ends_with("loss") && !is_held_out(metric); }
+
+bool names_own_score(std::string_view name) {
+  // "best_acc" may be an earlier save's.
+  return !contains(lower(name), "best") && mode_from_name(name);
+}
+
+std::string essence_of_metric(std::string_view metric) {
+  static const Pattern kValidation("(validation|valid|dev|eval)_");
+  return replace_all(kValidation.replace_start(in_words(metric), "val_"), "_", "");
 }
 
 }  // namespace tensorkeep

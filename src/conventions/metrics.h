@@ -28,4 +28,11 @@ bool is_only_a_split(std::string_view metric);
 /// False for counters, rates and timings: "step", "lr", "eval_runtime".
 bool measures_quality(std::string_view metric);
 
+/// "loss" or "train_loss", which mostly just falls, and so says little about which save is best.
+bool is_training_loss(std::string_view metric);
+/// Whether a value of this name, stored with a save, is a score of that save: "val_loss", but not "best_loss" or "lr".
+bool names_own_score(std::string_view name);
+/// The same for two spellings of one metric: "valid_loss", "Val Loss" and "val/loss".
+std::string essence_of_metric(std::string_view metric);
+
 }  // namespace tensorkeep

@@ -25,6 +25,12 @@ bool names_step(const Number& number) {
   return number.whole && kStep.search(number.label);
 }
 
+/// After an epoch, a bare number or a letter is the step: "checkpoint_3_1500", "e3_s1500". "model" or "split" is not.
+bool may_follow_epoch(const Number& number) {
+  static const Pattern kShort(R"((?i)(^|_)(s|gs|it|b|ba|global|upd|samples|tokens|kimg)$)");
+  return number.label.empty() || names_step(number) || kShort.search(number.label);
+}
+
 bool names_stage(const Number& number) {
   static const Pattern kStage(R"((?i)(^|_)(stage|phase|round|cycle|task)$)");
   return number.whole && kStage.search(number.label);
@@ -106,7 +112,7 @@ Counting counting_of(const std::vector<NumberedName>& series) {
   if (step && counts(step)) {
     counters = epoch ? Places{*epoch, *step} : Places{*step};
     counts_steps = true;
-  } else if (counters.size() == 2 && (!epoch || epoch == counters[0])) {
+  } else if (counters.size() == 2 && (!epoch || (epoch == counters[0] && may_follow_epoch(sample[counters[1]])))) {
     // "checkpoint_3_1500": the epoch, then the step.
     epoch = counters[0];
     counts_steps = true;
@@ -223,6 +229,26 @@ std::optional<std::string> time_word_of(const std::vector<NumberedName>& series)
   for (const std::size_t counter : counting_of(series).counters) {
     const std::string words = in_words(series[0].numbers[counter].label);
     if (const auto word = kTime.search(words)) return std::string((*word)[1]);
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> unexplained_number_of(const std::vector<NumberedName>& series) {
+  constexpr double kEarliestYear = 1970;
+  const Places counters = counting_of(series).counters;
+  if (counters.empty()) return std::nullopt;
+  const std::vector<Number>& sample = series[0].numbers;
+  bool is_in_date = false;
+  for (std::size_t i = 0; i < sample.size(); ++i) {
+    const Number& number = sample[i];
+    const bool is_counter = std::ranges::count(counters, i) > 0;
+    is_in_date = (number.whole && number.value >= kEarliestYear && !is_counter) || (is_in_date && number.label.empty());
+    if (is_in_date || !varies(series, i) || names_epoch(number) || names_step(number)) continue;
+    if (is_counter && !names_stage(number) && (i == counters[0] || may_follow_epoch(number))) continue;
+    // A score has no name in "model-03-0.25.keras".
+    const bool may_be_score =
+        mode_from_name(number.label) || is_held_out(number.label) || (!number.whole && i > counters[0]);
+    if (!may_be_score) return number.label;
   }
   return std::nullopt;
 }

@@ -32,6 +32,10 @@ std::vector<Entry> entries_of(const std::vector<NumberedName>& series, const std
 /// The word beside a series' counter that says that it counts time: "step", "epoch", "iter", "checkpoint" or "ckpt".
 std::optional<std::string> time_word_of(const std::vector<NumberedName>& series);
 
+/// The word before a number that changes, and that is neither the counter, a score nor a date: "split" for
+/// "split0_epoch3.pt" and "split1_epoch7.pt". It is empty if the number has no word.
+std::optional<std::string> unexplained_number_of(const std::vector<NumberedName>& series);
+
 /// The series with its whole numbers filled in: the same for two saves of one step that differ only in their scores.
 std::string with_whole_numbers(const NumberedName& name);
 

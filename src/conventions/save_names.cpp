@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include "conventions/metrics.h"
 #include "core/pattern.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -37,7 +38,8 @@ bool is_average(std::string_view name) {
 }
 
 bool is_alias(std::string_view name) {
-  static const Pattern kAlias(R"((?i)(?<![a-z])(best|last|latest|final)(?![a-z]))");
+  static const Pattern kAlias(
+      R"((?i)(?<![a-z])(best|last|latest|final)(?![a-z])|^(checkpoint|ckpt)\.(pth?|pth\.tar|ckpt)$)");
   return kAlias.search(name).has_value();
 }
 
@@ -68,10 +70,24 @@ std::span<const std::string_view> tracker_names() {
 std::optional<std::int64_t> plain_save_number(std::string_view name) {
   static const Pattern kNumber(
       R"((?ix) (?<![a-z]) (?: checkpoint|ckpt|step|epoch|iter|snapshot ) [=_.-]? (\d+) (?! [\d-]*of- )
-                                      | (?<!\d) (\d+) epoch)");
+                                      | (?<!\d) (\d+) epoch (?![a-z]))");
   const auto found = kNumber.search(name);
   if (!found) return std::nullopt;
   return parse_int((*found)[1].empty() ? (*found)[2] : (*found)[1]);
+}
+
+std::set<std::string> model_words_of(std::string_view series) {
+  static const Pattern kOther(R"((?x) (?:
+        optim(i[sz]er)?s? | sched(uler)?s? | lr | scaler | grad | state | dict  # lr_scheduler_state_#.pt
+      | steps? | epochs? | iters? | iteration | checkpoint | ckpt | model       # model_step#.pt
+      | pth? | tar | bin | pkl | safetensors | index | json                     # net_#.safetensors.index.json
+      ) $)");
+  std::set<std::string> words;
+  const std::string joined = in_words(series);
+  for (const std::string_view word : split(joined, '_')) {
+    if (!word.empty() && !kOther.match(word)) words.emplace(word);
+  }
+  return words;
 }
 
 bool has_counter_word(std::string_view series) {

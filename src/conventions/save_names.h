@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,7 +21,8 @@ bool may_name_save_file(std::string_view name);
 std::string unfinished_marker_of(std::string_view name);
 
 bool is_average(std::string_view name);
-/// "best.pt" or "last.pt": a name that the trainer writes again and again, often for a save that has another too.
+/// "best.pt", "last.pt" or a bare "checkpoint.pth": a name that the trainer writes again and again, often for a save
+/// that has another too.
 bool is_alias(std::string_view name);
 bool is_best_alias(std::string_view name);
 
@@ -33,6 +35,8 @@ std::span<const std::string_view> tracker_names();
 
 /// The number in the name of a save that is plainly one: 500 for "checkpoint-500" or "epoch=500.ckpt".
 std::optional<std::int64_t> plain_save_number(std::string_view name);
+/// The words that say which model a series is of: {"g"} for both "G_epoch#.pt" and "G_optimizer_#.pt".
+std::set<std::string> model_words_of(std::string_view series);
 /// Whether a word in a series' name suggests that a number counts saves. Enough to list them, not to delete them.
 bool has_counter_word(std::string_view series);
 /// Whether its words leave no doubt that the number is no width, depth or shard: "step_#", but not "model_#".

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "containers/json.h"
+#include "containers/protobuf_text.h"
 #include "core/pattern.h"
 #include "formats/manifest.h"
 #include "formats/tf/checkpoint.h"
@@ -138,9 +139,9 @@ class ClaimFinder {
     std::string extension;
   };
 
-  /// "model-00001-of-00003.safetensors" and Keras's "model_00001.weights.h5".
+  /// "model-00001-of-00003.safetensors" and Keras's "model_00001.weights.h5", but not "epoch-3-of-10.pt".
   static std::optional<ShardName> shard_name(const std::string& name) {
-    static const Pattern kShard(R"((?s)(.+?)(?:-\d+-of-\d+(\..+)|_0000\d(\.weights\.h5))$)");
+    static const Pattern kShard(R"((?s)(.+?)(?:-0\d{2,}-of-\d+(\..+)|_0000\d(\.weights\.h5))$)");
     if (!contains(name, "-of-") && !name.ends_with(".weights.h5")) return std::nullopt;
     const auto parts = kShard.match(name);
     if (!parts) return std::nullopt;
@@ -209,6 +210,13 @@ std::optional<std::string> main_file_of(FileSystem& fs, const std::string& path)
   if (!main && contains(base_name(path), ".data-"))
     damaged("{}: its index, {}.index, is missing", path, base_name(*prefix));
   return main.value_or(path);
+}
+
+std::optional<std::pair<std::string, std::string>> pointer_to(const std::string& main_file) {
+  if (!main_file.ends_with(".index")) return std::nullopt;
+  const std::string prefix = protobuf_quoted(base_name(usual_path_of(main_file)));
+  return std::pair(join_path(folder_of(main_file), "checkpoint"),
+                   text("model_checkpoint_path: {0}\nall_model_checkpoint_paths: {0}\n", prefix));
 }
 
 std::string usual_path_of(const std::string& main_file) { return without_suffix(main_file, ".index"); }

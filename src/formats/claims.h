@@ -30,6 +30,9 @@ std::vector<Claim> find_claims(FileSystem& fs, const std::string& folder, const 
 /// The file that opens the checkpoint of which `path` is a file or a prefix. Nothing if there is none.
 std::optional<std::string> main_file_of(FileSystem& fs, const std::string& path);
 
+/// The path and the content of the file by which a framework finds a checkpoint in a folder, if it needs one.
+std::optional<std::pair<std::string, std::string>> pointer_to(const std::string& main_file);
+
 /// What users and frameworks call the checkpoint that `main_file` opens: "ckpt-5" for "ckpt-5.index".
 std::string usual_path_of(const std::string& main_file);
 

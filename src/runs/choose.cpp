@@ -11,10 +11,8 @@
 namespace tensorkeep {
 namespace {
 
-std::string letters_of(std::string_view name) { return replace_all(in_words(name), "_", ""); }
-
 bool is_trainers_metric(const Listing& listing, const std::string& metric) {
-  return metric == listing.metric || letters_of(metric) == letters_of(listing.metric);
+  return metric == listing.metric || essence_of_metric(metric) == essence_of_metric(listing.metric);
 }
 
 std::set<std::string> all_metrics(const Listing& listing) {
@@ -33,10 +31,13 @@ std::string find_metric(const Listing& listing, const std::set<std::string>& nam
     std::ranges::copy_if(names, std::back_inserter(found), fits);
     return found.size() == 1 ? found[0] : "";
   };
-  std::string found = only([&](const std::string& name) { return letters_of(name) == letters_of(wanted); });
+  std::string found =
+      only([&](const std::string& name) { return essence_of_metric(name) == essence_of_metric(wanted); });
   if (found.empty())
     found = only(
         [&](const std::string& name) { return is_held_out(name) && in_words(name).ends_with("_" + in_words(wanted)); });
+  const bool ends_trainers_metric = in_words(listing.metric).ends_with("_" + in_words(wanted));
+  if (found.empty() && ends_trainers_metric && names.contains(listing.metric)) found = listing.metric;
   // A score with no name is whatever the user says that it is.
   if (found.empty() && names.size() == 1 && names.contains(std::string(kUnnamedMetric))) found = kUnnamedMetric;
   if (found.empty())
@@ -74,6 +75,7 @@ std::string default_metric(const Listing& listing, const std::set<std::string>& 
 }
 
 void note_passed_over(const Entry& entry, const Context& context) {
+  if (entry.state == State::kLeftover && !entry.problem.empty()) context.note(text("passed over {}", entry.problem));
   if (entry.state == State::kIncomplete)
     context.note(text("passed over {}, which is incomplete: {}", entry.name, split(entry.problem, '\n')[0]));
 }
@@ -93,8 +95,9 @@ bool has_save(const std::vector<Entry>& chosen, const Entry& entry) {
 /// Whether the run's scores say which of its checkpoints is best.
 bool scores_decide(const Listing& listing) {
   try {
-    resolve(listing, {});
-    return true;
+    const Ranking ranking = resolve(listing, {});
+    return !is_training_loss(ranking.metric) || is_trainers_metric(listing, ranking.metric) ||
+           std::ranges::any_of(listing.entries, &Entry::evaluated);
   } catch (const Error&) {
     return false;
   }
@@ -203,7 +206,7 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
   }
   if (!any_finite && !best.entries.empty()) context.note("every checkpoint has NaN or infinity in its weights");
   if (!gone.empty() && best.entries.size() == count)
-    context.note(text("passed over {}: well scored, but no longer there", some_of(gone)));
+    context.note(text("passed over {}: well scored, but the run has no such save", some_of(gone)));
   note_unscored(listing, best.ranking.metric, context);
   if (!listing.best_copy.empty() && !listing.find(listing.best_copy) && !is_scored_by_trainer(listing))
     context.note(

@@ -1,6 +1,7 @@
 #include "runs/links.h"
 
 #include <cerrno>
+#include <filesystem>
 
 #include "io/paths.h"
 #include "store/ledger.h"
@@ -59,7 +60,10 @@ void Links::collect(const std::string& folder, const std::string& save, int dept
     if (name == kJournalFolder || name == ".git" || (own != saves_.end() && reach_ == Reach::kBesideSaves)) continue;
     const std::string& owner = own == saves_.end() ? save : own->second;
     const auto info = stat_if_allowed(fs_, path);
-    if (!info) continue;
+    if (!info) {
+      note_dangling_link(path);
+      continue;
+    }
     if (info->is_link) links_.emplace(info->identity, Link{path, owner});
     const bool leads_to_saves = (run_folder_ + "/").starts_with(path + "/");
     if (info->is_directory && depth < kDeepestLink && (!info->is_link || leads_to_saves))
@@ -67,7 +71,13 @@ void Links::collect(const std::string& folder, const std::string& save, int dept
   }
 }
 
+void Links::note_dangling_link(const std::string& path) {
+  std::error_code error;
+  for (const auto& component : std::filesystem::read_symlink(path, error)) dangling_.emplace(component.string(), path);
+}
+
 std::optional<std::string> Links::link_to(const Entry& entry) const {
+  if (dangling_.contains(entry.name)) return dangling_.at(entry.name);
   if (links_.empty()) return std::nullopt;
   if (auto link = link_into(entry.path, entry.name, 0)) return link;
   for (const std::string& name : entry.companions) {

@@ -30,6 +30,7 @@ class Links {
   };
 
   void collect(const std::string& folder, const std::string& save, int depth);
+  void note_dangling_link(const std::string& path);
   std::optional<std::string> link_into(const std::string& path, const std::string& save, int depth) const;
 
   FileSystem& fs_;
@@ -39,6 +40,8 @@ class Links {
   std::map<std::string, std::string> saves_;
   /// By the identity of the target.
   std::multimap<std::string, Link> links_;
+  /// Links that went stale when the run was moved, by each name in the path that they hold.
+  std::map<std::string, std::string> dangling_;
 };
 
 }  // namespace tensorkeep

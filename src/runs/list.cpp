@@ -1,5 +1,6 @@
 #include "runs/list.h"
 
+#include "conventions/file_names.h"
 #include "conventions/save_names.h"
 #include "io/paths.h"
 #include "runs/annotations.h"
@@ -47,7 +48,10 @@ Listing list_here_or_below(FileSystem& fs, const std::string& folder, const std:
                            const RunOptions& options, Detail detail) {
   Listing here = list_one_folder(fs, folder, given_folder, options, detail);
   const bool is_stated = here.training.trainer.evidence == Evidence::kStated;
-  if (here.training.is_ours || is_stated || length_of_series(here) > 1) return here;
+  if (here.training.is_ours || is_stated) return here;
+  // Predictions are dumped epoch by epoch too.
+  const bool may_be_data = !here.entries.empty() && is_array_data(here.entries.back().name);
+  if (length_of_series(here) > 1 && !may_be_data) return here;
   const auto subfolder = folder_of_saves(fs, folder, options);
   if (!subfolder) return here;
   Listing below = list_here_or_below(fs, *subfolder, given_folder, options, detail);

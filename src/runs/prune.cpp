@@ -84,11 +84,17 @@ class PrunePlanner {
     return entry.state == State::kComplete;
   }
 
+  /// Of one that has been read. Training cannot go on from an optimizer that holds NaN, whatever the weights are.
+  bool is_sound(const Entry& entry) const {
+    const auto found = examined_.find(entry.name);
+    return found != examined_.end() && entry.state == State::kComplete && entry.finite &&
+           !found->second.optimizer_has_nan;
+  }
+
   void read_newest_until_sound() {
     for (auto entry = listing_.entries.rbegin(); entry != listing_.entries.rend(); ++entry) {
       if (entry->state != State::kComplete || !entry->finite || !read_in_full(*entry)) continue;
-      // Training cannot go on from an optimizer that holds NaN, whatever the weights are.
-      if (!entry->finite || examined_[entry->name].optimizer_has_nan) continue;
+      if (!is_sound(*entry)) continue;
       if (entry->spared.empty()) entry->spared = "the newest that is sound";
       return;
     }
@@ -129,29 +135,48 @@ class PrunePlanner {
     }
   }
 
+  struct Successor {
+    Outline outline;
+    /// Its files that could not be judged, without their numbers.
+    std::set<std::string> unjudged;
+  };
+
   void keep_what_is_not_superseded() {
-    // Of the later saves that stay and were read in full. The first is the newest.
-    std::vector<Outline> successors;
+    // A model may hold NaN on purpose, but then all its saves do.
+    const bool any_is_sound =
+        std::ranges::any_of(listing_.entries, [&](const Entry& entry) { return is_sound(entry); });
+    // The later saves that stay and were read in full. The first is the newest.
+    std::vector<Successor> successors;
     for (std::size_t i = reasons_.size(); i-- > 0;) {
       Entry& entry = listing_.entries[i];
       const bool was_read = examined_.contains(entry.name);
       if (entry.state != State::kComplete || (!is_doomed(i) && !was_read)) continue;
-      const Outline outline = outline_of(fs_, survey(fs_, entry));
-      if (is_doomed(i)) reasons_[i] = why_not_superseded(outline, successors);
+      const Save save = survey(fs_, entry);
+      const Outline outline = outline_of(fs_, save);
+      if (is_doomed(i)) reasons_[i] = why_not_superseded(save, outline, successors);
       if (is_doomed(i)) continue;
-      // An alias is written again and again, and a trainer may strip it when it ends.
-      const bool may_succeed = successors.empty() || outline.models == successors[0].models;
-      if ((may_succeed || was_read) && read_in_full(entry)) successors.push_back(outline);
+      // One with other weights than the newest may be of another training, whose saves are not ours to thin out.
+      const bool is_of_series = successors.empty() || outline.models == successors[0].outline.models || was_read;
+      if (!is_of_series || !read_in_full(entry) || (any_is_sound && !is_sound(entry))) continue;
+      successors.push_back({outline});
+      for (const std::string& name : examined_[entry.name].unjudged_files)
+        successors.back().unjudged.insert(without_numbers(name));
     }
   }
 
   /// Empty if it is.
-  static std::string why_not_superseded(const Outline& outline, const std::vector<Outline>& successors) {
+  std::string why_not_superseded(const Save& save, const Outline& outline,
+                                 const std::vector<Successor>& successors) const {
     if (successors.empty()) return "no later save could be checked";
     std::string why = "its weights have other names or shapes than the newest's";
-    for (const Outline& successor : successors) {
-      if (successor.models != outline.models) continue;
-      const auto missing = outline.missing_from(successor);
+    for (const Successor& successor : successors) {
+      if (successor.outline.models != outline.models) continue;
+      std::optional<std::string> missing = outline.missing_from(successor.outline);
+      for (const SaveFile& file : save.files) {
+        const bool is_in_doubt =
+            file.kind == FileKind::kState && successor.unjudged.contains(without_numbers(file.name));
+        if (!missing && is_in_doubt && is_in_known_form(fs_, save, file)) missing = text("a readable {}", file.name);
+      }
       if (!missing) return "";
       why = text("later saves lack {}", *missing);
     }
@@ -167,6 +192,13 @@ class PrunePlanner {
           "{}: it may hold two trainings, as {}\n  hint: if it is one, in a folder that was copied, give "
           "--one-training; if not, move the earlier training's saves away",
           listing_.folder, listing_.training.doubt);
+    }
+    if (!listing_.training.unexplained_number.empty()) {
+      fail(
+          "{}: the number at {} changes in its names too, and may tell trainings or models apart\n  hint: choose the "
+          "saves "
+          "of one training with --pattern and the start of their names",
+          listing_.folder, quote(listing_.training.unexplained_number));
     }
     if (!listing_.training.numbers_count_time) {
       fail(
@@ -216,7 +248,10 @@ std::vector<Verdict> prune_run(const std::string& folder, const Retention& rules
   } else if (apply) {
     remove_other_trainers_saves(fs, planner.listing(), doomed_in(verdicts), options);
   }
-  for (const std::string& note : planner.listing().notes) context.note(note);
+  const Listing& listing = planner.listing();
+  for (const std::string& note : listing.notes) context.note(note);
+  if (!rules.keep_best && !listing.training.is_ours && quality_metrics(listing).empty() && listing.best_copy.empty())
+    context.note("no scores were found, so no checkpoint is kept for being the best");
   return verdicts;
 }
 

@@ -25,8 +25,9 @@ std::map<std::string, const Value*> by_key(const Value& map) {
 
 class SettingComparer {
  public:
-  SettingComparer(const Value& ours, const Value& theirs, const std::vector<std::string>& may_differ)
-      : may_differ_(may_differ) {
+  SettingComparer(std::string_view file_name, const Value& ours, const Value& theirs,
+                  const std::vector<std::string>& may_differ)
+      : file_name_(file_name), may_differ_(may_differ) {
     for (const auto& [key, value] : ours.is(Value::Kind::kMap) ? ours.entries() : Value().entries()) {
       if (is_version_setting(key.str()) && value != theirs[key.str()]) same_library_ = false;
     }
@@ -61,7 +62,7 @@ class SettingComparer {
     }
     for (const std::string& key : keys) {
       const std::string setting = join_path(path, key);
-      if (!keys_are_tokens && is_incidental_setting(key)) continue;
+      if (!keys_are_tokens && is_incidental_setting(file_name_, key)) continue;
       if (std::ranges::count(may_differ_, key) > 0 || std::ranges::count(may_differ_, setting) > 0) continue;
       const Value our_value = our_values.contains(key) ? *our_values.at(key) : Value();
       const Value their_value = their_values.contains(key) ? *their_values.at(key) : Value();
@@ -75,6 +76,7 @@ class SettingComparer {
     }
   }
 
+  std::string_view file_name_;
   const std::vector<std::string>& may_differ_;
   bool same_library_ = true;
 };
@@ -109,7 +111,7 @@ void require_same_file(const std::string& our_path, const std::string& their_pat
     our_json = Value::map({{"vocab", our_json}});
     their_json = Value::map({{"vocab", their_json}});
   }
-  const SettingComparer comparer(our_json, their_json, may_differ);
+  const SettingComparer comparer(name, our_json, their_json, may_differ);
   if (const auto& found = comparer.difference) {
     const bool is_vocabulary = found->setting.empty() || contains(found->setting, "vocab/");
     refuse_difference(their_path,
@@ -123,13 +125,36 @@ void require_same_file(const std::string& our_path, const std::string& their_pat
   }
 }
 
+std::vector<std::string> vocabularies_of(const Save& save) {
+  std::vector<std::string> names;
+  for (const SaveFile& file : save.files) {
+    if (file.kind == FileKind::kSide && holds_vocabulary(file.name) && file.part.empty()) names.push_back(file.name);
+  }
+  return names;
+}
+
+/// Tokenizers that are stored in different forms cannot be shown to be the same.
+void require_comparable_tokenizers(const Save& newest, const Save& other, const std::vector<std::string>& may_differ) {
+  const std::vector<std::string> ours = vocabularies_of(newest);
+  const std::vector<std::string> theirs = vocabularies_of(other);
+  if (ours.empty() || theirs.empty() || std::ranges::find_first_of(ours, theirs) != ours.end()) return;
+  if (std::ranges::find_first_of(ours, may_differ) != ours.end()) return;
+  fail<MismatchError>(
+      "{}: its tokenizer is in {}, and that of {} in {}, so they cannot be compared\n  hint: if they are the same, "
+      "give "
+      "--may-differ '{}'",
+      other.path, some_of(theirs), newest.path, some_of(ours), printable(ours[0]));
+}
+
 }  // namespace
 
 void require_same_configuration(const Save& newest, const Save& other, const std::vector<std::string>& parts,
                                 const std::vector<std::string>& may_differ, const Context& context) {
+  require_comparable_tokenizers(newest, other, may_differ);
   for (const SaveFile& file : newest.files) {
     const std::string name = base_name(file.name);
-    if (file.kind == FileKind::kModel || file.kind == FileKind::kState || !defines_model(name)) continue;
+    if (file.kind == FileKind::kModel || file.kind == FileKind::kState || name.starts_with('.') || !defines_model(name))
+      continue;
     if (!file.part.empty() && std::ranges::count(parts, file.part) == 0) continue;
     if (std::ranges::count(may_differ, name) > 0 || std::ranges::count(may_differ, file.name) > 0) continue;
     if (other.find_file(file.name))

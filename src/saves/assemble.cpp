@@ -7,6 +7,7 @@
 #include "conventions/file_names.h"
 #include "conventions/save_names.h"
 #include "io/paths.h"
+#include "saves/outline.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -24,6 +25,12 @@ std::string name_for_pieces(const std::string& whole) {
   const std::string folder = contains(whole, "/") ? folder_of(whole) : "";
   if (folder.empty() || names_copy_for_resuming(base_name(folder))) return name;
   return name == "model" ? folder : join_path(folder, name);
+}
+
+/// Ranks are numbered from 0. A pipeline's layers need not be: one without weights has no file.
+bool has_gap(const std::vector<PieceName>& names) {
+  if (!std::ranges::all_of(names, &PieceName::numbers_ranks)) return false;
+  return std::ranges::max(names, {}, &PieceName::index).index >= std::ssize(names);
 }
 
 /// Makes one part of the files that are named as its pieces.
@@ -57,6 +64,7 @@ void join_pieces(Save& save) {
     }
     if (const auto count = names[0].count; count && std::ssize(members) < *count)
       joined.lack = text("only {} of its {} pieces are there", members.size(), *count);
+    if (is_sharded && has_gap(names)) joined.lack = "one of its ranks' files is missing";
     for (const auto& member : members) rename_part(save, member.second.name, joined.name);
     parts.push_back(std::move(joined));
   }
@@ -80,15 +88,16 @@ void add_master_weights(Save& save) {
   }
 }
 
-/// The subfolders that "modules.json" or "model_index.json" names.
-std::set<std::string> listed_modules(FileSystem& fs, const std::string& path) {
-  std::set<std::string> folders;
+/// The subfolders that "modules.json" or "model_index.json" names, and for each whether it must have weights.
+std::map<std::string, bool> listed_modules(FileSystem& fs, const std::string& path) {
+  std::map<std::string, bool> folders;
   try {
     const Value json = parse_json(fs.read(path));
     if (json.is_sequence()) {
-      for (const Value& module : json.items()) folders.insert(module["path"].str_or(""));
+      for (const Value& module : json.items())
+        folders[module["path"].str_or("")] = module_has_weights(module["type"].str_or(""));
     } else {
-      for (const auto& entry : json.entries()) folders.insert(entry.first.str_or(""));
+      for (const auto& entry : json.entries()) folders[entry.first.str_or("")] = false;
     }
   } catch (const DamagedError&) {  // NOLINT(bugprone-empty-catch): `verify` reports it.
   }
@@ -98,9 +107,16 @@ std::set<std::string> listed_modules(FileSystem& fs, const std::string& path) {
 void mark_listed_modules(FileSystem& fs, Save& save) {
   for (const SaveFile& file : save.files) {
     if (!lists_modules(file.name)) continue;
-    const std::set<std::string> folders = listed_modules(fs, save.path_of(file.name));
-    for (Part& part : save.parts) {
-      if (folders.contains(part.subfolder)) part.reason = {Evidence::kStated, text("{} lists it", file.name)};
+    const Reason reason{Evidence::kStated, text("{} lists it", file.name)};
+    for (const auto& [folder, needs_weights] : listed_modules(fs, save.path_of(file.name))) {
+      const auto part = std::ranges::find(save.parts, folder, &Part::subfolder);
+      if (part != save.parts.end()) {
+        part->reason = reason;
+      } else if (needs_weights && !contains(folder, "..")) {
+        const std::string name = folder.empty() ? "model" : folder;
+        save.parts.push_back({.name = name, .subfolder = folder, .reason = reason, .is_main = folder.empty()});
+        save.parts.back().lack = text("{} lists the module {}, but its weights are missing", file.name, quote(name));
+      }
     }
   }
 }
@@ -117,23 +133,48 @@ void give_side_files_to_parts(Save& save) {
   }
 }
 
-/// "checkpoint-500" or "epoch=3.ckpt" inside "model_2" shows that to be a training. "ckpt_7.pt" inside "step_7" does
-/// not, and nor does the folder that DeepSpeed puts into a Trainer's save.
-void find_inner_run(Save& save) {
+/// Saves inside: "epoch_1.pt" and "epoch_2.pt" in any folder, or just "checkpoint-500" in "model_2". One "ckpt_700.pt"
+/// in "epoch_7" is that save's own file, and so is the folder that DeepSpeed makes in it.
+std::string numbered_save_inside(const Save& save) {
+  const std::string own_name = base_name(save.folder);
   std::set<double> own_numbers;
-  for (const auto& number : NumberedName(base_name(save.folder)).numbers) own_numbers.insert(number.value);
-  const bool is_marked = std::ranges::any_of(save.files, marks_save, &SaveFile::name);
+  for (const auto& number : NumberedName(own_name).numbers) own_numbers.insert(number.value);
+  const bool is_named_as_save = plain_save_number(own_name).has_value();
+  std::map<std::string, std::set<std::int64_t>> numbers_by_series;
   for (const SaveFile& file : save.files) {
-    const bool is_resumed_from = file.kind == FileKind::kState && has_checkpoint_extension(file.name);
-    if (file.kind != FileKind::kModel && !is_resumed_from) continue;
+    if (file.kind != FileKind::kModel && (file.kind != FileKind::kState || !has_checkpoint_extension(file.name)))
+      continue;
     for (const std::string_view name : split(file.name, '/')) {
-      if (names_training_state(name) || (is_marked && names_copy_for_resuming(name))) continue;
-      const auto number = plain_save_number(name);
-      if (number && !own_numbers.contains(static_cast<double>(*number))) save.inner_run = name;
-      // "model_2/checkpoint-2" has the folder's number by chance.
-      if (number && name != base_name(file.name) && !plain_save_number(base_name(save.folder))) save.inner_run = name;
+      const auto number = names_training_state(name) ? std::nullopt : plain_save_number(name);
+      if (!number) continue;
+      auto& numbers = numbers_by_series[without_numbers(name)];
+      numbers.insert(*number);
+      const bool is_subfolder = name != base_name(file.name) && !names_copy_for_resuming(name);
+      const bool has_other_number = !own_numbers.contains(static_cast<double>(*number));
+      const bool is_in_training =
+          !is_named_as_save && !names_copy_for_resuming(name) && (has_other_number || is_subfolder);
+      if (numbers.size() > 1 || is_in_training || (is_subfolder && has_other_number)) return std::string(name);
     }
   }
+  return "";
+}
+
+/// Signs of a training without such words: "best.pt" beside "last.pt", or "model_100.pt" beside "model_200.pt". The
+/// parts of one save are numbered from 0 or 1, as "model_1" and "model_2" are.
+std::string other_sign_of_training(const Save& save) {
+  std::set<std::string> aliases;
+  std::map<std::string, std::set<double>> numbers_by_series;
+  for (const Part& part : save.parts) {
+    if (!part.refusal.empty() || part.file.empty()) continue;
+    const NumberedName name(base_name(part.file));
+    if (is_alias(name.name)) aliases.insert(part.file);
+    if (aliases.size() > 1 && is_best_alias(base_name(*aliases.begin())) != is_best_alias(name.name)) return name.name;
+    if (name.numbers.size() != 1 || !name.variant.empty() || is_published_name(name.name)) continue;
+    auto& numbers = numbers_by_series[join_path(part.subfolder, name.series)];
+    numbers.insert(name.numbers[0].value);
+    if (numbers.size() > 1 && *numbers.rbegin() > static_cast<double>(save.parts.size())) return name.name;
+  }
+  return "";
 }
 
 }  // namespace
@@ -150,7 +191,8 @@ void assemble_parts(FileSystem& fs, Save& save) {
   add_master_weights(save);
   mark_listed_modules(fs, save);
   give_side_files_to_parts(save);
-  find_inner_run(save);
+  if (save.inner_run.empty()) save.inner_run = numbered_save_inside(save);
+  if (save.inner_run.empty()) save.inner_run = other_sign_of_training(save);
   const bool has_main = std::ranges::any_of(save.parts, &Part::is_main);
   for (Part& part : save.parts) {
     part.is_moving_average = names_moving_average(part.name);

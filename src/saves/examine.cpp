@@ -1,6 +1,7 @@
 #include "saves/examine.h"
 
 #include <cerrno>
+#include <map>
 #include <set>
 
 #include "containers/json.h"
@@ -72,6 +73,7 @@ class Examiner {
     if (!part.refusal.empty() && part.lack.empty()) return examine_pieces(part);
     mark_done(part);
     const Checkpoint checkpoint = open_part(fs_, save_, part);
+    require_all_ranks(save_, part, checkpoint);
     read_tensors(checkpoint, true);
     if (checkpoint.tensors.empty()) found_.warnings.emplace_back("it holds no tensors");
     if (const auto empty = empty_weights(checkpoint); !empty.empty()) {
@@ -95,6 +97,7 @@ class Examiner {
       if (file.kind != FileKind::kModel || file.part != part.name) continue;
       const auto piece = headers_if_known(fs_, save_, file);
       if (!piece) fail("{}: {}", save_.path, part.refusal);
+      if (file.name == part.file) require_all_ranks(save_, part, *piece);
       read_tensors(*piece, true);
     }
     found_.unchecked.emplace_back("the pieces of a sharded model were read one by one, but not put together");
@@ -103,9 +106,11 @@ class Examiner {
   void examine_file(const SaveFile& file) {
     const std::string path = save_.path_of(file.name);
     done_.insert(path);
-    if (file.kind == FileKind::kState || file.kind == FileKind::kModel) {
+    if (file.kind != FileKind::kUnknown && (file.kind != FileKind::kSide || is_surely_checkpoint(file.name))) {
       if (const auto checkpoint = headers_if_known(fs_, save_, file)) return read_tensors(*checkpoint, false);
     }
+    if (file.size == 0 && !file.is_closed_folder && (defines_model(base_name(file.name)) || marks_save(file.name)))
+      damaged("{}: the file is empty", path);
     if (file.is_closed_folder) {
       found_.unjudged_files.push_back(file.name + "/");
     } else if (!is_whole_json(file)) {
@@ -117,7 +122,7 @@ class Examiner {
   /// Throws DamagedError for a file that must be JSON and is not. Others of that extension may be JSON Lines.
   bool is_whole_json(const SaveFile& file) {
     const std::string name = base_name(file.name);
-    if (!name.ends_with(".json") || file.size > limits::kHeaderBytes) return false;
+    if (!name.ends_with(".json") || name.starts_with('.') || file.size > limits::kHeaderBytes) return false;
     const std::string path = save_.path_of(file.name);
     try {
       with_context(path, [&] { parse_json(fs_.read(path)); });
@@ -195,6 +200,30 @@ class Examiner {
 }  // namespace
 
 Examination examine(const Save& save, const Context& context) { return Examiner(save, context).examine(); }
+
+void require_all_ranks(const Save& save, const Part& part, const Checkpoint& first_piece) {
+  const Value& ranks = first_piece.tree["dp_world_size"];
+  if (!ranks.is(Value::Kind::kInt)) return;
+  std::map<bool, std::int64_t> counts;
+  for (const SaveFile& file : save.files) {
+    const std::string name = base_name(file.name);
+    if (folder_of(file.name) == folder_of(part.file) && contains(name, "zero_pp_rank_"))
+      ++counts[holds_master_weights(name)];
+  }
+  for (const auto& [are_optimizers, count] : counts) {
+    if (count >= ranks.integer()) continue;
+    damaged("{}: {} ranks saved it, but only {} of their {} files are there", save.path, ranks.integer(), count,
+            are_optimizers ? "optimizer" : "model");
+  }
+}
+
+bool is_in_known_form(FileSystem& fs, const Save& save, const SaveFile& file) {
+  try {
+    return headers_if_known(fs, save, file).has_value();
+  } catch (const DamagedError&) {
+    return true;
+  }
+}
 
 void check_state_headers(FileSystem& fs, const Save& save) {
   for (const SaveFile& file : save.files) {

@@ -48,6 +48,8 @@ Outline outline_of(FileSystem& fs, const Save& save) {
   for (const SaveFile& file : save.files) {
     // How many shards an index lists says nothing: it opens only if all are there.
     if (!file.read_through.empty()) continue;
+    // An empty file takes the place of nothing.
+    if (file.size == 0 && !file.is_closed_folder) continue;
     const bool is_named_as_the_save = !save.is_folder && file.kind == FileKind::kModel;
     ++outline.files[is_named_as_the_save ? "pieces of the model" : without_numbers(file.name)];
   }

@@ -24,6 +24,21 @@ Checkpoint open_part(FileSystem& fs, const Save& save, const Part& part) {
   return read_file(fs, save.path_of(part.file));
 }
 
+Checkpoint open_all_parts(FileSystem& fs, const Save& save) {
+  Checkpoint all{.path = save.path};
+  for (const Part& part : save.parts) {
+    if (!part.refusal.empty()) continue;
+    for (Tensor& tensor : open_part(fs, save, part).tensors) {
+      if (save.parts.size() > 1) {
+        tensor.name = text("{}/{}", part.name, tensor.name);
+        tensor.name_in_set.clear();
+      }
+      all.tensors.push_back(std::move(tensor));
+    }
+  }
+  return all;
+}
+
 PartChoice choose_part(const Save& save, const std::string& wanted, Purpose purpose, const Observer& observer) {
   if (save.parts.empty()) damaged("{}: its weights are missing", save.path);
   // "model" is also what many a file calls its weights, so in a file the name is always meant inside.

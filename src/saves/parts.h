@@ -12,6 +12,9 @@ namespace tensorkeep {
 /// Reads its headers. Throws DamagedError if it is not whole, and Error if it cannot be opened as one model.
 Checkpoint open_part(FileSystem& fs, const Save& save, const Part& part);
 
+/// The tensors of all parts that open, for comparing. Where there are several, each name starts with its part's.
+Checkpoint open_all_parts(FileSystem& fs, const Save& save);
+
 enum class Purpose : std::uint8_t {
   kLook,    ///< The folder's main model will do, if the others are named.
   kExport,  ///< The result will be taken for the whole model.

@@ -21,12 +21,6 @@ constexpr std::size_t kMostFilesInSave = 50'000;
 
 bool is_denied(const IoError& error) { return error.code() == EACCES || error.code() == EPERM; }
 
-bool has_weights(const Checkpoint& checkpoint) {
-  return std::ranges::any_of(checkpoint.tensors, [](const Tensor& tensor) {
-    return tensor.role == Role::kModel && !is_text(tensor.dtype) && (!is_integer(tensor.dtype) || tensor.encoded);
-  });
-}
-
 /// Files that may be a model: one, or all that a format claims. Names are paths within the save.
 struct Candidate {
   Claim claim;
@@ -93,7 +87,9 @@ class Surveyor {
   void visit_subfolder(const std::string& folder, int depth) {
     const std::string name = base_name(folder);
     if (name == "tensorkeep-journal" || name == ".tensorkeep") save_.inner_run = folder;
-    if (names_training_record(name)) return record(folder, FileKind::kState, {.text = "it is named as a log"});
+    // "runs/" may hold logs or trainings, and "checkpoint/" is where Lightning has DeepSpeed save.
+    if (names_training_record(name) && !holds_saves(folder))
+      return record(folder, FileKind::kState, {.text = "it is named as a log"});
     if (name.starts_with('.')) return record(folder, FileKind::kUnknown, {.text = "it is hidden"});
     std::vector<std::string> names;
     try {
@@ -105,6 +101,12 @@ class Surveyor {
     if (depth > kDeepestFolder || names.size() > kMostNamesInSubfolder || files_.size() > kMostFilesInSave)
       return record(folder, FileKind::kUnknown, {.text = "it is too large or too deep to look into"});
     visit_folder(folder, std::move(names), depth);
+  }
+
+  bool holds_saves(const std::string& folder) const {
+    const std::string name = base_name(folder);
+    if (name != "checkpoint" && name != "runs" && name != "logs" && name != "latest") return false;
+    return may_hold_weights(fs_, save_.path_of(folder));
   }
 
   /// Files a name that settles the matter. Returns false for one that may be weights.
@@ -184,7 +186,7 @@ class Surveyor {
         if (!headers && !is_export(name))
           return record(claim, FileKind::kUnknown, {Evidence::kChecked, "it is in no format of checkpoints"});
         if (!headers) return record(claim, FileKind::kModel, {.text = "it is named as a model that we do not read"});
-        if (!has_weights(*headers) && !is_export(name) && !may_be_manifest(name))
+        if (!holds_weights(*headers) && !is_export(name) && !may_be_manifest(name))
           return record(claim, FileKind::kState, {Evidence::kChecked, "it holds no weights"});
         part.reason = {Evidence::kChecked, "it holds weights"};
         part.headers = std::make_shared<const Checkpoint>(*std::move(headers));
@@ -267,6 +269,30 @@ Save survey_file(FileSystem& fs, const std::string& path, const std::vector<std:
 }
 
 }  // namespace
+
+bool holds_weights(const Checkpoint& checkpoint) {
+  return std::ranges::any_of(checkpoint.tensors, [](const Tensor& tensor) {
+    return tensor.role == Role::kModel && !is_text(tensor.dtype) && (!is_integer(tensor.dtype) || tensor.encoded);
+  });
+}
+
+double time_of_weights(FileSystem& fs, const std::string& folder) {
+  const std::vector<std::string> names = fs.list(folder);
+  std::optional<double> earliest;
+  for (const std::string& name : names) {
+    const bool is_main = main_file_preference(name).has_value();
+    const auto info = is_main || has_checkpoint_extension(name) ? fs.stat(join_path(folder, name)) : std::nullopt;
+    // An export is added later, whereas the optimizer is written with the weights.
+    if (info && !info->is_directory) earliest = std::min(earliest.value_or(info->modified), info->modified);
+  }
+  for (auto name = names.begin(); !earliest && name != names.end(); ++name) {
+    const std::string path = join_path(folder, *name);
+    const auto info = contains(*name, ".") ? std::nullopt : fs.stat(path);
+    if (!info || !info->is_directory || info->is_link) continue;
+    if (const double time = time_of_weights(fs, path); time > 0) earliest = time;
+  }
+  return earliest.value_or(0);
+}
 
 Save survey(FileSystem& fs, const std::string& path, const std::vector<std::string>& companions) {
   if (fs.is_directory(path)) return Surveyor(fs, path, {}).survey();

@@ -19,6 +19,13 @@ Save survey(FileSystem& fs, const std::string& path, const std::vector<std::stri
 /// The model that lies in a run's own folder, as a trainer leaves it at the end. `saves` are the run's names there.
 Save survey_beside_run(FileSystem& fs, const std::string& folder, const std::set<std::string>& saves);
 
+/// Whether it has trained numbers, and not only an optimizer's moments or counters.
+bool holds_weights(const Checkpoint& checkpoint);
+
+/// When the first of a folder's weights or training state was written, which files that are added later do not change.
+/// 0 if it has none. Opens nothing.
+double time_of_weights(FileSystem& fs, const std::string& folder);
+
 /// Whether there is anything named like weights in a folder, or just below it. Opens nothing.
 bool may_hold_weights(FileSystem& fs, const std::string& folder);
 

@@ -262,7 +262,7 @@ Average write_average(Choice choice, const std::string& output, const AverageOpt
     };
     PartAverage result = average_part(choice, part, options, changes_format, context);
     if (parts.size() == 1 && !format.empty()) settled.format = format;
-    outputs.push_back({*part.part, result.average.checkpoint});
+    outputs.push_back({*part.part, result.average.checkpoint, !options.edits.part.empty()});
     if (outputs.size() == 1 || part.part->is_main) main = std::move(result);
   }
   std::vector<Save> newest_first(choice.saves.rbegin(), choice.saves.rend());

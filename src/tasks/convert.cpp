@@ -17,7 +17,7 @@ std::string convert(const std::string& input, const std::string& output, const E
     inner.part = choice.inner_part;
     Checkpoint checkpoint = restructure(open_and_warn(source, *choice.part, context), inner, context);
     if (edits.dtype) checkpoint = cast(std::move(checkpoint), *edits.dtype, context);
-    outputs.push_back({*choice.part, std::move(checkpoint)});
+    outputs.push_back({*choice.part, std::move(checkpoint), !edits.part.empty()});
   }
   return write_export(std::move(outputs), {source}, output, options, context);
 }

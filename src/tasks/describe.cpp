@@ -96,6 +96,12 @@ const Part* part_to_describe(const Save& save, const Edits& edits, const Context
   }
 }
 
+Checkpoint open_parts_to_compare(Save save, const Edits& edits, const Context& context) {
+  for (Part& part : save.parts)
+    part.headers = std::make_shared<Checkpoint>(restructure(open_part(*context.fs, save, part), edits, context));
+  return open_all_parts(*context.fs, save);
+}
+
 }  // namespace
 
 Value describe(const std::string& path, const Edits& edits, const Context& context) {
@@ -122,10 +128,15 @@ Value describe(const std::string& path, const Edits& edits, const Context& conte
 std::pair<Checkpoint, Checkpoint> open_to_compare(const std::string& first, const std::string& second,
                                                   const Edits& edits, const Context& context) {
   const std::array saves = {save_at(locate(first, context), context), save_at(locate(second, context), context)};
+  // Leaving out a part would let two saves pass for the same.
+  if (edits.part.empty() && saves[0].parts.size() > 1 && saves[1].parts.size() > 1)
+    return {open_parts_to_compare(saves[0], edits, context), open_parts_to_compare(saves[1], edits, context)};
   std::array<Edits, 2> own_edits = {edits, edits};
   // An export of a part is compared with that part.
   const auto is_one_flat_model = [&](const Save& save) {
-    return save.parts.size() == 1 && parts_in(open_part(*context.fs, save, save.parts[0])).empty();
+    if (save.parts.size() != 1) return false;
+    const std::vector<std::string> inner = parts_in(open_part(*context.fs, save, save.parts[0]));
+    return inner.empty() || (inner.size() == 1 && inner[0] != edits.part);
   };
   if (!edits.part.empty() && is_one_flat_model(saves[1])) {
     own_edits[1].part.clear();

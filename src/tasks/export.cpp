@@ -27,6 +27,15 @@ bool is_folder_output(const Save& source, const Format* format, const std::strin
 /// A folder must open as what was written into it.
 void require_no_rival(const OutputPlan& plan, const std::string& folder, FileSystem& fs) {
   const std::string written = base_name(plan.files.back().path);
+  for (const std::string& name : fs.list(folder)) {
+    const bool is_other_variant = main_file_preference(name) && variant_of(name) != variant_of(written) &&
+                                  model_name_of(name) == model_name_of(written);
+    if (!is_other_variant || !main_file_preference(written)) continue;
+    fail(
+        "{}: it holds {}, which would stay the old model beside the new {}\n  hint: remove that file, or choose "
+        "another folder",
+        folder, name, written);
+  }
   for (const std::string_view name : main_file_names()) {
     if (name == written) return;
     if (!fs.is_file(join_path(folder, name)) || (plan.supersedes && plan.supersedes(std::string(name)))) continue;
@@ -41,12 +50,17 @@ void require_no_rival(const OutputPlan& plan, const std::string& folder, FileSys
 void require_whole_model(const Save& save, const std::string& output, const Context& context) {
   const std::string& name = save.parts[0].file;
   const auto piece = as_piece(name);
-  const bool is_shard =
-      contains(name, "-of-") && name.ends_with(".safetensors") && !name.ends_with("-of-00001.safetensors");
-  if (save.is_folder || !save.parts[0].refusal.empty() || (!piece && !is_shard)) return;
+  if (save.is_folder || !save.parts[0].refusal.empty() || (!piece && !contains(name, "-of-"))) return;
+  const std::vector<std::string> names = context.fs->list(save.folder);
+  // Any of GGUF's shards opens them all.
+  const bool is_shard = !name.ends_with(".gguf") && has_checkpoint_extension(name) &&
+                        std::ranges::any_of(find_claims(*context.fs, save.folder, names), [&](const Claim& claim) {
+                          const bool lists_it = claim.main == name || std::ranges::count(claim.others, name) > 0;
+                          return lists_it && claim.others.size() > (claim.lack.empty() ? 1 : 0);
+                        });
   std::vector<PieceName> pieces;
-  for (const std::string& other : piece ? context.fs->list(save.folder) : std::vector<std::string>()) {
-    const auto other_piece = as_piece(other);
+  for (const std::string& other : names) {
+    const auto other_piece = piece ? as_piece(other) : std::nullopt;
     if (other_piece && other_piece->whole == piece->whole) pieces.push_back(*other_piece);
   }
   if (!is_shard && (pieces.empty() || !are_pieces(pieces))) return;
@@ -72,8 +86,10 @@ class Exporter {
         context_(context),
         fs_(*context.fs) {
     // A pipeline keeps its layout even if only one of its components has weights.
-    const bool keeps_layout = outputs_[0].part.reason.evidence == Evidence::kStated && sources_[0].parts.size() == 1 &&
-                              sources_[0].find_file("model_index.json");
+    const bool keeps_layout = !outputs_[0].was_named && !outputs_[0].part.subfolder.empty() &&
+                              sources_[0].parts.size() == 1 &&
+                              std::ranges::any_of(sources_[0].files, lists_modules, &SaveFile::name) &&
+                              is_folder_output(sources_[0], nullptr, output, fs_);
     flat_ = outputs_.size() == 1 && !keeps_layout;
     // The main part's file is written last, as it is what makes the folder a model.
     std::ranges::stable_partition(outputs_, [](const PartOutput& one) { return one.part.is_main; });
@@ -129,21 +145,42 @@ class Exporter {
     const bool fits_source = format.fits_model_folder || &format == source_format;
     if (is_folder_ && fits_source && !is_always_folder(format, output_)) takes_side_files_ = true;
     const std::string folder = flat_ ? output_ : join_path(output_, one.part.subfolder);
-    const std::string main_file =
-        is_folder_ ? join_path(folder, file_name_for(one.part, format, source_format)) : output_;
+    const std::string main_file = is_folder_ ? join_path(folder, file_name_for(one, format, source_format)) : output_;
     const Observer later{.on_note = [&](const std::string& note) { notes_.push_back(note); }};
-    OutputPlan plan = plan_checkpoint(one.checkpoint, format, main_file, options_, later);
+    SaveOptions options = options_;
+    const bool is_module = !flat_ && !one.part.subfolder.empty() && sources_[0].find_file("modules.json");
+    if (is_folder_ && options.shard_size && (is_module || !loader_reads_shards(base_name(main_file)))) {
+      options.shard_size.reset();
+      notes_.push_back(text("{} is not split, as its loader reads only one file", main_file));
+    }
+    OutputPlan plan = plan_checkpoint(one.checkpoint, format, main_file, options, later);
+    // In a folder that is in use, it would change which checkpoint is the latest.
+    if (const auto pointer = pointer_to(plan.files.back().path); pointer && is_folder_ && fs_.list(folder).empty())
+      plan.files.insert(plan.files.begin(), {pointer->first, [content = pointer->second] { return Layout(content); }});
     if (is_folder_ && (flat_ || main_file_preference(base_name(main_file)))) require_no_rival(plan, folder, fs_);
     return plan;
   }
 
   /// Loaders look for "diffusion_pytorch_model" or "adapter_model", and tell the parts of a save by their names.
-  std::string file_name_for(const Part& part, const Format& format, const Format* source_format) const {
-    const std::string name = base_name(part.file);
+  std::string file_name_for(const PartOutput& one, const Format& format, const Format* source_format) {
+    const std::string name = base_name(one.part.file);
     const bool is_loaders_name = main_file_preference(name).has_value();
+    const bool keeps_kind_of_file =
+        &format == source_format && has_checkpoint_extension(name) && !as_piece(name) && !format.opens_by_prefix;
+    if (!format.fits_model_folder && keeps_kind_of_file)
+      return flat_ && !is_loaders_name ? with_plain_stem(name) : name;
     if (flat_ && (!is_loaders_name || !format.fits_model_folder)) return std::string(format.default_file);
-    if (&format == source_format && !is_loaders_name && has_checkpoint_extension(name) && !as_piece(name)) return name;
-    return file_name_in_format(name, format.default_file);
+    if (keeps_kind_of_file && !is_loaders_name) return name;
+    std::string plain = file_name_in_format(name, format.default_file);
+    const std::string_view variant = is_loaders_name ? variant_of(name) : "";
+    if (variant.empty()) return plain;
+    const auto fits = [&](const Tensor& tensor) {
+      return is_float(tensor.dtype) && variant_allows(variant, tensor.dtype);
+    };
+    if (!options_.shard_size && std::ranges::any_of(one.checkpoint.tensors, fits))
+      return plain.insert(plain.rfind('.'), variant);
+    notes_.push_back(text("{} became {}, so it is loaded without a variant", name, plain));
+    return plain;
   }
 
   std::vector<PartOutput> outputs_;

@@ -49,7 +49,8 @@ std::optional<std::string> name_beside_only_part(const Save& save, const SaveFil
   if (!part.subfolder.empty() && file.name.starts_with(part.subfolder + "/"))
     return file.name.substr(part.subfolder.size() + 1);
   const bool is_of_other_part = !file.part.empty() && file.part != part.name;
-  if (is_of_other_part || lists_modules(file.name)) return std::nullopt;
+  const bool is_whole_save = save.is_folder && save.parts.size() == 1 && part.subfolder.empty();
+  if (is_of_other_part || (lists_modules(file.name) && !is_whole_save)) return std::nullopt;
   // The rest of a pipeline is of no use to one of its models.
   const bool is_pipeline = std::ranges::any_of(save.files, lists_modules, &SaveFile::name);
   if (is_pipeline && !part.subfolder.empty()) return std::nullopt;
@@ -99,11 +100,17 @@ std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std:
   std::set<std::string> parts{""};
   for (const PartOutput& output : outputs) parts.insert(output.part.name);
   std::map<std::string, std::string> by_name;
+  bool has_tokenizer = false;
   for (const Save& save : sources) {
+    // The files of two tokenizers must not be mixed.
+    const auto is_of_tokenizer = [](const SaveFile& file) { return is_tokenizer_file(base_name(file.name)); };
+    const bool takes_tokenizer = !has_tokenizer;
+    if (std::ranges::any_of(save.files, is_of_tokenizer)) has_tokenizer = true;
     // A part's own files go before those of the same name at the top.
     for (const bool of_a_part : {true, false}) {
       for (const SaveFile& file : save.files) {
-        if (!can_be_copied(file) || file.part.empty() == of_a_part) continue;
+        if (!can_be_copied(file) || file.part.empty() == of_a_part || (is_of_tokenizer(file) && !takes_tokenizer))
+          continue;
         if (flat) {
           if (const auto name = name_beside_only_part(save, file, outputs[0].part))
             by_name.emplace(*name, save.path_of(file.name));

@@ -14,6 +14,8 @@ namespace tensorkeep {
 struct PartOutput {
   Part part;
   Checkpoint checkpoint;
+  /// Whether the user asked for this part alone.
+  bool was_named = false;
 };
 
 /// Whether it has a configuration, so that only a folder can stand for it.

@@ -1,5 +1,6 @@
 #include <cerrno>
 
+#include "io/paths.h"
 #include "saves/examine.h"
 #include "saves/parts.h"
 #include "tasks/locate.h"
@@ -100,6 +101,10 @@ Value verify_part(const std::string& path, const std::string& part, const Contex
     if (entry.state == State::kRemoved || entry.state == State::kLeftover) continue;
     checkpoints.push_back(judge_entry(entry, part, context).to_value(entry.path));
     checkpoints.items().back().add("step", entry.step);
+  }
+  for (const std::string& name : part.empty() ? listing.other_models : std::vector<std::string>()) {
+    Entry other{.name = name, .path = join_path(listing.folder, name)};
+    checkpoints.push_back(judge_entry(other, part, context).to_value(other.path));
   }
   if (checkpoints.items().empty()) fail<NotFoundError>("{}: no checkpoints", path);
   for (const Value& one : checkpoints.items()) {

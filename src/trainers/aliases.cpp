@@ -4,6 +4,7 @@
 #include "tensorkeep/core/text.h"
 #include "trainers/check.h"
 #include "trainers/stored_values.h"
+#include "trainers/trainings.h"
 
 namespace tensorkeep {
 namespace {
@@ -42,6 +43,11 @@ bool has_usable_step(const Listing& listing, std::int64_t step) {
   return std::ranges::any_of(listing.entries, [&](const Entry& entry) { return entry.step == step && entry.usable(); });
 }
 
+std::string lasting_name_of(const Listing& listing, std::int64_t step) {
+  const auto is_that_save = [&](const Entry& entry) { return entry.step == step && entry.usable(); };
+  return std::ranges::find_if(listing.entries.rbegin(), listing.entries.rend(), is_that_save)->name;
+}
+
 void place_by_recorded_step(FileSystem& fs, std::vector<Entry> aliases, Listing& listing) {
   for (Entry& alias : aliases) {
     if (!take_recorded_step(fs, alias)) continue;
@@ -59,7 +65,13 @@ void place_in_series(FileSystem& fs, std::vector<Entry> aliases, Listing& listin
     if (numbering && numbering->place(fs, alias)) {
       // One that is further but older is from an earlier training.
       const bool is_stale = alias.step > newest.step && alias.time < newest.time;
-      if (!is_stale && !has_usable_step(listing, alias.step)) insert_alias(std::move(alias), listing);
+      if (is_stale) continue;
+      question_if_last_is_behind(alias.name, alias.step, alias.time, newest, listing);
+      if (!has_usable_step(listing, alias.step)) {
+        insert_alias(std::move(alias), listing);
+      } else if (alias.name == listing.best_copy) {
+        listing.best_copy = lasting_name_of(listing, alias.step);
+      }
     } else if (!is_best_alias(alias.name) && alias.time > newest.time) {
       listing.notes.push_back(
           text("{} is newer than {}, but is not of the run's series, and so ignored", alias.name, newest.name));
@@ -80,7 +92,7 @@ void place_without_series(FileSystem& fs, std::vector<Entry> aliases, Listing& l
     listing.entries = std::move(placed);
     return;
   }
-  if (aliases.size() != 2) return;
+  if (aliases.size() != 2 || !is_best_alias(aliases[0].name)) return;
   for (Entry& alias : aliases) {
     alias.step = std::ssize(listing.entries) + 1;
     alias.counts = Counts::kPlace;
@@ -108,14 +120,17 @@ void place_aliases(FileSystem& fs, std::vector<Entry> aliases, bool steps_are_re
   const std::size_t last_count = std::ranges::stable_partition(aliases, is_best_alias, &Entry::name).size();
   const std::string best = aliases.size() - last_count == 1 ? aliases[0].name : "";
   std::erase_if(aliases, [&](const Entry& alias) { return listing.find(alias.name) != nullptr; });
+  for (const Entry& alias : aliases) listing.other_models.push_back(alias.name);
+  listing.best_copy = best;
   if (steps_are_recorded) {
     place_by_recorded_step(fs, std::move(aliases), listing);
   } else if (!listing.entries.empty() && !aliases.empty()) {
     place_in_series(fs, std::move(aliases), listing);
-  } else if (last_count == 1 && aliases.size() > 1) {
+  } else if (last_count > 0 && aliases.size() > 1) {
     place_without_series(fs, std::move(aliases), listing);
   }
-  if (!listing.entries.empty()) listing.best_copy = best;
+  if (listing.entries.empty()) listing.best_copy.clear();
+  std::erase_if(listing.other_models, [&](const std::string& name) { return listing.find(name) != nullptr; });
 }
 
 }  // namespace tensorkeep

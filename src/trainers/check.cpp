@@ -4,6 +4,7 @@
 #include <set>
 
 #include "containers/json.h"
+#include "conventions/file_names.h"
 #include "conventions/save_names.h"
 #include "formats/format.h"
 #include "io/paths.h"
@@ -75,10 +76,12 @@ std::optional<Checkpoint> open_all_headers(FileSystem& fs, Entry& entry, Need ne
     }
     if (!part.refusal.empty()) {
       std::optional<Checkpoint> piece = check_piece_headers(fs, save, part);
+      if (piece) require_all_ranks(save, part, *piece);
       if (!main) main = std::move(piece);
       continue;
     }
     Checkpoint checkpoint = open_with_weights(fs, save, part);
+    if (need == Need::kResume) require_all_ranks(save, part, checkpoint);
     if (!main || part.is_main) main = std::move(checkpoint);
   }
   if (need == Need::kResume) check_state_headers(fs, save);
@@ -110,14 +113,36 @@ std::optional<Checkpoint> open_and_settle(FileSystem& fs, Entry& entry, Need nee
   return std::nullopt;
 }
 
-/// Without numbers, as a training may be resumed with fewer ranks.
+/// The files that a resume needs, without their numbers, as a training may be resumed with fewer ranks.
 std::set<std::string> kinds_of_file(const Save& save) {
   std::set<std::string> kinds;
   for (const SaveFile& file : save.files) {
-    const bool is_needed = file.kind == FileKind::kModel || (file.kind == FileKind::kState && !file.is_closed_folder);
-    if (is_needed && file.read_through.empty()) kinds.insert(without_numbers(file.name));
+    const bool is_of_part = file.kind == FileKind::kModel && !file.part.empty();
+    const bool is_state = file.kind == FileKind::kState && has_checkpoint_extension(file.name);
+    if ((is_of_part || is_state) && file.read_through.empty()) kinds.insert(without_numbers(file.name));
   }
   return kinds;
+}
+
+std::ptrdiff_t count_of_pieces(const Save& save) {
+  return std::ranges::count_if(save.files, [](const SaveFile& file) {
+    return file.kind == FileKind::kModel && file.read_through.empty() && as_piece(file.name);
+  });
+}
+
+/// What `newest` lacks that all of `before` have. Empty if nothing, or if it has other files in their place.
+std::string missing_from_newest(const Save& newest, const std::vector<Save>& before) {
+  const std::set<std::string> has = kinds_of_file(newest);
+  std::set<std::string> usual = kinds_of_file(before[0]);
+  // What only one has was put there later, as an export is.
+  for (const Save& other : before) {
+    std::erase_if(usual, [kinds = kinds_of_file(other)](const std::string& kind) { return !kinds.contains(kind); });
+  }
+  if (!std::ranges::includes(kinds_of_file(before[0]), has)) return "";
+  for (const std::string& kind : usual) {
+    if (!has.contains(kind)) return quote(kind);
+  }
+  return count_of_pieces(newest) < count_of_pieces(before[0]) ? "those of some ranks" : "";
 }
 
 }  // namespace
@@ -139,24 +164,21 @@ void mark_unfinished(Entry& entry, std::string_view why) {
 }
 
 void mark_unfinished_newest(FileSystem& fs, Listing& listing) {
-  std::vector<Entry*> newest_two;
-  for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend() && newest_two.size() < 2; ++entry) {
-    if (entry->usable() && !is_alias(entry->name)) newest_two.push_back(&*entry);
+  std::vector<Entry*> last;
+  for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend() && last.size() < 3; ++entry) {
+    if (entry->usable() && !is_alias(entry->name)) last.push_back(&*entry);
   }
-  if (newest_two.size() < 2 || !newest_two[0]->marker.empty()) return;
-  Entry& newest = *newest_two[0];
-  const Entry& previous = *newest_two[1];
-  if (!fs.is_directory(previous.path) && previous.companions.empty()) return;
+  if (last.size() < 2 || !last[0]->marker.empty()) return;
+  if (!fs.is_directory(last[1]->path) && last[1]->companions.empty()) return;
   try {
-    const Save ours = survey(fs, newest);
-    const Save theirs = survey(fs, previous);
-    if (!theirs.inner_run.empty()) return;
-    const std::set<std::string> has = kinds_of_file(ours);
-    const std::set<std::string> usual = kinds_of_file(theirs);
-    std::vector<std::string> missing;
-    std::ranges::set_difference(usual, has, std::back_inserter(missing));
-    if (missing.empty() || !std::ranges::includes(usual, has)) return;
-    mark_unfinished(newest, text("it lacks files that {} has, such as {}", previous.name, quote(missing[0])));
+    std::vector<Save> before;
+    for (const Entry* entry : std::span(last).subspan(1)) {
+      Save save = survey(fs, *entry);
+      if (save.inner_run.empty()) before.push_back(std::move(save));
+    }
+    const std::string missing = before.empty() ? "" : missing_from_newest(survey(fs, *last[0]), before);
+    if (!missing.empty())
+      mark_unfinished(*last[0], text("it lacks files that {} has, such as {}", last[1]->name, missing));
   } catch (const IoError& error) {
     // The trainer has just pruned one of them.
     if (error.code() != ENOENT) throw;

@@ -2,12 +2,16 @@
 
 #include <set>
 
+#include "conventions/metrics.h"
 #include "conventions/save_names.h"
 #include "io/paths.h"
+#include "saves/survey.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/aliases.h"
 #include "trainers/check.h"
+#include "trainers/companions.h"
 #include "trainers/series.h"
+#include "trainers/stored_values.h"
 #include "trainers/trainings.h"
 
 namespace tensorkeep {
@@ -25,22 +29,28 @@ class GeneralLister {
   void list() {
     for (const auto& one : series_) std::ranges::move(entries_from(one.second), std::back_inserter(entries_));
     trainer_.describe(folder_, entries_);
-    if (trainer_.files_record_steps()) use_recorded_steps();
+    if (trainer_.files_record_steps()) {
+      use_recorded_steps();
+    } else {
+      follow_steps_of_rotating_names();
+    }
     add_numbered_aliases();
     // Of the names of one save, the last is the one that is chosen.
     std::ranges::sort(entries_, {}, [](const Entry& entry) {
       return std::tuple(entry.step, !is_alias(entry.name), entry.time, entry.name);
     });
     number_by_time();
-    add_state_files();
+    if (series_.size() == 1) add_state_files(folder_, *series_.begin(), entries_);
     find_why_numbers_count_time();
     abandon_repeats();
     const bool is_tracked = follow_tracker(folder_, listing_);
     const bool records_agree = trainer_.separate_trainings(folder_.fs, listing_);
-    if (!is_tracked && !records_agree && !folder_.options.one_training)
-      separate_trainings_by_time(folder_.fs, listing_);
+    if (!records_agree && !folder_.options.one_training) separate_trainings_by_time(folder_.fs, listing_);
+    question_links_to_last(folder_, listing_);
     if (!is_tracked) mark_unfinished_newest(folder_.fs, listing_);
     add_other_aliases();
+    note_newer_model_without_number();
+    question_negated_scores();
   }
 
  private:
@@ -51,7 +61,11 @@ class GeneralLister {
   }
 
   void add_file_facts(Entry& entry) const {
-    entry.time = folder_.infos.at(entry.name).modified;
+    const FileInfo& info = folder_.infos.at(entry.name);
+    entry.time = info.modified;
+    // A folder's own time changes when a file is added, and stays when one is written again. Stores have no such time.
+    const double written = info.is_directory && !is_url(entry.path) ? time_of_weights(folder_.fs, entry.path) : 0;
+    if (written > 0) entry.time = written;
     if (folder_.companions.contains(entry.name)) entry.companions = folder_.companions.at(entry.name);
     if (is_alias(entry.name) && folder_.options.pattern.empty() && !series_.contains(NumberedName(entry.name).series))
       entry.spared = "the trainer's own best or last";
@@ -64,7 +78,13 @@ class GeneralLister {
   void use_recorded_steps() {
     std::optional<std::int64_t> furthest;
     for (Entry& entry : entries_) {
+      const std::int64_t number = entry.step;
       if (entry.counts == Counts::kSteps || take_recorded_step(folder_.fs, entry)) {
+        // "subject2.ckpt" records a step too.
+        const bool is_counter = std::abs(number - entry.step) <= 1 || std::abs(number - entry.epoch.value_or(-2)) <= 1;
+        const NumberedName name(entry.name);
+        if (!is_counter && std::ranges::any_of(name.numbers, &NumberedName::Number::whole))
+          numbers_are_recorded_ = false;
         furthest = std::max(furthest.value_or(entry.step), entry.step);
         continue;
       }
@@ -98,7 +118,7 @@ class GeneralLister {
   void add_other_aliases() {
     std::vector<Entry> aliases;
     for (const std::string& name : folder_.aliases) {
-      if (series_.contains(NumberedName(name).series)) continue;
+      if (series_.contains(NumberedName(name).series) || trainer_.is_training_state(name)) continue;
       Entry& alias = aliases.emplace_back(Entry{.name = name, .path = join_path(folder_.path, name)});
       add_file_facts(alias);
       alias.spared = "the trainer's own best or last";
@@ -118,37 +138,76 @@ class GeneralLister {
     }
   }
 
-  /// "optimizer_8.pt" belongs to "net_8.pt" if such files keep pace with the saves. A lone "optimizer_0.pt" and
-  /// "optimizer_1.pt" may as well be the two optimizers of a GAN.
-  void add_state_files() {
-    if (series_.size() != 1 || entries_.size() < 2) return;
-    for (const auto& [series, names] : folder_.state_series) {
-      if (names[0].numbers.empty() || names[0].variant != series_.begin()->second[0].variant) continue;
-      std::map<std::int64_t, std::string> by_step;
-      for (const Entry& state : entries_of(names, folder_.path)) by_step[state.step] = state.name;
-      const bool keeps_pace = by_step.contains(entries_.back().step) || by_step.contains((entries_.end() - 2)->step);
-      const bool counts_from_zero = by_step.begin()->first == 0 && by_step.size() < 4;
-      if (by_step.size() < names.size() || !keeps_pace || (counts_from_zero && !time_word_of(names))) continue;
-      for (Entry& entry : entries_) {
-        if (!by_step.contains(entry.step) || !entry.spared.empty()) continue;
-        const std::string& name = by_step[entry.step];
-        entry.companions.push_back(name);
-        if (folder_.companions.contains(name))
-          std::ranges::copy(folder_.companions.at(name), std::back_inserter(entry.companions));
-      }
+  /// Some loops write "checkpoint_0.pt" to "checkpoint_2.pt" in turn. Then only the files know the order.
+  void follow_steps_of_rotating_names() {
+    constexpr std::int64_t kMostRotatingNames = 10;
+    if (entries_.size() < 2 || entries_.back().counts != Counts::kUnknown || entries_.back().step > kMostRotatingNames)
+      return;
+    std::vector<Entry> by_step = entries_;
+    for (Entry& entry : by_step) {
+      const auto checkpoint = folder_.infos.at(entry.name).is_directory ? std::nullopt : open_entry(folder_.fs, entry);
+      auto step = checkpoint ? stored_count(*checkpoint, "global_step") : std::nullopt;
+      if (checkpoint && !step && !stored_count(*checkpoint, "epoch")) step = checkpoint->step;
+      if (!step) return;
+      entry.step = *step;
+      entry.counts = Counts::kSteps;
     }
+    if (std::ranges::is_sorted(by_step, {}, &Entry::step)) return;
+    entries_ = std::move(by_step);
+    listing_.training.doubt = "the steps that its files store are in another order than their numbers";
+    listing_.notes.push_back(text("{}; going by the steps", listing_.training.doubt));
+  }
+
+  /// "lora.safetensors" is the end of "lora-000001.safetensors", but does not say so.
+  void note_newer_model_without_number() {
+    if (entries_.empty()) return;
+    const Entry& newest = entries_.back();
+    for (const auto& [name, info] : folder_.infos) {
+      const bool is_namesake = newest.name.starts_with(without_suffix(name, extension_of(name))) && name != newest.name;
+      if (!is_namesake || info.is_directory || info.is_link || is_alias(name) || !NumberedName(name).numbers.empty())
+        continue;
+      listing_.other_models.push_back(name);
+      if (info.modified > newest.time)
+        listing_.notes.push_back(
+            text("{} is newer than {}, but is not of the run's series, and so ignored", name, newest.name));
+    }
+  }
+
+  /// Ignite keeps the highest score, so its users negate a loss: "checkpoint_2_val_loss=-0.2.pt".
+  void question_negated_scores() {
+    if (entries_.size() < 2 || entries_.back().metrics.size() != 1) return;
+    const std::string metric = entries_.back().metrics.begin()->first;
+    const auto is_negative = [&](const Entry& entry) {
+      return !entry.metrics.contains(metric) || entry.metrics.at(metric) < 0;
+    };
+    if (trainer_.files_record_steps() || mode_from_name(metric) != Mode::kMin ||
+        !std::ranges::all_of(entries_, is_negative))
+      return;
+    listing_.metric = metric;
+    listing_.mode = Mode::kMax;
+  }
+
+  bool all_have_time_words() const {
+    return std::ranges::all_of(series_, [](const auto& one) { return time_word_of(one.second).has_value(); });
   }
 
   void find_why_numbers_count_time() {
     std::optional<Reason>& reason = listing_.training.numbers_count_time;
     if (entries_.empty()) return;
-    if (listing_.training.trainer.evidence == Evidence::kStated) {
+    const bool is_stated = listing_.training.trainer.evidence == Evidence::kStated;
+    for (const auto& one : series_) {
+      const auto word = is_stated ? std::nullopt : unexplained_number_of(one.second);
+      if (word) listing_.training.unexplained_number = word->empty() ? one.first : *word;
+    }
+    if (trainer_.files_record_steps() && !numbers_are_recorded_ && !all_have_time_words())
+      listing_.training.unexplained_number = series_.begin()->first;
+    if (is_stated) {
       reason = {Evidence::kStated, "that is how this trainer numbers its saves"};
     } else if (const auto word = time_word_of(series_.begin()->second); word && series_.size() == 1) {
       reason = {Evidence::kGuessed, text("the word {} stands beside them", quote(*word))};
-    } else if (trainer_.files_record_steps() && std::ranges::all_of(entries_, [](const Entry& one) {
-                 return one.counts == Counts::kSteps || !one.usable();
-               })) {
+    } else if (trainer_.files_record_steps() && (numbers_are_recorded_ || all_have_time_words()) &&
+               std::ranges::all_of(entries_,
+                                   [](const Entry& one) { return one.counts == Counts::kSteps || !one.usable(); })) {
       reason = {Evidence::kChecked, "the files record their steps"};
     }
   }
@@ -187,6 +246,8 @@ class GeneralLister {
   Listing& listing_;
   std::vector<Entry>& entries_;
   const SeriesMap series_;
+  /// Whether the numbers in the names are the steps or epochs that the files record.
+  bool numbers_are_recorded_ = true;
 };
 
 /// Takes every folder that no trainer recognises.

@@ -7,6 +7,7 @@
 #include "core/pattern.h"
 #include "formats/claims.h"
 #include "io/paths.h"
+#include "saves/survey.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -61,6 +62,9 @@ class NameSorter {
       if (NumberedName(whole).numbers.empty()) continue;
       names_.insert(names[0]);
       folder_.companions[names[0]].assign(names.begin() + 1, names.end());
+      const std::int64_t highest = std::ranges::max(pieces, {}, &PieceName::index).index;
+      if (contains(names[0], "rank") && highest > std::ssize(pieces) - (pieces[0].index == 0 ? 1 : 0))
+        folder_.lacks[names[0]] = "one of its ranks' files is missing";
     }
   }
 
@@ -74,7 +78,7 @@ class NameSorter {
     }
     if (!is_wanted_by_user(name)) {
       if (named_by_user_ || names_training_state(name) || is_average(name) || main_file_preference(name)) return;
-      if (!is_named_as_weights && !may_name_save_folder(name)) return;
+      if (!is_named_as_weights && !may_name_save_folder(name) && !is_alias(name)) return;
     }
     const auto info = folder_.fs.stat(join_path(folder_.path, name));
     if (!info) return;
@@ -113,6 +117,7 @@ class NameSorter {
     }
     // A link is one more name of a save that is listed anyway.
     if (info.is_link) return;
+    if (info.is_directory && is_alias(name) && !may_hold_weights(folder_.fs, join_path(folder_.path, name))) return;
     if (is_alias(name)) folder_.aliases.push_back(name);
     if (!numbered.numbers.empty()) folder_.numbered_aliases[numbered.series].push_back(std::move(numbered));
   }

@@ -123,6 +123,11 @@ class SeriesChooser {
     });
   }
 
+  bool holds_run(const NumberedName& one) const {
+    return folder_.infos.at(one.name).is_directory &&
+           !survey(folder_.fs, join_path(folder_.path, one.name)).inner_run.empty();
+  }
+
   /// A file that records the number is that save, whatever its name suggests. Epochs may count from 0.
   bool records_its_number(Entry entry) const {
     const auto checkpoint = open_entry(folder_.fs, entry);
@@ -140,6 +145,12 @@ class SeriesChooser {
     if (!has_progress && std::ranges::all_of(series.second, is_published_name, &NumberedName::name))
       return !records_its_number(entries.back());
     if (entries.size() < 2 || folder_.infos.at(entries.back().name).is_directory) return false;
+    // "model_0001_2.pt" may be the first shard of the third epoch.
+    if (entries.back().counts == Counts::kPlace && !has_progress) {
+      const auto first = model_shapes(folder_.fs, entries.front());
+      const auto last = model_shapes(folder_.fs, entries.back());
+      if (first && last && share_no_name(*first, *last)) return true;
+    }
     // One training keeps its shapes, but may have changed them once.
     std::optional<Shapes> later = model_shapes(folder_.fs, entries.back());
     for (std::size_t back = 2; back <= std::min<std::size_t>(entries.size(), 3); ++back) {
@@ -154,6 +165,7 @@ class SeriesChooser {
   void ignore_strays() {
     ignore_if([&](const NamedSeries& one) { return !is_own(one) && numbers_name_models(one); });
     if (series_.size() > 1) ignore_if([&](const NamedSeries& one) { return are_folders_without_weights(one); });
+    if (series_.size() > 1) ignore_if([&](const NamedSeries& one) { return is_lone(one) && holds_run(one.second[0]); });
     const auto is_variant = [](const NamedSeries& one) { return !one.second[0].variant.empty(); };
     const bool any_own = std::ranges::any_of(series_, [&](const NamedSeries& one) { return is_own(one); });
     const bool any_series = any_own || !std::ranges::all_of(series_, is_lone);

@@ -1,13 +1,23 @@
 #include "trainers/stored_values.h"
 
 #include <array>
+#include <cmath>
 #include <set>
 
 #include "conventions/metrics.h"
+#include "conventions/save_names.h"
 #include "core/numbers.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
+namespace {
+
+/// These are the same in all saves of one training.
+constexpr std::array<std::string_view, 2> kKeysOfTraining = {"fold", "seed"};
+/// Numbers below this may count folds or members of an ensemble.
+constexpr std::int64_t kFewSaves = 100;
+
+}  // namespace
 
 std::optional<double> stored_number(const Checkpoint& checkpoint, const Value& value) {
   if (value.plain().is_number()) return value.plain().number();
@@ -73,6 +83,9 @@ void StoredCounts::add(const Checkpoint& checkpoint, const Entry& entry) {
   for (const StoredCounter& counter : stored_counters()) {
     if (const auto count = stored_count(checkpoint, counter.key)) counts[counter.key] = *count;
   }
+  for (const std::string_view key : kKeysOfTraining) {
+    if (const auto number = stored_count(checkpoint, key)) counts[key] = *number;
+  }
 }
 
 bool StoredCounts::follows_numbers(std::string_view key, const std::vector<Entry*>& entries) const {
@@ -126,13 +139,58 @@ void StoredCounts::explain_numbers(Listing& listing) const {
   }
 }
 
+void StoredCounts::look_for_other_trainings(Listing& listing) const {
+  std::string& doubt = listing.training.doubt;
+  const Entry* previous = nullptr;
+  bool any_stores_counter = false;
+  bool any_counter_rises = false;
+  for (const Entry& entry : listing.entries) {
+    if (!by_name_.contains(entry.name) || is_alias(entry.name)) continue;
+    for (const auto& [key, value] : by_name_.at(entry.name)) {
+      if (!previous || previous->step == entry.step || !by_name_.at(previous->name).contains(key)) continue;
+      const std::int64_t before = by_name_.at(previous->name).at(key);
+      const bool is_counter = std::ranges::count(kKeysOfTraining, key) == 0;
+      if (is_counter) any_stores_counter = true;
+      if (is_counter && value > before) any_counter_rises = true;
+      // A "step" within the epoch goes back as well.
+      const bool may_go_back = key != "epoch" && key != "global_step";
+      if (is_counter ? value < before && !may_go_back : value != before)
+        doubt = text("{} stores the {} {}, and {} stores {}", previous->name, key, before, entry.name, value);
+    }
+    previous = &entry;
+  }
+  // Steps within one epoch need not be stored.
+  if (any_stores_counter && !any_counter_rises && previous->counts != Counts::kSteps && previous->step < kFewSaves)
+    doubt = "the step or epoch that its files store does not rise with their numbers";
+}
+
+void RunningBests::add(const Checkpoint& checkpoint, Entry& entry) {
+  if (!entry.usable()) return;
+  for (const auto& [key, stored] : entries_if_map(checkpoint.tree)) {
+    const std::string name = key.str_or("");
+    if (!name.starts_with("best_") || !mode_from_name(name) || contains(name, "train")) continue;
+    const auto value = stored_number(checkpoint, stored);
+    if (value && std::isfinite(*value) && (!by_name_.contains(name) || by_name_.at(name).value != *value))
+      by_name_[name] = {*value, &entry};
+  }
+}
+
+void RunningBests::spare_best() const {
+  for (const auto& [name, best] : by_name_) {
+    // With scores of its own, it need not be guessed which save that was.
+    const bool has_own_score = best.first_save->metrics.contains(name.substr(std::string_view("best_").size()));
+    if (best.first_save->spared.empty() && !has_own_score)
+      best.first_save->spared = text("the first with the last {}", quote(name));
+  }
+}
+
 void take_stored_scores(const Checkpoint& checkpoint, const Value& map, Entry& entry) {
   for (const auto& [key, value] : entries_if_map(map)) {
     const std::string name = key.str_or("");
-    // "best_acc" may be another save's, and "head.loss" is a weight.
-    if (contains(lower(name), "best") || contains(name, ".")) continue;
+    // "head.loss" is a weight.
+    if (contains(name, ".")) continue;
     const bool may_be_score = value.plain().is_number() || value.is(Value::Kind::kTensor);
-    if (!may_be_score || !mode_from_name(name)) continue;
+    if (!may_be_score || !names_own_score(name)) continue;
     if (const auto score = stored_number(checkpoint, value)) entry.metrics[name] = *score;
   }
 }

@@ -41,12 +41,29 @@ class StoredCounts {
   void add(const Checkpoint& checkpoint, const Entry& entry);
   /// Works out what the numbers in the names count, and whether that is time.
   void explain_numbers(Listing& listing) const;
+  /// Raises a doubt where the files say that they are not one training in the order of their numbers.
+  void look_for_other_trainings(Listing& listing) const;
 
  private:
   bool follows_numbers(std::string_view key, const std::vector<Entry*>& entries) const;
   bool rises(std::string_view key, const std::vector<Entry*>& entries) const;
 
   std::map<std::string, std::map<std::string_view, std::int64_t>> by_name_;
+};
+
+/// Many loops store their best score so far, as "best_acc1". The first save to have the last such value achieved it.
+class RunningBests {
+ public:
+  /// From oldest to newest. `entry` must outlive this.
+  void add(const Checkpoint& checkpoint, Entry& entry);
+  void spare_best() const;
+
+ private:
+  struct Best {
+    double value;
+    Entry* first_save;
+  };
+  std::map<std::string, Best> by_name_;
 };
 
 /// Takes the values of a map whose names are those of scores.

@@ -27,10 +27,12 @@ class Trainer {
   /// Why the folder is this trainer's; nothing if it is not.
   virtual std::optional<Reason> recognise(const RunFolder& folder) const = 0;
 
-  /// Adds the saves of the folder, from oldest to newest. The general rule does, asking the next four methods.
+  /// Adds the saves of the folder, from oldest to newest. The general rule does, asking the next five methods.
   virtual void list(const RunFolder& folder, Listing& listing) const;
   /// Whether this trainer writes names such as "epoch-#.pt".
   virtual Ownership owns(const std::string& /*series*/) const { return Ownership::kPossible; }
+  /// Whether a file that is named like a save, such as "checkpoint.pth", is only what the trainer resumes from.
+  virtual bool is_training_state(const std::string& /*name*/) const { return false; }
   /// For trainers that write several series, by epoch and by step: only the files say how those interleave.
   virtual bool files_record_steps() const { return false; }
   /// Adds what the trainer's way of naming says: what the number counts, or which file marks a save as finished.
@@ -44,6 +46,8 @@ class Trainer {
   virtual void read_records(FileSystem& fs, Listing& listing) const;
   /// The general rule takes the scores that are stored beside the weights.
   virtual void read_save(const Checkpoint& checkpoint, Entry& entry, Listing& listing) const;
+  /// Whether a save may carry the score of the validation before it, so that a log's row at its own step is better.
+  virtual bool stored_scores_may_be_stale() const { return false; }
   /// Whether its own records hold every score, so that logs can add nothing.
   virtual bool records_every_score() const { return false; }
 

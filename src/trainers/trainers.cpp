@@ -4,6 +4,7 @@
 
 #include "trainers/known/state_file.h"
 #include "trainers/logs/scores.h"
+#include "trainers/score_files.h"
 #include "trainers/trainer.h"
 
 // Each is defined in the file of its name. The first that recognises a folder takes it.
@@ -55,10 +56,14 @@ Listing list_other_trainer(FileSystem& fs, const std::string& folder, const std:
     trainer->list(run_folder, listing);
     if (detail == Detail::kCheckpoints || listing.entries.empty()) break;
     trainer->read_records(fs, listing);
-    if (options.log.empty() && !trainer->records_every_score())
-      add_scores_from_found_logs(fs, given_folder, options, listing);
+    follow_pointers_to_best(fs, listing);
+    if (!options.log.empty() || trainer->records_every_score()) break;
+    if (trainer->stored_scores_may_be_stale()) prefer_logged_scores(fs, given_folder, options, listing);
+    add_scores_from_found_logs(fs, given_folder, options, listing);
     break;
   }
+  if (options.one_training) listing.training.doubt.clear();
+  if (!options.pattern.empty()) listing.training.unexplained_number.clear();
   if (!options.pattern.empty() && !listing.training.numbers_count_time)
     listing.training.numbers_count_time = {Evidence::kStated, "--pattern chose them as a run's saves"};
   return listing;

@@ -25,8 +25,10 @@ using TimedSaves = std::vector<TimedSave>;
 TimedSaves timed_saves_of(Listing& listing) {
   TimedSaves saves;
   for (Entry& entry : listing.entries) {
-    if (entry.usable() && entry.spared.empty()) saves.push_back({&entry, entry.time});
+    if (entry.usable() && !is_alias(entry.name)) saves.push_back({&entry, entry.time});
   }
+  // A name that was taken already shows that the training did start again, however quickly.
+  if (std::ranges::count(listing.entries, State::kAbandoned, &Entry::state) > 0) return saves;
   std::ranges::sort(saves, {}, &TimedSave::burst);
   for (std::size_t i = 1; i < saves.size(); ++i) {
     if (saves[i].entry->time - saves[i - 1].entry->time <= kShortestRestart) saves[i].burst = saves[i - 1].burst;
@@ -95,6 +97,28 @@ bool follow_tracker(const RunFolder& folder, Listing& listing) {
   return false;
 }
 
+void question_if_last_is_behind(const std::string& alias, std::int64_t step, double time, const Entry& newest,
+                                Listing& listing) {
+  // One that is plainly older than the newest save has merely not been written since.
+  if (is_best_alias(alias) || step >= newest.step || time + kShortestRestart < newest.time) return;
+  listing.training.doubt = text("{} is an earlier save than {}", alias, newest.name);
+  listing.notes.push_back(text("{}; going by the numbers", listing.training.doubt));
+}
+
+void question_links_to_last(const RunFolder& folder, Listing& listing) {
+  const auto newest = std::ranges::find_if(listing.entries.rbegin(), listing.entries.rend(), &Entry::usable);
+  if (newest == listing.entries.rend()) return;
+  for (const auto& [name, info] : folder.infos) {
+    if (!info.is_link || !is_alias(name)) continue;
+    const auto target = std::ranges::find(listing.entries, info.identity, [&](const Entry& entry) {
+      return folder.infos.contains(entry.name) ? folder.infos.at(entry.name).identity : "";
+    });
+    // The link moves after a save is written, so it may be one behind.
+    if (target != listing.entries.end() && newest.base() - target > 2)
+      question_if_last_is_behind(name, target->step, target->time, *newest, listing);
+  }
+}
+
 void separate_trainings_by_time(FileSystem& fs, Listing& listing) {
   const TimedSaves saves = timed_saves_of(listing);
   const auto end = end_of_earlier_training(saves);
@@ -107,8 +131,10 @@ void separate_trainings_by_time(FileSystem& fs, Listing& listing) {
   const Entry& last_earlier = *earlier.back().entry;
   const std::string disagreement = text("{} was written after {}", first_later.name, last_earlier.name);
 
-  // One file in the middle may just have been touched, or fetched from a backup.
-  const bool starts_again = later.size() > 1 || first_later.step < earlier.front().entry->step;
+  // One file alone may just have been touched, or fetched from a backup.
+  const bool is_repeated = std::ranges::count(listing.entries, State::kAbandoned, &Entry::state) > 0;
+  const bool contradicts_tracker = !last_earlier.spared.empty() && last_earlier.step > later.back().entry->step;
+  const bool starts_again = (later.size() > 1 || is_repeated) && !contradicts_tracker;
   const double time_to_copy = static_cast<double>(size_of_save(fs, first_later)) / kSlowestCopy;
   const bool has_pause = first_later.time - last_earlier.time > time_to_copy;
   if (!starts_again || !has_pause || !were_written_in_order(earlier) || !were_written_in_order(later) ||
@@ -125,7 +151,7 @@ void separate_trainings_by_time(FileSystem& fs, Listing& listing) {
   for (const TimedSave& save : earlier) {
     if (interleave || save.entry->step >= first_later.step) {
       leftovers.push_back(save.entry);
-    } else {
+    } else if (save.entry->spared.empty()) {
       save.entry->spared = "may be of an earlier training";
     }
   }

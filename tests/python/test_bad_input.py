@@ -14,6 +14,10 @@ from support import cli, cli_json, flip, refused
 import tensorkeep as tk
 
 
+def full(value, *shape):
+    return torch.full(shape or (2,), float(value))
+
+
 def weights(value, **shapes):
     return OrderedDict((f"{name}.weight", full(value, *shape)) for name, shape in (shapes or {"fc": (2,)}).items())
 

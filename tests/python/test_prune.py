@@ -94,7 +94,8 @@ def test_a_save_with_other_shapes_is_not_superseded():
 
 def test_an_optimizer_beside_the_model_is_read_and_goes_with_it():
     for epoch in (1, 2, 3):
-        lay_out({f"epoch_{epoch}.pt": state(), f"optimizer_{epoch}.pt": {"state": {}, "moments": np.ones(999)}})
+        optimizer = {"state": {0: {"exp_avg": np.ones(999)}}, "param_groups": [{"lr": 0.1, "params": [0]}]}
+        lay_out({f"epoch_{epoch}.pt": state(), f"optimizer_{epoch}.pt": optimizer})
     truncate("run/optimizer_3.pt", 2000)
     assert "optimizer_3.pt" in cli("verify", "run", status=1).stdout
     assert chosen("latest") == ["epoch_2.pt"]

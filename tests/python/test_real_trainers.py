@@ -27,6 +27,10 @@ def best_first(expected):
     return sorted(expected["saves"], key=expected["scores"].get, reverse=expected["mode"] == "max")
 
 
+def holds_tensors(path):
+    return path.is_file() and path.suffix not in (".json", ".md", ".yaml", ".txt") and path.stat().st_size > 200
+
+
 def by_value(tensors):
     return dict(enumerate(sorted(tensors.values(), key=lambda value: (value.shape, value.tobytes()))))
 
@@ -60,6 +64,8 @@ def test_the_average_of_the_best_is_the_mean_of_what_the_trainer_loads(trainer):
             for name, value in inputs[-1].items()
         }
         got = load_file("mean.safetensors")
+        if trainer == "fairseq":  # An uninitialised buffer, which only tells the device.
+            got, want = ({name: one[name] for name in one if "_float_tensor" not in name} for one in (got, want))
         if trainer == "ultralytics":  # Its loader widens to float32.
             got = {name: value.astype(want[name].dtype) for name, value in got.items()}
         assert_same(*((by_value(got), by_value(want)) if trainer in OTHER_NAMES else (got, want)))
@@ -72,9 +78,9 @@ def test_prune_leaves_the_newest_the_best_and_all_that_is_no_save(trainer):
     cli("verify", "run")
     cli("prune", "run", "--keep-last", 1, "--apply")
     gone = tuple(set(expected["saves"]) - {*expected["latest"], *expected["best"]})
-    is_gone = lambda name: name in gone or name.startswith(tuple(save + end for save in gone for end in "/."))  # noqa: E731
+    inside = tuple(save + end for save in gone for end in "/.")
     after = snapshot("run")
-    assert after.keys() == {name for name in before if not is_gone(name)}
+    assert after.keys() == {name for name in before if name not in gone and not name.startswith(inside)}
     assert {name for name in after if after[name] != before[name]} <= {"run/checkpoint"}
     assert cli("best", "run").stdout.strip() in expected["best"]
 
@@ -84,9 +90,6 @@ def test_any_cut_file_of_the_newest_save_is_found_and_the_one_before_stays(train
     expected = unpack_real_run(trainer)
     newest, previous = Path(expected["saves"][-1]), Path(expected["saves"][-2])
     files = [*newest.rglob("*"), *newest.parent.glob(newest.name + ".*"), newest]
-    holds_tensors = lambda path: (
-        path.is_file() and path.suffix not in (".json", ".md", ".yaml", ".txt") and path.stat().st_size > 200
-    )  # noqa: E731
     files = list(filter(holds_tensors, files))
     assert files
     for file in files:

@@ -109,6 +109,11 @@ struct Training {
   Reason trainer;
   /// What shows that the saves' numbers count time. Without it they might count shards, folds or widths.
   std::optional<Reason> numbers_count_time;
+  /// A second number in the saves' names that changes, and is neither a counter nor a score: "split" for
+  /// "split2_epoch7.pt". Empty if there is none.
+  std::string unexplained_number;
+  /// The number of its first save, where it counts its saves and is known to start at 0.
+  std::optional<std::int64_t> first_number;
   /// Why the usable entries may yet be of several trainings. Empty if nothing suggests so.
   std::string doubt;
 };
@@ -125,8 +130,10 @@ struct Listing {
   std::optional<Mode> mode;
   /// The name of the checkpoint with the lowest loss, where a trainer records that but not the loss.
   std::string named_best;
-  /// The name of the file that the trainer keeps its best in, such as "best.pt". It need not be among the entries.
+  /// The name of the save that the trainer keeps as its best, such as "best.pt". It need not be among the entries.
   std::string best_copy;
+  /// Models in the folder, such as "final" and "best.pt", that have no place among the entries.
+  std::vector<std::string> other_models;
   /// Metrics that were found but cannot be matched to checkpoints for certain, and why.
   std::map<std::string, std::string> unmatched;
   /// What is wrong with each log that lies in the run and cannot be read.

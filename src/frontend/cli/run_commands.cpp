@@ -142,9 +142,16 @@ Exit run_prune(const Arguments& arguments, const Context& context) {
   Table table({">STEP", "NAME", "PLAN"});
   for (const auto& [entry, reason] : open_run(arguments, context).prune(rules, apply)) {
     const Value described = to_value(entry);
-    if (!reason.empty()) described.add("reason", reason);
-    (reason.empty() ? deleted : kept).push_back(described);
-    table.add({std::to_string(entry.step), entry.name, reason.empty() ? "delete" : "keep: " + reason});
+    described.add("companions", Value::list_of(entry.companions));
+    std::string plan = "keep: " + reason;
+    if (reason.empty()) {
+      plan = entry.companions.empty() ? "delete" : "delete, with " + some_of(entry.companions);
+      deleted.push_back(described);
+    } else {
+      described.add("reason", reason);
+      kept.push_back(described);
+    }
+    table.add({std::to_string(entry.step), entry.name, plan});
   }
   if (arguments.has("--json")) {
     print_json(Value::map({{"applied", apply}, {"keep", kept}, {"delete", deleted}}));

@@ -207,15 +207,7 @@ const Reporter::Movement& Reporter::movement(const Entry& from, const Entry& to)
   const auto [known, is_new] = movements_.try_emplace({from.name, to.name, to.time});
   if (!is_new) return known->second;
   const auto weights_of = [&](const Entry& entry) {
-    const Save save = survey(*context_.fs, entry);
-    Checkpoint checkpoint{.path = entry.path};
-    for (const Part& part : save.parts) {
-      if (!part.refusal.empty()) continue;
-      for (Tensor& tensor : open_part(*context_.fs, save, part).tensors) {
-        if (save.parts.size() > 1) tensor.name = tensor.name_in_set = join_path(part.name, tensor.name);
-        checkpoint.tensors.push_back(std::move(tensor));
-      }
-    }
+    Checkpoint checkpoint = open_all_parts(*context_.fs, survey(*context_.fs, entry));
     drop_tensors(checkpoint, [](const Tensor& tensor) { return !is_averaged(tensor); });
     return checkpoint;
   };

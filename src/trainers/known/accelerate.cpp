@@ -17,12 +17,20 @@ class Accelerate final : public Trainer {
     return Reason{Evidence::kChecked, "its saves hold random_states_0.pkl"};
   }
 
+  void list(const RunFolder& folder, Listing& listing) const override {
+    Trainer::list(folder, listing);
+    if (!listing.entries.empty() && listing.entries.back().counts == Counts::kSaves) listing.training.first_number = 0;
+  }
+
   /// With automatic naming, "checkpoints/checkpoint_3" is the fourth save.
   void describe(const RunFolder& folder, std::vector<Entry>& entries) const override {
     if (base_name(folder.path) != "checkpoints" || !folder.series.contains("checkpoint_#")) return;
-    // Users give those names to steps too, which do not follow one another.
+    // Users give those names to steps too, which are mostly round numbers.
+    const auto is_round = [](const Entry& entry) { return entry.step % 5 == 0; };
     const auto are_neighbours = [](const Entry& first, const Entry& second) { return second.step == first.step + 1; };
-    if (std::ranges::adjacent_find(entries, are_neighbours) == entries.end()) return;
+    const bool has_neighbours = std::ranges::adjacent_find(entries, are_neighbours) != entries.end();
+    if (entries.empty() || (!has_neighbours && (std::ranges::all_of(entries, is_round) || entries.back().step > 100)))
+      return;
     for (Entry& entry : entries) entry.counts = Counts::kSaves;
   }
 };

@@ -21,6 +21,8 @@ class Espnet final : public Trainer {
     return series == "#epoch.pth" ? Ownership::kOwn : Ownership::kPossible;
   }
 
+  bool is_training_state(const std::string& name) const override { return name == "checkpoint.pth"; }
+
   void read_records(FileSystem& fs, Listing& listing) const override {
     Entry resume{.path = join_path(listing.folder, "checkpoint.pth")};
     const auto checkpoint = open_entry(fs, resume);

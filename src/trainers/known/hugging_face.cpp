@@ -22,6 +22,14 @@ Value trainer_state_of(FileSystem& fs, const Entry& entry) {
   }
 }
 
+/// The records of the history, as the Trainer spells them. Empty if there are none, or they are spelled otherwise.
+std::string history_text_of(FileSystem& fs, const Entry& entry) {
+  const std::string json = fs.read_if_present(join_path(entry.path, kTrainerState)).value_or("");
+  const std::size_t start = json.find("\n  \"log_history\": [\n");
+  const std::size_t end = json.find("\n  ]", start);
+  return end == std::string::npos ? "" : json.substr(start, end - start);
+}
+
 enum class Kinship : std::uint8_t { kSameTraining, kOtherTraining, kUnknown };
 
 /// Within one training, each state's history is the beginning of the next one's. The summary that ends a training is
@@ -42,7 +50,7 @@ Kinship kinship_of(const Value& first_state, const Value& second_state) {
 void add_evaluations(const Value& record, Metrics& metrics) {
   for (const auto& [name, value] : record.entries()) {
     if (value.is_number() && name.str() != "step" && name.str() != "epoch" && !name.str().starts_with("train_"))
-      metrics[name.str()] = value.number();
+      metrics.emplace(name.str(), value.number());
   }
 }
 
@@ -122,15 +130,16 @@ class HuggingFace final : public Trainer {
     Value current;
     while (!by_time.empty() && (current = trainer_state_of(fs, *by_time.back())).is_null()) by_time.pop_back();
     if (by_time.empty()) return false;
-    // If the saves were written in order, those of an earlier training come first, and the rest need not be read.
-    const bool are_in_order = std::ranges::is_sorted(by_time, {}, &Entry::step);
+    const std::string current_history = history_text_of(fs, *by_time.back());
     std::vector<Entry*> leftovers;
     bool all_are_known = true;
     for (Entry* entry : std::span(by_time).first(by_time.size() - 1)) {
+      // Parsing hundreds of long histories would take seconds.
+      const std::string history = history_text_of(fs, *entry);
+      if (!history.empty() && current_history.starts_with(history)) continue;
       const Kinship kinship = kinship_of(current, trainer_state_of(fs, *entry));
       if (kinship == Kinship::kOtherTraining) leftovers.push_back(entry);
       if (kinship == Kinship::kUnknown) all_are_known = false;
-      if (kinship == Kinship::kSameTraining && are_in_order) break;
     }
     mark_leftovers(leftovers, text("from an earlier training than {}", by_time.back()->name), listing);
     return all_are_known;
@@ -144,6 +153,14 @@ class HuggingFace final : public Trainer {
       for (const Value& record : state["log_history"].items()) {
         if (record["step"] == Value(entry.step)) add_evaluations(record, entry.metrics);
       }
+    }
+    // An evaluation at the end of an epoch comes after a save at that step, so only later states have it.
+    std::map<std::int64_t, Metrics> later_scores;
+    for (const Value& record : newest["log_history"].items()) {
+      if (record["step"].is(Value::Kind::kInt)) add_evaluations(record, later_scores[record["step"].integer()]);
+    }
+    for (Entry& entry : listing.entries) {
+      if (entry.usable()) entry.metrics.merge(later_scores[entry.step]);
     }
     find_trainers_metric(newest, listing);
     if (Entry* best = listing.find(file_name_of(newest["best_model_checkpoint"].str_or(""))))

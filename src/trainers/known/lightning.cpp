@@ -98,6 +98,7 @@ class Lightning final : public Trainer {
   }
 
   bool files_record_steps() const override { return true; }
+  bool stored_scores_may_be_stale() const override { return true; }
 
   /// A callback with a metric lists its best files. One that it wrote, that is good enough for its latest list and yet
   /// not in it, is from another training.
@@ -140,6 +141,7 @@ class Lightning final : public Trainer {
     entry.logged_step = step_in_logs(checkpoint, entry);
     entry.logged_epoch = entry.epoch;
     std::vector<CheckpointCallback> callbacks = callbacks_in(checkpoint);
+    if (entry.usable() && !callbacks.empty()) spare_best_files(callbacks, listing);
     // monitor="step" is the way to keep the last few.
     std::erase_if(callbacks, [](const CheckpointCallback& one) { return !measures_quality(one.monitor); });
     for (const CheckpointCallback& callback : callbacks) {
@@ -157,7 +159,6 @@ class Lightning final : public Trainer {
     if (!entry.usable()) return;
     listing.metric = callbacks.size() == 1 ? callbacks[0].monitor : "";
     listing.mode = callbacks.size() == 1 ? callbacks[0].mode : std::nullopt;
-    spare_best_files(callbacks, listing);
   }
 
  private:

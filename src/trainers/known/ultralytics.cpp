@@ -101,8 +101,8 @@ class Ultralytics final : public Trainer {
 
   void read_save(const Checkpoint& checkpoint, Entry& entry, Listing& listing) const override {
     const Metrics scores = scores_stored_in(checkpoint);
-    if (scores.empty() && checkpoint.tree["ema"].is_null()) return Trainer::read_save(checkpoint, entry, listing);
-    // The files count epochs from 0, and results.csv from 1.
+    if (scores.empty()) return Trainer::read_save(checkpoint, entry, listing);
+    // The files count epochs from 0. Where they have scores, results.csv counts from 1; in YOLOv5 it does not.
     if (entry.counts == Counts::kEpochs) entry.logged_epoch = entry.step + 1;
     entry.metrics.insert(scores.begin(), scores.end());
     // What it chooses by, for files of versions that do not store their fitness.

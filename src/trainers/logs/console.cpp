@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "conventions/metrics.h"
 #include "core/pattern.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -59,6 +60,8 @@ class ConsoleReader final : public LineReader {
       return !held_out_heading(without_colours(line, plain_line_)).empty();
     };
     sections_recur_ = std::ranges::count_if(sample, is_heading) > 1;
+    tests_recur_ =
+        std::ranges::count_if(sample, [](const std::string& line) { return split_before_scores(line) == "test"; }) > 1;
   }
 
   void read(std::string_view raw_line, std::size_t number) override {
@@ -82,7 +85,12 @@ class ConsoleReader final : public LineReader {
       row_.start(number);
       pairs_.read(line, split_, row_);
     }
-    if (!row_.is_placed() && has_quality && heading_epoch_ && !mentions_test(line)) row_.epoch = heading_epoch_;
+    if (row_.is_placed()) {
+      last_epoch_ = row_.epoch;
+      has_placed_line_ = true;
+    } else if (has_quality) {
+      place_by_lines_before(line, number);
+    }
     if (!row_.is_placed() || row_.scores.empty()) return;
     drop_contradictions(row_, sink_);
     sink_.add(row_);
@@ -94,6 +102,34 @@ class ConsoleReader final : public LineReader {
   /// A test after the last epoch is not that epoch's score.
   static bool mentions_test(std::string_view line) {
     return contains(line, "test") || contains(line, "Test") || contains(line, "TEST");
+  }
+
+  /// "val_loss: 0.1" or "Test set: loss 0.1" on a line of its own follows the epoch that it is of.
+  void place_by_lines_before(std::string_view line, std::size_t number) {
+    if (mentions_test(line) && !tests_recur_) return;
+    if (const std::string split = split_before_scores(line); !split.empty() && split_.empty()) {
+      row_.start(number);
+      pairs_.read(line, split, row_);
+    }
+    const auto is_held_out_score = [&](const LogRow::Score& score) { return is_held_out(sink_.name_of(score.metric)); };
+    if (heading_epoch_) {
+      row_.epoch = heading_epoch_;
+    } else if (last_epoch_ && std::ranges::any_of(row_.scores, is_held_out_score)) {
+      row_.epoch = last_epoch_;
+    } else if (has_placed_line_) {
+      // The step that was printed last need not be the one that was validated.
+      for (const LogRow::Score& score : row_.scores) {
+        if (is_held_out_score(score) && ++unplaced_[score.metric] > 1)
+          sink_.doubt(score.metric,
+                      text("line {} gives {} with no step or epoch", number, quote(sink_.name_of(score.metric))));
+      }
+    }
+  }
+
+  /// "test" for "Test set: Average loss: 0.1".
+  static std::string split_before_scores(std::string_view line) {
+    const std::size_t colon = line.find(':');
+    return colon == std::string_view::npos ? "" : held_out_heading(line.substr(0, colon));
   }
 
   /// A heading is for one step, unless it is the only one: that may stand over a whole list.
@@ -146,6 +182,11 @@ class ConsoleReader final : public LineReader {
   std::optional<Place> section_place_;
   std::size_t held_out_sections_ = 0;
   bool sections_recur_ = false;
+  bool tests_recur_ = false;
+  /// Of the last line that had a step or an epoch.
+  std::optional<std::int64_t> last_epoch_;
+  bool has_placed_line_ = false;
+  std::map<MetricId, std::size_t> unplaced_;
 };
 
 }  // namespace

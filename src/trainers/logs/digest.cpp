@@ -26,6 +26,13 @@ bool is_printed_again(const ScoreTrack& track, std::int64_t position, double val
   });
 }
 
+/// A trainer that loads its best at the end, and evaluates again, logs that save's score under the last step.
+bool repeats_earlier_score(const ScoreSeries& series, std::int64_t position, double value) {
+  return std::ranges::any_of(series.points, [&](const auto& earlier) {
+    return earlier.first < position && same_bits(earlier.second.value, value);
+  });
+}
+
 }  // namespace
 
 bool may_get_scores(const Entry& entry) { return entry.state != State::kLeftover && entry.state != State::kAbandoned; }
@@ -118,6 +125,7 @@ void LogDigest::add_score(ScoreTrack& track, Place place, double value, const Lo
     if (place.is_wanted || ordinal_is_wanted) keep(series, position, {value, row.epoch, series.count});
   } else if (place.is_wanted || highest_ordinal_ > 0) {
     if (const auto kept = series.points.find(position); kept != series.points.end()) {
+      if (position == series.last && repeats_earlier_score(series, position, value)) return;
       kept->second.value = value;
       if (row.epoch) kept->second.epoch = row.epoch;
     } else if (place.is_wanted) {

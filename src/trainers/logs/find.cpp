@@ -132,12 +132,18 @@ class FolderSearch {
       add_tracker(path);
     } else if (is_event_file(name)) {
       event_files_.push_back(path);
+    } else if (const auto log = is_folder_of_logs(folder) ? log_with_usual_name(fs_, folder, name) : std::nullopt) {
+      found_.push_back(*log);
     } else if (is_log_in_subfolder(name)) {
       // Each start of a training may write one, into a folder of its own.
       files_by_name_[name].push_back(path);
     } else if (levels_left > 0 && !is_sign_of_saves(name) && !contains(name, ".data-")) {
       unless_forbidden([&] { look_below(path, levels_left - 1); });
     }
+  }
+
+  bool is_folder_of_logs(const std::string& folder) const {
+    return folder == join_path(folder_, "logs") || folder == join_path(folder_, "log");
   }
 
   void look_below(const std::string& folder, int levels_left) {
@@ -220,9 +226,14 @@ std::vector<LogSource> logs_in_named_folder(FileSystem& fs, const std::string& f
 }
 
 std::string split_of_event_file(const std::string& path) {
-  static const Pattern kSplit(R"((train|eval|val|valid|validation|dev|test)(_\w+)?$)");
+  static const Pattern kSplit(R"((\w+_)?(train|eval|val|valid|validation|dev|test)(_\w+)?$)");
   const std::string folder_name = base_name(spelled_out(folder_of(path)));
-  return kSplit.match(folder_name) ? folder_name : "";
+  const auto split = kSplit.match(folder_name);
+  if (!split) return "";
+  // add_scalars("loss", {"train": ..., "val": ...}) writes "loss" into "loss_train" and "loss_val".
+  const bool starts_with_metric = mode_from_name((*split)[1]).has_value();
+  if (starts_with_metric) return text("{}{}", (*split)[2], (*split)[3]);
+  return (*split)[1].empty() ? folder_name : "";
 }
 
 }  // namespace tensorkeep

@@ -196,7 +196,7 @@ class MetricMatcher {
   Pairing one_to_one() const {
     const Unit unit = has_epochs_ ? Unit::kEpoch : Unit::kStep;
     const ScoreSeries& series = series_by(unit);
-    const std::int64_t first_number = saves_.lowest == 0 ? 0 : 1;
+    const std::int64_t first_number = saves_.first_number.value_or(saves_.lowest == 0 ? 0 : 1);
     const std::int64_t saves_made = saves_.highest - first_number + 1;
     if (has_epochs_) {
       // A log that announces a save after each epoch counts those from 0. It may have lost its start, or be ahead.

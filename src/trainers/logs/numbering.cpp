@@ -30,7 +30,7 @@ double rounding_of(double score) {
 
 }  // namespace
 
-SaveNumbering::SaveNumbering(const Listing& listing) {
+SaveNumbering::SaveNumbering(const Listing& listing) : first_number(listing.training.first_number) {
   bool all_count_steps = true;
   std::set<std::int64_t> steps;
   for (const Entry& entry : listing.entries) {
@@ -84,10 +84,13 @@ std::int64_t EpochOffsets::find(const ScoreSeries& series, Unit unit, bool is_on
   }
 
   const std::int64_t other_offset = log_has_zero ? 1 : -1;
+  std::vector<std::int64_t> offsets = {0, other_offset};
+  // The log of a resumed training does not show whether it would have started at 0.
+  const bool start_is_lost = !log_has_zero && all_epochs_count && extent.first_epoch > 1 && series.is_dense();
+  if (start_is_lost) offsets.push_back(1);
   const auto only_offset_that = [&](const auto& fits) -> std::optional<std::int64_t> {
-    const bool zero_fits = fits(0);
-    if (zero_fits == fits(other_offset)) return std::nullopt;
-    return zero_fits ? 0 : other_offset;
+    if (std::ranges::count_if(offsets, fits) != 1) return std::nullopt;
+    return *std::ranges::find_if(offsets, fits);
   };
   if (const auto offset = only_offset_that([&](std::int64_t tried) { return own_scores_agree(unit, tried); }))
     return *offset;
@@ -106,7 +109,7 @@ std::int64_t EpochOffsets::find(const ScoreSeries& series, Unit unit, bool is_on
     };
     if (const auto offset = only_offset_that(gives_every_save_an_epoch)) return *offset;
   }
-  ask(text("as epoch {} or as epoch {} of the log", saves_.highest, saves_.highest - other_offset), other_offset);
+  ask(text("as epoch {} or as epoch {} of the log", saves_.highest, saves_.highest - offsets.back()), offsets.back());
 }
 
 void EpochOffsets::ask(const std::string& ways, std::int64_t other_offset) const {

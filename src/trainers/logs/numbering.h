@@ -17,6 +17,8 @@ struct SaveNumbering {
   /// The entry with the highest epoch or number. Null if there are no entries.
   const Entry* newest = nullptr;
   /// Of the epochs or numbers.
+  /// Of the first save that was ever made, if the trainer is known to start at 0.
+  std::optional<std::int64_t> first_number;
   std::int64_t lowest = 0;
   std::int64_t highest = 0;
   std::int64_t widest_gap = 1;

@@ -57,8 +57,11 @@ std::set<std::string> metrics_of_entries(const Listing& listing) {
   return names;
 }
 
-bool has_quality_scores(const Listing& listing) {
-  return !listing.unmatched.empty() || std::ranges::any_of(metrics_of_entries(listing), measures_quality);
+/// A training loss says too little to leave a log unread.
+bool has_held_out_scores(const Listing& listing) {
+  const auto is_doubted_held_out = [](const auto& doubt) { return is_held_out(doubt.first); };
+  return !listing.metric.empty() || std::ranges::any_of(metrics_of_entries(listing), is_held_out) ||
+         std::ranges::any_of(listing.unmatched, is_doubted_held_out);
 }
 
 /// In "iter 500: train 3.4 val 3.5" no name says what is measured. But training makes it better, so the way that
@@ -89,6 +92,11 @@ void take_direction_from_training(const LogDigest& log, Listing& listing) {
                                falls ? "low" : "high", quote(validation), falls ? "falls" : "rises"));
 }
 
+/// Either may have been rounded, to two decimals or to three digits.
+bool agree_but_for_rounding(double own, double logged) {
+  return std::fabs(logged - own) <= 0.0051 * std::max(1.0, std::fabs(own));
+}
+
 /// A log's "accuracy" may be of training batches, and the trainer's of validation. If the two never agree where a
 /// save has both, the log's must not fill the gaps in the trainer's.
 void drop_namesakes(const Listing& listing, Matched& matched) {
@@ -97,9 +105,7 @@ void drop_namesakes(const Listing& listing, Matched& matched) {
     for (const auto& [name, own] : listing.entries[i].metrics) {
       const auto logged = matched.metrics[i].find(name);
       if (logged == matched.metrics[i].end()) continue;
-      // Either may have been rounded, to two decimals or to three digits.
-      const bool agrees = std::fabs(logged->second - own) <= 0.0051 * std::max(1.0, std::fabs(own));
-      ever_agrees[name] = ever_agrees[name] || agrees;
+      if (!ever_agrees[name]) ever_agrees[name] = agree_but_for_rounding(own, logged->second);
     }
   }
   for (const auto& [name, agrees] : ever_agrees) {
@@ -176,12 +182,15 @@ std::vector<LogSource> sources_at(FileSystem& fs, const std::string& path, const
 void add_scores_from_found_logs(FileSystem& fs, const std::string& given_folder, const RunOptions& options,
                                 Listing& listing) {
   if (!options.log.empty() || listing.entries.empty()) return;
-  const bool had_own_scores = has_quality_scores(listing);
+  // Scores that a trainer keeps for its saves need not say in their names that they are held out.
+  const bool had_own_scores = std::ranges::any_of(metrics_of_entries(listing), [](const std::string& metric) {
+    return measures_quality(metric) && !is_training_loss(metric);
+  });
   std::vector<LogSource> sources = find_logs(fs, given_folder, listing);
   std::ranges::stable_partition(sources, [](const LogSource& one) { return one.form != LogSource::Form::kConsole; });
   std::string unused_validation;
   for (const LogSource& source : sources) {
-    if (source.form == LogSource::Form::kConsole && has_quality_scores(listing)) break;
+    if (source.form == LogSource::Form::kConsole && has_held_out_scores(listing)) break;
     const std::unique_ptr<LogDigest> log = try_to_digest(fs, source, options, listing);
     if (!log) continue;
     add_scores(*log, match_log(*log, listing, options), listing);
@@ -193,6 +202,36 @@ void add_scores_from_found_logs(FileSystem& fs, const std::string& given_folder,
                              had_own_scores || std::ranges::any_of(metrics_of_entries(listing), is_held_out);
   if (!unused_validation.empty() && listing.unmatched.empty() && !best_is_known)
     add_unreadable_log(unused_validation, listing);
+}
+
+void prefer_logged_scores(FileSystem& fs, const std::string& given_folder, const RunOptions& options,
+                          Listing& listing) {
+  if (metrics_of_entries(listing).empty()) return;
+  Listing logged = listing;
+  for (Entry& entry : logged.entries) entry.metrics.clear();
+  add_scores_from_found_logs(fs, given_folder, options, logged);
+  for (const std::string& metric : metrics_of_entries(logged)) {
+    // Before the first validation, a name has 0 in the score's place.
+    double previous = 0;
+    std::size_t corrected = 0;
+    for (std::size_t i = 0; i < listing.entries.size(); ++i) {
+      Metrics& stored = listing.entries[i].metrics;
+      const Metrics& in_log = logged.entries[i].metrics;
+      const bool is_logged = in_log.contains(metric);
+      if (stored.contains(metric) && is_logged && !agree_but_for_rounding(stored[metric], in_log.at(metric))) {
+        stored[metric] = in_log.at(metric);
+        ++corrected;
+      } else if (stored.contains(metric) && !is_logged &&
+                 static_cast<float>(stored[metric]) == static_cast<float>(previous)) {
+        stored.erase(metric);
+      }
+      if (stored.contains(metric)) previous = stored[metric];
+    }
+    if (corrected == 0) continue;
+    listing.notes.push_back(text(
+        "{} stored another {} than the log has for that step, as when saving comes before validating; took the log's",
+        count_of(corrected, "checkpoint"), quote(metric)));
+  }
 }
 
 void take_scores_from_named_log(FileSystem& fs, const RunOptions& options, Listing& listing) {

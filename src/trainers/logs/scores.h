@@ -14,6 +14,10 @@ namespace tensorkeep {
 void add_scores_from_found_logs(FileSystem& fs, const std::string& given_folder, const RunOptions& options,
                                 Listing& listing);
 
+/// For a trainer that may save before it validates, and then stores the score of the validation before. Replaces a
+/// stored score by the one that a log has for that very save, and drops one that was never that save's.
+void prefer_logged_scores(FileSystem& fs, const std::string& given_folder, const RunOptions& options, Listing& listing);
+
 /// The scores of `options.log` take the place of all others. Throws Error if it cannot be read, or has none that
 /// belongs to this run.
 void take_scores_from_named_log(FileSystem& fs, const RunOptions& options, Listing& listing);

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trainers/run_folder.h"
+
+namespace tensorkeep {
+
+/// Makes "optimizer_8.pt" a companion of "net_8.pt", if such files keep pace with the saves of `series`, are named for
+/// no other model, and hold no weights.
+void add_state_files(const RunFolder& folder, const SeriesMap::value_type& series, std::vector<Entry>& entries);
+
+}  // namespace tensorkeep
