@@ -114,7 +114,7 @@ bool may_be_manifest(std::string_view name) {
 }
 
 std::string model_name_of(std::string_view file_name) {
-  const std::string stem = stem_of(base_name(file_name));
+  std::string stem = stem_of(base_name(file_name));
   if (is_in_table(kModelStems, stem) || stem == "diffusion_pytorch_model") return "model";
   return stem;
 }

@@ -58,6 +58,7 @@ Listing list_here_or_below(FileSystem& fs, const std::string& folder, const std:
   if (here.entries.empty()) return below;
   if (length_of_series(below) < 2) return here;
   std::vector<std::string> names;
+  names.reserve(here.entries.size());
   for (const Entry& entry : here.entries) names.push_back(entry.name);
   below.notes.push_back(text("took the saves in {}, and ignored {}", below.folder, some_of(names)));
   return below;

@@ -196,8 +196,7 @@ class PrunePlanner {
     if (!listing_.training.unexplained_number.empty()) {
       fail(
           "{}: the number at {} changes in its names too, and may tell trainings or models apart\n  hint: choose the "
-          "saves "
-          "of one training with --pattern and the start of their names",
+          "saves of one training with --pattern and the start of their names",
           listing_.folder, quote(listing_.training.unexplained_number));
     }
     if (!listing_.training.numbers_count_time) {
@@ -250,7 +249,9 @@ std::vector<Verdict> prune_run(const std::string& folder, const Retention& rules
   }
   const Listing& listing = planner.listing();
   for (const std::string& note : listing.notes) context.note(note);
-  if (!rules.keep_best && !listing.training.is_ours && quality_metrics(listing).empty() && listing.best_copy.empty())
+  const bool knows_best =
+      !quality_metrics(listing).empty() || !listing.best_copy.empty() || !listing.named_best.empty();
+  if (!rules.keep_best && !listing.training.is_ours && !knows_best)
     context.note("no scores were found, so no checkpoint is kept for being the best");
   return verdicts;
 }

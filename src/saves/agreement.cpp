@@ -141,8 +141,7 @@ void require_comparable_tokenizers(const Save& newest, const Save& other, const 
   if (std::ranges::find_first_of(ours, may_differ) != ours.end()) return;
   fail<MismatchError>(
       "{}: its tokenizer is in {}, and that of {} in {}, so they cannot be compared\n  hint: if they are the same, "
-      "give "
-      "--may-differ '{}'",
+      "give --may-differ '{}'",
       other.path, some_of(theirs), newest.path, some_of(ours), printable(ours[0]));
 }
 

@@ -21,7 +21,7 @@ void rename_part(Save& save, const std::string& from, const std::string& to) {
 
 /// "actor" for "actor/model.pt", and "model" for "global_step10/model_states.pt".
 std::string name_for_pieces(const std::string& whole) {
-  const std::string name = model_name_of(whole);
+  std::string name = model_name_of(whole);
   const std::string folder = contains(whole, "/") ? folder_of(whole) : "";
   if (folder.empty() || names_copy_for_resuming(base_name(folder))) return name;
   return name == "model" ? folder : join_path(folder, name);

@@ -139,7 +139,7 @@ class Surveyor {
 
   /// "model" and "model_1" at the top; "unet" and "unet/extra" below.
   static std::string part_name_for(const std::string& file, const std::string& folder) {
-    const std::string name = model_name_of(file);
+    std::string name = model_name_of(file);
     if (folder.empty()) return name;
     return name == "model" || main_file_preference(base_name(file)) ? folder : join_path(folder, name);
   }

@@ -8,14 +8,6 @@
 namespace tensorkeep {
 namespace {
 
-/// "net_cosine_sched_epoch3.pt" may be a model. Asks the newest that opens.
-bool are_without_weights(FileSystem& fs, std::vector<Entry> files) {
-  for (auto file = files.rbegin(); file != files.rend(); ++file) {
-    if (const auto checkpoint = open_entry(fs, *file)) return !holds_weights(*checkpoint);
-  }
-  return false;
-}
-
 /// A bare "optimizer_8.pt" beside both "G_8.pt" and "D_8.pt" may be either's.
 bool is_named_for(const RunFolder& folder, const std::string& state_series, const std::string& series) {
   const std::set<std::string> own_words = model_words_of(state_series);
@@ -25,6 +17,13 @@ bool is_named_for(const RunFolder& folder, const std::string& state_series, cons
 }
 
 }  // namespace
+
+std::optional<bool> hold_weights(FileSystem& fs, std::vector<Entry> files) {
+  for (auto file = files.rbegin(); file != files.rend(); ++file) {
+    if (const auto checkpoint = open_entry(fs, *file)) return holds_weights(*checkpoint);
+  }
+  return std::nullopt;
+}
 
 void add_state_files(const RunFolder& folder, const SeriesMap::value_type& series, std::vector<Entry>& entries) {
   if (entries.size() < 2) return;
@@ -38,7 +37,7 @@ void add_state_files(const RunFolder& folder, const SeriesMap::value_type& serie
     // "optimizer_0.pt" and "optimizer_1.pt" may as well be the two optimizers of a GAN.
     const bool may_count_optimizers = by_step.begin()->first == 0 && by_step.size() < 4 && !time_word_of(names);
     if (by_step.size() < names.size() || !keeps_pace || may_count_optimizers) continue;
-    if (!are_without_weights(folder.fs, files)) continue;
+    if (hold_weights(folder.fs, files).value_or(true)) continue;
     for (Entry& entry : entries) {
       if (!by_step.contains(entry.step) || is_alias(entry.name)) continue;
       const std::string& name = by_step[entry.step];

@@ -173,7 +173,8 @@ class GeneralLister {
     }
   }
 
-  /// Ignite keeps the highest score, so its users negate a loss: "checkpoint_2_val_loss=-0.2.pt".
+  /// Ignite keeps the highest score, so its users negate a loss: "checkpoint_2_val_loss=-0.2.pt". A direction that goes
+  /// against the metric's name makes the command ask.
   void question_negated_scores() {
     if (entries_.size() < 2 || entries_.back().metrics.size() != 1) return;
     const std::string metric = entries_.back().metrics.begin()->first;
@@ -221,7 +222,8 @@ class GeneralLister {
     }
     std::set<std::int64_t> steps_with_siblings;
     for (std::size_t later = 1; later < entries_.size(); ++later) {
-      for (std::size_t earlier = later; earlier-- > 0 && entries_[earlier].step == entries_[later].step;) {
+      for (std::size_t earlier = later; earlier-- > 0;) {
+        if (entries_[earlier].step != entries_[later].step) break;
         if (!entries_[later].epoch) entries_[later].epoch = entries_[earlier].epoch;
         const NumberedName* first = names[entries_[earlier].name];
         const NumberedName* second = names[entries_[later].name];

@@ -9,6 +9,7 @@
 #include "io/paths.h"
 #include "saves/survey.h"
 #include "tensorkeep/core/text.h"
+#include "trainers/companions.h"
 
 namespace tensorkeep {
 namespace {
@@ -30,9 +31,22 @@ class NameSorter {
     take_out_pieces();
     is_one_save_ = !named_by_user_ && std::ranges::any_of(folder_.names, marks_save);
     for (const std::string& name : names_) consider(name);
+    if (folder_.series.empty()) take_back_models_named_as_state();
   }
 
  private:
+  /// In "resnet_optim-sgd_epoch3.pt" the word names a setting.
+  void take_back_models_named_as_state() {
+    for (const auto& [series, names] : SeriesMap(folder_.state_series)) {
+      if (is_one_save_ || !time_word_of(names)) continue;
+      if (!hold_weights(folder_.fs, entries_of(names, folder_.path)).value_or(false)) continue;
+      folder_.state_series.erase(series);
+      for (const NumberedName& one : names) {
+        if (const auto info = folder_.fs.stat(join_path(folder_.path, one.name))) add(one.name, *info);
+      }
+    }
+  }
+
   void take_out_claimed() {
     for (Claim& claim : find_claims(folder_.fs, folder_.path, folder_.names)) {
       for (const std::string& other : claim.others) names_.erase(other);

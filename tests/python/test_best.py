@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from run_folders import LOSSES, chosen, doomed, lay_out, left_by_prune, make, mean, state
-from support import cli, names
+from support import cli, names, refused
 
 import tensorkeep as tk
 
@@ -102,3 +102,23 @@ def test_scores_and_pins_that_the_first_release_recorded_still_hold():
     history = {Path(one.path).name: one for one in tk.Run("run").history()}
     assert {name: one.metrics["wer"] for name, one in history.items()} == {"step_1": 1, "step_2": 2, "step_3": 3}
     assert [name for name, one in history.items() if one.pinned] == ["step_2"]
+
+
+@pytest.mark.parametrize(
+    "save, scores, form",
+    [
+        ("epoch_{}/model.pt", "epoch_{}/metrics.json", '{{"val_loss": {}}}'),
+        ("epoch_{}.pt", "epoch_{}.json", '{{"metrics": {{"val_loss": {}}}}}'),
+        ("epoch_{}.pt", "epoch_{}.yaml", "ctc_loss: 0.3\ncv_loss: {}\n"),
+    ],
+)
+def test_scores_in_a_small_file_beside_the_weights(save, scores, form):
+    for epoch, loss in LOSSES.items():
+        lay_out({save.format(epoch): state(), scores.format(epoch): form.format(loss)})
+    assert chosen("best") == [save.format(2).split("/")[0]]
+
+
+def test_losses_that_were_negated_for_ignite():
+    make([f"checkpoint_{epoch}_val_loss={-loss}.pt" for epoch, loss in LOSSES.items()])
+    assert "--max" in refused("best", "run")
+    assert chosen("best", "--max") == ["checkpoint_2_val_loss=-0.2.pt"]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from run_folders import EPOCHS, LOSSES, SCORES, TABLE, best, chosen, doomed, doubt, lay_out, left_by_prune, make, state
+from support import refused
 
 
 def test_the_log_is_found_from_inside_the_checkpoints_folder(monkeypatch):
@@ -75,3 +76,30 @@ def test_logs_with_usual_names_are_found(log, head, line):
     lay_out({log: head + "".join(line.format(epoch, loss, 1 - loss) for epoch, loss in LOSSES.items())})
     assert chosen("best") == ["epoch_2.pt"]
     assert doomed() == ["epoch_1.pt", "epoch_3.pt"]
+
+
+@pytest.mark.parametrize("line", ["val_loss: {}", "Validation: loss: {}", "Test set: Average loss: {}"])
+def test_a_score_on_a_line_of_its_own_is_of_the_epoch_before_it(line):
+    log = "".join(f"epoch: {e} train_loss: {1 / e}\n{line.format(loss)}\n" for e, loss in LOSSES.items())
+    lay_out({name: state() for name in EPOCHS} | {"logs/train.log": log})
+    assert chosen("best") == ["epoch2.pt"]
+
+
+def test_a_score_after_a_line_with_only_a_step_is_given_to_no_save():
+    log = "".join(f"step: {100 * n} train_loss: {1 / n}\nval_loss: {loss}\n" for n, loss in LOSSES.items())
+    lay_out({f"step{100 * n}.pt": state() for n in LOSSES} | {"train.log": log})
+    assert "no step or epoch" in refused("prune", "run", "--keep-last", 1)
+
+
+def test_the_best_that_is_evaluated_again_at_the_end_does_not_score_the_last_save():
+    make([f"step{100 * n}.pt" for n in LOSSES])
+    rows = [(100, 0.9), (200, 0.2), (300, 0.3), (400, 0.6), (400, 0.2)]
+    log = "".join(f'{{"step": {step}, "eval_loss": {loss}}}\n' for step, loss in rows)
+    assert best(log, "-n", 2) == ["step200.pt", "step300.pt"]
+
+
+def test_lightnings_log_corrects_a_score_that_was_stored_before_validating():
+    stale = {4: 0.0, 8: 0.9, 12: 0.2, 16: 0.6}
+    make({f"step={step}-val_loss={loss:.2f}.ckpt": (0, step) for step, loss in stale.items()})
+    Path("run/metrics.csv").write_text("epoch,step,val_loss\n0,3,0.9\n0,7,0.2\n0,11,0.6\n0,15,0.3\n")
+    assert chosen("best") == ["step=8-val_loss=0.90.ckpt"]

@@ -101,3 +101,52 @@ def test_differences_that_do_not_matter_pass(file, first, second):
     model_folder("a", 1, **{file: first})
     model_folder("b", 3, **{file: second})
     assert tk.average(["a", "b"])["w"].numpy()[0] == 2
+
+
+def test_tokenizers_in_different_forms_are_not_taken_for_the_same():
+    model_folder("a", tokenizer={"model": {"vocab": {"x": 0}}})
+    model_folder("b", vocab={"y": 0})
+    assert "cannot be compared" in refused("average", "a", "b", "-o", "mean/")
+    cli("average", "a", "b", "-o", "mean/", "--may-differ", "vocab.json")
+    assert sorted(os.listdir("mean")) == ["config.json", "model.safetensors", "vocab.json"]
+
+
+@pytest.mark.parametrize("setting", ["stride", "padding"])
+def test_what_is_incidental_in_a_tokenizer_matters_in_a_model(setting):
+    for name, value in (("a", 1), ("b", 2)):
+        model_folder(name, config={setting: value})
+        model_folder(name + "2", tokenizer_config={setting: value})
+    assert setting in refused("average", "a", "b", "-o", "mean/")
+    cli("average", "a2", "b2", "-o", "mean/")
+
+
+def test_a_variant_keeps_its_name_only_while_it_has_that_dtype():
+    model_folder("half")
+    os.remove("half/model.safetensors")
+    save_file({"w": np.ones(2, "f2")}, "half/model.fp16.safetensors")
+    cli("convert", "half", "same/")
+    cli("convert", "half", "wide/", "--dtype", "float32")
+    assert sorted(os.listdir("same")) == ["config.json", "model.fp16.safetensors"]
+    assert sorted(os.listdir("wide")) == ["config.json", "model.safetensors"]
+    assert "model.fp16.safetensors" in refused("convert", "wide", "same/", "--force")
+
+
+def test_an_adapter_is_not_split_as_its_loader_reads_one_file():
+    unpack_real_run("huggingface_lora")
+    cli("convert", "run", "out/", "--shard-size", "100")
+    assert [name for name in os.listdir("out") if "safetensors" in name] == ["adapter_model.safetensors"]
+
+
+def test_a_module_without_its_weights_is_missed():
+    unpack_real_run("sentence_transformers")
+    next(Path("run/final").glob("*_Dense/model.safetensors")).unlink()
+    assert "weights are missing" in cli("verify", "run", status=1).stdout
+    assert "weights are missing" in refused("convert", "run/final", "out/")
+
+
+def test_diff_compares_every_part():
+    for name, value in (("a", 0), ("b", 1)):
+        model_folder(name)
+        model_folder(f"{name}/head", value)
+    assert [one["name"] for one in tk.diff("a", "b").changed] == ["head/w"]
+    assert tk.diff("a", "b", part="model")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from run_folders import EPOCHS, TABLE, chosen, doomed, lay_out, left_by_prune, make, state
-from support import cli, cli_json, refused, truncate
+from support import cli, cli_json, refused, truncate, unpack_real_run
 
 import tensorkeep as tk
 
@@ -145,3 +145,76 @@ def test_our_own_retention_leaves_the_target_of_a_link():
         for step in (2, 3):
             run.save(step, state())
     assert [entry.step for entry in run.history() if entry.state == "complete"] == [1, 3]
+
+
+def optimizer():
+    return {"state": {0: {"exp_avg": np.ones(2)}}, "param_groups": [{"lr": 0.1, "params": [0]}]}
+
+
+def test_a_model_that_is_named_like_training_state_is_no_companion():
+    lay_out({f"{name}_epoch{e}.pt": state() for e in (1, 2, 3) for name in ("net", "net_cosine_sched")})
+    assert {f"net_cosine_sched_epoch{e}.pt" for e in (1, 2, 3)} <= set(left_by_prune("--pattern", "net_epoch"))
+
+
+def test_only_the_chosen_models_optimizers_go_with_it_and_the_plan_names_them():
+    lay_out({f"{net}_step{step}.pt": state() for step in (100, 200) for net in ("left", "right")})
+    lay_out({f"{net}_optim_step{step}.pt": optimizer() for step in (100, 200) for net in ("left", "right")})
+    plan = cli_json("prune", "run", "--keep-last", 1, "--pattern", "left_step")
+    assert [one["companions"] for one in plan["delete"]] == [["left_optim_step100.pt"]]
+    assert len(left_by_prune("--pattern", "left_step")) == 6
+    assert Path("run/right_optim_step100.pt").exists()
+
+
+def test_nothing_is_deleted_through_a_save_that_is_a_link():
+    lay_out({f"step_{step}/model.pt": state() for step in (1, 2, 3)})
+    Path("elsewhere").mkdir()
+    Path("run/step_1").rename("elsewhere/step_1")
+    Path("run/step_1").symlink_to("../elsewhere/step_1")
+    cli("prune", "run", "--keep-last", 1, "--apply")
+    assert [path.name for path in Path("run").iterdir()] == ["step_3"]
+    assert Path("elsewhere/step_1/model.pt").exists()
+
+
+@pytest.mark.parametrize("inside", [("epoch_1.pt", "epoch_2.pt"), ("best.pt", "last.pt"), ("m_100.pt", "m_200.pt")])
+def test_rounds_that_are_trainings_of_their_own_stay(inside):
+    lay_out({f"iter_{number}/{name}": state() for number in (1, 2, 3) for name in inside})
+    assert doomed() == []
+
+
+@pytest.mark.parametrize("pointer", [{"best.txt": "epoch2.pt\n"}, {"best_checkpoint.json": '{"path": "x/epoch2.pt"}'}])
+def test_the_save_that_a_file_calls_best_stays(pointer):
+    lay_out({name: state() for name in EPOCHS} | pointer)
+    assert chosen("best") == ["epoch2.pt"]
+    assert doomed() == ["epoch1.pt", "epoch3.pt"]
+
+
+def test_the_save_that_first_has_the_running_best_stays():
+    lay_out({name: state(best_acc=best) for name, best in zip(EPOCHS, (0.1, 0.8, 0.8, 0.8), strict=True)})
+    assert doomed() == ["epoch1.pt", "epoch3.pt"]
+
+
+def test_a_second_number_that_changes_may_tell_models_apart():
+    make([f"subject{subject}_epoch{epoch}.pt" for subject, epoch in ((1, 7), (2, 9), (3, 12))])
+    assert "--pattern" in refused("prune", "run", "--keep-last", 1, "--apply")
+    assert len(list(Path("run").iterdir())) == 3
+
+
+def test_a_save_with_an_empty_optimizer_replaces_none():
+    lay_out(
+        {
+            f"step_{s}/{name}": one
+            for s in (1, 2, 3)
+            for name, one in (("model.pt", state()), ("optimizer.pt", optimizer()))
+        }
+    )
+    truncate("run/step_3/optimizer.pt", 0)
+    assert doomed() == ["step_1"]
+
+
+def test_a_step_that_lacks_one_of_its_ranks_is_damaged():
+    unpack_real_run("deepspeed_zero3")
+    piece = max(
+        Path("run").glob("global_step*/*zero_pp_rank_1_*optim_states.pt"), key=lambda path: path.stat().st_mtime
+    )
+    piece.unlink()
+    assert "ranks" in cli("verify", piece.parent, status=1).stdout

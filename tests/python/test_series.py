@@ -166,7 +166,13 @@ def test_a_tracker_file_names_the_latest(folder, part, tracker):
 
 
 def test_a_folder_that_lacks_a_part_is_unfinished():
-    lay_out({f"epoch_{e}/{part}.pt": state() for e in (1, 2) for part in ("encoder", "decoder")})
-    lay_out({"epoch_3/encoder.pt": state(), "1/sample.png": "", "2/sample.png": ""})
+    whole = {f"epoch_{e}/{part}.pt": state() for e in (1, 2) for part in ("encoder", "decoder")}
+    lay_out(whole | {"epoch_3/encoder.pt": state(), "1/sample.png": "", "2/sample.png": ""})
     assert chosen("latest") == ["epoch_2"]
     assert doomed() == ["epoch_1"]
+
+
+def test_a_setting_in_the_name_does_not_make_a_model_training_state():
+    lay_out({f"resnet_optim-sgd_epoch{epoch}.pt": state(epoch) for epoch in (1, 2, 3)})
+    assert chosen("latest") == ["resnet_optim-sgd_epoch3.pt"]
+    assert mean("--last", 2) == 2.5

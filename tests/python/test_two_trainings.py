@@ -75,3 +75,27 @@ def test_a_pretrained_model_does_not_displace_the_series():
     lay_out({f"checkpoints/epoch{epoch}.pt": state() for epoch in (1, 2)} | {"init_1.pt": state()})
     tk.save({"w": np.ones(1, "f4")}, "run/checkpoints/bert_model.ckpt", format="tf")
     assert chosen("latest") == ["epoch2.pt"]
+
+
+@pytest.mark.parametrize("key", ["fold", "seed"])
+def test_saves_that_store_other_folds_or_seeds_are_not_pruned(key):
+    lay_out({f"checkpoint_{number}.pt": state(epoch=10 * number, **{key: number}) for number in (1, 2, 3)})
+    assert key in refused("prune", "run", "--keep-last", 1)
+
+
+def test_names_that_are_used_in_turn_are_ordered_by_their_stored_steps():
+    lay_out({f"checkpoint_{step // 100 % 3}.pt": state(global_step=step) for step in (200, 300, 400)})
+    assert chosen("latest") == ["checkpoint_1.pt"]
+    assert "--one-training" in refused("prune", "run", "--keep-last", 1)
+
+
+def test_one_save_that_was_touched_sets_no_other_aside():
+    written_in_order([2, 3, 4, 1])
+    assert chosen("latest") == ["epoch4.pt"]
+    assert "--one-training" in refused("prune", "run", "--keep-last", 1)
+
+
+def test_a_file_that_is_added_to_an_old_save_does_not_make_it_new():
+    lay_out({f"step_{step}/model.pt": state() for step in (1, 2, 3)} | {"step_1/notes.txt": "good"})
+    assert chosen("latest") == ["step_3"]
+    assert doomed() == ["step_2"]

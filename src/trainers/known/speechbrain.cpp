@@ -31,6 +31,8 @@ class SpeechBrain final : public Trainer {
   /// It always resumes from what it finds, and the names say when each was written.
   bool separate_trainings(FileSystem& /*fs*/, Listing& /*listing*/) const override { return true; }
 
+  bool records_every_score() const override { return true; }
+
   void read_records(FileSystem& fs, Listing& listing) const override {
     for (Entry& entry : listing.entries) {
       const std::string meta = fs.read_if_present(join_path(entry.path, "CKPT.yaml")).value_or("");
