@@ -194,6 +194,12 @@ bool names_score_file(std::string_view name) {
   return kScores.match(name).has_value();
 }
 
+bool names_pointer_to_best(std::string_view name) {
+  static const Pattern kPointer(
+      R"((?i)((best|model|checkpoint|ckpt|epoch|path|info|metrics?|results?)[_-]?)+(\.\w+)?$)");
+  return kPointer.match(name).has_value();
+}
+
 bool module_has_weights(std::string_view type) {
   const std::string_view name = type.substr(type.rfind('.') + 1);
   return name == "Transformer" || name == "Dense" || name == "StaticEmbedding" || name == "LayerNorm";

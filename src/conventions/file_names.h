@@ -57,6 +57,9 @@ bool holds_master_weights(std::string_view name);
 bool names_side_file(std::string_view name);
 /// A file in a save's folder that may hold its scores: "metrics.json", "eval_results.json".
 bool names_score_file(std::string_view name);
+
+/// "best.txt" or "best_checkpoint.json", but not "best_config.yaml", which may name a save for another reason.
+bool names_pointer_to_best(std::string_view name);
 /// Whether a module of this type in "modules.json" has a file of weights: "sentence_transformers.models.Dense".
 bool module_has_weights(std::string_view type);
 /// A file that makes a folder one that `from_pretrained` loads: "config.json", "model_index.json".

@@ -252,7 +252,7 @@ std::vector<Verdict> prune_run(const std::string& folder, const Retention& rules
   const bool knows_best =
       !quality_metrics(listing).empty() || !listing.best_copy.empty() || !listing.named_best.empty();
   if (!rules.keep_best && !listing.training.is_ours && !knows_best)
-    context.note("no scores were found, so no checkpoint is kept for being the best");
+    context.note("no scores were found, so the best checkpoint is not known");
   return verdicts;
 }
 

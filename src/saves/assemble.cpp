@@ -1,5 +1,6 @@
 #include "saves/assemble.h"
 
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -159,6 +160,19 @@ std::string numbered_save_inside(const Save& save) {
   return "";
 }
 
+/// "epoch_3/head_256.pt" and a larger "epoch_3/head_512.pt".
+bool are_sizes_of_parts(const Save& save, const std::set<double>& numbers) {
+  const auto is_usual_size = [](double number) {
+    return number <= 4096 && std::fmod(number, 32) == 0 && std::fmod(number, 100) != 0;
+  };
+  std::set<std::uint64_t> file_sizes;
+  for (const Part& part : save.parts) {
+    const SaveFile* file = save.find_file(part.file);
+    if (file && !file_sizes.insert(file->size).second) return false;
+  }
+  return plain_save_number(base_name(save.folder)) && std::ranges::all_of(numbers, is_usual_size);
+}
+
 /// Signs of a training without such words: "best.pt" beside "last.pt", or "model_100.pt" beside "model_200.pt". The
 /// parts of one save are numbered from 0 or 1, as "model_1" and "model_2" are.
 std::string other_sign_of_training(const Save& save) {
@@ -172,7 +186,8 @@ std::string other_sign_of_training(const Save& save) {
     if (name.numbers.size() != 1 || !name.variant.empty() || is_published_name(name.name)) continue;
     auto& numbers = numbers_by_series[join_path(part.subfolder, name.series)];
     numbers.insert(name.numbers[0].value);
-    if (numbers.size() > 1 && *numbers.rbegin() > static_cast<double>(save.parts.size())) return name.name;
+    if (numbers.size() < 2 || *numbers.rbegin() <= static_cast<double>(save.parts.size())) continue;
+    if (!are_sizes_of_parts(save, numbers)) return name.name;
   }
   return "";
 }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "conventions/file_names.h"
 #include "formats/format.h"
 #include "saves/parts.h"
 #include "tensorkeep/core/text.h"
@@ -48,8 +49,9 @@ Outline outline_of(FileSystem& fs, const Save& save) {
   for (const SaveFile& file : save.files) {
     // How many shards an index lists says nothing: it opens only if all are there.
     if (!file.read_through.empty()) continue;
-    // An empty file takes the place of nothing.
-    if (file.size == 0 && !file.is_closed_folder) continue;
+    // An empty optimizer takes the place of none. Any other empty file may be a mark, such as "KEEP".
+    const bool should_hold_tensors = file.kind == FileKind::kModel || has_checkpoint_extension(file.name);
+    if (file.size == 0 && !file.is_closed_folder && should_hold_tensors) continue;
     const bool is_named_as_the_save = !save.is_folder && file.kind == FileKind::kModel;
     ++outline.files[is_named_as_the_save ? "pieces of the model" : without_numbers(file.name)];
   }

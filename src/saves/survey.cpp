@@ -278,20 +278,24 @@ bool holds_weights(const Checkpoint& checkpoint) {
 
 double time_of_weights(FileSystem& fs, const std::string& folder) {
   const std::vector<std::string> names = fs.list(folder);
-  std::optional<double> earliest;
+  double of_state = 0;
+  double of_weights = 0;
   for (const std::string& name : names) {
-    const bool is_main = main_file_preference(name).has_value();
-    const auto info = is_main || has_checkpoint_extension(name) ? fs.stat(join_path(folder, name)) : std::nullopt;
-    // An export is added later, whereas the optimizer is written with the weights.
-    if (info && !info->is_directory) earliest = std::min(earliest.value_or(info->modified), info->modified);
+    const bool holds_tensors = main_file_preference(name) || has_checkpoint_extension(name);
+    const auto info = holds_tensors ? fs.stat(join_path(folder, name)) : std::nullopt;
+    if (!info || info->is_directory || info->is_link) continue;
+    double& latest = names_training_state(name) ? of_state : of_weights;
+    latest = std::max(latest, info->modified);
   }
-  for (auto name = names.begin(); !earliest && name != names.end(); ++name) {
-    const std::string path = join_path(folder, *name);
-    const auto info = contains(*name, ".") ? std::nullopt : fs.stat(path);
-    if (!info || !info->is_directory || info->is_link) continue;
-    if (const double time = time_of_weights(fs, path); time > 0) earliest = time;
+  // A frozen model may be copied in with its old time, and an export added later. The optimizer is neither.
+  if (of_state > 0) return of_state;
+  if (of_weights > 0) return of_weights;
+  for (const std::string& name : names) {
+    const std::string path = join_path(folder, name);
+    const auto info = contains(name, ".") ? std::nullopt : fs.stat(path);
+    if (info && info->is_directory && !info->is_link) of_weights = std::max(of_weights, time_of_weights(fs, path));
   }
-  return earliest.value_or(0);
+  return of_weights;
 }
 
 Save survey(FileSystem& fs, const std::string& path, const std::vector<std::string>& companions) {

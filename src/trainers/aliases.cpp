@@ -1,5 +1,6 @@
 #include "trainers/aliases.h"
 
+#include "conventions/file_names.h"
 #include "conventions/save_names.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/check.h"
@@ -120,7 +121,9 @@ void place_aliases(FileSystem& fs, std::vector<Entry> aliases, bool steps_are_re
   const std::size_t last_count = std::ranges::stable_partition(aliases, is_best_alias, &Entry::name).size();
   const std::string best = aliases.size() - last_count == 1 ? aliases[0].name : "";
   std::erase_if(aliases, [&](const Entry& alias) { return listing.find(alias.name) != nullptr; });
-  for (const Entry& alias : aliases) listing.other_models.push_back(alias.name);
+  for (const Entry& alias : aliases) {
+    if (is_surely_checkpoint(alias.name) || fs.is_directory(alias.path)) listing.other_models.push_back(alias.name);
+  }
   listing.best_copy = best;
   if (steps_are_recorded) {
     place_by_recorded_step(fs, std::move(aliases), listing);

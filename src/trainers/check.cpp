@@ -124,9 +124,11 @@ std::set<std::string> kinds_of_file(const Save& save) {
   return kinds;
 }
 
+/// Of those that do not say themselves how many there should be.
 std::ptrdiff_t count_of_pieces(const Save& save) {
   return std::ranges::count_if(save.files, [](const SaveFile& file) {
-    return file.kind == FileKind::kModel && file.read_through.empty() && as_piece(file.name);
+    const auto piece = file.kind == FileKind::kModel && file.read_through.empty() ? as_piece(file.name) : std::nullopt;
+    return piece && !piece->count && !piece->is_never_whole;
   });
 }
 

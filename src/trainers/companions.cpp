@@ -3,6 +3,7 @@
 #include "conventions/save_names.h"
 #include "io/paths.h"
 #include "saves/survey.h"
+#include "tensorkeep/core/text.h"
 #include "trainers/check.h"
 
 namespace tensorkeep {
@@ -36,8 +37,15 @@ void add_state_files(const RunFolder& folder, const SeriesMap::value_type& serie
     const bool keeps_pace = by_step.contains(entries.back().step) || by_step.contains((entries.end() - 2)->step);
     // "optimizer_0.pt" and "optimizer_1.pt" may as well be the two optimizers of a GAN.
     const bool may_count_optimizers = by_step.begin()->first == 0 && by_step.size() < 4 && !time_word_of(names);
-    if (by_step.size() < names.size() || !keeps_pace || may_count_optimizers) continue;
+    if (by_step.size() < names.size() || may_count_optimizers) continue;
     if (hold_weights(folder.fs, files).value_or(true)) continue;
+    if (!keeps_pace) {
+      const auto has_state = [&](const Entry& entry) { return by_step.contains(entry.step); };
+      const auto last = std::ranges::find_if(entries.rbegin(), entries.rend(), has_state);
+      if (last != entries.rend() && last->spared.empty())
+        last->spared = text("{} may be its state", by_step[last->step]);
+      continue;
+    }
     for (Entry& entry : entries) {
       if (!by_step.contains(entry.step) || is_alias(entry.name)) continue;
       const std::string& name = by_step[entry.step];

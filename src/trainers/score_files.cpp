@@ -87,7 +87,8 @@ void follow_pointers_to_best(FileSystem& fs, Listing& listing) {
     // A file that names many is a table of scores, or a diary of each new best.
     if (named.size() != 1) continue;
     if (named[0]->spared.empty()) named[0]->spared = text("{} names it", quote(file));
-    if (listing.best_copy.empty() && listing.named_best.empty()) listing.best_copy = named[0]->name;
+    if (listing.best_copy.empty() && listing.named_best.empty() && names_pointer_to_best(file))
+      listing.best_copy = named[0]->name;
   }
 }
 

@@ -171,16 +171,19 @@ void RunningBests::add(const Checkpoint& checkpoint, Entry& entry) {
     if (!name.starts_with("best_") || !mode_from_name(name) || contains(name, "train")) continue;
     const auto value = stored_number(checkpoint, stored);
     if (value && std::isfinite(*value) && (!by_name_.contains(name) || by_name_.at(name).value != *value))
-      by_name_[name] = {*value, &entry};
+      by_name_[name] = {*value, &entry, previous_};
   }
+  previous_ = &entry;
 }
 
 void RunningBests::spare_best() const {
   for (const auto& [name, best] : by_name_) {
     // With scores of its own, it need not be guessed which save that was.
     const bool has_own_score = best.first_save->metrics.contains(name.substr(std::string_view("best_").size()));
-    if (best.first_save->spared.empty() && !has_own_score)
-      best.first_save->spared = text("the first with the last {}", quote(name));
+    for (Entry* entry : {best.first_save, best.save_before}) {
+      if (entry && entry->spared.empty() && !has_own_score)
+        entry->spared = text("may have reached the last {}", quote(name));
+    }
   }
 }
 

@@ -51,7 +51,8 @@ class StoredCounts {
   std::map<std::string, std::map<std::string_view, std::int64_t>> by_name_;
 };
 
-/// Many loops store their best score so far, as "best_acc1". The first save to have the last such value achieved it.
+/// Many loops store their best score so far, as "best_acc1". The first save to have the last such value achieved it,
+/// or the one before, if the loop saves before it updates that value.
 class RunningBests {
  public:
   /// From oldest to newest. `entry` must outlive this.
@@ -62,8 +63,10 @@ class RunningBests {
   struct Best {
     double value;
     Entry* first_save;
+    Entry* save_before;
   };
   std::map<std::string, Best> by_name_;
+  Entry* previous_ = nullptr;
 };
 
 /// Takes the values of a map whose names are those of scores.

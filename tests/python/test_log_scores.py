@@ -103,3 +103,34 @@ def test_lightnings_log_corrects_a_score_that_was_stored_before_validating():
     make({f"step={step}-val_loss={loss:.2f}.ckpt": (0, step) for step, loss in stale.items()})
     Path("run/metrics.csv").write_text("epoch,step,val_loss\n0,3,0.9\n0,7,0.2\n0,11,0.6\n0,15,0.3\n")
     assert chosen("best") == ["step=8-val_loss=0.90.ckpt"]
+
+
+def test_an_earlier_trainings_log_does_not_overrule_what_lightning_stored():
+    make({f"step={4 * n}-val_loss={loss:.2f}.ckpt": (0, 4 * n) for n, loss in LOSSES.items()})
+    Path("run/metrics.csv").write_text("epoch,step,val_loss\n0,3,0.8\n0,7,0.7\n0,11,0.5\n0,15,0.1\n")
+    assert chosen("best") == ["step=8-val_loss=0.20.ckpt"]
+
+
+@pytest.mark.parametrize(
+    "summary", ["Best val_loss: 0.2", "Loaded best model, val_loss: 0.1999", "Done, val_loss: 0.1999"]
+)
+def test_a_summary_is_not_the_last_epochs_score(summary):
+    make(EPOCHS)
+    assert best("".join(f"epoch: {e} val_loss: {loss}\n" for e, loss in LOSSES.items()) + summary + "\n") == [
+        "epoch2.pt"
+    ]
+
+
+def test_a_score_that_recurs_within_the_training_counts():
+    make(EPOCHS[:3])
+    accuracies = [0.5, 0.8, 0.95, 0.8, 0.7, 0.9]
+    rows = [f"{place // 2 + 1},{100 * (place + 1)},{acc}\n" for place, acc in enumerate(accuracies)]
+    assert best("epoch,step,val_acc\n" + "".join(rows)) == ["epoch3.pt"]
+
+
+@pytest.mark.parametrize("numbers, epochs", [((1, 2, 3, 4), 4), ((2, 3, 4, 5), 6)])
+def test_accelerates_own_names_count_from_zero_and_the_users_from_one(numbers, epochs):
+    files = {"pytorch_model.bin": state(), "random_states_0.pkl": {"step": 0}}
+    lay_out({f"checkpoints/checkpoint_{n}/{name}": content for n in numbers for name, content in files.items()})
+    log = "epoch,val_loss\n" + "".join(f"{epoch},{0.1 if epoch == 3 else 1}\n" for epoch in range(1, epochs + 1))
+    assert best(log) == ["checkpoint_3" if numbers[0] == 1 else "checkpoint_2"]

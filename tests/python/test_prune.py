@@ -188,9 +188,9 @@ def test_the_save_that_a_file_calls_best_stays(pointer):
     assert doomed() == ["epoch1.pt", "epoch3.pt"]
 
 
-def test_the_save_that_first_has_the_running_best_stays():
-    lay_out({name: state(best_acc=best) for name, best in zip(EPOCHS, (0.1, 0.8, 0.8, 0.8), strict=True)})
-    assert doomed() == ["epoch1.pt", "epoch3.pt"]
+def test_the_saves_where_the_running_best_last_changed_stay():
+    lay_out({f"epoch{e}.pt": state(best_acc=best) for e, best in enumerate((0, 0.5, 0.9, 0.9, 0.9), 1)})
+    assert doomed() == ["epoch1.pt", "epoch4.pt"]
 
 
 def test_a_second_number_that_changes_may_tell_models_apart():
@@ -218,3 +218,20 @@ def test_a_step_that_lacks_one_of_its_ranks_is_damaged():
     )
     piece.unlink()
     assert "ranks" in cli("verify", piece.parent, status=1).stdout
+
+
+def test_the_last_save_with_a_rarely_saved_optimizer_stays():
+    lay_out(
+        {f"model_epoch{e}.pt": state() for e in range(1, 7)} | {f"optimizer_epoch{e}.pt": optimizer() for e in (2, 4)}
+    )
+    assert left_by_prune() == ["model_epoch4.pt", "model_epoch6.pt", "optimizer_epoch2.pt", "optimizer_epoch4.pt"]
+
+
+def test_an_empty_file_that_marks_a_save_keeps_it():
+    lay_out({f"epoch_{epoch}/model.pt": state() for epoch in (1, 2, 3)} | {"epoch_2/KEEP": ""})
+    assert doomed() == ["epoch_1"]
+
+
+def test_a_configuration_that_mentions_a_save_does_not_make_it_the_best():
+    lay_out({name: state() for name in EPOCHS} | {"best_config.yaml": "init_from: ../pretraining/epoch1.pt"})
+    assert "no checkpoint has a score" in cli("best", "run", status=1).stderr

@@ -107,7 +107,7 @@ def test_shards(name):
     arrays = {f"w{i}": np.full(1000, i, np.float32) for i in range(5)}
     np.savez("in.npz", **arrays)
     cli("convert", "in.npz", "out/", "--to", name, "--shard-size", "9000")
-    assert len(list(Path("out").iterdir())) == 4
+    assert len({path.name for path in Path("out").iterdir()} - {"checkpoint"}) == 4
     assert_same(tk.load("out"), arrays)
     if name == "safetensors":
         from safetensors.numpy import load_file

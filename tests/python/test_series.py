@@ -176,3 +176,20 @@ def test_a_setting_in_the_name_does_not_make_a_model_training_state():
     lay_out({f"resnet_optim-sgd_epoch{epoch}.pt": state(epoch) for epoch in (1, 2, 3)})
     assert chosen("latest") == ["resnet_optim-sgd_epoch3.pt"]
     assert mean("--last", 2) == 2.5
+
+
+def test_a_training_may_go_on_with_fewer_ranks():
+    ranks = {100: 4, 200: 4, 300: 2}
+    lay_out({f"step_{s}/model_world_size_{n}_rank_{r}.pt": state() for s, n in ranks.items() for r in range(n)})
+    assert chosen("latest") == ["step_300"]
+
+
+def test_parts_with_sizes_in_their_names_are_no_run_of_their_own():
+    lay_out({f"epoch_{epoch}/head_{size}.pt": state(size=size) for epoch in (1, 2) for size in (256, 512)})
+    assert chosen("latest") == ["epoch_2"]
+
+
+def test_data_beside_the_saves_is_not_verified_as_a_model():
+    lay_out({name: state() for name in EPOCHS} | {"best_params.pkl": "no tensors"})
+    np.save("run/final_predictions.npy", np.array([np.nan]))
+    assert len(cli_json("verify", "run")["checkpoints"]) == len(EPOCHS)

@@ -99,3 +99,12 @@ def test_a_file_that_is_added_to_an_old_save_does_not_make_it_new():
     lay_out({f"step_{step}/model.pt": state() for step in (1, 2, 3)} | {"step_1/notes.txt": "good"})
     assert chosen("latest") == ["step_3"]
     assert doomed() == ["step_2"]
+
+
+def test_a_frozen_model_in_each_save_does_not_hide_a_second_training():
+    lay_out({f"step_{step}/{part}.pt": state() for step in (400, 500, 100, 200) for part in ("vae", "model")})
+    for place, step in enumerate((400, 500, 100, 200)):
+        os.utime(f"run/step_{step}/vae.pt", (1e8, 1e8))
+        os.utime(f"run/step_{step}/model.pt", (1e9 + HOUR * place,) * 2)
+    assert chosen("latest") == ["step_200"]
+    assert doomed() == ["step_100"]

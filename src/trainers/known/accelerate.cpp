@@ -19,7 +19,9 @@ class Accelerate final : public Trainer {
 
   void list(const RunFolder& folder, Listing& listing) const override {
     Trainer::list(folder, listing);
-    if (!listing.entries.empty() && listing.entries.back().counts == Counts::kSaves) listing.training.first_number = 0;
+    if (listing.entries.empty() || listing.entries.back().counts != Counts::kSaves) return;
+    // Its own names start at 0. Those that start at 1 are more likely the user's than what is left after one removal.
+    if (listing.entries.front().step != 1) listing.training.first_number = 0;
   }
 
   /// With automatic naming, "checkpoints/checkpoint_3" is the fourth save.

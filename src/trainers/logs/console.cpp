@@ -88,11 +88,13 @@ class ConsoleReader final : public LineReader {
     if (row_.is_placed()) {
       last_epoch_ = row_.epoch;
       has_placed_line_ = true;
+      given_.clear();
     } else if (has_quality) {
       place_by_lines_before(line, number);
     }
     if (!row_.is_placed() || row_.scores.empty()) return;
     drop_contradictions(row_, sink_);
+    if (!heading_epoch_) std::ranges::transform(row_.scores, std::back_inserter(given_), &LogRow::Score::metric);
     sink_.add(row_);
   }
 
@@ -104,9 +106,15 @@ class ConsoleReader final : public LineReader {
     return contains(line, "test") || contains(line, "Test") || contains(line, "TEST");
   }
 
+  /// "Best val_acc: 0.95" is some earlier epoch's. "val_acc: 0.91 (best 0.95)" is not.
+  static bool is_about_the_best(std::string_view line) {
+    static const Pattern kBeforeAnyScore(R"((?i)(?:(?![a-z]\W+\d*\.\d).)*best)");
+    return (contains(line, "est") || contains(line, "BEST")) && kBeforeAnyScore.match(line);
+  }
+
   /// "val_loss: 0.1" or "Test set: loss 0.1" on a line of its own follows the epoch that it is of.
   void place_by_lines_before(std::string_view line, std::size_t number) {
-    if (mentions_test(line) && !tests_recur_) return;
+    if ((mentions_test(line) && !tests_recur_) || is_about_the_best(line)) return;
     if (const std::string split = split_before_scores(line); !split.empty() && split_.empty()) {
       row_.start(number);
       pairs_.read(line, split, row_);
@@ -115,6 +123,8 @@ class ConsoleReader final : public LineReader {
     if (heading_epoch_) {
       row_.epoch = heading_epoch_;
     } else if (last_epoch_ && std::ranges::any_of(row_.scores, is_held_out_score)) {
+      // The same metric once more is of something else, such as a model that was loaded at the end.
+      std::erase_if(row_.scores, [&](const LogRow::Score& one) { return std::ranges::count(given_, one.metric) > 0; });
       row_.epoch = last_epoch_;
     } else if (has_placed_line_) {
       // The step that was printed last need not be the one that was validated.
@@ -186,6 +196,8 @@ class ConsoleReader final : public LineReader {
   /// Of the last line that had a step or an epoch.
   std::optional<std::int64_t> last_epoch_;
   bool has_placed_line_ = false;
+  /// The metrics of that line, and of those since.
+  std::vector<MetricId> given_;
   std::map<MetricId, std::size_t> unplaced_;
 };
 

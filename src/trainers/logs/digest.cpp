@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -27,10 +28,13 @@ bool is_printed_again(const ScoreTrack& track, std::int64_t position, double val
 }
 
 /// A trainer that loads its best at the end, and evaluates again, logs that save's score under the last step.
-bool repeats_earlier_score(const ScoreSeries& series, std::int64_t position, double value) {
-  return std::ranges::any_of(series.points, [&](const auto& earlier) {
-    return earlier.first < position && same_bits(earlier.second.value, value);
-  });
+void undo_final_repeat(ScoreSeries& series) {
+  if (!series.replaced_at_last) return;
+  double& last = series.points.at(series.last).value;
+  const auto is_same_as_last = [&](const auto& one) {
+    return one.first < series.last && same_bits(one.second.value, last);
+  };
+  if (std::ranges::any_of(series.points, is_same_as_last)) last = *series.replaced_at_last;
 }
 
 }  // namespace
@@ -118,6 +122,8 @@ void LogDigest::add_score(ScoreTrack& track, Place place, double value, const Lo
   ScoreSeries& series = track.trainings.back();
   series.last_value = value;
   series.written_until = file_modified_;
+  const bool is_at_same_step = std::exchange(series.step_of_last_row, row.step) == row.step;
+  series.replaced_at_last.reset();
   if (position > series.last) {
     series.last = position;
     ++series.count;
@@ -125,12 +131,19 @@ void LogDigest::add_score(ScoreTrack& track, Place place, double value, const Lo
     if (place.is_wanted || ordinal_is_wanted) keep(series, position, {value, row.epoch, series.count});
   } else if (place.is_wanted || highest_ordinal_ > 0) {
     if (const auto kept = series.points.find(position); kept != series.points.end()) {
-      if (position == series.last && repeats_earlier_score(series, position, value)) return;
+      if (position == series.last && is_at_same_step) series.replaced_at_last = kept->second.value;
       kept->second.value = value;
       if (row.epoch) kept->second.epoch = row.epoch;
     } else if (place.is_wanted) {
       keep(series, position, {value, row.epoch});
     }
+  }
+}
+
+void LogDigest::finish() {
+  for (Tracks& tracks : metrics_) {
+    std::ranges::for_each(tracks.by_step.trainings, undo_final_repeat);
+    std::ranges::for_each(tracks.by_epoch.trainings, undo_final_repeat);
   }
 }
 

@@ -30,6 +30,9 @@ struct ScoreSeries {
   std::int64_t count = 0;
   double first_value = 0;
   double last_value = 0;
+  std::optional<std::int64_t> step_of_last_row;
+  /// If the last row is a second one at the last position and at the same step, the value of the first.
+  std::optional<double> replaced_at_last;
 
   std::size_t first_line = 0;
   /// When the file with its last row was last written.
@@ -79,6 +82,8 @@ class LogDigest final : public LogSink {
   void add(const LogRow& row) override;
   void start_file(double modified) override { file_modified_ = modified; }
   void add_save(std::string_view folder_name) override;
+  /// After the last row.
+  void finish();
 
   const std::string& path() const { return path_; }
   const LogExtent& extent() const { return extent_; }

@@ -43,6 +43,7 @@ std::unique_ptr<LogDigest> digest_of(FileSystem& fs, const LogSource& source, co
         read_log_file(fs, file, *log);
       }
     }
+    log->finish();
     return log;
   }
 }
@@ -177,6 +178,22 @@ std::vector<LogSource> sources_at(FileSystem& fs, const std::string& path, const
   return {{.path = path, .files = {path}}};
 }
 
+/// Whether the log is of this training: where the two disagree, a save has mostly what was logged for the one before.
+bool stores_earlier_scores(const Listing& listing, const Listing& logged, const std::string& metric) {
+  // Before the first validation, a name has 0 in the score's place.
+  double previous = 0;
+  int balance = 0;
+  for (std::size_t i = 0; i < listing.entries.size(); ++i) {
+    const Metrics& stored = listing.entries[i].metrics;
+    const Metrics& in_log = logged.entries[i].metrics;
+    if (!in_log.contains(metric)) continue;
+    if (stored.contains(metric) && !agree_but_for_rounding(stored.at(metric), in_log.at(metric)))
+      balance += agree_but_for_rounding(stored.at(metric), previous) ? 1 : -1;
+    previous = in_log.at(metric);
+  }
+  return balance >= 0;
+}
+
 }  // namespace
 
 void add_scores_from_found_logs(FileSystem& fs, const std::string& given_folder, const RunOptions& options,
@@ -211,7 +228,7 @@ void prefer_logged_scores(FileSystem& fs, const std::string& given_folder, const
   for (Entry& entry : logged.entries) entry.metrics.clear();
   add_scores_from_found_logs(fs, given_folder, options, logged);
   for (const std::string& metric : metrics_of_entries(logged)) {
-    // Before the first validation, a name has 0 in the score's place.
+    if (!stores_earlier_scores(listing, logged, metric)) continue;
     double previous = 0;
     std::size_t corrected = 0;
     for (std::size_t i = 0; i < listing.entries.size(); ++i) {
