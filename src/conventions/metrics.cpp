@@ -38,7 +38,12 @@ std::string in_words(std::string_view metric) {
     if (in_word) words += metric[i];
   }
   if (words.ends_with('_')) words.pop_back();
-  return lower(words);
+  words = lower(words);
+  for (const std::string_view glued : {"valacc", "valloss", "testacc", "testloss", "trainacc"}) {
+    const std::size_t at = words.find(glued);
+    if (at != std::string::npos) words.insert(at + glued.size() - (glued.ends_with("acc") ? 3 : 4), "_");
+  }
+  return words;
 }
 
 std::optional<Mode> mode_from_name(std::string_view metric) {
@@ -103,6 +108,12 @@ bool is_training_loss(std::string_view metric) { return in_words(metric).ends_wi
 bool names_own_score(std::string_view name) {
   // "best_acc" may be an earlier save's.
   return !contains(lower(name), "best") && mode_from_name(name);
+}
+
+bool names_group_of_scores(std::string_view key) {
+  static const Pattern kGroup(R"((?x) (?: (?:train|val|valid|validation|dev|eval|test) _? )?  # val_metrics
+      (?: metrics|scores|results|stats|history|logs? )? $)");
+  return !key.empty() && kGroup.match(key);
 }
 
 std::string essence_of_metric(std::string_view metric) {

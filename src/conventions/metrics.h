@@ -32,6 +32,9 @@ bool measures_quality(std::string_view metric);
 bool is_training_loss(std::string_view metric);
 /// Whether a value of this name, stored with a save, is a score of that save: "val_loss", but not "best_loss" or "lr".
 bool names_own_score(std::string_view name);
+
+/// The key of a map that holds scores: "metrics", "val", "eval_results".
+bool names_group_of_scores(std::string_view key);
 /// The same for two spellings of one metric: "valid_loss", "Val Loss" and "val/loss".
 std::string essence_of_metric(std::string_view metric);
 

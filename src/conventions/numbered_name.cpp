@@ -164,6 +164,23 @@ std::size_t apply_multiplier(std::string_view after, Number& number) {
   return 1;
 }
 
+/// The "valloss" that follows the number in "0.21valloss_91.2acc". Otherwise empty.
+std::string_view score_named_at_start(std::string_view after) {
+  static const Pattern kWords(R"([A-Za-z]++(?:_[A-Za-z]++)*+(?![\d=]))");
+  const auto words = kWords.match(after);
+  return words && mode_from_name((*words)[0]) ? (*words)[0] : "";
+}
+
+/// Some keep points out of names, and write "epoch3_loss0_21".
+std::string with_decimal_points(std::string stem) {
+  static const Pattern kScore(R"((?i)(?:loss|acc|wer|cer|auc|dice|iou|ppl)[=_-]?\d{1,3}(_)\d{1,6}(?![\d.]))");
+  static const Pattern kCounter(R"((?i)(epoch|ep|step|iter)[=_-]?\d)");
+  for (const auto& found : kScore.find_all(stem)) {
+    if (kCounter.search(stem)) stem[found[1].data() - stem.data()] = '.';
+  }
+  return stem;
+}
+
 }  // namespace
 
 NumberedName::NumberedName(std::string file_name) : name(std::move(file_name)) {
@@ -181,14 +198,16 @@ NumberedName::NumberedName(std::string file_name) : name(std::move(file_name)) {
   // Lightning adds a version to a name that is taken.
   static const Pattern kVersion(R"(-v\d+$)");
   const std::string extension = has_checkpoint_extension(name) ? extension_of(name) : "";
-  std::string_view stem = std::string_view(name).substr(0, name.size() - extension.size());
+  const std::string spelled = with_decimal_points(name.substr(0, name.size() - extension.size()));
+  std::string_view stem = spelled;
   if (const auto version = extension == ".ckpt" ? kVersion.search(stem) : std::nullopt)
     stem.remove_suffix(version->front().size());
   for (const auto& found : kVariants.find_all(stem)) variant += found[0];
   std::size_t done = 0;
+  std::string_view label_after;
   for (const auto& found : kNumber.find_all(stem)) {
     const std::string_view before = stem.substr(done, found[0].data() - stem.data() - done);
-    const auto label = kLabel.search(before);
+    const auto label = kLabel.search(before.substr(std::min(label_after.size(), before.size())));
     const bool whole = !found[1].empty();
     Number number{std::string(label ? label->front() : ""), parse_double(whole ? found[1] : found[0]).value_or(0),
                   whole};
@@ -196,6 +215,8 @@ NumberedName::NumberedName(std::string file_name) : name(std::move(file_name)) {
     series += text("{}#{}", before, found[2]);
     done += before.size() + found[0].size();
     done += apply_multiplier(stem.substr(done), number);
+    label_after = number.label.empty() && !whole ? score_named_at_start(stem.substr(done)) : "";
+    if (!label_after.empty()) number.label = label_after;
     numbers.push_back(std::move(number));
   }
   series += text("{}{}", stem.substr(done), extension);
@@ -225,10 +246,17 @@ std::vector<Entry> entries_of(const std::vector<NumberedName>& series, const std
 }
 
 std::optional<std::string> time_word_of(const std::vector<NumberedName>& series) {
-  static const Pattern kTime(R"((?:^|_)(steps?|epoch|iters?|iteration|checkpoint|ckpt)$)");
+  static const Pattern kTime(R"((?:^|_)(steps?|epoch|episode|iters?|iteration|checkpoint|ckpt)$)");
+  static const Pattern kShortEpoch(R"((?i)(?:^|[_.-])(ep?)[=_-]?#)");
   for (const std::size_t counter : counting_of(series).counters) {
     const std::string words = in_words(series[0].numbers[counter].label);
     if (const auto word = kTime.search(words)) return std::string((*word)[1]);
+    // "ep0" and "ep1" may as well be the ranks of experts, which start at 0 and have no scores.
+    const auto is_zero = [&](const NumberedName& name) { return name.numbers.at(counter).value == 0; };
+    const bool may_be_ranks =
+        std::ranges::any_of(series, is_zero) && std::ranges::none_of(series[0].numbers, names_score);
+    const auto short_word = kShortEpoch.search(series[0].series);
+    if (short_word && names_epoch(series[0].numbers[counter]) && !may_be_ranks) return lower((*short_word)[1]);
   }
   return std::nullopt;
 }

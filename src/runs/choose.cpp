@@ -63,6 +63,8 @@ bool is_metric_in_names(const Listing& listing, const std::string& metric) {
 std::string default_metric(const Listing& listing, const std::set<std::string>& names) {
   if (!listing.metric.empty()) return find_metric(listing, names, listing.metric);
   std::vector<std::string> candidates = quality_metrics(listing);
+  const auto is_running_best = [](const std::string& metric) { return in_words(metric).starts_with("best_"); };
+  if (!std::ranges::all_of(candidates, is_running_best)) std::erase_if(candidates, is_running_best);
   const auto is_in_names = [&](const std::string& metric) { return is_metric_in_names(listing, metric); };
   if (std::ranges::count_if(candidates, is_in_names) == 1) return *std::ranges::find_if(candidates, is_in_names);
   for (const auto fits : {is_held_out, is_validation}) {

@@ -30,9 +30,14 @@ Listing list_here_or_below(FileSystem& fs, const std::string& folder, const std:
 /// The subfolder that holds the saves, such as "checkpoints" or "lightning_logs".
 std::optional<std::string> folder_of_saves(FileSystem& fs, const std::string& folder, const RunOptions& options) {
   std::vector<std::string> found;
-  std::ranges::copy_if(fs.list(folder), std::back_inserter(found), [&](const std::string& name) {
+  const std::vector<std::string> names = fs.list(folder);
+  std::ranges::copy_if(names, std::back_inserter(found), [&](const std::string& name) {
     return (names_folder_of_saves(name) || names_logger_folder(name)) && fs.is_directory(join_path(folder, name));
   });
+  // A logger of Lightning's may be given any name.
+  if (found.empty() && names.size() == 1 && !contains(names[0], ".") &&
+      fs.is_directory(join_path(join_path(folder, names[0]), "version_0")))
+    found = names;
   if (std::ranges::count(found, "checkpoints") > 0) found = {"checkpoints"};
   // Lightning starts a version for every test, and for every training that fails at once.
   const auto is_empty = [&](const std::string& name) {

@@ -22,7 +22,7 @@ Save survey_beside_run(FileSystem& fs, const std::string& folder, const std::set
 /// Whether it has trained numbers, and not only an optimizer's moments or counters.
 bool holds_weights(const Checkpoint& checkpoint);
 
-/// When the first of a folder's weights or training state was written, which files that are added later do not change.
+/// When a folder's training state, or else its weights, were written. Other files that are added do not change that.
 /// 0 if it has none. Opens nothing.
 double time_of_weights(FileSystem& fs, const std::string& folder);
 

@@ -169,6 +169,9 @@ class Exporter {
         &format == source_format && has_checkpoint_extension(name) && !as_piece(name) && !format.opens_by_prefix;
     if (!format.fits_model_folder && keeps_kind_of_file)
       return flat_ && !is_loaders_name ? with_plain_stem(name) : name;
+    // Without a configuration, it is the user's own script that looks for the file.
+    if (keeps_kind_of_file && !is_loaders_name && sources_[0].is_folder && !sources_[0].find_file("config.json"))
+      return name;
     if (flat_ && (!is_loaders_name || !format.fits_model_folder)) return std::string(format.default_file);
     if (keeps_kind_of_file && !is_loaders_name) return name;
     std::string plain = file_name_in_format(name, format.default_file);

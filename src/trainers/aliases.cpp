@@ -1,6 +1,7 @@
 #include "trainers/aliases.h"
 
 #include "conventions/file_names.h"
+#include "conventions/numbered_name.h"
 #include "conventions/save_names.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/check.h"
@@ -31,7 +32,8 @@ struct Numbering {
 /// As the newest entry that opens shows it.
 std::optional<Numbering> numbering_of(FileSystem& fs, std::vector<Entry>& entries) {
   for (auto entry = entries.rbegin(); entry != entries.rend() && entry->counts != Counts::kPlace; ++entry) {
-    const auto checkpoint = is_alias(entry->name) || !entry->usable() ? std::nullopt : open_entry(fs, *entry);
+    const bool has_number = !NumberedName(entry->name).numbers.empty();
+    const auto checkpoint = !has_number || !entry->usable() ? std::nullopt : open_entry(fs, *entry);
     if (!checkpoint) continue;
     const auto counter = counter_near(*checkpoint, entry->step);
     if (!counter) break;
@@ -79,7 +81,7 @@ void place_in_series(FileSystem& fs, std::vector<Entry> aliases, Listing& listin
     }
   }
   // An alias is written in place, so it cannot be the only recent checkpoint that pruning leaves.
-  if (is_alias(listing.entries.back().name) && listing.entries.back().step > newest.step)
+  if (is_alias(listing.entries.back().name) && listing.entries.back().step > newest.step && newest.spared.empty())
     listing.find(newest.name)->spared = "the newest with a lasting name";
 }
 

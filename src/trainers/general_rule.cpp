@@ -176,7 +176,8 @@ class GeneralLister {
   /// Ignite keeps the highest score, so its users negate a loss: "checkpoint_2_val_loss=-0.2.pt". A direction that goes
   /// against the metric's name makes the command ask.
   void question_negated_scores() {
-    if (entries_.size() < 2 || entries_.back().metrics.size() != 1) return;
+    if (entries_.size() < 2 || entries_.back().metrics.size() != 1 || entries_.back().counts != Counts::kUnknown)
+      return;
     const std::string metric = entries_.back().metrics.begin()->first;
     const auto is_negative = [&](const Entry& entry) {
       return !entry.metrics.contains(metric) || entry.metrics.at(metric) < 0;

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "conventions/metrics.h"
 #include "conventions/save_names.h"
 #include "core/numbers.h"
 #include "tensorkeep/core/text.h"
@@ -162,40 +161,6 @@ void StoredCounts::look_for_other_trainings(Listing& listing) const {
   // Steps within one epoch need not be stored.
   if (any_stores_counter && !any_counter_rises && previous->counts != Counts::kSteps && previous->step < kFewSaves)
     doubt = "the step or epoch that its files store does not rise with their numbers";
-}
-
-void RunningBests::add(const Checkpoint& checkpoint, Entry& entry) {
-  if (!entry.usable()) return;
-  for (const auto& [key, stored] : entries_if_map(checkpoint.tree)) {
-    const std::string name = key.str_or("");
-    if (!name.starts_with("best_") || !mode_from_name(name) || contains(name, "train")) continue;
-    const auto value = stored_number(checkpoint, stored);
-    if (value && std::isfinite(*value) && (!by_name_.contains(name) || by_name_.at(name).value != *value))
-      by_name_[name] = {*value, &entry, previous_};
-  }
-  previous_ = &entry;
-}
-
-void RunningBests::spare_best() const {
-  for (const auto& [name, best] : by_name_) {
-    // With scores of its own, it need not be guessed which save that was.
-    const bool has_own_score = best.first_save->metrics.contains(name.substr(std::string_view("best_").size()));
-    for (Entry* entry : {best.first_save, best.save_before}) {
-      if (entry && entry->spared.empty() && !has_own_score)
-        entry->spared = text("may have reached the last {}", quote(name));
-    }
-  }
-}
-
-void take_stored_scores(const Checkpoint& checkpoint, const Value& map, Entry& entry) {
-  for (const auto& [key, value] : entries_if_map(map)) {
-    const std::string name = key.str_or("");
-    // "head.loss" is a weight.
-    if (contains(name, ".")) continue;
-    const bool may_be_score = value.plain().is_number() || value.is(Value::Kind::kTensor);
-    if (!may_be_score || !names_own_score(name)) continue;
-    if (const auto score = stored_number(checkpoint, value)) entry.metrics[name] = *score;
-  }
 }
 
 }  // namespace tensorkeep

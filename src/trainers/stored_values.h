@@ -51,25 +51,4 @@ class StoredCounts {
   std::map<std::string, std::map<std::string_view, std::int64_t>> by_name_;
 };
 
-/// Many loops store their best score so far, as "best_acc1". The first save to have the last such value achieved it,
-/// or the one before, if the loop saves before it updates that value.
-class RunningBests {
- public:
-  /// From oldest to newest. `entry` must outlive this.
-  void add(const Checkpoint& checkpoint, Entry& entry);
-  void spare_best() const;
-
- private:
-  struct Best {
-    double value;
-    Entry* first_save;
-    Entry* save_before;
-  };
-  std::map<std::string, Best> by_name_;
-  Entry* previous_ = nullptr;
-};
-
-/// Takes the values of a map whose names are those of scores.
-void take_stored_scores(const Checkpoint& checkpoint, const Value& map, Entry& entry);
-
 }  // namespace tensorkeep

@@ -6,6 +6,7 @@
 #include "trainers/check.h"
 #include "trainers/general_rule.h"
 #include "trainers/score_files.h"
+#include "trainers/stored_scores.h"
 #include "trainers/stored_values.h"
 
 namespace tensorkeep {
@@ -26,12 +27,12 @@ void Trainer::read_records(FileSystem& fs, Listing& listing) const {
   }
   counts.explain_numbers(listing);
   counts.look_for_other_trainings(listing);
-  bests.spare_best();
+  bests.apply(listing);
 }
 
 void Trainer::read_save(const Checkpoint& checkpoint, Entry& entry, Listing& /*listing*/) const {
   take_stored_scores(checkpoint, checkpoint.tree, entry);
-  take_stored_scores(checkpoint, checkpoint.tree["metrics"], entry);
+  take_nested_scores(checkpoint, checkpoint.tree, entry);
   for (const auto& [name, spelled] : checkpoint.metadata) {
     const auto score = parse_double(spelled);
     if (score && is_held_out(name) && names_own_score(name)) entry.metrics.emplace(name, *score);

@@ -122,3 +122,37 @@ def test_losses_that_were_negated_for_ignite():
     make([f"checkpoint_{epoch}_val_loss={-loss}.pt" for epoch, loss in LOSSES.items()])
     assert "--max" in refused("best", "run")
     assert chosen("best", "--max") == ["checkpoint_2_val_loss=-0.2.pt"]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda losses: {"val_metrics": {"loss": losses[-1]}},
+        lambda losses: {"metrics": {"val": {"loss": losses[-1]}, "train": {"loss": 0.0}}},
+        lambda losses: {"val_losses": losses},
+        lambda losses: {"history": {"val_loss": losses}},
+        lambda losses: {"best_val_loss": losses[-1]},
+        lambda losses: {"best_val_loss": min(losses)},
+    ],
+)
+def test_a_stored_validation_score_beats_the_training_loss(stored):
+    losses = list(LOSSES.values())
+    lay_out({f"epoch{e}.pt": state(loss=1 / e, **stored(losses[:e])) for e in LOSSES})
+    assert chosen("best") == ["epoch2.pt"]
+    assert "epoch2.pt" not in doomed()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda e, loss: f"epoch{e}_valloss{loss:.2f}".replace(".", "_"),
+        lambda e, loss: f"epoch{e}_{loss:.2f}valloss_{90 + e:.1f}trainacc",
+        lambda e, loss: f"net_e{e:03}_valacc{100 - loss:.1f}",
+        lambda e, loss: f"epoch={e}-val_loss={loss - 1:.2f}",
+    ],
+)
+def test_scores_in_names_as_people_spell_them(name):
+    files = [name(epoch, loss) + ".pt" for epoch, loss in LOSSES.items()]
+    make(files)
+    assert chosen("best") == [files[1]]
+    assert doomed() == [files[0], files[2]]

@@ -134,3 +134,49 @@ def test_accelerates_own_names_count_from_zero_and_the_users_from_one(numbers, e
     lay_out({f"checkpoints/checkpoint_{n}/{name}": content for n in numbers for name, content in files.items()})
     log = "epoch,val_loss\n" + "".join(f"{epoch},{0.1 if epoch == 3 else 1}\n" for epoch in range(1, epochs + 1))
     assert best(log) == ["checkpoint_3" if numbers[0] == 1 else "checkpoint_2"]
+
+
+def log_of(form):
+    return "".join(form.format(e=e, train=1 / e, val=loss, acc=100 - loss) + "\n" for e, loss in LOSSES.items())
+
+
+@pytest.mark.parametrize("name", ["losses.csv", "slurm-1234.out", "train_20260101.log", "logs/run_a.log"])
+def test_a_log_of_any_name_beats_a_stored_training_loss(name):
+    log = TABLE if name.endswith(".csv") else log_of("Epoch {e} val_loss={val}")
+    lay_out({f"epoch{e}.pt": state(loss=1 / e) for e in LOSSES} | {name: log, "labels.csv": "id,label\n1,2,3\n"})
+    assert chosen("best") == ["epoch2.pt"]
+
+
+def test_the_logs_of_two_trainings_are_not_taken_for_one():
+    logs = {"fold1.csv": TABLE, "fold2.csv": "epoch,val_loss\n1,0.8\n2,0.7\n3,0.1\n4,0.5\n"}
+    lay_out({name: state() for name in EPOCHS} | logs)
+    assert "--training" in refused("prune", "run", "--keep-last", 1)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "EPOCH {e}:\n  batch 1000 loss: {train}\nLOSS train {train:.2f} valid {val}",
+        "Epoch: 0{e} | Epoch Time: 0m 3s\n\tTrain Loss: {train}\n\t Val. Loss: {val}",
+        "Epoch {e}: loss (train) = {train}, loss (val) = {val}",
+        "Epoch: [{e}][ 1/100]\tLoss {train}\nTest: [ 1/10]\tAcc@1 7{e}.00 (7{e}.00)\n *   Acc@1 {acc}",
+        "Epoch {e} | Val Loss: {val}\nSaving checkpoint",
+        "epoch {e}: train loss {train}, val loss {val}\nsaving checkpoint to out",
+        "Epoch {e} val_loss {val} best_val_loss 0.2",
+    ],
+)
+def test_what_common_loops_print(form):
+    lay_out({name: state() for name in EPOCHS} | {"train.log": log_of(form)})
+    assert chosen("best") == ["epoch2.pt"]
+
+
+@pytest.mark.parametrize(
+    "form, cause",
+    [
+        ("Validation loss: {val}\nEpoch {e} finished, train loss: {train}", "before any epoch"),
+        ("Epoch {e} train loss: {train}\nthe validation loss came to {val}", "not in a form"),
+    ],
+)
+def test_validation_scores_that_cannot_be_placed_stop_prune(form, cause):
+    lay_out({name: state() for name in EPOCHS} | {"train.log": log_of(form)})
+    assert cause in refused("prune", "run", "--keep-last", 1)

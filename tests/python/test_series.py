@@ -193,3 +193,24 @@ def test_data_beside_the_saves_is_not_verified_as_a_model():
     lay_out({name: state() for name in EPOCHS} | {"best_params.pkl": "no tensors"})
     np.save("run/final_predictions.npy", np.array([np.nan]))
     assert len(cli_json("verify", "run")["checkpoints"]) == len(EPOCHS)
+
+
+def test_last_follows_a_series_of_bests():
+    lay_out({f"best_epoch{epoch}.pt": state(epoch=epoch) for epoch in (1, 2, 3)} | {"last.pt": state(epoch=6)})
+    assert chosen("latest") == ["last.pt"]
+
+
+def test_numbers_that_may_be_ranks_of_experts_are_not_pruned():
+    make([f"model_ep{rank}.pt" for rank in (0, 1, 2)])
+    assert "--pattern" in refused("prune", "run", "--keep-last", 1)
+
+
+def test_a_lightning_logger_of_any_name():
+    make({"epoch=0-step=4.ckpt": (0, 4), "epoch=1-step=8.ckpt": (1, 8)}, "run/mine/version_0/checkpoints")
+    assert chosen("latest") == ["epoch=1-step=8.ckpt"]
+
+
+def test_a_folder_output_keeps_the_name_that_the_users_script_loads():
+    lay_out({f"epoch_{epoch}/model.pt": state(epoch) for epoch in (1, 2)})
+    cli("average", "run", "--last", 2, "-o", "mean/")
+    assert tk.load("mean/model.pt")["model"]["w"] == 1.5

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
+#include <utility>
 
 #include "conventions/metrics.h"
 #include "core/pattern.h"
@@ -53,6 +55,13 @@ bool may_be_section_heading(std::string_view line) {
   return starts_line("train") || starts_line("val") || starts_line("dev") || starts_line("eval") || starts_line("test");
 }
 
+/// A looser test than reading the line: it has a held-out split, the name of a score, and a decimal number.
+bool seems_to_give_held_out_score(const std::string& line) {
+  static const Pattern kSplit(R"((?i)(?<![a-z])(val|valid|validation|dev|test)(?![a-z]))");
+  static const Pattern kScore(R"((?i)(?<![a-z])(loss|acc|accuracy|wer|bleu|ppl)(?![a-z]).*\d\.\d)");
+  return line.size() <= kLongestTextLine && kSplit.search(line) && kScore.search(line);
+}
+
 class ConsoleReader final : public LineReader {
  public:
   ConsoleReader(const Sample& sample, LogSink& sink) : sink_(sink), pairs_(sink) {
@@ -62,6 +71,8 @@ class ConsoleReader final : public LineReader {
     sections_recur_ = std::ranges::count_if(sample, is_heading) > 1;
     tests_recur_ =
         std::ranges::count_if(sample, [](const std::string& line) { return split_before_scores(line) == "test"; }) > 1;
+    if (std::ranges::count_if(sample, seems_to_give_held_out_score) > 2)
+      first_likely_line_ = std::ranges::find_if(sample, seems_to_give_held_out_score) - sample.begin() + 1;
   }
 
   void read(std::string_view raw_line, std::size_t number) override {
@@ -71,6 +82,7 @@ class ConsoleReader final : public LineReader {
       if (read_json_line(line, sink_, row_)) {
         // An object whose scores are all null still shows which epochs there are.
         if (row_.is_placed()) sink_.add(row_);
+        first_likely_line_.reset();
         return;
       }
       // A writer that is killed leaves half an object, and perhaps half a number.
@@ -89,17 +101,40 @@ class ConsoleReader final : public LineReader {
       last_epoch_ = row_.epoch;
       has_placed_line_ = true;
       given_.clear();
+      split_of_batches_.clear();
     } else if (has_quality) {
       place_by_lines_before(line, number);
     }
     if (!row_.is_placed() || row_.scores.empty()) return;
     drop_contradictions(row_, sink_);
     if (!heading_epoch_) std::ranges::transform(row_.scores, std::back_inserter(given_), &LogRow::Score::metric);
+    if (first_likely_line_ && has_held_out_score()) first_likely_line_.reset();
     sink_.add(row_);
+  }
+
+  void finish() override {
+    if (first_likely_line_ && sink_.doubts().empty()) {
+      sink_.doubt(
+          sink_.field("val").metric,
+          text("line {} seems to give a validation score, but not in a form that is read", *first_likely_line_));
+    }
+    // If the first comes before any epoch, and the last epoch has none, each may be of the epoch after it.
+    for (const auto& [metric, line] : before_first_epoch_) {
+      if (!last_epoch_ || heading_epoch_ || !placed_by_epoch_before_.contains(metric) ||
+          std::ranges::count(given_, metric) > 0)
+        continue;
+      sink_.doubt(metric, text("line {} gives {} before any epoch, so it is not clear whose each is", line,
+                               quote(sink_.name_of(metric))));
+    }
   }
 
  private:
   using Place = std::pair<std::optional<std::int64_t>, std::optional<std::int64_t>>;
+
+  bool has_held_out_score() const {
+    return std::ranges::any_of(row_.scores,
+                               [&](const LogRow::Score& one) { return is_held_out(sink_.name_of(one.metric)); });
+  }
 
   /// A test after the last epoch is not that epoch's score.
   static bool mentions_test(std::string_view line) {
@@ -115,21 +150,31 @@ class ConsoleReader final : public LineReader {
   /// "val_loss: 0.1" or "Test set: loss 0.1" on a line of its own follows the epoch that it is of.
   void place_by_lines_before(std::string_view line, std::size_t number) {
     if ((mentions_test(line) && !tests_recur_) || is_about_the_best(line)) return;
-    if (const std::string split = split_before_scores(line); !split.empty() && split_.empty()) {
+    static const Pattern kBatchCount(R"([^:]*:\s*\[\s*\d+\s*/\s*\d+\])");
+    std::string split = split_before_scores(line);
+    // "Test: [ 1/10] Acc@1 71.0" is one batch, and the line after the last has the result.
+    if (!split.empty() && kBatchCount.match(line)) {
+      split_of_batches_ = split;
+      return;
+    }
+    if (split.empty()) split = std::exchange(split_of_batches_, "");
+    if (!split.empty() && split_.empty()) {
       row_.start(number);
       pairs_.read(line, split, row_);
     }
-    const auto is_held_out_score = [&](const LogRow::Score& score) { return is_held_out(sink_.name_of(score.metric)); };
     if (heading_epoch_) {
       row_.epoch = heading_epoch_;
-    } else if (last_epoch_ && std::ranges::any_of(row_.scores, is_held_out_score)) {
+    } else if (last_epoch_ && has_held_out_score()) {
       // The same metric once more is of something else, such as a model that was loaded at the end.
       std::erase_if(row_.scores, [&](const LogRow::Score& one) { return std::ranges::count(given_, one.metric) > 0; });
       row_.epoch = last_epoch_;
-    } else if (has_placed_line_) {
+      for (const LogRow::Score& score : row_.scores) placed_by_epoch_before_.insert(score.metric);
+    } else if (!has_placed_line_) {
+      for (const LogRow::Score& score : row_.scores) before_first_epoch_.emplace(score.metric, number);
+    } else {
       // The step that was printed last need not be the one that was validated.
       for (const LogRow::Score& score : row_.scores) {
-        if (is_held_out_score(score) && ++unplaced_[score.metric] > 1)
+        if (is_held_out(sink_.name_of(score.metric)) && ++unplaced_[score.metric] > 1)
           sink_.doubt(score.metric,
                       text("line {} gives {} with no step or epoch", number, quote(sink_.name_of(score.metric))));
       }
@@ -199,6 +244,12 @@ class ConsoleReader final : public LineReader {
   /// The metrics of that line, and of those since.
   std::vector<MetricId> given_;
   std::map<MetricId, std::size_t> unplaced_;
+  std::set<MetricId> placed_by_epoch_before_;
+  /// With the number of the line.
+  std::map<MetricId, std::size_t> before_first_epoch_;
+  std::string split_of_batches_;
+  /// Of several that look like held-out scores, as long as no such score has been read.
+  std::optional<std::size_t> first_likely_line_;
 };
 
 }  // namespace

@@ -70,6 +70,23 @@ std::optional<LogSource> log_with_usual_name(FileSystem& fs, const std::string& 
   return source;
 }
 
+/// A table of any name, such as "losses.csv", is a log if it starts with a column or a key for the step or the epoch.
+bool is_table_with_counter(FileSystem& fs, const std::string& path) {
+  constexpr std::uint64_t kBytesLookedAt = 4096;
+  static const Pattern kTable(R"((?i).*\.(csv|tsv|jsonl)$)");
+  static const Pattern kCounter(R"((?im)(^|[,;\t|"])(global_)?(epoch|step|iter(ation)?)([,;\t|"]|\r?$))");
+  if (!kTable.match(base_name(path)) || !fs.is_file(path)) return false;
+  const SourcePtr file = fs.open(path);
+  const std::string start = read_range(*file, 0, std::min(file->size(), kBytesLookedAt));
+  return kCounter.search(start).has_value();
+}
+
+/// "slurm-1234.out", "train_20260101.log", "log_a.txt".
+bool may_be_console_text(FileSystem& fs, const std::string& path) {
+  static const Pattern kText(R"((?i).*\.(log|out)$|.*(?<![a-z])log(?![a-z]).*\.txt$)");
+  return kText.match(base_name(path)) && fs.is_file(path);
+}
+
 /// Some loggers write a table for each metric, such as "Valid_val_loss.csv". Those of training are left out, as their
 /// steps may count samples.
 bool is_log_in_subfolder(const std::string& name) {
@@ -111,6 +128,8 @@ class FolderSearch {
                         .path = join_path(folder_, "events.out.tfevents.*"),
                         .files = std::move(event_files_)});
     }
+    add_as_last_resort(std::move(other_tables_));
+    add_as_last_resort(std::move(other_texts_));
     return std::move(found_);
   }
 
@@ -128,6 +147,7 @@ class FolderSearch {
   void look_at(const std::string& folder, const std::string& name, int levels_left) {
     const std::string path = join_path(folder, name);
     if (name.starts_with('.')) return;
+    const bool is_near = folder == folder_ || is_folder_of_logs(folder);
     if (is_tracker_name(name)) {
       add_tracker(path);
     } else if (is_event_file(name)) {
@@ -137,6 +157,10 @@ class FolderSearch {
     } else if (is_log_in_subfolder(name)) {
       // Each start of a training may write one, into a folder of its own.
       files_by_name_[name].push_back(path);
+    } else if (is_near && is_table_with_counter(fs_, path)) {
+      other_tables_.push_back(path);
+    } else if (is_near && may_be_console_text(fs_, path)) {
+      other_texts_.push_back(path);
     } else if (levels_left > 0 && !is_sign_of_saves(name) && !contains(name, ".data-")) {
       unless_forbidden([&] { look_below(path, levels_left - 1); });
     }
@@ -158,6 +182,16 @@ class FolderSearch {
     for (const std::string& name : names) look_at(folder, name, names.size() > kMostNamesLookedInto ? 0 : levels_left);
   }
 
+  /// They are read as one log, from the oldest on, so that two trainings are seen to be two.
+  void add_as_last_resort(std::vector<std::string> files) {
+    if (files.empty()) return;
+    std::map<std::string, double> times;
+    for (const std::string& file : files) times[file] = fs_.stat(file).value_or(FileInfo()).modified;
+    std::ranges::stable_sort(files, {}, [&](const std::string& file) { return times[file]; });
+    const std::string path = files.size() == 1 ? files[0] : text("{} and {} more", files.back(), files.size() - 1);
+    found_.push_back({.form = LogSource::Form::kConsole, .path = path, .files = std::move(files)});
+  }
+
   void add_tracker(const std::string& path) { found_.push_back({.form = LogSource::Form::kTracker, .path = path}); }
 
   FileSystem& fs_;
@@ -168,6 +202,9 @@ class FolderSearch {
   std::vector<LogSource> found_;
   std::map<std::string, std::vector<std::string>> files_by_name_;
   std::vector<std::string> event_files_;
+  /// Files whose names do not say that they are logs.
+  std::vector<std::string> other_tables_;
+  std::vector<std::string> other_texts_;
 };
 
 /// How many levels `folder` is below `given_folder`. 0 if it is not.

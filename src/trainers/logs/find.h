@@ -15,7 +15,7 @@ struct LogSource {
     kFiles,    ///< Tables or JSON, one after another.
     kEvents,   ///< Event files, in any number of folders.
     kTracker,  ///< A tracker's store, at `path`.
-    kConsole,  ///< Free text. It is a last resort, as it may say anything.
+    kConsole,  ///< Free text, or tables of unusual names. It is a last resort, as it may say anything.
   };
 
   Form form = Form::kFiles;

@@ -202,7 +202,9 @@ bool PairReader::read(std::string_view line, std::string_view split, LogRow& row
     const std::size_t name_start = is_led ? at - 1 - leading_word.size() : at;
     at = word_end;
 
-    const SpelledNumber number = number_after_name(line, word_end);
+    // "loss (val) = 0.3"
+    const std::string_view own_split = split_in_brackets(line.substr(word_end));
+    const SpelledNumber number = number_after_name(line, own_split.empty() ? word_end : line.find(')', word_end) + 1);
     if (!number.digits.empty() && word.size() <= kLongestPairName) {
       Name& name = name_spelled(line.substr(name_start, word_end - name_start));
       // With only a space between them, the word must be one that a number is expected after: "step 3", "loss 3" or
@@ -210,17 +212,20 @@ bool PairReader::read(std::string_view line, std::string_view split, LogRow& row
       const bool is_expected =
           name.column != Column::kScore || name.has_direction || (name.is_only_a_split && !parse_int(number.digits));
       if (is_expected || !number.follows_only_a_space) {
-        const Field field = field_for(name, line.substr(0, name_start), line.substr(number.end), split);
+        const Field field =
+            field_for(name, line.substr(0, name_start), line.substr(number.end), own_split.empty() ? split : own_split);
         add_number(field, number, row);
-        if (field.has_direction) has_quality = true;
+        if (field.has_direction || name.is_only_a_split) has_quality = true;
       }
       at = number.end;
     }
 
-    const std::string_view named_split = as_split(word);
+    const bool is_shortened = word.ends_with('.');
+    const std::string_view named_split = as_split(is_shortened ? word.substr(0, word.size() - 1) : word);
     const bool stands_alone = before != '/' && before != '-' && character_at(line, word_end) != '-';
     if (!named_split.empty() && stands_alone) split = named_split;
-    leading_word = !named_split.empty() || equals_in_any_case(word, "global") ? word : std::string_view();
+    leading_word =
+        (!named_split.empty() && !is_shortened) || equals_in_any_case(word, "global") ? word : std::string_view();
   }
   return has_quality;
 }

@@ -20,6 +20,8 @@ std::vector<Row> rows_below(const Sample& sample, const TableLayout& layout) {
     Row cells = read_row(sample, index, layout.separator);
     if (cells == layout.header || std::ranges::all_of(cells, &std::string::empty)) continue;
     if (rows.empty() && is_table_header(cells, layout.separator)) break;
+    // Any line of words, such as "saving checkpoint", could be a header with spaces.
+    if (rows.empty() && layout.separator == ' ' && cells.size() > layout.header.size()) break;
     cells.resize(layout.header.size());
     rows.push_back(std::move(cells));
   }
@@ -86,6 +88,13 @@ void describe_columns(const std::vector<Row>& rows, TableLayout& layout) {
   }
 }
 
+bool has_column_of_numbers(const TableLayout& layout) {
+  for (std::size_t c = 0; c < layout.header.size(); ++c) {
+    if (column_of(layout.header[c]) == Column::kScore && !layout.holds_text[c]) return true;
+  }
+  return false;
+}
+
 std::optional<TableLayout> layout_with_header_at(const Sample& sample, std::size_t index, char separator) {
   if (!contains(sample[index], {&separator, 1}) || sample[index].starts_with('{')) return std::nullopt;
   TableLayout layout{.separator = separator, .header = read_row(sample, index, separator)};
@@ -99,6 +108,7 @@ std::optional<TableLayout> layout_with_header_at(const Sample& sample, std::size
       std::ranges::any_of(rows, [](const Row& cells) { return std::ranges::any_of(cells, shows_decimal_comma); });
   if (!has_placed_row(layout, rows)) return std::nullopt;
   describe_columns(rows, layout);
+  if (separator == ' ' && !has_column_of_numbers(layout)) return std::nullopt;
   return layout;
 }
 
