@@ -116,4 +116,4 @@ def test_shards(name):
     else:
         assert_same(FORMATS[name].read("out/model.ckpt" if name == "tf" else "out/model.json"), arrays)
     cli("convert", "in.npz", "out/", "--to", name, "--force")
-    assert len(list(Path("out").iterdir())) == (1 if name == "safetensors" else 2)
+    assert len({path.name for path in Path("out").iterdir()} - {"checkpoint"}) == (1 if name == "safetensors" else 2)
