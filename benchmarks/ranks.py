@@ -48,6 +48,8 @@ def measure(work: Path, conditions: list[Condition]) -> dict[str, dict[str, Timi
     }
     times: dict[str, dict[str, Timing]] = defaultdict(lambda: defaultdict(Timing))
     for step in range(conditions[0].rounds + 1):
+        for piece in state["model"].values():
+            piece.to_local().add_(1)
         for name, (save, restore) in savers.items():
             dist.barrier()
             start = time.perf_counter()

@@ -41,12 +41,17 @@ void measure(const std::string& folder, int ranks) {
     return state;
   };
   std::vector<std::string> messages(ranks);
-  for (int rank = 0; rank < ranks; ++rank) messages[rank] = to_json(inventory_of(state_of(rank), rank));
+  for (int rank = 0; rank < ranks; ++rank) {
+    ContentHashes hashes;
+    messages[rank] = to_json(inventory_of(state_of(rank), rank, hashes));
+  }
   const Value plan = timed("sharing out", [&] { return plan_shares(parsed(messages)); });
   RunWriter writer(context.fs, scratch.path_of("run"), {});
-  const std::string attempt = writer.begin(1, {});
-  for (int rank = 0; rank < ranks; ++rank)
-    messages[rank] = to_json(write_step_part(attempt, share_of(state_of(rank), rank, plan), context));
+  const std::string attempt = writer.begin(1, {}, {}).attempt;
+  for (int rank = 0; rank < ranks; ++rank) {
+    StepWriter step_writer(context.fs, scratch.path_of("run"), rank);
+    messages[rank] = to_json(step_writer.write(attempt, {share_of(state_of(rank), rank, plan)}, {}, {}));
+  }
   timed("committing", [&] { return writer.commit(attempt, 1, parsed(messages), {}, {}); });
   timed("opening", [&] { return open(scratch.path_of("run")); });
 }

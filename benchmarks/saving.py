@@ -47,6 +47,9 @@ class Bench:
 
     def save_ours(self) -> Wait:
         self.step += 1
+        # As in a full training, no tensor is as it was. Changing an element of each costs no time of its own.
+        for parameter in self.model:
+            parameter.data.view(-1)[parameter.numel() // 2] += 1
         self.run.save(self.step, {"model": self.model})
         return self.run.wait
 
@@ -77,6 +80,32 @@ class Bench:
         common.row("A copy into touched memory", copy, "", "")
         for name, pause in pauses.items():
             common.row(name, Timing(pause.seconds[1:]), Timing(totals[name].seconds[1:]), Timing(pause.seconds[:1]))
+
+    def frozen(self, rounds: int) -> None:
+        """The model is frozen, and 2 MB beside it are trained."""
+        trained = torch.nn.ParameterList(torch.zeros(8, 1300) for _ in range(48))
+        whole = torch.nn.ModuleDict({"base": self.model, "adapter": trained})
+        folder, used = self.work / "frozen", []
+        ours, theirs = Timing(), Timing()
+        with tk.Run(folder) as run:
+            for step in range(8 + 2 * rounds):
+                for parameter in trained:
+                    parameter.data.add_(1)
+                self.clean_up()
+                ours.time(lambda step=step: (run.save(step, {"model": whole}), run.wait()))
+                path = self.new_path()
+                theirs.time(lambda path=path: (save_file(whole.state_dict(), path), flushed(path)))
+                used.append(sum({s.st_ino: 512 * s.st_blocks for s in map(Path.stat, folder.rglob("*"))}.values()))
+            self.model[0].data.view(-1)[0] += 1
+            run.save(len(used), {"model": whole})
+            assert tk.load(run.latest())["model"]["base.0"].flat[0] == self.model[0].data.view(-1)[0]
+        size = sum(parameter.nbytes for parameter in self.model)
+        common.heading("Saver", "First three, until durable", "Later", "Eight saves", "Each further")
+        further = (used[-1] - used[7]) / (len(used) - 8) / size
+        early, later = Timing(ours.seconds[:3]), Timing(ours.seconds[3:])
+        common.row("tensorkeep", early, later, f"{used[7] / size:.2f} copies", f"{further:.2%}")
+        common.row("safetensors, flushed", Timing(theirs.seconds[:3]), Timing(theirs.seconds[3:]), "8 copies", "100%")
+        common.empty(folder)
 
     def restoring(self, conditions: list[Condition]) -> None:
         self.save_ours()
@@ -134,7 +163,7 @@ class Bench:
 
 
 def main() -> None:
-    arguments = common.options(__doc__, parts="memory,saving,restoring,training")
+    arguments = common.options(__doc__, parts="memory,saving,frozen,restoring,training")
     warnings.simplefilter("ignore")
     for copies, conditions in common.by_size(arguments):
         with common.workspace(arguments.folder) as work:
@@ -143,6 +172,8 @@ def main() -> None:
                 bench.memory()
             if "saving" in arguments.parts:
                 bench.saving(conditions[0])
+            if "frozen" in arguments.parts and copies == 1:
+                bench.frozen(arguments.rounds)
             if "restoring" in arguments.parts:
                 bench.restoring(conditions)
             if "training" in arguments.parts and copies == 1:

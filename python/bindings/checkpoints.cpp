@@ -95,6 +95,7 @@ void bind_checkpoints(nb::module_& module) {
       .def_ro("format", &Checkpoint::format)
       .def_prop_ro("path", [](const Checkpoint& checkpoint) { return to_str(checkpoint.path); })
       .def_ro("step", &Checkpoint::step)
+      .def_ro("state_was_removed", &Checkpoint::state_was_removed)
       .def_rw("metadata", &Checkpoint::metadata)
       .def("tensors", describe_tensors)
       .def("strings", strings_of)

@@ -83,6 +83,11 @@ class PythonStore final : public ObjectStore {
   void remove(const std::string& url) override {
     ask_store([&](const nb::module_& store) { store.attr("remove")(to_str(url)); });
   }
+
+  bool copy(const std::string& from, const std::string& to) override {
+    return ask_store(
+        [&](const nb::module_& store) { return nb::cast<bool>(store.attr("copy")(to_str(from), to_str(to))); });
+  }
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "bindings.h"
+#include "formats/step_names.h"
 #include "store/memory_log.h"
 #include "tasks/history.h"
 #include "tensorkeep/core/text.h"
@@ -38,7 +39,13 @@ void bind_run(nb::module_& module) {
       .def("join", join_ranks, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("any", &Run::any, Unlocked())
       .def("abandon_save", &Run::abandon_save, Unlocked())
-      .def("save", &Run::save, Unlocked())
+      .def("save",
+           [](Run& run, std::int64_t step, const Checkpoint& state, const Metrics& metrics, const nb::dict& files) {
+             SideFiles side_files;
+             for (const auto& [name, content] : files)
+               side_files[to_string(nb::cast<nb::bytes>(name))] = to_string(nb::cast<nb::bytes>(content));
+             without_gil([&] { run.save(step, state, metrics, std::move(side_files)); });
+           })
       .def("wait", &Run::wait, Unlocked())
       .def("close", &Run::close, Unlocked())
       .def("resume",
@@ -75,6 +82,11 @@ void bind_run(nb::module_& module) {
       .def("score", nb::overload_cast<const Entry&, const Metrics&>(&Run::score), Unlocked())
       .def("pin", &Run::pin, nb::arg(), nb::arg().none(), Unlocked())
       .def("unpin", &Run::unpin, Unlocked())
+      .def("unpin_recovered", &Run::unpin_recovered, Unlocked())
+      .def("repair",
+           [](Run& run, bool apply) {
+             return to_python(to_value(without_gil([&] { return run.repair(apply); }), apply));
+           })
       .def("prune",
            [](Run& run, const nb::dict& options, bool apply) {
              std::vector<Entry> deleted;
@@ -84,8 +96,8 @@ void bind_run(nb::module_& module) {
              }
              return deleted;
            })
-      .def("watch",
-           [](Run& run, const std::string& start, double lease) { return run.watch(backlog_from(start), lease); })
+      .def("watch", [](Run& run, const std::string& start, double lease,
+                       const std::string& metric) { return run.watch(backlog_from(start), lease, metric); })
       .def("report",
            [](const Run& run, const nb::bytes& path) {
              without_gil([&, to = to_string(path)] {
@@ -103,6 +115,7 @@ void bind_run(nb::module_& module) {
 
   nb::class_<Watcher>(module, "Watcher")
       .def("next", &Watcher::next, Unlocked())
+      .def("learn", &Watcher::learn)
       .def("release", &Watcher::release, Unlocked());
 
   nb::class_<Saver>(module, "Saver")
@@ -125,6 +138,15 @@ void bind_runs(nb::module_& module) {
   nb::class_<Entry>(module, "Entry").def("fields", [](const Entry& entry) { return to_python(to_value(entry)); });
   bind_run(module);
   module.attr("DEFAULT_WAIT") = LatestOptions::kDefaultWait;
+  module.def("read_side_files", [](const nb::bytes& path, const nb::bytes& name) {
+    const SideFiles files =
+        without_gil([from = to_string(path), as = to_string(name)] { return read_side_files(from, as); });
+    nb::dict contents;
+    for (const auto& [in_step, content] : files)
+      contents[nb::bytes(in_step.data(), in_step.size())] = nb::bytes(content.data(), content.size());
+    return contents;
+  });
+  module.def("check_side_file_name", [](const nb::bytes& name) { check_side_file_name(to_string(name)); });
   module.def("steady_growth", steady_growth);
   module.def("parse_duration", parse_duration);
 }

@@ -5,6 +5,7 @@ import errno
 import importlib
 import os
 import re
+import secrets
 import tempfile
 import threading
 import time
@@ -15,7 +16,15 @@ from typing import Any
 from . import _exit
 
 _BUCKETS = ("s3", "s3a", "gs", "gcs", "abfs", "az")
+_S3 = ("s3", "s3a")
+#: Azure's client returns before its copy is whole.
+_COPIES_INSIDE = (*_S3, "gs", "gcs")
+#: These pass every option on to paramiko, whose connection takes one request at a time.
+_OVER_SSH = ("sftp", "ssh")
 _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSWORD")
+_NO_BUCKET = "there is no such bucket"
+_ssh_lock = threading.RLock()
+_buckets_seen: set[str] = set()
 
 # fsspec's threads take no more work once the interpreter starts to exit, which is before `atexit` runs. These hooks
 # run last to first, so ours must come after theirs.
@@ -28,15 +37,22 @@ with contextlib.suppress(RuntimeError):
 def _request(url: str, action: str) -> Iterator[tuple[Any, str]]:
     """Gives the file system and the path. Whatever fails becomes a plain OSError that holds no credential."""
     try:
-        yield importlib.import_module("fsspec").core.url_to_fs(url, use_listings_cache=False)
+        url_to_fs = importlib.import_module("fsspec").core.url_to_fs
+        if _scheme(url) in _OVER_SSH:
+            with _ssh_lock:
+                yield url_to_fs(url)
+        else:
+            yield url_to_fs(url, use_listings_cache=False)
     except Exception as error:
         cause = str(error) or type(error).__name__
         if isinstance(error, ImportError):
-            cause += "\n  hint: pip install fsspec s3fs"
+            cause += "\n  hint: pip install fsspec " + ("paramiko" if _scheme(url) in _OVER_SSH else "s3fs")
         for name, value in os.environ.items():
             cause = cause.replace(value, "***") if _SECRET_NAME.search(name) and len(value) >= 8 else cause
         codes = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES, NotImplementedError: errno.EROFS}
         code = next((code for kind, code in codes.items() if isinstance(error, kind)), errno.EIO)
+        if _s3_code(error) == "NoSuchBucket":
+            code, cause = errno.EIO, _NO_BUCKET
         raise OSError(code, f"{url}: cannot {action}: {cause}") from None
 
 
@@ -44,12 +60,45 @@ def _scheme(url: str) -> str:
     return url.partition("://")[0]
 
 
+def _s3_code(error: BaseException) -> str | None:
+    response = getattr(error.__cause__, "response", None)
+    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+
+
+def _require_bucket(url: str, fs: Any, path: str, missing: OSError) -> None:
+    """A name is missing. If that is because its bucket is, the run is not a new one, but misspelt."""
+    if _s3_code(missing) == "NoSuchBucket":
+        raise missing
+    bucket = path.partition("/")[0]
+    if _scheme(url) in _BUCKETS and _scheme(url) not in _S3 and bucket not in _buckets_seen:
+        try:
+            fs.info(bucket)
+        except FileNotFoundError:
+            raise OSError(_NO_BUCKET) from None
+        except OSError:
+            pass  # One may use a bucket without the right to look at it.
+        _buckets_seen.add(bucket)
+
+
+def _names_below(url: str, fs: Any, path: str) -> list[str]:
+    try:
+        found = [name.rstrip("/") for name in fs.ls(path, detail=False)]
+    except (FileNotFoundError, NotADirectoryError) as error:
+        _require_bucket(url, fs, path, error)
+        return []
+    return [name.rpartition("/")[2] for name in found if name.strip("/") != path.strip("/")]
+
+
 def stat(url: str) -> tuple[bool, int, float, str, str] | None:
     with _request(url, "look at it") as (fs, path):
         try:
             info = fs.info(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        except (FileNotFoundError, NotADirectoryError) as error:
+            _require_bucket(url, fs, path, error)
+            # s3fs takes a prefix for missing if the first page of its listing is empty, as it is after many deletions.
+            if _scheme(url) not in _S3 or not _names_below(url, fs, path):
+                return None
+            info = {"type": "directory"}
         when = next((info[key] for key in ("LastModified", "mtime", "created") if info.get(key)), 0)
         version = next((info[key] for key in ("ETag", "etag", "generation", "blob_id") if info.get(key)), when)
         seconds = when.timestamp() if isinstance(when, datetime) else when if isinstance(when, float) else 0.0
@@ -58,16 +107,18 @@ def stat(url: str) -> tuple[bool, int, float, str, str] | None:
 
 def names(url: str) -> list[str]:
     with _request(url, "list") as (fs, path):
-        try:
-            found = [name.rstrip("/") for name in fs.ls(path, detail=False)]
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        return [name.rpartition("/")[2] for name in found if name.strip("/") != path.strip("/")]
+        return _names_below(url, fs, path)
 
 
 def get(url: str, offset: int, size: int | None) -> bytes:
     with _request(url, "read") as (fs, path):
-        return bytes(fs.cat_file(path) if size is None else fs.cat_file(path, start=offset, end=offset + size))
+        if size is None:
+            # Otherwise s3fs first asks for the size, to see whether to fetch it in parts.
+            return bytes(fs.cat_file(path, max_concurrency=1) if _scheme(url) in _S3 else fs.cat_file(path))
+        content = bytes(fs.cat_file(path, start=offset, end=offset + size))
+        if len(content) > size:
+            raise OSError("the server cannot send a part of a file (it ignores Range)\n  hint: download the file first")
+        return content
 
 
 def _write(url: str, fs: Any, path: str, write: Callable[[], Any], waits: Sequence[float] = (0.1, 0.5, 2.0)) -> bool:
@@ -81,7 +132,7 @@ def _write(url: str, fs: Any, path: str, write: Callable[[], Any], waits: Sequen
             write()
             break
         except OSError as error:
-            code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+            code = _s3_code(error)
             if isinstance(error, FileExistsError) or code == "PreconditionFailed":
                 return False
             # S3 answers so when two conditional writes of one name cross.
@@ -103,9 +154,30 @@ def put(url: str, content: bytes, replace: bool) -> bool:
 def remove(url: str) -> None:
     with _request(url, "remove") as (fs, path):
         # Not `rm`, which would take "[1]" in a name for a pattern.
-        for name in fs.find(path):
-            with contextlib.suppress(FileNotFoundError):
+        # Azure finds only what lies below a folder, and so not a file itself.
+        found = fs.find(path) or ([path] if _scheme(url) not in _S3 and fs.isfile(path) else [])
+        failures = []
+        for name in found:
+            try:
                 fs.rm_file(name)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        if _scheme(url) not in _BUCKETS and fs.isdir(path):
+            below = [folder for folder, _, _ in fs.walk(path)]
+            for folder in reversed(below):
+                fs.rmdir(folder)
+
+
+def copy(source: str, url: str) -> bool:
+    if _scheme(url) not in _COPIES_INSIDE:
+        return False
+    with _request(url, "write") as (fs, path):
+        fs.cp_file(source.partition("://")[2], path)
+    return True
 
 
 class _MultipartUpload:
@@ -114,7 +186,9 @@ class _MultipartUpload:
         with _request(url, "write") as (fs, path):
             bucket, key, _ = fs.split_path(path)
             self._which = {"Bucket": bucket, "Key": key}
-            self._which["UploadId"] = fs.call_s3("create_multipart_upload", **self._which)["UploadId"]
+            self._mark = {"tensorkeep-upload": secrets.token_hex(8)}
+            started = fs.call_s3("create_multipart_upload", Metadata=self._mark, **self._which)
+            self._which["UploadId"] = started["UploadId"]
 
     def send(self, part: int, offset: int, content: bytes) -> None:
         with _request(self._url, "write") as (fs, _):
@@ -124,11 +198,23 @@ class _MultipartUpload:
         parts = [{"PartNumber": number, "ETag": tag} for number, tag in sorted(self._tags.items())]
         request = {"MultipartUpload": {"Parts": parts}, **self._which, **({} if replace else {"IfNoneMatch": "*"})}
         with _request(self._url, "write") as (fs, path):
-            # After a conflict S3 takes no second try to complete an upload, and its parts are no longer at hand.
-            self._is_complete = _write(
-                self._url, fs, path, lambda: fs.call_s3("complete_multipart_upload", **request), ()
-            )
+            try:
+                # After a conflict S3 takes no second try to complete an upload, and its parts are no longer at hand.
+                is_named = _write(self._url, fs, path, lambda: fs.call_s3("complete_multipart_upload", **request), ())
+            except OSError:
+                if not self._has_arrived(fs):
+                    raise
+                is_named = True
+            self._is_complete = is_named or self._has_arrived(fs)
         return self._is_complete
+
+    def _has_arrived(self, fs: Any) -> bool:
+        """If the answer to a first try was lost, the second finds the upload gone, or the name taken."""
+        try:
+            found = fs.call_s3("head_object", Bucket=self._which["Bucket"], Key=self._which["Key"])
+        except OSError:
+            return False
+        return {name.lower(): value for name, value in found.get("Metadata", {}).items()} == self._mark
 
     def close(self) -> None:
         if not self._is_complete:
@@ -157,4 +243,4 @@ class _SpooledUpload:
 
 
 def start_upload(url: str) -> _MultipartUpload | _SpooledUpload:
-    return _MultipartUpload(url) if _scheme(url) in ("s3", "s3a") else _SpooledUpload(url)
+    return _MultipartUpload(url) if _scheme(url) in _S3 else _SpooledUpload(url)

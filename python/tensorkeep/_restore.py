@@ -226,7 +226,8 @@ def restore_into(
         _restore_keras_file(work.models[0], checkpoint, partial)
         return
     # tk.save() writes a lone optimizer or tree of arrays at the file's root, and a run writes it under "state".
-    bare = root is not state and "state" in root and _child(work.tree, _state.RANDOM_STATE_KEY) is _ABSENT
+    is_of_run = checkpoint._core.state_was_removed or _child(work.tree, _state.RANDOM_STATE_KEY) is not _ABSENT
+    bare = root is not state and "state" in root and not is_of_run
     parts = {"": state} if bare else root
     finishes = {
         key: work.plan(part, work.tree if bare else _child(work.tree, key), str(key)) for key, part in parts.items()

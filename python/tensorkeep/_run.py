@@ -16,6 +16,7 @@ from ._exit import unfinished
 from ._options import Duration, Mode, PathLike, ReadingOptions, absolute, check_keywords, seconds
 from ._pack import pack_for_run
 from ._restore import restore_into
+from ._side_files import SideFiles, read_side_files
 from ._signals import StopRequest
 
 if TYPE_CHECKING:
@@ -29,8 +30,9 @@ class Entry:
     Attributes:
         step: Or the epoch, if that is all that another trainer records.
         time: Unix seconds.
-        state: "complete", "incomplete", "leftover", "abandoned", "removed" or "unreadable".
+        state: "complete", "incomplete", "leftover", "abandoned", "removed", "missing" or "unreadable".
         spared: Why pruning leaves it alone whatever the rules say, as when the trainer names it as its best.
+        resumable: False for a step of our own that has kept only its model.
     """
 
     step: int
@@ -43,6 +45,7 @@ class Entry:
     epoch: int | None = None
     problem: str | None = None
     spared: str | None = None
+    resumable: bool = True
     _handle: _core.Entry | None = field(default=None, repr=False, compare=False)
 
     def __fspath__(self) -> str:
@@ -69,6 +72,8 @@ class Run:
         keep_last: With none of the `keep_` rules, every checkpoint is kept; otherwise those that any rule wants.
         keep_best: 1 if there are scores, unless set to 0. Steps whose score has yet to come are kept too.
         keep_every: Steps that are multiples of this.
+        keep_resumable: Only so many of the newest keep their training state; the others that are kept, their model.
+        files: Side files for every step, as `save` takes them. They are read now.
         metric: What makes a checkpoint best. It is recorded, for the command line to use.
         mode: Needed only if the metric's name does not tell.
         memory_limit: Bytes that the copy of the state may take; by default, most of what is available.
@@ -90,6 +95,8 @@ class Run:
         keep_best: int | None = None,
         keep_every: int | None = None,
         keep_every_hours: float | None = None,
+        keep_resumable: int | None = None,
+        files: SideFiles | None = None,
         metric: str | None = None,
         mode: Mode | None = None,
         memory_limit: int | None = None,
@@ -107,7 +114,11 @@ class Run:
             "keep_best": keep_best,
             "keep_every": keep_every,
             "keep_every_hours": keep_every_hours,
+            "keep_resumable": keep_resumable,
         }
+        self._files = read_side_files(files)
+        #: For each `watch` that is under way, the scores that were given since it last moved on.
+        self._given_scores: dict[_core.Watcher, list[dict[str, float]]] = {}
         options = {"metric": metric, "mode": mode, "memory_limit": memory_limit, **self._rules, **reading}
         self._core = _core.Run(os.fsencode(self.path), options)
         self._lock = threading.RLock()
@@ -141,7 +152,9 @@ class Run:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def save(self, step: int, state: Any, metrics: Mapping[str, Any] | None = None) -> None:
+    def save(
+        self, step: int, state: Any, metrics: Mapping[str, Any] | None = None, *, files: SideFiles | None = None
+    ) -> None:
         """Copy the state, with the random generators, and return; the rest happens in the background.
 
         It first waits for the save before, and raises what went wrong with that. Once `should_stop` is true, it
@@ -150,6 +163,10 @@ class Run:
         Args:
             state: Any tree of objects with `state_dict` and `load_state_dict`, Keras models and optimizers, tensors
                 and arrays of any framework, random generators, and plain values.
+            files: What the model needs beside its weights, such as a configuration and a tokenizer. A model folder
+                that is made from the step gets them. Give a file, a folder (all in it but weights and training
+                state), several of those, or a mapping from names in the step to paths or bytes. They are read before
+                this returns. Of several ranks, rank 0's count.
         """
         with self._lock:
             self._join()
@@ -158,11 +175,12 @@ class Run:
                 packed = state._core if isinstance(state, Checkpoint) else pack_for_run(state)
                 packed.metadata |= self._metadata
                 step, scores = operator.index(step), _state.as_metrics(metrics)
+                side_files = self._files | read_side_files(files)
             except Exception as error:
                 self._core.abandon_save(str(error))
                 raise
             self._stop.listen()
-            self._core.save(step, packed, scores)
+            self._core.save(step, packed, scores, side_files)
             if self._stop.received:
                 self.wait()
 
@@ -213,7 +231,7 @@ class Run:
         A damaged or diverged checkpoint is passed over, with a warning. If all are damaged, DamagedError is raised.
 
         Args:
-            step: That step instead.
+            step: That step instead, even one that a restart has abandoned.
             best: The best instead; or, given a number, the average of that many best.
             wait: How long to wait for a checkpoint to appear: two hours if True. Implies `required`.
             required: Raise NotFoundError in a new run, rather than return None.
@@ -284,35 +302,55 @@ class Run:
         timeout: Duration | None = None,
         start: Literal["unscored", "newest", "all"] = "unscored",
         lease: Duration = 60,
+        metric: str | None = None,
     ) -> Iterator[Entry]:
         """Give each complete checkpoint as it lands. In our own runs, each is pinned until the next is asked for.
 
         Args:
             timeout: End once none has come for this long.
-            start: Which of those that are there already to give: by default, those that `score` was not called for.
+            start: Which of those that are there already to give: by default, those that lack this evaluator's scores.
             lease: How long a pin outlives this process, should it be killed.
+            metric: What this evaluator measures, where the run has several. Its first `score` tells that too.
         """
-        watcher = self._core.watch(start, seconds(lease))
+        watcher = self._core.watch(start, seconds(lease), metric or "")
+        given = self._given_scores[watcher] = []
         try:
             while found := watcher.next(math.inf if timeout is None else seconds(timeout)):
                 yield _entry(found)
+                while given:
+                    watcher.learn(given.pop(0))
         finally:
+            del self._given_scores[watcher]
             watcher.release()
 
     def score(self, step: int | Entry, metrics: Mapping[str, Any] | None = None, **more: Any) -> None:
         """Record scores for a checkpoint, from any process: `run.score(entry, wer=0.08)`."""
         which = (step._handle or step.step) if isinstance(step, Entry) else operator.index(step)
+        scores = _state.as_metrics({**(metrics or {}), **more})
         with self._lock:
-            self._core.score(which, _state.as_metrics({**(metrics or {}), **more}))
+            self._core.score(which, scores)
+        for given in list(self._given_scores.values()):
+            given.append(scores)
 
     def pin(self, step: int, duration: Duration | None = None) -> None:
         """Keep a step from being pruned: for good, unless told how long."""
         with self._lock:
             self._core.pin(step, None if duration is None else seconds(duration))
 
-    def unpin(self, step: int) -> None:
+    def unpin(self, step: int | None = None, *, recovered: bool = False) -> None:
+        """Let a step be pruned again; with `recovered`, all that were pinned when records of the journal were lost."""
+        if step is None and not recovered:
+            raise ValueError("give a step, or recovered=True")
         with self._lock:
-            self._core.unpin(step)
+            if step is not None:
+                self._core.unpin(step)
+            if recovered:
+                self._core.unpin_recovered()
+
+    def repair(self, *, apply: bool = False) -> dict[str, Any]:
+        """What the journal has lost, as `tensorkeep repair --json` says it. With `apply`, rebuild that."""
+        with self._lock:
+            return self._core.repair(apply)
 
     def prune(
         self,
@@ -321,10 +359,16 @@ class Run:
         keep_best: int | None = None,
         keep_every: int | None = None,
         keep_every_hours: float | None = None,
+        keep_resumable: int | None = None,
         apply: bool = False,
     ) -> list[Entry]:
-        """The checkpoints that these rules, or else the run's own, would delete. With `apply`, delete them."""
-        rules = dict(zip(self._rules, (keep_last, keep_best, keep_every, keep_every_hours), strict=True))
+        """The checkpoints that these rules, or else the run's own, would delete. With `apply`, delete them.
+
+        Those that only lose their training state are not among the result.
+        """
+        rules = dict(
+            zip(self._rules, (keep_last, keep_best, keep_every, keep_every_hours, keep_resumable), strict=True)
+        )
         given = rules if any(rule is not None for rule in rules.values()) else self._rules
         with self._lock:
             return [

@@ -7,6 +7,9 @@ namespace tensorkeep {
 /// Where, in a step's tree, the ranks after the first keep what is their own.
 inline constexpr std::string_view kRanksKey = "tensorkeep_ranks";
 
+/// Where, in a step's tree, Python keeps the global random generators.
+inline constexpr std::string_view kGeneratorsKey = "tensorkeep_rng_state";
+
 /// Whether a set of weights has one of the names that trainers give the model itself.
 bool is_main_weight_set(std::string_view path);
 

@@ -14,6 +14,8 @@ inline constexpr std::size_t kNameBytes = 4096;
 inline constexpr std::uint64_t kHeaderBytes = 100'000'000;
 /// A pickle or a text graph, which may hold arrays.
 inline constexpr std::uint64_t kDocumentBytes = std::uint64_t{2} << 30;
+/// A file or folder that is put into a step beside its tensors.
+inline constexpr std::uint64_t kSideFileBytes = std::uint64_t{1} << 30;
 /// Values in one tree.
 inline constexpr std::uint64_t kValues = 20'000'000;
 /// Tensor bytes may be this many times the stored bytes (broadcast views, fill values, compression)...

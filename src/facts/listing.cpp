@@ -9,7 +9,7 @@ namespace tensorkeep {
 
 std::string_view name_of(State state) {
   constexpr std::array kNames = {"unchecked", "complete", "incomplete", "leftover",
-                                 "abandoned", "removed",  "unreadable"};
+                                 "abandoned", "removed",  "unreadable", "missing"};
   return kNames[static_cast<std::size_t>(state)];
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,8 @@ struct SaveFile {
   std::string read_through;
   /// A folder that was not looked into: hidden, too large, too deep, or in a format that we do not read.
   bool is_closed_folder = false;
+  /// Its CRC-32C, where a manifest records one for the whole file.
+  std::optional<std::uint32_t> checksum;
 };
 
 /// One named model of a save, in one file or many.

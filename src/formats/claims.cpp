@@ -6,7 +6,7 @@
 #include "containers/json.h"
 #include "containers/protobuf_text.h"
 #include "core/pattern.h"
-#include "formats/manifest.h"
+#include "formats/step_names.h"
 #include "formats/tf/checkpoint.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -49,10 +49,13 @@ class ClaimFinder {
 
   void claim_run_step() {
     const std::string manifest(kManifestName);
-    if (!has(manifest)) return;
-    const auto ranks =
-        names_if([](const std::string& name) { return name.starts_with("rank-") && name.ends_with(".safetensors"); });
-    if (!ranks.empty()) add({manifest, ranks, {Evidence::kStated, "the step's manifest lists it"}, "", "", true});
+    const auto ranks = names_if(is_rank_file);
+    if (!parse_attempt(base_name(folder_)) && (!has(manifest) || ranks.empty())) return;
+    add({.main = manifest,
+         .others = ranks,
+         .reason = {Evidence::kStated, "the step's manifest lists it"},
+         .lack = has(manifest) ? "" : "its manifest is missing",
+         .is_run_step = true});
   }
 
   void claim_orbax() {

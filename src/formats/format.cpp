@@ -51,8 +51,8 @@ void check_limits(const Checkpoint& checkpoint, FileSystem& fs) {
     fail("it holds {} tensors; the limit is {}", checkpoint.tensors.size(), limits::kTensors);
   }
   std::uint64_t allowed = limits::kExpansionBytes;
-  for (const std::string& file : checkpoint.files)
-    allowed += limits::kExpansionRatio * fs.stat(file).value_or(FileInfo()).size;
+  // A step of a thousand ranks has thousands of files, and the first few allow for all.
+  auto uncounted = checkpoint.files.begin();
   std::unordered_set<std::string_view> names;
   for (const Tensor& tensor : checkpoint.tensors) {
     if (tensor.name.size() > limits::kNameBytes)
@@ -64,6 +64,8 @@ void check_limits(const Checkpoint& checkpoint, FileSystem& fs) {
               name_of(tensor.dtype), to_string(tensor.shape), bytes);
     }
     const std::uint64_t cost = is_text(tensor.dtype) ? 32 * tensor.count() : bytes;
+    for (; cost > allowed && uncounted != checkpoint.files.end(); ++uncounted)
+      allowed += limits::kExpansionRatio * fs.stat(*uncounted).value_or(FileInfo()).size;
     if (cost > allowed) {
       fail("tensor {} of shape {} is over the limit on expansion: {} times the file's size, plus {}",
            quote(tensor.name), to_string(tensor.shape), limits::kExpansionRatio, human_size(limits::kExpansionBytes));

@@ -1,12 +1,15 @@
 #include "formats/manifest.h"
 
+#include <cerrno>
 #include <mutex>
+#include <unordered_set>
 
 #include "containers/json.h"
 #include "containers/tree_json.h"
 #include "conventions/roles.h"
 #include "core/limits.h"
 #include "core/views.h"
+#include "formats/plain_data.h"
 #include "io/checksummed.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -15,7 +18,6 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::string_view kSignature = R"({"format":"tensorkeep",)";
-constexpr std::string_view kSeal = R"(,"crc32c":)";
 
 /// A block of a file. It is verified only once some of it has been read, so that a rank that needs one piece does not
 /// read them all; and until then it is small, as a step of many ranks has very many.
@@ -44,61 +46,135 @@ class StoredBlock final : public Source {
   mutable SourcePtr block_;
 };
 
+SourcePtr with_header_checked(SourcePtr file, const std::string& name, const ListedFile& listed) {
+  if (file->size() != listed.size) damaged("{} has {} bytes, not {}", quote(name), file->size(), listed.size);
+  if (crc_of(read_range(*file, 0, listed.checked_size)) != listed.checksum)
+    damaged("the header of {} is damaged", quote(name));
+  return file;
+}
+
+/// Takes out of a tree each branch whose tensors are all gone, such as "optimizer", with its plain values.
+class BranchCutter {
+ public:
+  explicit BranchCutter(const std::unordered_set<std::string>& gone) : gone_(gone) {}
+
+  struct Tensors {
+    bool some_are_gone = false;
+    bool some_are_left = false;
+  };
+
+  Tensors cut_below(const Value& value) const {
+    if (value.is(Value::Kind::kTensor)) {
+      const bool is_gone = gone_.contains(value.str());
+      return {is_gone, !is_gone && !is_large_value(value.str())};
+    }
+    Tensors all;
+    if (!value.has_node()) return all;
+    const auto is_cut = [&](const Value& child) {
+      const Tensors below = cut_below(child);
+      all = {all.some_are_gone || below.some_are_gone, all.some_are_left || below.some_are_left};
+      return below.some_are_gone && !below.some_are_left;
+    };
+    for (Value& item : value.node().items) {
+      if (is_cut(item)) item = Value();
+    }
+    std::erase_if(value.node().entries, [&](const Value::Entry& entry) { return is_cut(entry.second); });
+    return all;
+  }
+
+ private:
+  const std::unordered_set<std::string>& gone_;
+};
+
 class StepReader {
  public:
-  explicit StepReader(const Input& input)
-      : input_(input), manifest_(unseal(read_all(*input.file, limits::kDocumentBytes))) {
-    if (const std::int64_t version = manifest_.at("version").integer(); version > kStepVersion) {
-      fail("it is of format version {}, and this tensorkeep reads up to {}\n  hint: upgrade tensorkeep", version,
-           kStepVersion);
-    }
-    block_size_ = manifest_.at("block_size").integer();
+  /// Gives one of the step's files, and records it in the checkpoint.
+  using Opener = std::function<SourcePtr(const std::string& name, const ListedFile&, Checkpoint&)>;
+
+  StepReader(FileSystem& fs, const std::string& folder, Value manifest)
+      : fs_(fs), manifest_(std::move(manifest)), block_size_(manifest_.at("block_size").integer()) {
+    checkpoint_.path = folder;
     if (block_size_ < 4096) damaged("impossible block size {}", block_size_);
   }
 
-  Checkpoint read() {
+  Checkpoint read(const Opener& open, bool with_large_values) {
+    open_files(open);
+    read_tensors();
+    for (const auto& [key, content] : manifest_["metadata"].entries()) checkpoint_.metadata[key.str()] = content.str();
+    checkpoint_.tree = decode_tree(manifest_["tree"]);
+    if (!removed_tensors_.empty()) BranchCutter(removed_tensors_).cut_below(checkpoint_.tree);
+    if (with_large_values && manifest_.at("version").integer() > 1) read_large_values(checkpoint_);
+    checkpoint_.step = manifest_.at("step").integer();
+    checkpoint_.framework = framework_named(manifest_["framework"].str_or(""));
+    for (const auto& [path, stated] : manifest_["roles"].entries()) {
+      if (const auto role = role_from(stated)) checkpoint_.stated_roles[path.str()] = *role;
+    }
+    assign_roles(checkpoint_);
+    apply_recorded_roles();
+    return std::move(checkpoint_);
+  }
+
+ private:
+  /// A role that a later version has added is left to be guessed.
+  static std::optional<Role> role_from(const Value& recorded) {
+    for (const Role role : {Role::kModel, Role::kOptimizer, Role::kOther}) {
+      if (recorded.str_or("") == name_of(role)) return role;
+    }
+    return std::nullopt;
+  }
+
+  void open_files(const Opener& open) {
+    std::vector<std::pair<std::string, ListedFile>> files;
     for (const auto& [name, described] : manifest_.at("files").entries())
-      files_[name.str()] = open_file(name.str(), described);
+      files.emplace_back(name.str(), listed_file_from(described));
+    const auto is_state = [](const auto& file) { return file.second.holds == Holds::kState; };
+    if (std::ranges::any_of(files, is_state) && fs_.exists(join_path(checkpoint_.path, kStateRemovedMarker))) {
+      checkpoint_.state_was_removed = true;
+      checkpoint_.description += ", without its training state";
+    }
+    for (const auto& [name, listed] : files) {
+      if (listed.holds == Holds::kState && checkpoint_.state_was_removed) {
+        removed_files_.insert(name);
+      } else if (listed.holds != Holds::kSideFile) {
+        files_[name] = open(name, listed, checkpoint_);
+      }
+    }
+  }
+
+  bool was_removed(const Value& described) const {
+    const auto is_removed = [&](const Value& piece) { return removed_files_.contains(piece.at("file").str()); };
+    if (removed_files_.empty()) return false;
+    if (!described["same_as"].is_null()) return removed_tensors_.contains(described["same_as"].str());
+    return std::ranges::any_of(described["pieces"].items(), is_removed);
+  }
+
+  void read_tensors() {
     std::unordered_map<std::string, std::size_t> index;
     for (const Value& described : manifest_.at("tensors").items()) {
       const std::string& name = described.at("name").str();
+      if (was_removed(described)) {
+        removed_tensors_.insert(name);
+        continue;
+      }
       const auto twin = index.find(described["same_as"].str_or(name));
       checkpoint_.tensors.push_back(
           twin != index.end() ? checkpoint_.tensors[twin->second]
                               : with_context("tensor " + quote(name), [&] { return tensor_from(described); }));
       checkpoint_.tensors.back().name = name;
       index.emplace(name, checkpoint_.tensors.size() - 1);
-    }
-    for (const auto& [key, content] : manifest_["metadata"].entries()) checkpoint_.metadata[key.str()] = content.str();
-    checkpoint_.tree = decode_tree(manifest_["tree"]);
-    checkpoint_.step = manifest_.at("step").integer();
-    checkpoint_.path = folder_of(input_.path);
-    checkpoint_.framework = framework_named(manifest_["framework"].str_or(""));
-    read_stated_roles();
-    assign_roles(checkpoint_);
-    return std::move(checkpoint_);
-  }
-
- private:
-  /// A role that a later version has added is left to be guessed.
-  void read_stated_roles() {
-    for (const auto& [path, stated] : manifest_["roles"].entries()) {
-      for (const Role role : {Role::kModel, Role::kOptimizer, Role::kOther}) {
-        if (stated.str_or("") == name_of(role)) checkpoint_.stated_roles[path.str()] = role;
-      }
+      // What another rank holds in its place is no part of the model that is exported.
+      if (const auto role = role_from(described["role"]); role && !name.starts_with(kRanksKey)) roles_[name] = *role;
     }
   }
 
-  SourcePtr open_file(const std::string& name, const Value& described) {
-    SourcePtr file = input_.open_part(name, checkpoint_);
-    if (const auto size = static_cast<std::uint64_t>(described.at("size").integer()); file->size() != size) {
-      damaged("{} has {} bytes, not {}", quote(name), file->size(), size);
+  /// The writer saw the whole tree, and what its caller stated.
+  void apply_recorded_roles() {
+    for (Tensor& tensor : checkpoint_.tensors) {
+      const auto recorded = roles_.find(tensor.name);
+      if (recorded == roles_.end() || recorded->second == tensor.role) continue;
+      tensor.role = recorded->second;
+      tensor.role_evidence = Evidence::kStated;
     }
-    if (crc_of(read_range(*file, 0, described.at("header_size").integer())) !=
-        described.at("header_crc32c").integer()) {
-      damaged("the header of {} is damaged", quote(name));
-    }
-    return file;
   }
 
   Tensor tensor_from(const Value& described) {
@@ -127,18 +203,52 @@ class StepReader {
     return tensor;
   }
 
-  const Input& input_;
+  FileSystem& fs_;
   Value manifest_;
-  std::int64_t block_size_ = 0;
+  std::int64_t block_size_;
   Checkpoint checkpoint_{.description = "tensorkeep step"};
   std::unordered_map<std::string, SourcePtr> files_;
+  std::unordered_set<std::string> removed_files_;
+  std::unordered_set<std::string> removed_tensors_;
+  std::unordered_map<std::string, Role> roles_;
 };
 
 std::optional<Checkpoint> read_step(const Input& input) {
   // A second sign is looked for, so that damage to the first bytes reads as damage.
   const bool ours = input.head.starts_with(kSignature) ||
-                    (base_name(input.path) == kManifestName && contains(input.head, R"("block_size":)"));
-  return ours ? std::optional(StepReader(input).read()) : std::nullopt;
+                    (base_name(input.path) == kManifestName &&
+                     (contains(input.head, R"("block_size":)") || parse_attempt(base_name(folder_of(input.path)))));
+  if (!ours) return std::nullopt;
+  const auto open_now = [&](const std::string& name, const ListedFile& listed, Checkpoint& step) {
+    return with_header_checked(input.open_part(name, step), name, listed);
+  };
+  const std::string folder = folder_of(input.path);
+  const Value manifest = parse_manifest(read_all(*input.file, limits::kDocumentBytes));
+  try {
+    return StepReader(input.fs, folder, manifest).read(open_now, true);
+  } catch (const Error&) {
+    // Its training state may have gone just now.
+    if (!input.fs.exists(join_path(folder, kStateRemovedMarker))) throw;
+  }
+  return StepReader(input.fs, folder, manifest).read(open_now, true);
+}
+
+Checkpoint read_without_opening(FileSystem& fs, const std::string& folder, Value manifest) {
+  const auto open_later = [&](const std::string& name, const ListedFile& listed, Checkpoint& step) {
+    const std::string& path = step.files.emplace_back(path_inside(folder, name));
+    return deferred_source(listed.size, [fs = fs.shared_from_this(), path, name, listed] {
+      try {
+        return with_header_checked(fs->open(path), name, listed);
+      } catch (const IoError& error) {
+        if (error.code() != ENOENT) throw;
+        damaged("its part {} is missing", quote(name));
+      }
+    });
+  };
+  Checkpoint step = StepReader(fs, folder, std::move(manifest)).read(open_later, false);
+  step.format = manifest_format().name;
+  finish_reading(step, fs);
+  return step;
 }
 
 }  // namespace
@@ -147,21 +257,13 @@ Format manifest_format() {
   return {.name = "tensorkeep", .read = read_step, .is_run_step = true, .written_as = "safetensors"};
 }
 
-std::uint32_t crc_of(std::string_view bytes) { return crc(Crc::kCastagnoli, bytes_of(bytes)); }
-
-std::string sealed(const Value& object) {
-  std::string json = to_json(object);
-  json.pop_back();
-  return text("{}{}{}}}\n", json, kSeal, crc_of(json));
+Checkpoint open_step_lazily(FileSystem& fs, const std::string& folder) {
+  Value manifest = read_step_manifest(fs, folder);
+  return with_context(folder, [&] { return read_without_opening(fs, folder, std::move(manifest)); });
 }
 
-Value unseal(std::string_view json) {
-  const std::size_t seal = json.rfind(kSeal);
-  if (seal == std::string_view::npos ||
-      trim(json.substr(seal)) != text("{}{}}}", kSeal, crc_of(json.substr(0, seal)))) {
-    damaged("it is damaged: it fails its checksum");
-  }
-  return parse_json(json);
+void check_manifest(FileSystem& fs, const std::string& folder, std::string_view manifest) {
+  check_large_values(read_without_opening(fs, folder, parse_manifest(manifest)));
 }
 
 }  // namespace tensorkeep

@@ -1,84 +1,12 @@
-#include <atomic>
-#include <cmath>
-
-#include "containers/json.h"
 #include "containers/tree_json.h"
-#include "conventions/tensor_facts.h"
-#include "core/numbers.h"
 #include "core/tree.h"
 #include "core/views.h"
 #include "formats/manifest.h"
-#include "formats/safetensors.h"
-#include "io/checksummed.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
 namespace {
-
-constexpr std::uint64_t kChecksumBlock = std::uint64_t{4} << 20;
-
-/// Passes floats through, and notices divergence. Minus infinity does not count: masks hold it.
-class Watched final : public ElementSource {
- public:
-  explicit Watched(const Tensor& tensor)
-      : ElementSource({tensor.source}, tensor.count(), size_of(tensor.dtype)), dtype_(tensor.dtype) {}
-
-  mutable std::atomic<bool> diverged = false;
-
- private:
-  void compute(std::uint64_t first, std::size_t count, std::byte* out) const override {
-    inputs()[0]->read(first * element_size(), {out, count * element_size()});
-    if (diverged || all_finite(dtype_, out, count)) return;
-    std::vector<double> values(count);
-    widen(dtype_, out, count, values.data());
-    const bool scalar = size() == element_size();
-    if (std::ranges::any_of(values, [&](double value) { return std::isnan(value) || (value == HUGE_VAL && !scalar); }))
-      diverged = true;
-  }
-
-  DType dtype_;
-};
-
-/// A tensor on its way into a safetensors file.
-struct Outgoing {
-  std::shared_ptr<const Watched> watched;
-  std::vector<ChecksummedPtr> blocks;
-  std::uint64_t offset = 0;
-
-  /// The tensor as the file holds it: as bytes, if safetensors has no such dtype.
-  Tensor prepare(Tensor tensor) {
-    if (is_text(tensor.dtype))
-      fail("tensor {} is of {}, which a run cannot hold\n  hint: save text as plain values", quote(tensor.name),
-           name_of(tensor.dtype));
-    if (tensor.role == Role::kModel && is_float(tensor.dtype))
-      tensor.source = watched = std::make_shared<Watched>(tensor);
-    for_each_block(tensor.source->size(), kChecksumBlock, [&](std::uint64_t at, std::size_t size) {
-      blocks.push_back(checksummed(slice(tensor.source, at, size), Crc::kCastagnoli));
-    });
-    tensor.source = concatenate({blocks.begin(), blocks.end()});
-    if (!safetensors_format().holds(tensor.dtype)) {
-      tensor.dtype = DType::kUInt8;
-      tensor.shape = {static_cast<std::int64_t>(tensor.source->size())};
-    }
-    return tensor;
-  }
-};
-
-Value describe(const Tensor& tensor, const Outgoing& outgoing, const std::string& file) {
-  const Placement place = tensor.placement.value_or(Placement{tensor.shape, Shape(tensor.shape.size())});
-  const Value checksums = Value::list();
-  for (const ChecksummedPtr& block : outgoing.blocks) checksums.push_back(block->checksum());
-  const Value piece = Value::map({{"file", file},
-                                  {"offset", outgoing.offset},
-                                  {"start", Value::list_of(place.start)},
-                                  {"shape", Value::list_of(tensor.shape)},
-                                  {"crc32c", checksums}});
-  return Value::map({{"name", tensor.name},
-                     {"dtype", name_of(tensor.dtype)},
-                     {"shape", Value::list_of(place.whole_shape)},
-                     {"pieces", Value::list({piece})}});
-}
 
 /// Joins the receipts' lists of tensors: the pieces of one name come together.
 Value merge_tensors(const std::vector<Value>& receipts, const Value& tree) {
@@ -140,105 +68,59 @@ Value merge_trees(const std::vector<Value>& receipts) {
   return tree;
 }
 
-Value stated_roles_of(const Checkpoint& checkpoint) {
-  Value roles = Value::map();
-  for (const auto& [path, role] : checkpoint.stated_roles) {
-    if (is_utf8(path)) roles.add(path, name_of(role));
-  }
-  return roles;
-}
-
-Value weights_of(const std::vector<Value>& receipts) {
-  const Value checksums = Value::list();
+std::vector<std::int64_t> weights_of(const std::vector<Value>& receipts) {
+  std::vector<std::int64_t> checksums;
   for (const Value& receipt : receipts) {
-    if (!receipt["weights"].is_null()) checksums.push_back(receipt["weights"]);
+    if (!receipt["weights"].is_null()) checksums.push_back(receipt["weights"].integer());
   }
   return checksums;
 }
 
 }  // namespace
 
-Value write_step_part(const std::string& folder, const StepPart& part, const Context& context) {
-  const Checkpoint& checkpoint = part.checkpoint;
-  const std::vector<std::size_t> ties = checkpoint.ties();
-  std::vector<Tensor> stored;
-  std::unordered_map<std::string, Outgoing> outgoing;
-  for (std::size_t i = 0; i < ties.size(); ++i) {
-    if (ties[i] == i) stored.push_back(outgoing[checkpoint.tensors[i].name].prepare(checkpoint.tensors[i]));
-  }
-  const Value for_loaders = Value::map();
-  if (const std::string_view tag = framework_tag(checkpoint, true); !tag.empty()) for_loaders.add("format", tag);
-  const SafetensorsFile file(stored, for_loaders);
-  Layout layout(file.header);
-  for (const Tensor* tensor : file.order) {
-    outgoing[tensor->name].offset = layout.size();
-    layout.add(tensor->source);
-  }
-  const std::string name = text("rank-{:05}.safetensors", part.rank);
-  OutputPlan plan;
-  plan.add(join_path(folder, name), layout);
-  write_output(plan, {.allowed = true}, context);
-
-  const Value tensors = Value::list();
-  const Value diverged = Value::list();
-  std::string weights;
-  for (std::size_t i = 0; i < ties.size(); ++i) {
-    const Tensor& tensor = checkpoint.tensors[i];
-    const std::string& original = checkpoint.tensors[ties[i]].name;
-    const Outgoing& written = outgoing[original];
-    tensors.push_back(ties[i] == i ? describe(tensor, written, name)
-                                   : Value::map({{"name", tensor.name}, {"same_as", original}}));
-    if (!written.watched) continue;
-    if (written.watched->diverged) diverged.push_back(tensor.name);
-    for (const ChecksummedPtr& block : written.blocks) weights += text("{} ", block->checksum());
-  }
-  const Value metadata = Value::map();
-  for (const auto& [key, content] : checkpoint.metadata) metadata.add(key, content);
-  std::vector<std::string> left_out;
-  const Value tree = encode_tree(checkpoint.tree, left_out);
-  if (!left_out.empty())
-    context.note(text("left out the classes of objects, which a run cannot hold: {}", some_of(left_out)));
-  const Value sizes = Value::map(
-      {{"size", layout.size()}, {"header_size", file.header.size()}, {"header_crc32c", crc_of(file.header)}});
-  return Value::map({{"files", Value::map({{name, sizes}})},
-                     {"tensors", tensors},
-                     {"diverged", diverged},
-                     {"weights", weights.empty() ? Value() : Value(crc_of(weights))},
-                     {"metadata", metadata},
-                     {"framework", name_of(checkpoint.framework)},
-                     {"roles", stated_roles_of(checkpoint)},
-                     {"tree", tree}});
-}
-
-void write_manifest(const std::string& folder, std::int64_t step, double time, const std::vector<Value>& receipts,
+void write_manifest(const std::string& folder, const StepRecord& record, const std::vector<Value>& receipts,
                     FileSystem& fs) {
   const Value files = Value::map();
   for (const Value& receipt : receipts) {
-    for (const auto& [name, sizes] : receipt["files"].entries()) files.add(name, sizes);
+    for (const auto& [name, listed] : receipt["files"].entries()) files.add(name, listed);
   }
+  const Value metrics = Value::map();
+  for (const auto& [name, score] : record.metrics) metrics.add(name, score);
   const Value tree = merge_trees(receipts);
   std::vector<std::string> left_out;
-  const Value manifest = Value::map({{"format", "tensorkeep"},
-                                     {"version", kStepVersion},
-                                     {"step", step},
-                                     {"time", time},
-                                     {"ranks", receipts.size()},
-                                     {"block_size", kChecksumBlock},
-                                     {"weights", weights_of(receipts)},
-                                     {"metadata", receipts[0]["metadata"]},
-                                     {"framework", receipts[0]["framework"]},
-                                     {"roles", receipts[0]["roles"]},
-                                     {"files", files},
-                                     {"tensors", merge_tensors(receipts, tree)},
-                                     {"tree", encode_tree(tree, left_out)}});
-  fs.write(join_path(folder, kManifestName), sealed(manifest), true);
+  const std::string manifest =
+      sealed(Value::map({{"format", "tensorkeep"},
+                         {"version", kStepVersion},
+                         {"step", record.step},
+                         {"time", record.time},
+                         {"ranks", receipts.size()},
+                         {"block_size", kChecksumBlock},
+                         {"finite", record.finite},
+                         {"metrics", encode_tree(metrics, left_out)},
+                         {"metric", encode_tree(record.criterion.metric, left_out)},
+                         {"mode", record.criterion.mode ? Value(name_of(*record.criterion.mode)) : Value()},
+                         {"journal_length", record.journal_length},
+                         {"weights", Value::list_of(weights_of(receipts))},
+                         {"metadata", receipts[0]["metadata"]},
+                         {"framework", receipts[0]["framework"]},
+                         {"roles", receipts[0]["roles"]},
+                         {"files", files},
+                         {"tensors", merge_tensors(receipts, tree)},
+                         {"tree", encode_tree(tree, left_out)}}));
+  try {
+    check_manifest(fs, folder, manifest);
+  } catch (const IoError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("step {} was not saved, as it could not be read back: {}", record.step, error.what());
+  }
+  fs.write(join_path(folder, kManifestName), manifest, true);
 }
 
 bool has_same_weights(const std::string& folder, const std::vector<Value>& receipts, FileSystem& fs) {
   try {
-    const Value weights = weights_of(receipts);
-    return !weights.items().empty() &&
-           to_json(unseal(fs.read(join_path(folder, kManifestName)))["weights"]) == to_json(weights);
+    const std::vector<std::int64_t> weights = weights_of(receipts);
+    return !weights.empty() && read_step_summary(fs, folder).weights == weights;
   } catch (const Error&) {
     return false;
   }

@@ -20,13 +20,13 @@ std::span<const Format> formats() {
   // Those with a magic number come first, then JSON, then those that can only be told by their structure.
   // clang-format off
   static const std::vector<Format> kFormats = {
+      manifest_format(),
       safetensors_format(),
       torch_format(),
       keras_format(),
       npz_format(),
       gguf_format(),
       tf_format(),
-      manifest_format(),
       shard_index_format(),
       tfjs_format(),
       deeplearn_format(),

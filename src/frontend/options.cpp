@@ -86,6 +86,7 @@ Retention retention_from(const Settings& settings) {
   settings.read("keep_best", rules.keep_best);
   settings.read("keep_every", rules.keep_every, 1);
   settings.read("keep_every_hours", rules.keep_every_hours);
+  settings.read("keep_resumable", rules.keep_resumable, 1);
   return rules;
 }
 

@@ -20,6 +20,16 @@ class Router final : public FileSystem {
   }
   void remove(const std::string& path) override { of(path).remove(plain(path)); }
   void flush_removals(const std::string& folder) override { of(folder).flush_removals(plain(folder)); }
+  bool clone(const std::string& from, const std::string& to) override {
+    return &of(from) == &of(to) && of(to).clone(plain(from), plain(to));
+  }
+  bool commit_together(const std::string& folder, const std::vector<OutputFile*>& files,
+                       const std::vector<std::string>& obsolete) override {
+    std::vector<std::string> paths(obsolete.size());
+    std::ranges::transform(obsolete, paths.begin(), plain);
+    return of(folder).commit_together(plain(folder), files, paths);
+  }
+  void clear_partial_outputs(const std::string& folder) override { of(folder).clear_partial_outputs(plain(folder)); }
 
  private:
   static std::string plain(const std::string& path) {
@@ -34,6 +44,8 @@ class Router final : public FileSystem {
           "{}: a URL may hold no password and no query\n  hint: give credentials through the environment, or the "
           "store's own configuration",
           shown);
+    if (path.find("::") < path.find("://"))
+      fail("{}: a chain of URLs cannot be used\n  hint: give the store's own URL, which follows the last \"::\"", path);
     if (!remote) fail("{}: a URL can be opened only from Python, or after set_remote_file_system()", path);
     return *remote;
   }

@@ -2,9 +2,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 
 namespace tensorkeep {
@@ -24,7 +27,8 @@ int Disk::open(const std::string& path, int flags) {
   return retried([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); });
 }
 
-void Disk::close(int fd) { ::close(fd); }
+// The descriptor is gone even after EINTR, so this call is never repeated.
+int Disk::close(int fd) { return ::close(fd) == 0 || errno == EINTR ? 0 : -errno; }
 
 std::int64_t Disk::pread(int fd, ByteSpan out, std::uint64_t offset) {
   return retried([&] { return ::pread(fd, out.data(), out.size(), static_cast<off_t>(offset)); });
@@ -81,6 +85,26 @@ int Disk::rename(const std::string& from, const std::string& to, bool replace) {
   if (linked != -EPERM && linked != -EOPNOTSUPP && linked != -ENOSYS) return linked;
   // Some FUSE mounts have neither.
   return ::access(to.c_str(), F_OK) == 0 ? -EEXIST : rename(from, to, true);
+}
+
+int Disk::link(const std::string& from, const std::string& to) {
+  return retried([&] { return ::linkat(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), AT_SYMLINK_FOLLOW); });
+}
+
+int Disk::symlink(const std::string& target, const std::string& path) {
+  return retried([&] { return ::symlink(target.c_str(), path.c_str()); });
+}
+
+int Disk::readlink(const std::string& path, std::string& target) {
+  target.resize(PATH_MAX);
+  const auto size = static_cast<int>(retried([&] { return ::readlink(path.c_str(), target.data(), target.size()); }));
+  target.resize(std::max(size, 0));
+  return size;
+}
+
+bool Disk::is_in_user_space(int fd) {
+  struct statfs mount{};
+  return ::fstatfs(fd, &mount) == 0 && mount.f_type == FUSE_SUPER_MAGIC;
 }
 
 int Disk::remove(const std::string& path) {

@@ -21,7 +21,7 @@ class Disk {
   virtual ~Disk() = default;
 
   virtual int open(const std::string& path, int flags);
-  virtual void close(int fd);
+  virtual int close(int fd);
   virtual std::int64_t pread(int fd, ByteSpan out, std::uint64_t offset);
   virtual std::int64_t pwrite(int fd, ByteView bytes, std::uint64_t offset);
   virtual int fallocate(int fd, std::uint64_t size);
@@ -33,6 +33,12 @@ class Disk {
   virtual int mkdir(const std::string& path);
   /// Without `replace`, fails with EEXIST if `to` exists.
   virtual int rename(const std::string& from, const std::string& to, bool replace);
+  /// Follows `from` if it is a symbolic link.
+  virtual int link(const std::string& from, const std::string& to);
+  virtual int symlink(const std::string& target, const std::string& path);
+  virtual int readlink(const std::string& path, std::string& target);
+  /// Whether the file lies on a FUSE mount, as a mounted bucket does.
+  virtual bool is_in_user_space(int fd);
   /// Of a file or an empty folder.
   virtual int remove(const std::string& path);
 };

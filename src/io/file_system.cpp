@@ -18,7 +18,15 @@ bool FileSystem::is_directory(const std::string& path) {
 }
 
 std::string FileSystem::read(const std::string& path) {
-  return with_context(path, [&] { return read_all(*open(path), limits::kHeaderBytes); });
+  constexpr int kMostTries = 5;
+  for (int tries = 1;; ++tries) {
+    try {
+      return with_context(path, [&] { return read_all(*open(path), limits::kHeaderBytes); });
+    } catch (const IoError& error) {
+      // On NFS, another machine has replaced or removed the file since we opened it.
+      if (error.code() != ESTALE || tries == kMostTries) throw;
+    }
+  }
 }
 
 std::optional<std::string> FileSystem::read_if_present(const std::string& path) {

@@ -9,7 +9,7 @@
 namespace tensorkeep {
 namespace {
 
-/// Lets a part wait until all earlier parts have been filled.
+/// Lets a part wait until all earlier parts have been filled, or written.
 class Turns {
  public:
   explicit Turns(std::size_t parts) : filled_(parts) {}
@@ -46,7 +46,8 @@ class Layout::Writer {
         file_(file),
         part_size_(file.part_size()),
         parts_((layout.size() + part_size_ - 1) / part_size_),
-        turns_(parts_) {}
+        turns_(parts_),
+        writes_(parts_) {}
 
   void run(const std::function<void(std::uint64_t)>& on_progress) {
     // More threads than cores, so that the cores stay busy while some threads wait for the disk.
@@ -55,16 +56,19 @@ class Layout::Writer {
     parallel_for(parts_, buffers.size(), [&](std::size_t part, std::size_t worker) {
       const std::uint64_t offset = part * part_size_;
       const std::size_t size = std::min<std::uint64_t>(part_size_, layout_.size() - offset);
-      ByteView bytes;
+      bool is_written = false;
       try {
-        bytes = fill(part, size, buffers[worker]);
+        const ByteView bytes = fill(part, size, buffers[worker]);
+        turns_.finish(part, !bytes.empty());
+        is_written = !bytes.empty() && (!file_.needs_order() || writes_.wait_for_earlier(part));
+        if (is_written) file_.write(offset, bytes);
       } catch (...) {
         turns_.finish(part, false);
+        writes_.finish(part, false);
         throw;
       }
-      turns_.finish(part, !bytes.empty());
-      if (bytes.empty()) return;
-      file_.write(offset, bytes);
+      writes_.finish(part, is_written);
+      if (!is_written) return;
       done += size;
       if (worker == 0) on_progress(done);
     });
@@ -105,6 +109,7 @@ class Layout::Writer {
   std::size_t part_size_;
   std::size_t parts_;
   Turns turns_;
+  Turns writes_;
 };
 
 void Layout::add(SourcePtr source) {

@@ -1,15 +1,17 @@
 #include "io/memory.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 
+#include "io/paths.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
 namespace {
 
 /// The number after `key` in one of the kernel's text files; with no key, the file's first word.
-std::optional<std::int64_t> kernel_figure(const char* path, std::string_view key = {}) {
+std::optional<std::int64_t> kernel_figure(const std::string& path, std::string_view key = {}) {
   std::ifstream file(path);
   std::string word;
   while (!key.empty() && file >> word && word != key) {
@@ -17,17 +19,52 @@ std::optional<std::int64_t> kernel_figure(const char* path, std::string_view key
   return file >> word ? parse_int(word) : std::nullopt;
 }
 
+/// Where a version of cgroups keeps a group's limit, and what it calls the memory that cannot be given back.
+struct CgroupFiles {
+  std::string_view root;
+  std::string_view limit;
+  std::string_view taken;
+};
+constexpr CgroupFiles kVersion1{"/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"};
+constexpr CgroupFiles kVersion2{"/sys/fs/cgroup", "memory.max", "anon"};
+
+/// The limit may be on the group, "/slurm/job_1/step_0", or on any above it.
+std::int64_t room_in_group(const CgroupFiles& files, std::string group) {
+  std::int64_t room = INT64_MAX;
+  while (true) {
+    const std::string folder = text("{}{}", files.root, group);
+    if (const auto limit = kernel_figure(join_path(folder, files.limit)))
+      room = std::min(room, *limit - kernel_figure(join_path(folder, "memory.stat"), files.taken).value_or(0));
+    if (group == folder_of(group)) return room;
+    group = folder_of(group);
+  }
+}
+
 }  // namespace
 
 std::uint64_t available_memory() {
   std::int64_t bytes = kernel_figure("/proc/meminfo", "MemAvailable:").value_or(INT64_MAX / 1024) * 1024;
-  if (const auto limit = kernel_figure("/sys/fs/cgroup/memory.max")) {
-    bytes = std::min(bytes, *limit - kernel_figure("/sys/fs/cgroup/memory.stat", "anon").value_or(0));
-  }
-  if (const auto limit = kernel_figure("/sys/fs/cgroup/memory/memory.limit_in_bytes")) {
-    bytes = std::min(bytes, *limit - kernel_figure("/sys/fs/cgroup/memory/memory.stat", "total_rss").value_or(0));
+  std::ifstream groups("/proc/self/cgroup");
+  // "0::/slurm/job_1" or "4:memory:/slurm/job_1".
+  for (std::string line; std::getline(groups, line);) {
+    const auto fields = split(line, ':');
+    if (fields.size() < 3 || !(fields[1].empty() || contains(fields[1], "memory"))) continue;
+    const std::string group = line.substr(fields[0].size() + fields[1].size() + 2);
+    bytes = std::min(bytes, room_in_group(fields[1].empty() ? kVersion2 : kVersion1, group));
   }
   return std::max<std::int64_t>(bytes, 0);
+}
+
+int ranks_on_this_machine(int world_size) {
+  constexpr int kUsualDevices = 8;
+  for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"}) {
+    const char* stated = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library never sets a variable.
+    const auto count = stated ? parse_int(stated) : std::nullopt;
+    // One task of SLURM's may start all of a machine's ranks, so a 1 says little.
+    const bool is_doubtful = count == 1 && std::string_view(name).starts_with("SLURM");
+    if (count && !is_doubtful) return static_cast<int>(std::clamp<std::int64_t>(*count, 1, world_size));
+  }
+  return std::min(world_size, kUsualDevices);
 }
 
 }  // namespace tensorkeep

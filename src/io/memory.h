@@ -4,7 +4,12 @@
 
 namespace tensorkeep {
 
-/// The bytes that the machine, and the container that we are in, can still give.
+/// Bytes that this process can still take without swapping, or being killed for passing a limit of its job or
+/// container.
 std::uint64_t available_memory();
+
+/// How many of a training's ranks share this machine's memory, as the launcher says. Where it does not, all are taken
+/// to, up to as many as a machine usually has devices.
+int ranks_on_this_machine(int world_size);
 
 }  // namespace tensorkeep

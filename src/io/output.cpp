@@ -29,6 +29,15 @@ std::vector<std::string> superseded_files(const OutputPlan& plan, FileSystem& fs
   return paths;
 }
 
+/// The deepest folder that all the files lie in or below.
+std::string folder_of_all(const OutputPlan& plan) {
+  std::string top = folder_of(plan.files.back().path);
+  for (const PlannedFile& file : plan.files) {
+    while (top != folder_of(top) && !file.path.starts_with(top + "/")) top = folder_of(top);
+  }
+  return top;
+}
+
 void remove_durably(const std::vector<std::string>& paths, FileSystem& fs) {
   std::set<std::string> folders;
   for (const std::string& path : paths) {
@@ -121,6 +130,10 @@ void refuse_unexpanded_home(const std::string& path, FileSystem& fs) {
 void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Context& context) {
   FileSystem& fs = *context.fs;
   refuse_unexpanded_home(plan.files.back().path, fs);
+  const std::string top = folder_of_all(plan);
+  std::set<std::string> folders{top};
+  for (const PlannedFile& file : plan.files) folders.insert(folder_of(file.path));
+  for (const std::string& folder : folders) fs.clear_partial_outputs(folder);
   const std::vector<std::string> superseded = superseded_files(plan, fs);
   std::vector<std::string> paths = superseded;
   for (const PlannedFile& file : plan.files) paths.push_back(file.path);
@@ -133,6 +146,11 @@ void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Cont
   } catch (...) {
     new_folders.undo();
     throw;
+  }
+  if (replacing && paths.size() > 1) {
+    std::vector<OutputFile*> files(staged.size());
+    std::ranges::transform(staged, files.begin(), &std::unique_ptr<OutputFile>::get);
+    if (fs.commit_together(top, files, superseded)) return;
   }
   // An old index must never meet new shards: a crash in between would leave a mixture that opens.
   if (replacing && staged.size() > 1) {

@@ -8,8 +8,6 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::string_view kTemporarySuffix = ".tk-partial";
-
 std::string_view without_trailing_slashes(std::string_view path) {
   while (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
   return path;
@@ -49,6 +47,9 @@ std::string without_suffix(std::string_view path, std::string_view suffix) {
 bool is_url(std::string_view path) {
   const std::size_t scheme_end =
       path.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+");
+  // fsspec's chains, such as "simplecache::s3://bucket/model.pt".
+  if (scheme_end > 0 && scheme_end < path.size() && path.substr(scheme_end).starts_with("::"))
+    return contains(path, "://");
   return scheme_end > 0 && scheme_end < path.size() && path.substr(scheme_end).starts_with("://");
 }
 
@@ -73,12 +74,6 @@ std::string path_inside(std::string_view folder, std::string_view relative) {
     fail("it names the file {}, which lies outside its own folder", quote(relative));
   }
   return join_path(folder, relative);
-}
-
-bool is_temporary_name(std::string_view name) { return name.starts_with('.') && name.ends_with(kTemporarySuffix); }
-
-std::string temporary_path_for(std::string_view path) {
-  return join_path(folder_of(path), text(".{}.{}{}", base_name(path).substr(0, 200), random_token(), kTemporarySuffix));
 }
 
 }  // namespace tensorkeep

@@ -21,8 +21,4 @@ std::string without_credentials(std::string_view message);
 /// Joins a path that a file's content names. Throws Error if it would leave `folder`.
 std::string path_inside(std::string_view folder, std::string_view relative);
 
-/// Whether a name is one that an unfinished output has.
-bool is_temporary_name(std::string_view name);
-std::string temporary_path_for(std::string_view path);
-
 }  // namespace tensorkeep

@@ -54,8 +54,8 @@ class RemoteFileSystem final : public FileSystem {
 
   std::optional<FileInfo> stat(const std::string& path) override {
     const auto found = store_->stat(path);
-    return found ? std::optional(FileInfo{found->is_directory, false, found->size, found->modified, found->identity})
-                 : std::nullopt;
+    if (!found) return std::nullopt;
+    return FileInfo{found->is_directory, false, found->size, found->modified, found->identity, found->version};
   }
 
   std::vector<std::string> list(const std::string& folder) override {
@@ -82,6 +82,7 @@ class RemoteFileSystem final : public FileSystem {
 
   void remove(const std::string& path) override { store_->remove(path); }
   void flush_removals(const std::string& /*folder*/) override {}
+  bool clone(const std::string& from, const std::string& to) override { return store_->copy(from, to); }
 
  private:
   std::shared_ptr<ObjectStore> store_;

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "io/partial_outputs.h"
 #include "io/paths.h"
 #include "tensorkeep/core/error.h"
 #include "tensorkeep/io/file_system.h"

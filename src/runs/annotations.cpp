@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "io/paths.h"
+#include "store/recovery.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/trainers.h"
 
@@ -32,6 +33,10 @@ Annotations::Annotations(FileSystem& fs, const Entry& entry) : Annotations(fs, r
 
 std::string Annotations::key_of(const Entry& entry) const {
   return own_ ? entry.name : text("{}{:08x}", key_prefix_of(entry), fingerprint_of(fs_, entry.path));
+}
+
+void Annotations::record_recovered_steps() {
+  if (own_) adopt_found(ledger_, compare_with_folders(fs_, ledger_, Looker::kReader));
 }
 
 void apply_annotations(FileSystem& fs, Listing& listing) {

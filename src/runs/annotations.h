@@ -21,6 +21,8 @@ class Annotations {
   /// What records call an entry. For another trainer's, it changes if the checkpoint is written again.
   std::string key_of(const Entry& entry) const;
   Ledger& ledger() { return ledger_; }
+  /// Enters the steps that the journal has lost, with their pins, which cannot be ended before.
+  void record_recovered_steps();
 
  private:
   FileSystem& fs_;

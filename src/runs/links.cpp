@@ -35,6 +35,16 @@ std::optional<FileInfo> stat_if_allowed(FileSystem& fs, const std::string& path)
   }
 }
 
+/// A file that has not changed has a name in each of many steps, and a link to it needs only the one that it names.
+bool leads_to_other_name(const std::string& link, const std::string& path) {
+  std::error_code link_error;
+  std::error_code path_error;
+  const std::filesystem::path target = std::filesystem::canonical(link, link_error);
+  const std::filesystem::path own = std::filesystem::canonical(path, path_error);
+  return !link_error && !path_error && std::filesystem::is_regular_file(own, path_error) &&
+         target.parent_path() != own.parent_path();
+}
+
 }  // namespace
 
 Links::Links(FileSystem& fs, const std::string& folder, const Listing& listing, Reach reach)
@@ -94,7 +104,7 @@ std::optional<std::string> Links::link_into(const std::string& path, const std::
     const Link& link = found->second;
     // Saves that each link to one shared tokenizer do not need each other.
     const bool share_a_target = info->is_link && !link.save.empty();
-    if (link.save != save && !share_a_target) return link.path;
+    if (link.save != save && !share_a_target && !leads_to_other_name(link.path, path)) return link.path;
   }
   if (!info->is_directory || info->is_link || depth == kDeepestLink) return std::nullopt;
   for (const std::string& name : list_if_allowed(fs_, path)) {

@@ -2,10 +2,13 @@
 
 #include "conventions/file_names.h"
 #include "conventions/save_names.h"
+#include "formats/claims.h"
+#include "formats/step_names.h"
 #include "io/paths.h"
 #include "runs/annotations.h"
-#include "store/ledger.h"
+#include "store/recovery.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/runs/watcher.h"
 #include "trainers/logs/scores.h"
 
 namespace tensorkeep {
@@ -13,7 +16,7 @@ namespace {
 
 Listing list_one_folder(FileSystem& fs, const std::string& folder, const std::string& given_folder,
                         const RunOptions& options, Detail detail) {
-  if (is_own_run(fs, folder)) return Ledger(fs, folder).listing();
+  if (is_own_run(fs, folder)) return list_own_run(fs, folder);
   Listing listing = list_other_trainer(fs, folder, given_folder, options, detail);
   apply_annotations(fs, listing);
   return listing;
@@ -70,6 +73,20 @@ Listing list_here_or_below(FileSystem& fs, const std::string& folder, const std:
 }
 
 }  // namespace
+
+bool was_pruned_meanwhile(FileSystem& fs, const Entry& entry) {
+  if (parse_attempt(entry.name) && is_own_run(fs, folder_of(entry.path))) {
+    const Ledger ledger(fs, folder_of(entry.path));
+    return ledger.was_removed(entry.name) || (entry.resumable && ledger.was_shed(entry.name));
+  }
+  // Another trainer deletes a folder file by file, and leaves no record.
+  constexpr double kSecondsToDelete = 0.25;
+  constexpr double kRecentSeconds = 2;
+  const auto info = fs.stat(entry.path);
+  const bool may_be_going = info && info->is_directory && now() - info->modified < kRecentSeconds;
+  return poll(may_be_going ? kSecondsToDelete : 0, {},
+              [&] { return !fs.exists(entry.path) && !main_file_of(fs, entry.path); });
+}
 
 Listing list_run(FileSystem& fs, const std::string& folder, const RunOptions& options, Detail detail) {
   Listing listing = list_here_or_below(fs, folder, folder, options, detail);

@@ -1,259 +1,123 @@
 #include "tensorkeep/runs/prune.h"
 
-#include <cerrno>
-#include <set>
-
 #include "io/paths.h"
-#include "runs/links.h"
-#include "runs/list.h"
-#include "saves/examine.h"
-#include "saves/outline.h"
-#include "store/ledger.h"
+#include "runs/annotations.h"
+#include "runs/prune_plan.h"
+#include "store/thinning.h"
 #include "tensorkeep/core/text.h"
-#include "trainers/check.h"
+#include "trainers/trainers.h"
 
 namespace tensorkeep {
 namespace {
 
-/// Decides what may go. The rules say what is wanted; then each save that they let go needs a later one, which has all
-/// that it has, and which was read in full.
-class PrunePlanner {
- public:
-  PrunePlanner(const std::string& folder, const Retention& rules, const RunOptions& options, const Context& context)
-      : folder_(folder), rules_(rules), options_(options), context_(context), fs_(*context.fs) {}
+using MakePlan = std::function<PrunePlan()>;
 
-  const Listing& listing() const { return listing_; }
-
-  /// May be called again, and then reads only the saves that it has not yet read.
-  std::vector<Verdict> plan() {
-    listing_ = list_run(fs_, folder_, options_, Detail::kScores);
-    if (listing_.entries.empty())
-      fail<NotFoundError>("{}: no checkpoints\n  hint: `tensorkeep info` says what it holds", folder_);
-    for (Entry& entry : listing_.entries) check(fs_, entry);
-    if (rules_.keep_best != 0) require_known_scores();
-    read_newest_until_sound();
-    apply_rules();
-    keep_steps_whole();
-    keep_targets_of_links();
-    if (!listing_.training.is_ours) {
-      keep_what_is_not_superseded();
-      keep_steps_whole();
-      require_no_guess();
-    }
-    std::vector<Verdict> verdicts;
-    for (std::size_t i = 0; i < reasons_.size(); ++i) {
-      if (listing_.entries[i].state != State::kRemoved) verdicts.push_back({listing_.entries[i], reasons_[i]});
-    }
-    return verdicts;
+/// Enters what the journal lacks, and deletes what earlier prunings left.
+Undeleted tidy_own_run(FileSystem& fs, Ledger& ledger) {
+  const Findings findings = compare_with_folders(fs, ledger, Looker::kWriter);
+  Undeleted failures = clear_litter(fs, ledger.folder(), findings);
+  std::vector<std::string> shed = ledger.present();
+  std::erase_if(shed, [&](const std::string& name) { return !ledger.was_shed(name); });
+  failures.merge(delete_states(fs, ledger.folder(), shed));
+  try {
+    adopt_found(ledger, findings);
+  } catch (const IoError& error) {
+    // Every listing takes these steps as adopted anyway.
+    if (!is_out_of_space(error)) throw;
   }
+  return failures;
+}
 
- private:
-  bool is_doomed(std::size_t i) const { return reasons_[i].empty() && listing_.entries[i].state != State::kRemoved; }
-
-  /// A score that we can see but not read may be the one that says which checkpoint is best.
-  void require_known_scores() const {
-    if (!listing_.unreadable_logs.empty()) {
-      fail(
-          "the best checkpoint is not known, as a log cannot be read: {}\n  hint: mend it, name another with --log, or "
-          "give --keep-best 0",
-          listing_.unreadable_logs[0]);
+/// The journal asks for the plan again if a save or a pin came in between.
+PrunePlan apply_to_own_run(const std::string& folder, const MakePlan& make_plan, const Context& context) {
+  FileSystem& fs = *context.fs;
+  Ledger ledger(fs, folder);
+  Undeleted failures = tidy_own_run(fs, ledger);
+  PrunePlan plan;
+  // On a full disk, some are gone before the plan is made for the last time.
+  std::map<std::string, Verdict> acted_on;
+  const auto choose = [&](const std::function<bool(const Verdict&)>& applies) {
+    plan = make_plan();
+    std::vector<std::string> names;
+    for (const Verdict& verdict : plan.verdicts) {
+      if (!applies(verdict)) continue;
+      names.push_back(verdict.entry.name);
+      acted_on[verdict.entry.name] = verdict;
     }
-    const bool has_scores = !quality_metrics(listing_).empty();
-    if (has_scores && (!rules_.criterion.metric.empty() || !listing_.unmatched.empty()))
-      resolve(listing_, rules_.criterion);
-  }
-
-  /// Reads all of a save, once, and marks its entry with what was found. Returns whether it is whole.
-  bool read_in_full(Entry& entry) {
-    const auto [known, is_new] = examined_.try_emplace(entry.name);
-    Examination& found = known->second;
-    try {
-      if (is_new) found = examine(survey(fs_, entry), context_);
-    } catch (const IoError& error) {
-      if (error.code() != ENOENT) throw;
-      found.damage.emplace_back(error.what());
-    }
-    if (found.weights_have_nan) entry.finite = false;
-    if (!found.damage.empty() || !found.empty.empty()) {
-      entry.state = State::kIncomplete;
-      entry.problem = found.damage.empty() ? found.empty[0] : found.damage[0];
-    } else if (!found.unreadable.empty()) {
-      entry.state = State::kUnreadable;
-      entry.problem = found.unreadable[0];
-    }
-    return entry.state == State::kComplete;
-  }
-
-  /// Of one that has been read. Training cannot go on from an optimizer that holds NaN, whatever the weights are.
-  bool is_sound(const Entry& entry) const {
-    const auto found = examined_.find(entry.name);
-    return found != examined_.end() && entry.state == State::kComplete && entry.finite &&
-           !found->second.optimizer_has_nan;
-  }
-
-  void read_newest_until_sound() {
-    for (auto entry = listing_.entries.rbegin(); entry != listing_.entries.rend(); ++entry) {
-      if (entry->state != State::kComplete || !entry->finite || !read_in_full(*entry)) continue;
-      if (!is_sound(*entry)) continue;
-      if (entry->spared.empty()) entry->spared = "the newest that is sound";
-      return;
-    }
-  }
-
-  /// Plans until each that is kept as the best has been read, and is whole.
-  void apply_rules() {
-    for (bool stands = false; !stands;) {
-      const RetentionPlan plan = plan_retention(listing_, rules_);
-      reasons_.clear();
-      for (const char* reason : plan.reasons) reasons_.emplace_back(reason ? reason : "");
-      stands = true;
-      for (const std::size_t i : plan.best) {
-        Entry& entry = listing_.entries[i];
-        const bool was_finite = entry.finite;
-        if (!read_in_full(entry) || entry.finite != was_finite) stands = false;
-      }
-    }
-  }
-
-  /// Files of one step are names or pieces of one save, so they stay or go together.
-  void keep_steps_whole() {
-    std::set<std::int64_t> kept;
-    for (std::size_t i = 0; i < reasons_.size(); ++i) {
-      if (!is_doomed(i) && listing_.entries[i].usable()) kept.insert(listing_.entries[i].step);
-    }
-    for (std::size_t i = 0; i < reasons_.size(); ++i) {
-      if (is_doomed(i) && listing_.entries[i].usable() && kept.contains(listing_.entries[i].step))
-        reasons_[i] = "of the same step as one that is kept";
-    }
-  }
-
-  void keep_targets_of_links() {
-    const Links links(fs_, folder_, listing_, Links::Reach::kEverywhere);
-    for (std::size_t i = 0; i < reasons_.size(); ++i) {
-      if (const auto link = is_doomed(i) ? links.link_to(listing_.entries[i]) : std::nullopt)
-        reasons_[i] = text("{} links to it", *link);
-    }
-  }
-
-  struct Successor {
-    Outline outline;
-    /// Its files that could not be judged, without their numbers.
-    std::set<std::string> unjudged;
+    return names;
   };
-
-  void keep_what_is_not_superseded() {
-    // A model may hold NaN on purpose, but then all its saves do.
-    const bool any_is_sound =
-        std::ranges::any_of(listing_.entries, [&](const Entry& entry) { return is_sound(entry); });
-    // The later saves that stay and were read in full. The first is the newest.
-    std::vector<Successor> successors;
-    for (std::size_t i = reasons_.size(); i-- > 0;) {
-      Entry& entry = listing_.entries[i];
-      const bool was_read = examined_.contains(entry.name);
-      if (entry.state != State::kComplete || (!is_doomed(i) && !was_read)) continue;
-      const Save save = survey(fs_, entry);
-      const Outline outline = outline_of(fs_, save);
-      if (is_doomed(i)) reasons_[i] = why_not_superseded(save, outline, successors);
-      if (is_doomed(i)) continue;
-      // One with other weights than the newest may be of another training, whose saves are not ours to thin out.
-      const bool is_of_series = successors.empty() || outline.models == successors[0].outline.models || was_read;
-      if (!is_of_series || !read_in_full(entry) || (any_is_sound && !is_sound(entry))) continue;
-      successors.push_back({outline});
-      for (const std::string& name : examined_[entry.name].unjudged_files)
-        successors.back().unjudged.insert(without_numbers(name));
+  const auto goes = [](const Verdict& verdict) { return verdict.reason.empty(); };
+  const auto sheds = [](const Verdict& verdict) { return !verdict.shed_files.empty(); };
+  failures.merge(remove_steps(fs, ledger, "", [&] { return choose(goes); }));
+  PrunePlan outcome = plan;
+  if (std::ranges::any_of(plan.verdicts, sheds))
+    failures.merge(shed_steps(fs, ledger, "", [&] { return choose(sheds); }));
+  for (Verdict& verdict : outcome.verdicts) {
+    const std::string& name = verdict.entry.name;
+    if (acted_on.contains(name) && (ledger.was_removed(name) || ledger.was_shed(name))) {
+      verdict = acted_on[name];
+    } else {
+      verdict.shed_files.clear();
     }
   }
+  for (const auto& [name, why] : failures) context.note(text("{} could not be cleared: {}", name, why));
+  return outcome;
+}
 
-  /// Empty if it is.
-  std::string why_not_superseded(const Save& save, const Outline& outline,
-                                 const std::vector<Successor>& successors) const {
-    if (successors.empty()) return "no later save could be checked";
-    std::string why = "its weights have other names or shapes than the newest's";
-    for (const Successor& successor : successors) {
-      if (successor.outline.models != outline.models) continue;
-      std::optional<std::string> missing = outline.missing_from(successor.outline);
-      for (const SaveFile& file : save.files) {
-        const bool is_in_doubt =
-            file.kind == FileKind::kState && successor.unjudged.contains(without_numbers(file.name));
-        if (!missing && is_in_doubt && is_in_known_form(fs_, save, file)) missing = text("a readable {}", file.name);
-      }
-      if (!missing) return "";
-      why = text("later saves lack {}", *missing);
-    }
-    return why;
+void shed_other_trainers_save(FileSystem& fs, const Verdict& verdict) {
+  const Entry& entry = verdict.entry;
+  Annotations annotations(fs, entry);
+  Entry recorded;
+  const std::string key = annotations.key_of(entry);
+  annotations.ledger().annotate(recorded, key);
+  const std::string folder = fs.is_directory(entry.path) ? entry.path : folder_of(entry.path);
+  for (const std::string& name : verdict.shed_files) {
+    fs.remove(join_path(folder, name));
+    const std::string subfolder = join_path(folder, folder_of(name));
+    if (contains(name, "/") && fs.list(subfolder).empty()) fs.remove(subfolder);
   }
+  // Scores are filed under a fingerprint, which a file that is gone may have had a part in.
+  if (const std::string new_key = annotations.key_of(entry); recorded.evaluated && new_key != key)
+    annotations.ledger().score(new_key, recorded.metrics);
+}
 
-  void require_no_guess() const {
-    std::size_t doomed = 0;
-    while (doomed < reasons_.size() && !is_doomed(doomed)) ++doomed;
-    if (doomed == reasons_.size()) return;
-    if (!listing_.training.doubt.empty()) {
-      fail(
-          "{}: it may hold two trainings, as {}\n  hint: if it is one, in a folder that was copied, give "
-          "--one-training; if not, move the earlier training's saves away",
-          listing_.folder, listing_.training.doubt);
-    }
-    if (!listing_.training.unexplained_number.empty()) {
-      fail(
-          "{}: the number at {} changes in its names too, and may tell trainings or models apart\n  hint: choose the "
-          "saves of one training with --pattern and the start of their names",
-          listing_.folder, quote(listing_.training.unexplained_number));
-    }
-    if (!listing_.training.numbers_count_time) {
-      fail(
-          "{}: nothing shows that the number in {} counts time, and not shards, folds or sizes\n  hint: if these are "
-          "saves of one training, say so with --pattern and the start of their names",
-          listing_.folder, quote(listing_.entries[doomed].name));
-    }
-  }
-
-  const std::string& folder_;
-  const Retention& rules_;
-  const RunOptions& options_;
-  const Context& context_;
-  FileSystem& fs_;
-  Listing listing_;
-  /// For each entry, why it stays; empty if it goes.
-  std::vector<std::string> reasons_;
-  std::map<std::string, Examination> examined_;
-};
-
-std::vector<Entry> doomed_in(const std::vector<Verdict>& verdicts) {
+void apply_to_other_trainer(const PrunePlan& plan, const RunOptions& options, FileSystem& fs) {
   std::vector<Entry> doomed;
-  for (const Verdict& verdict : verdicts) {
+  for (const Verdict& verdict : plan.verdicts) {
     if (verdict.reason.empty()) doomed.push_back(verdict.entry);
   }
-  return doomed;
+  remove_other_trainers_saves(fs, plan.listing, doomed, options);
+  for (const Verdict& verdict : plan.verdicts) {
+    if (!verdict.shed_files.empty()) shed_other_trainers_save(fs, verdict);
+  }
 }
 
 }  // namespace
 
 std::vector<Verdict> prune_run(const std::string& folder, const Retention& rules, const RunOptions& options, bool apply,
                                const Context& context) {
-  if (!rules.prunes())
-    fail("nothing says what to keep\n  hint: give --keep-last, --keep-best, --keep-every or --keep-every-hours");
-  FileSystem& fs = *context.fs;
-  PrunePlanner planner(folder, rules, options, context);
-  std::vector<Verdict> verdicts = planner.plan();
-  if (apply && planner.listing().training.is_ours) {
-    // The journal asks again if a save or a pin came in between.
-    const auto names = Ledger(fs, planner.listing().folder).remove("", [&] {
-      verdicts = planner.plan();
-      std::vector<std::string> doomed;
-      for (const Entry& entry : doomed_in(verdicts)) doomed.push_back(entry.name);
-      return doomed;
-    });
-    for (const std::string& name : names) fs.remove(join_path(planner.listing().folder, name));
-  } else if (apply) {
-    remove_other_trainers_saves(fs, planner.listing(), doomed_in(verdicts), options);
+  if (!rules.prunes() && !rules.keep_resumable) {
+    fail(
+        "nothing says what to keep\n  hint: give --keep-last, --keep-best, --keep-every, --keep-every-hours or "
+        "--keep-resumable");
   }
-  const Listing& listing = planner.listing();
+  Examinations examined;
+  const auto make_plan = [&] { return plan_pruning(folder, rules, options, examined, context); };
+  PrunePlan plan = make_plan();
+  if (apply && plan.listing.training.is_ours) {
+    const std::vector<std::string> notes = plan.listing.notes;
+    plan = apply_to_own_run(plan.listing.folder, make_plan, context);
+    plan.listing.notes = notes;
+  } else if (apply) {
+    apply_to_other_trainer(plan, options, *context.fs);
+  }
+  const Listing& listing = plan.listing;
   for (const std::string& note : listing.notes) context.note(note);
   const bool knows_best =
       !quality_metrics(listing).empty() || !listing.best_copy.empty() || !listing.named_best.empty();
-  if (!rules.keep_best && !listing.training.is_ours && !knows_best)
+  if (rules.prunes() && !rules.keep_best && !listing.training.is_ours && !knows_best)
     context.note("no scores were found, so the best checkpoint is not known");
-  return verdicts;
+  return plan.verdicts;
 }
 
 }  // namespace tensorkeep

@@ -70,6 +70,7 @@ class Planner {
     if (finite != live_.rend()) keep(*finite, "last with finite weights");
     keep_the_rest();
     if (rules_.keep_best != 0) keep_unscored();
+    if (rules_.keep_resumable) choose_what_to_shed(*rules_.keep_resumable);
     return std::move(plan_);
   }
 
@@ -117,6 +118,7 @@ class Planner {
     std::optional<std::size_t> furthest;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       const Entry& entry = entries_[i];
+      if (entry.state == State::kMissing) keep(i, "its folder is missing");
       if (entry.pinned) keep(i, "pinned");
       if (!entry.spared.empty()) keep(i, entry.spared.c_str());
       if (entry.state == State::kUnreadable) keep(i, "cannot be read, and so not checked");
@@ -152,6 +154,20 @@ class Planner {
     }
   }
 
+  /// Training cannot go on from weights that have diverged, so such a save takes no place.
+  void choose_what_to_shed(std::int64_t wanted) {
+    std::set<std::int64_t> resumable;
+    for (auto i = live_.rbegin(); i != live_.rend(); ++i) {
+      const Entry& entry = entries_[*i];
+      if (!plan_.reasons[*i] || !entry.resumable || resumable.contains(entry.step)) continue;
+      if (std::ssize(resumable) >= wanted) {
+        if (!entry.pinned) plan_.to_shed.push_back(*i);
+      } else if (entry.finite) {
+        resumable.insert(entry.step);
+      }
+    }
+  }
+
   const Listing& listing_;
   const std::vector<Entry>& entries_;
   const Retention& rules_;
@@ -164,6 +180,7 @@ class Planner {
 
 void Retention::validate() const {
   if (keep_last.value_or(1) < 1) fail("keep_last must be at least 1: the newest checkpoint is always kept");
+  if (keep_resumable.value_or(1) < 1) fail("keep_resumable must be at least 1: a training must be able to go on");
   if (keep_best.value_or(0) < 0) fail("keep_best must not be negative");
   if (keep_every.value_or(1) < 1 || !(keep_every_hours.value_or(1) > 0))
     fail("keep_every and keep_every_hours must be positive");

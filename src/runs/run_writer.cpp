@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "io/partial_outputs.h"
 #include "io/paths.h"
 #include "runs/links.h"
 #include "store/shares.h"
@@ -9,6 +10,9 @@
 
 namespace tensorkeep {
 namespace {
+
+/// Two copies are used in turn, so the one that is wanted is in one of the last few steps.
+constexpr std::size_t kStepsToReuseFrom = 3;
 
 /// Some stores that speak S3's protocol ignore the condition, and there two writers would overwrite each other's
 /// records.
@@ -35,6 +39,21 @@ void note_misspelt_metric(const std::string& metric, const Entry& entry, const O
   }
 }
 
+Value to_value(const RunWriter::Start& start) {
+  return Value::map({{"attempt", start.attempt},
+                     {"newest", Value::list_of(start.earlier.newest)},
+                     {"kept", start.earlier.kept},
+                     {"damage_reports", start.earlier.damage_reports}});
+}
+
+RunWriter::Start start_from(const Value& message) {
+  RunWriter::Start start{message["attempt"].str()};
+  for (const Value& name : message["newest"].items()) start.earlier.newest.push_back(name.str());
+  start.earlier.kept = message["kept"].str();
+  start.earlier.damage_reports = message["damage_reports"].integer();
+  return start;
+}
+
 }  // namespace
 
 RunWriter::RunWriter(std::shared_ptr<FileSystem> fs, std::string folder, Retention retention)
@@ -42,28 +61,73 @@ RunWriter::RunWriter(std::shared_ptr<FileSystem> fs, std::string folder, Retenti
   retention_.validate();
 }
 
-std::string RunWriter::begin(std::int64_t step, const Observer& observer) {
-  if (!ledger_) ledger_ = std::make_unique<Ledger>(*fs_, folder_);
-  if (!taken_over_) {
-    if (is_url(folder_)) require_conditional_writes(*fs_, folder_);
-    ledger_->take_over(token_, retention_.criterion);
-    taken_over_ = true;
-    const Listing before = ledger_->listing(false);
-    const auto newest = std::ranges::find_if(before.entries.rbegin(), before.entries.rend(), &Entry::usable);
-    if (newest != before.entries.rend() && newest->step > step) {
-      observer.note(text("{}: saving step {} rolls the run back from step {}; the later steps are abandoned", folder_,
-                         step, newest->step));
-    }
+void RunWriter::take_over(std::int64_t step, const Observer& observer) {
+  if (is_url(folder_)) require_conditional_writes(*fs_, folder_);
+  // Steps are adopted first. After our own record, their writer would look as if it had been replaced in time.
+  const Findings findings = compare_with_folders(*fs_, *ledger_, Looker::kWriter);
+  clear_litter(*fs_, folder_, findings);
+  adopt_found(*ledger_, findings);
+  ledger_->take_over(token_, retention_.criterion);
+  taken_over_ = true;
+  undeleted_states_.insert(ledger_->last_shed().begin(), ledger_->last_shed().end());
+  Listing before = ledger_->listing(false);
+  describe_findings(findings, *ledger_, before);
+  for (const std::string& note : before.notes) observer.note(note);
+  has_noted_damage_ = before.has_damaged_records;
+  const auto newest = std::ranges::find_if(before.entries.rbegin(), before.entries.rend(), &Entry::usable);
+  if (newest != before.entries.rend() && newest->step > step) {
+    observer.note(text("{}: saving step {} rolls the run back from step {}; the later steps are abandoned", folder_,
+                       step, newest->step));
   }
-  if (may_have_debris_) clear_debris();
-  return join_path(folder_, Ledger::attempt_name(step, token_, ++attempts_));
+}
+
+void RunWriter::clear_debris(const Observer& observer) {
+  try {
+    ledger_->tidy();
+  } catch (const IoError&) {  // NOLINT(bugprone-empty-catch): litter in the journal harms nobody.
+  }
+  Findings findings = compare_with_folders(*fs_, *ledger_, Looker::kWriter);
+  // The unfinished folders of a writer that came after us are its own business.
+  ledger_->require_writer(token_);
+  std::erase_if(findings.found, [&](const FoundStep& found) { return undeleted_steps_.contains(found.entry.name); });
+  adopt_found(*ledger_, findings);
+  note_undeleted(delete_steps(*fs_, folder_, findings.remains), undeleted_steps_, observer);
+  note_undeleted(delete_steps(*fs_, folder_, findings.unfinished), undeleted_steps_, observer);
+  may_have_debris_ = false;
+}
+
+RunWriter::Start RunWriter::begin(std::int64_t step, const Metrics& metrics, const Observer& observer) {
+  if (ledger_) {
+    ledger_->refresh();
+  } else {
+    ledger_ = std::make_unique<Ledger>(*fs_, folder_);
+  }
+  if (!taken_over_) take_over(step, observer);
+  ledger_->require_writer(token_);
+  if (may_have_debris_) clear_debris(observer);
+  return {Attempt{step, token_, ++attempts_}.name(),
+          {ledger_->present(kStepsToReuseFrom), newest_to_outlast(step, metrics), ledger_->damage_reports()}};
+}
+
+std::string RunWriter::newest_to_outlast(std::int64_t step, const Metrics& metrics) const {
+  if (!retention_.prunes()) return join(ledger_->present(1), "");
+  Listing listing = ledger_->listing(false);
+  for (Entry& entry : listing.entries) {
+    if (entry.step >= step) entry.state = State::kAbandoned;
+  }
+  listing.entries.push_back({.step = step, .time = now(), .metrics = metrics, .state = State::kComplete});
+  const RetentionPlan plan = plan_retention(listing, retention_);
+  for (std::size_t i = listing.entries.size() - 1; i-- > 0;) {
+    if (plan.reasons[i]) return listing.entries[i].name;
+  }
+  return "";
 }
 
 Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std::vector<Value>& receipts,
                         const Metrics& metrics, const Observer& observer) {
   Entry entry{.step = step,
-              .name = base_name(attempt),
-              .path = attempt,
+              .name = attempt,
+              .path = join_path(folder_, attempt),
               .time = now(),
               .metrics = metrics,
               .state = State::kComplete,
@@ -76,16 +140,19 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
   }
   if (!metrics.empty() && !std::exchange(has_had_scores_, true))
     note_misspelt_metric(retention_.criterion.metric, entry, observer);
-  // A last save after the loop must not take the scores from the step that it replaces.
-  if (const auto earlier = ledger_->find_step(step); earlier && has_same_weights(earlier->path, receipts, *fs_))
-    entry.metrics.insert(earlier->metrics.begin(), earlier->metrics.end());
   try {
-    write_manifest(attempt, step, entry.time, receipts, *fs_);
+    // A last save after the loop must not take the scores from the step that it replaces, nor those yet to come.
+    if (const auto earlier = ledger_->find_step(step); earlier && has_same_weights(earlier->path, receipts, *fs_)) {
+      ledger_->share_scores(attempt, earlier->name);
+      entry.metrics.insert(earlier->metrics.begin(), earlier->metrics.end());
+    }
+    write_manifest(entry.path, {step, entry.time, entry.finite, entry.metrics, ledger_->criterion(), ledger_->length()},
+                   receipts, *fs_);
   } catch (...) {
     abort(attempt);
     throw;
   }
-  // If this fails, the record may be there or not, so the folder is left for clear_debris() to judge.
+  // If this fails, the record may be there or not. The step is whole, so clear_debris() adopts it.
   may_have_debris_ = true;
   try {
     ledger_->commit(token_, entry);
@@ -94,7 +161,7 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
     throw;
   }
   try {
-    if (retention_.prunes()) prune(observer);
+    prune(observer);
     may_have_debris_ = false;
   } catch (const IoError& error) {
     observer.note(text("step {} is saved, but pruning failed and will be tried again: {}", step, error.what()));
@@ -105,32 +172,36 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
 }
 
 void RunWriter::abort(const std::string& attempt) {
+  may_have_debris_ = true;
   try {
-    fs_->remove(attempt);
     ledger_->refresh();
-  } catch (const IoError&) {
-    may_have_debris_ = true;
+  } catch (const IoError&) {  // NOLINT(bugprone-empty-catch): the first error is the one to report.
   }
+  // Another writer may have adopted it.
+  if (!ledger_->is_present(attempt)) delete_steps(*fs_, folder_, {attempt});
   ledger_->require_writer(token_);
 }
 
-Entry RunWriter::save(std::int64_t step, const Checkpoint& checkpoint, const Metrics& metrics,
-                      const Observer& observer) {
-  const std::string attempt = begin(step, observer);
-  Value receipt;
-  try {
-    receipt = write_step_part(attempt, {checkpoint}, {observer, fs_});
-  } catch (...) {
-    abort(attempt);
-    throw;
-  }
-  return commit(attempt, step, {receipt}, metrics, observer);
+StepWriter& RunWriter::step_writer_for(int rank) {
+  if (!step_writer_ || step_writer_->rank() != rank) step_writer_ = std::make_unique<StepWriter>(fs_, folder_, rank);
+  return *step_writer_;
 }
 
-void RunWriter::save(Team& team, std::int64_t step, const Checkpoint& checkpoint, const Metrics& metrics,
-                     const Observer& observer) {
+Entry RunWriter::save(std::int64_t step, StepPart state, const Metrics& metrics, const Observer& observer) {
+  const Start start = begin(step, metrics, observer);
+  Value receipt;
+  try {
+    receipt = step_writer_for(0).write(start.attempt, std::move(state), start.earlier, observer);
+  } catch (...) {
+    abort(start.attempt);
+    throw;
+  }
+  return commit(start.attempt, step, {receipt}, metrics, observer);
+}
+
+void RunWriter::save(Team& team, std::int64_t step, StepPart state, const Metrics& metrics, const Observer& observer) {
   const auto offer = [&] {
-    Value inventory = inventory_of(checkpoint, team.rank());
+    Value inventory = inventory_of(state.checkpoint, team.rank(), state.hashes);
     inventory.add("step", step);
     return inventory;
   };
@@ -140,43 +211,79 @@ void RunWriter::save(Team& team, std::int64_t step, const Checkpoint& checkpoint
         fail("rank {} saves step {}, but rank 0 saves step {}", rank, theirs, step);
     }
     Value plan = plan_shares(inventories);
-    plan.add("attempt", base_name(begin(step, observer)));
+    plan.add("start", to_value(begin(step, metrics, observer)));
     // A rank that is given up on may still be writing.
     may_have_debris_ = true;
     return plan;
   };
   const Value plan = team.agree(offer, share_out, observer);
-  const std::string attempt = join_path(folder_, plan["attempt"].str());
+  const Start start = start_from(plan["start"]);
+  const auto write_share = [&] {
+    state.checkpoint = share_of(state.checkpoint, team.rank(), plan);
+    if (team.rank() > 0) state.side_files.clear();
+    return step_writer_for(team.rank()).write(start.attempt, std::move(state), start.earlier, observer);
+  };
   bool committing = false;
+  const auto commit_all = [&](const std::vector<Value>& receipts) {
+    committing = true;
+    return Value(commit(start.attempt, step, receipts, metrics, observer).name);
+  };
   try {
-    team.agree([&] { return write_step_part(attempt, share_of(checkpoint, team.rank(), plan), {observer, fs_}); },
-               [&](const std::vector<Value>& receipts) {
-                 committing = true;
-                 return Value(commit(attempt, step, receipts, metrics, observer).name);
-               },
-               observer);
+    team.agree(write_share, commit_all, observer);
   } catch (...) {
-    if (team.rank() == 0 && !committing) abort(attempt);
+    if (team.rank() == 0 && !committing) abort(start.attempt);
     throw;
   }
 }
 
+/// The steps that are present, given what lies in the run's folder.
+Listing RunWriter::listing_of(const std::vector<std::string>& folders) const {
+  Listing listing = ledger_->listing(false);
+  for (Entry& entry : listing.entries) {
+    if (!std::ranges::binary_search(folders, entry.name)) entry.state = State::kMissing;
+  }
+  return listing;
+}
+
+void RunWriter::note_undeleted(const Undeleted& failures, std::set<std::string>& to_retry, const Observer& observer) {
+  for (const auto& [name, why] : failures) {
+    if (to_retry.insert(name).second)
+      observer.note(text("{} could not be cleared, and is tried again after each save: {}", name, why));
+  }
+}
+
 void RunWriter::prune(const Observer& observer) {
+  // `repair` may have taken a step back.
+  std::erase_if(undeleted_steps_, [&](const std::string& name) {
+    return ledger_->is_present(name) || delete_steps(*fs_, folder_, {name}).empty();
+  });
+  std::erase_if(undeleted_states_,
+                [&](const std::string& name) { return delete_states(*fs_, folder_, {name}).empty(); });
+  if (!retention_.prunes() && !retention_.keep_resumable) return;
+  const std::vector<std::string> folders = fs_->list(folder_);
   std::size_t backlog = 0;
-  const auto doomed = ledger_->remove(token_, [&] {
-    const Listing listing = ledger_->listing(false);
+  const auto choose = [&] {
+    const Listing listing = listing_of(folders);
+    std::vector<std::string> names;
+    if (listing.has_damaged_records) return names;
     const RetentionPlan plan = plan_retention(listing, retention_);
     backlog = plan.awaiting_score;
     std::optional<Links> links;
-    std::vector<std::string> names;
     for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
       if (plan.reasons[i]) continue;
       if (!links) links.emplace(*fs_, folder_, listing, Links::Reach::kBesideSaves);
       if (!links->link_to(listing.entries[i])) names.push_back(listing.entries[i].name);
     }
     return names;
-  });
-  for (const std::string& name : doomed) fs_->remove(join_path(folder_, name));
+  };
+  note_undeleted(remove_steps(*fs_, *ledger_, token_, choose), undeleted_steps_, observer);
+  if (retention_.keep_resumable) shed(folders, observer);
+  if (ledger_->damaged_records() > 0 && !std::exchange(has_noted_damage_, true)) {
+    observer.note(
+        text("{}: a record of the journal cannot be read, so nothing is pruned\n  hint: `tensorkeep repair` "
+             "mends the journal",
+             folder_));
+  }
   if (backlog >= next_backlog_warning_) {
     observer.note(text("{}: {} are kept only because they have no score yet; is the evaluator running?", folder_,
                        count_of(backlog, "checkpoint")));
@@ -184,15 +291,22 @@ void RunWriter::prune(const Observer& observer) {
   }
 }
 
-void RunWriter::clear_debris() {
-  // The journal is flushed first: nothing is deleted on the word of a record that a crash could still take back.
-  ledger_->refresh();
-  ledger_->require_writer(token_);
-  ledger_->tidy();
-  for (const std::string& name : fs_->list(folder_)) {
-    if (ledger_->is_debris(name, token_)) fs_->remove(join_path(folder_, name));
-  }
-  may_have_debris_ = false;
+void RunWriter::shed(const std::vector<std::string>& folders, const Observer& observer) {
+  const auto choose = [&] {
+    const Listing listing = listing_of(folders);
+    std::vector<std::string> names;
+    if (listing.has_damaged_records) return names;
+    for (const std::size_t i : plan_retention(listing, retention_).to_shed) {
+      const Entry& entry = listing.entries[i];
+      if (steps_without_state_.contains(entry.name) || state_files_of(*fs_, entry).empty()) {
+        steps_without_state_.insert(entry.name);
+      } else {
+        names.push_back(entry.name);
+      }
+    }
+    return names;
+  };
+  note_undeleted(shed_steps(*fs_, *ledger_, token_, choose), undeleted_states_, observer);
 }
 
 }  // namespace tensorkeep

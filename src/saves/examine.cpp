@@ -11,6 +11,7 @@
 #include "formats/format.h"
 #include "io/paths.h"
 #include "saves/parts.h"
+#include "saves/survey.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/statistics.h"
 
@@ -87,7 +88,8 @@ class Examiner {
 
   void mark_done(const Part& part) {
     for (const SaveFile& file : save_.files) {
-      if (file.kind == FileKind::kModel && file.part == part.name) done_.insert(save_.path_of(file.name));
+      const bool is_piece = file.kind == FileKind::kModel && file.part == part.name;
+      if (is_piece || file.read_through == part.file) done_.insert(save_.path_of(file.name));
     }
   }
 
@@ -106,6 +108,11 @@ class Examiner {
   void examine_file(const SaveFile& file) {
     const std::string path = save_.path_of(file.name);
     done_.insert(path);
+    if (file.checksum) {
+      open_side_file(fs_, path, file)->verify();
+      found_.bytes += file.size;
+      return;
+    }
     if (file.kind != FileKind::kUnknown && (file.kind != FileKind::kSide || is_surely_checkpoint(file.name))) {
       if (const auto checkpoint = headers_if_known(fs_, save_, file)) return read_tensors(*checkpoint, false);
     }

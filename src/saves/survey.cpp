@@ -7,6 +7,8 @@
 #include "conventions/save_names.h"
 #include "formats/claims.h"
 #include "formats/format.h"
+#include "formats/manifest.h"
+#include "io/checksummed.h"
 #include "io/paths.h"
 #include "saves/assemble.h"
 #include "tensorkeep/core/text.h"
@@ -36,6 +38,7 @@ class Surveyor {
 
   Save survey() {
     visit_folder("", fs_.list(save_.folder), 0);
+    if (is_run_step_) take_facts_from_manifest();
     for (auto& [name, file] : files_) save_.files.push_back(std::move(file));
     assemble_parts(fs_, save_);
     return std::move(save_);
@@ -72,6 +75,30 @@ class Surveyor {
       if (!files_.contains(candidate.claim.main)) decide(candidate, folder);
     }
     for (const std::string& subfolder : subfolders) visit_subfolder(subfolder, depth + 1);
+  }
+
+  void take_facts_from_manifest() {
+    StepSummary summary;
+    try {
+      summary = read_step_summary(fs_, save_.folder);
+    } catch (const IoError& error) {
+      if (error.code() != ENOENT) throw;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): opening the part says what is wrong.
+    }
+    const Reason listed{Evidence::kStated, "the step's manifest lists it"};
+    for (const auto& [name, file] : summary.files) {
+      if (file.holds == Holds::kSideFile) {
+        files_[name] = {.name = name, .kind = FileKind::kSide, .reason = listed, .size = file.size};
+        files_[name].checksum = file.checksum;
+      } else if (file.holds == Holds::kState && files_.contains(name)) {
+        files_[name].kind = FileKind::kState;
+      }
+    }
+    if (const auto marker = files_.find(std::string(kStateRemovedMarker)); marker != files_.end()) {
+      marker->second.kind = FileKind::kState;
+      marker->second.reason = {Evidence::kStated, "it says that the step has kept only its model"};
+      marker->second.read_through = kManifestName;
+    }
   }
 
   /// Whatever may own other files comes before them.
@@ -150,7 +177,12 @@ class Surveyor {
     const Part* main = main_part_in(folder);
     const Part* top = main_part_in("");
     const auto components = split(claim.main, '/');
-    if (is_run_step_) return record(claim, FileKind::kUnknown, {Evidence::kStated, "the step's manifest lacks it"});
+    if (is_run_step_) {
+      // Weights that were put into a step are not the step's, and must not be copied along as a side file would be.
+      const bool is_weights = candidate.is_claimed || candidate.preference || is_surely_checkpoint(name);
+      return record(claim, is_weights ? FileKind::kModel : FileKind::kUnknown,
+                    {Evidence::kStated, "the step's manifest lacks it"});
+    }
     if (holds_master_weights(name))
       return record(claim, FileKind::kState, {.text = "it is DeepSpeed's optimizer, with the float32 weights"});
     if (std::ranges::any_of(components, names_training_state))
@@ -315,6 +347,16 @@ Save survey_beside_run(FileSystem& fs, const std::string& folder, const std::set
   });
   save.inner_run.clear();
   return save;
+}
+
+SourcePtr open_side_file(FileSystem& fs, const std::string& path, const SaveFile& file) {
+  if (!file.checksum)
+    return deferred_source(fs.stat(path).value_or(FileInfo()).size, [&fs, path] { return fs.open(path); });
+  const auto info = fs.stat(path);
+  if (!info) damaged("{}: the step's manifest lists it, but it is missing", path);
+  if (info->size != file.size) damaged("{}: it has {} bytes, but was saved with {}", path, info->size, file.size);
+  const SourcePtr content = deferred_source(file.size, [&fs, path] { return fs.open(path); });
+  return labelled(checksummed(content, Crc::kCastagnoli, file.checksum), path);
 }
 
 bool may_hold_weights(FileSystem& fs, const std::string& folder) {

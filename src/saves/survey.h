@@ -29,4 +29,7 @@ double time_of_weights(FileSystem& fs, const std::string& folder);
 /// Whether there is anything named like weights in a folder, or just below it. Opens nothing.
 bool may_hold_weights(FileSystem& fs, const std::string& folder);
 
+/// Opens it only when it is read. If the save records its checksum, verify() checks that.
+SourcePtr open_side_file(FileSystem& fs, const std::string& path, const SaveFile& file);
+
 }  // namespace tensorkeep

@@ -3,14 +3,18 @@
 #include <cerrno>
 #include <charconv>
 
+#include "core/limits.h"
 #include "io/crc.h"
+#include "io/partial_outputs.h"
 #include "io/paths.h"
+#include "tensorkeep/core/parallel.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
 namespace {
 
-constexpr std::string_view kVersion = "1";
+constexpr int kNewestVersion = 2;
+constexpr std::size_t kReadsAtOnce = 8;
 constexpr std::uint64_t kBlock = 128;
 constexpr int kMostAttempts = 10'000;
 
@@ -34,8 +38,8 @@ std::string unescaped(std::string_view field) {
 
 std::uint32_t checksum_of(std::string_view body) { return crc(Crc::kCastagnoli, bytes_of(body)); }
 
-std::string encode(std::uint64_t number, const Journal::Record& record) {
-  std::string body = text("{}\t{}", kVersion, number);
+std::string encode(int version, std::uint64_t number, const Journal::Record& record) {
+  std::string body = text("{}\t{}", version, number);
   for (const std::string& field : record) body += '\t' + escaped(field);
   return text("{}\t{}\n", body, checksum_of(body));
 }
@@ -47,9 +51,10 @@ std::optional<std::pair<std::uint64_t, Journal::Record>> decode(std::string_view
       parse_int(trim(line.substr(last_tab))) != checksum_of(line.substr(0, last_tab)))
     return std::nullopt;
   const auto fields = split(line.substr(0, last_tab), '\t');
-  if (fields[0] != kVersion)
-    fail("the run is of format version {}, and this tensorkeep reads {}\n  hint: upgrade tensorkeep", quote(fields[0]),
-         kVersion);
+  if (const std::int64_t version = parse_int(fields[0]).value_or(0); version < 1 || version > kNewestVersion) {
+    fail("the run is of format version {}, and this tensorkeep reads up to {}\n  hint: upgrade tensorkeep",
+         quote(fields[0]), kNewestVersion);
+  }
   if (fields.size() < 3) return std::nullopt;
   Journal::Record record;
   record.reserve(fields.size() - 2);
@@ -92,23 +97,38 @@ void Journal::consume_pack(std::string_view pack) {
   for (; next_ < end; ++next_) apply_({});
 }
 
+/// From the next record to the end of its block, or of the journal. One that is lost is empty.
+std::vector<std::string> Journal::read_records(std::uint64_t listed_end) {
+  const std::uint64_t block_end = (next_ / kBlock + 1) * kBlock;
+  std::vector<std::string> lines(std::clamp(listed_end, next_, block_end) - next_);
+  parallel_for(lines.size(), is_url(folder_) ? kReadsAtOnce : 1, [&](std::size_t i, std::size_t) {
+    lines[i] = fs_.read_if_present(record_path(next_ + i)).value_or("");
+  });
+  while (next_ + lines.size() < block_end) {
+    auto line = fs_.read_if_present(record_path(next_ + lines.size()));
+    if (!line) break;
+    lines.push_back(*std::move(line));
+  }
+  return lines;
+}
+
 void Journal::refresh() {
-  // The listing only tells a lost record from one that is yet to come.
-  std::uint64_t known_end = 0;
+  // The listing tells a lost record from one that is yet to come.
+  std::uint64_t listed_end = 0;
   const std::vector<std::string> names = fs_.list(folder_);
-  for (const std::string& name : names)
-    known_end = std::max({known_end, number_in(name, ".record").value_or(0), number_in(name, ".pack").value_or(0)});
-  if (known_end > next_ + 16 * kBlock * (names.size() + 1))
-    damaged("{}: most of the run's journal is missing", folder_);
+  for (const std::string& name : names) {
+    if (const auto number = number_in(name, ".record")) listed_end = std::max(listed_end, *number + 1);
+    if (const auto number = number_in(name, ".pack")) listed_end = std::max(listed_end, *number);
+  }
+  if (listed_end > next_ + 16 * kBlock * (names.size() + 1)) {
+    damaged("{}: most of the run's journal is missing\n  hint: move this folder away, and run `tensorkeep repair`",
+            folder_);
+  }
   while (true) {
     const std::uint64_t block = next_ / kBlock;
-    std::optional<std::string> pack = fs_.read_if_present(pack_path(block));
-    std::vector<std::string> lines;
-    for (std::uint64_t number = next_; !pack && number / kBlock == block; ++number) {
-      auto line = fs_.read_if_present(record_path(number));
-      if (!line && number >= known_end) break;
-      lines.push_back(line.value_or(""));
-    }
+    std::optional<std::string> pack;
+    if (std::ranges::binary_search(names, base_name(pack_path(block)))) pack = fs_.read_if_present(pack_path(block));
+    const std::vector<std::string> lines = pack ? std::vector<std::string>() : read_records(listed_end);
     // If the block was packed meanwhile, its names are free again, and what we read there may not be its records.
     if (!pack) pack = fs_.read_if_present(pack_path(block));
     if (pack) {
@@ -134,11 +154,14 @@ bool Journal::claim(const std::string& line) {
   return false;
 }
 
-bool Journal::append(const std::function<std::optional<Record>()>& compose) {
+bool Journal::append(const std::function<std::optional<Record>()>& compose, int version) {
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     const auto record = compose();
     if (!record) return false;
-    if (const std::string line = encode(next_, *record); claim(line)) {
+    const std::string line = encode(version, next_, *record);
+    if (line.size() > limits::kHeaderBytes)
+      fail("{}: a record would be over the limit of {}", folder_, human_size(limits::kHeaderBytes));
+    if (claim(line)) {
       consume(line);
       pack_full_blocks();
       return true;
@@ -152,7 +175,7 @@ void Journal::pack_full_blocks() try {
   while (!unpacked_.empty() && unpacked_.begin()->first < next_ / kBlock) {
     const auto& [block, lines] = *unpacked_.begin();
     // Only whoever wrote the pack knows it to be durable, and so may remove the records.
-    if (fs_.write(pack_path(block), lines, false)) {
+    if (lines.size() <= limits::kHeaderBytes && fs_.write(pack_path(block), lines, false)) {
       for (std::uint64_t i = 0; i < kBlock; ++i) fs_.remove(record_path(block * kBlock + i));
     }
     unpacked_.erase(unpacked_.begin());

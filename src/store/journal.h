@@ -29,8 +29,12 @@ class Journal {
   void refresh();
 
   /// Durably appends what `compose` returns, and applies it. If others have appended meanwhile, their records are
-  /// applied and `compose` is asked again. Returns false if it returns nothing.
-  bool append(const std::function<std::optional<Record>()>& compose);
+  /// applied and `compose` is asked again. Returns false if it returns nothing. `version` is the first version of the
+  /// format whose readers may act on a journal that has this record.
+  bool append(const std::function<std::optional<Record>()>& compose, int version = 1);
+
+  /// How many records have been applied.
+  std::uint64_t length() const { return next_; }
 
   /// Removes what crashes have left.
   void tidy();
@@ -38,6 +42,7 @@ class Journal {
  private:
   std::string record_path(std::uint64_t number) const;
   std::string pack_path(std::uint64_t block) const;
+  std::vector<std::string> read_records(std::uint64_t listed_end);
   bool claim(const std::string& line);
   void consume(std::string_view line);
   void consume_pack(std::string_view pack);

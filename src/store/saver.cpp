@@ -66,7 +66,7 @@ void Saver::submit(const Checkpoint& state, Job job) {
   for (std::size_t i = 0; i < ties.size(); ++i)
     size += ties[i] == i ? round_up(state.tensors[i].source->size(), kAlignment) : 0;
   if (size > state_->arena.size()) state_->arena = {};
-  if (size > state_->arena.size() && size > memory_limit_.value_or(available_memory() / 4 * 3)) {
+  if (size > state_->arena.size() && size > memory_limit_.value_or(available_memory() / 4 * 3 / processes_)) {
     if (!std::exchange(state_->said_streaming, true)) {
       observer_.note(text("a copy of the state ({}) does not fit in memory, so each save finishes before it returns",
                           human_size(size)));

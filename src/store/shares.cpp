@@ -5,8 +5,6 @@
 
 #include "containers/tree_json.h"
 #include "core/tree.h"
-#include "io/checksummed.h"
-#include "tensorkeep/core/parallel.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -19,11 +17,6 @@ constexpr char kKeepApart = 'a';
 
 /// The fields of a row of an inventory.
 enum Field : std::uint8_t { kName, kStart, kFingerprint, kBytes, kTiedTo };
-
-std::uint32_t checksum_of_all(const SourcePtr& source) {
-  if (const std::byte* memory = source->resident()) return crc(Crc::kCastagnoli, {memory, source->size()});
-  return checksummed(source, Crc::kCastagnoli)->checksum();
-}
 
 std::string prefix_of_rank(int rank) { return text("{}/{}/", kRanksKey, rank); }
 
@@ -56,16 +49,19 @@ void find_patches(const Value& own, const Value& first, const std::string& path,
 
 }  // namespace
 
-Value inventory_of(const Checkpoint& state, int rank) {
+Value inventory_of(const Checkpoint& state, int rank, ContentHashes& hashes) {
+  std::vector<SourcePtr> sources(state.tensors.size());
+  std::ranges::transform(state.tensors, sources.begin(), &Tensor::source);
+  hashes.take(sources);
   const std::vector<std::size_t> ties = state.ties();
   std::vector<Value> rows(ties.size());
-  parallel_for(rows.size(), core_count(), [&](std::size_t i, std::size_t) {
+  for (std::size_t i = 0; i < rows.size(); ++i) {
     const Tensor& tensor = state.tensors[i];
     rows[i] =
         Value::list({tensor.name, tensor.placement ? to_string(tensor.placement->start) + to_string(tensor.shape) : "",
-                     text("{}{}{:x}", name_of(tensor.dtype), to_string(tensor.shape), checksum_of_all(tensor.source)),
+                     text("{}{}{}", name_of(tensor.dtype), to_string(tensor.shape), hashes.of(tensor.source)),
                      ties[i] == i ? tensor.source->size() : 0, ties[i] == i ? "" : state.tensors[ties[i]].name});
-  });
+  }
   std::vector<std::string> left_out;
   return Value::map({{"tensors", Value::list(std::move(rows))},
                      {"tree", rank == 0 ? encode_tree(state.structure(), left_out) : Value()}});
@@ -115,24 +111,23 @@ Value plan_shares(const std::vector<Value>& inventories) {
   return Value::map({{"duties", Value::list_of(duties)}, {"tree", inventories[0]["tree"]}});
 }
 
-StepPart share_of(const Checkpoint& state, int rank, const Value& plan) {
+Checkpoint share_of(const Checkpoint& state, int rank, const Value& plan) {
   const std::string& duties = plan["duties"].item(rank).str();
-  StepPart part{{.tree = state.structure(),
-                 .metadata = state.metadata,
-                 .framework = state.framework,
-                 .stated_roles = state.stated_roles},
-                rank};
+  Checkpoint part{.tree = state.structure(),
+                  .metadata = state.metadata,
+                  .framework = state.framework,
+                  .stated_roles = state.stated_roles};
   std::unordered_set<std::string> apart;
   for (std::size_t i = 0; i < duties.size(); ++i) {
-    if (duties[i] == kWrite) part.checkpoint.tensors.push_back(state.tensors[i]);
+    if (duties[i] == kWrite) part.tensors.push_back(state.tensors[i]);
     if (duties[i] == kKeepApart) apart.insert(state.tensors[i].name);
   }
   if (rank == 0) return part;
   std::vector<std::string> left_out;
   const Value patches = Value::map();
   find_patches(plain_tree(state.structure(), left_out), decode_tree(plan["tree"]), "", apart, patches);
-  part.checkpoint.tree = with_tensors_renamed(patches, [&, tensors = state.by_name()](const std::string& name) {
-    Tensor& copy = part.checkpoint.tensors.emplace_back(*tensors.at(name));
+  part.tree = with_tensors_renamed(patches, [&, tensors = state.by_name()](const std::string& name) {
+    Tensor& copy = part.tensors.emplace_back(*tensors.at(name));
     if (copy.placement) fail<MismatchError>("the sharded tensor {} is not part of rank 0's state", quote(name));
     return copy.name = prefix_of_rank(rank) + name;
   });
@@ -148,7 +143,7 @@ Checkpoint as_seen_by(Checkpoint step, int rank, int size, const Observer& obser
   for (const auto& other : others.entries()) {
     for (const auto& patch : other.second.entries()) differing.emplace(split(patch.first.str(), '/')[0]);
   }
-  if (saved_size != size && rank == 0 && !differing.empty()) {
+  if (saved_size != size && !step.state_was_removed && rank == 0 && !differing.empty()) {
     observer.note(text("{}: saved by {} and restored on {}, so what differed between ranks does not go on exactly: {}",
                        step.path, count_of(saved_size, "rank"), size,
                        some_of({differing.begin(), differing.end()}, 8)));
@@ -161,7 +156,7 @@ Checkpoint as_seen_by(Checkpoint step, int rank, int size, const Observer& obser
   for (const auto& [path, patch] : patches.entries()) by_path.emplace(path.str(), patch);
   step.tree = step.tree.shallow_copy();
   step.tree.erase(kRanksKey);
-  if (rank >= saved_size) step.tree.erase("tensorkeep_rng_state");
+  if (rank >= saved_size) step.tree.erase(kGeneratorsKey);
   step.tree = transform(step.tree, [&](const Value&, const std::string& path) {
     return by_path.contains(path) ? std::optional(by_path[path]) : std::nullopt;
   });

@@ -27,6 +27,20 @@ bool wait_until(double timeout, const Observer& observer, const std::function<bo
   return true;
 }
 
+/// NFS goes on saying that a name is missing until the folder that would hold it is listed again.
+std::vector<std::string> list_afresh(FileSystem& fs, const std::string& folder) {
+  // From "RUN/.tensorkeep-ranks/save/SESSION/out" to the folder that holds the run.
+  constexpr int kFoldersAbove = 5;
+  std::vector<std::string> names = fs.list(folder);
+  if (!names.empty() || is_url(folder)) return names;
+  std::string missing = folder;
+  for (int above = 0; above < kFoldersAbove && !fs.exists(missing); ++above) {
+    missing = folder_of(missing);
+    fs.list(missing);
+  }
+  return names;
+}
+
 /// What `action` returns or throws, as a message for other ranks.
 std::string outcome_of(const std::function<Value()>& action, int rank, std::exception_ptr& failure) {
   try {
@@ -95,7 +109,7 @@ Value Team::agree(const std::function<Value()>& contribute, const Decide& decide
 /// Each rank greets with a fresh random word, and takes the session from the roster that repeats it.
 void Team::admit(Value& roster) {
   const std::string greetings = join_path(folder_, "hello");
-  const std::vector<std::string> names = fs_->list(greetings);
+  const std::vector<std::string> names = list_afresh(*fs_, greetings);
   std::vector<Value> words(size());
   parallel_for(words.size(), kRequestsAtOnce, [&](std::size_t other, std::size_t) {
     if (std::ranges::binary_search(names, std::to_string(other)))
@@ -113,7 +127,7 @@ std::string Team::lead(const std::string& own, const Decide& decide, const Obser
   std::vector<std::string> missing;
   const bool all_came = wait_until(ranks_.timeout, observer, [&] {
     if (round_ == 0) admit(roster);
-    const std::vector<std::string> names = fs_->list(path("in"));
+    const std::vector<std::string> names = list_afresh(*fs_, path("in"));
     missing.clear();
     for (int other = 1; other < size(); ++other) {
       if (!std::ranges::binary_search(names, name_of_rank(other))) missing.push_back(std::to_string(other));
@@ -145,10 +159,9 @@ std::string Team::lead(const std::string& own, const Decide& decide, const Obser
 }
 
 std::string Team::follow(const std::string& own, const Observer& observer) {
-  // Listing a folder also makes NFS forget that a name was missing.
   const auto read_listed = [&](const std::string& file) {
-    return std::ranges::binary_search(fs_->list(folder_of(file)), base_name(file)) ? fs_->read_if_present(file)
-                                                                                   : std::nullopt;
+    const bool is_listed = std::ranges::binary_search(list_afresh(*fs_, folder_of(file)), base_name(file));
+    return is_listed ? fs_->read_if_present(file) : std::nullopt;
   };
   if (session_.empty()) {
     const std::string word = random_token();

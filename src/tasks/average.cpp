@@ -9,6 +9,7 @@
 #include "io/paths.h"
 #include "io/scratch_folder.h"
 #include "runs/list.h"
+#include "runs/live_reading.h"
 #include "saves/agreement.h"
 #include "tasks/export.h"
 #include "tasks/locate.h"
@@ -35,7 +36,8 @@ struct Choice {
   }
 };
 
-Choice choose_from_run(const std::string& folder, const AverageOptions& options, const Context& context) {
+Choice choose_from_run(const std::string& folder, const AverageOptions& options, LiveReading& reading,
+                       const Context& context) {
   if (options.best && options.last) fail("give either --best or --last");
   const std::size_t wanted = options.best.value_or(options.last.value_or(SIZE_MAX));
   if (wanted == 0) fail("at least one checkpoint must be chosen");
@@ -57,24 +59,26 @@ Choice choose_from_run(const std::string& folder, const AverageOptions& options,
   std::set<std::string> chosen;
   for (const Entry& entry : best.entries) chosen.insert(entry.name);
   for (const Entry& entry : listing.entries) {
-    if (chosen.contains(entry.name))
-      choice.add(entry, options.best ? best.ranking.score(entry) : std::nullopt, *context.fs);
+    if (!chosen.contains(entry.name)) continue;
+    reading.take(entry, listing);
+    choice.add(entry, options.best ? best.ranking.score(entry) : std::nullopt, *context.fs);
   }
   return choice;
 }
 
-Choice choose(const std::vector<std::string>& paths, const AverageOptions& options, const Context& context) {
+Choice choose(const std::vector<std::string>& paths, const AverageOptions& options, LiveReading& reading,
+              const Context& context) {
   if (paths.empty()) fail("there are no checkpoints to average");
   const bool chooses = options.best || options.last;
   if (chooses && paths.size() > 1)
     fail("--best and --last choose from one run directory, but {} are given", count_of(paths.size(), "path"));
-  if (chooses) return choose_from_run(paths[0], options, context);
+  if (chooses) return choose_from_run(paths[0], options, reading, context);
   Choice choice;
   for (const std::string& path : paths) {
     Location location = locate(path, context, options.run);
     if (paths.size() == 1 && location.kind == Location::Kind::kRun) {
       if (!options.ema) fail("{}: which of the run's checkpoints are meant?\n  hint: give --best N or --last N", path);
-      return choose_from_run(path, options, context);
+      return choose_from_run(path, options, reading, context);
     }
     choice.inputs.push_back({path});
     choice.saves.push_back(with_side_files(save_at(std::move(location), context), *context.fs));
@@ -284,10 +288,13 @@ Ranking judge_by(const Metrics& scores, const Ranking& run_ranking) {
 }  // namespace
 
 Average averaged(const std::vector<std::string>& paths, const AverageOptions& options, const Context& context) {
-  const Choice choice = choose(paths, options, context);
-  const PartChoice part = choose_part(choice.saves.back(), options.edits.part, Purpose::kExport, context);
-  require_same_configurations(choice, {part}, options, context);
-  return average_part(choice, part, options, {}, context).average;
+  LiveReading reading(context.fs);
+  return reading.until_not_overtaken([&] {
+    const Choice choice = choose(paths, options, reading, context);
+    const PartChoice part = choose_part(choice.saves.back(), options.edits.part, Purpose::kExport, context);
+    require_same_configurations(choice, {part}, options, context);
+    return average_part(choice, part, options, {}, context).average;
+  });
 }
 
 Checkpoint note_inputs(Average average, const Observer& observer) {
@@ -301,7 +308,9 @@ Checkpoint note_inputs(Average average, const Observer& observer) {
 
 Average average(const std::vector<std::string>& paths, const std::string& output, const AverageOptions& options,
                 const SaveOptions& save_options, const Context& context) {
-  return write_average(choose(paths, options, context), output, options, save_options, context);
+  LiveReading reading(context.fs);
+  return reading.until_not_overtaken(
+      [&] { return write_average(choose(paths, options, reading, context), output, options, save_options, context); });
 }
 
 Average greedy_average(const std::string& run, const std::string& output, const Evaluator& evaluator,
@@ -311,7 +320,9 @@ Average greedy_average(const std::string& run, const std::string& output, const 
   if (!save_options.force && (context.fs->is_file(output) || context.fs->is_file(output + ".index"))) {
     fail("{}: exists already\n  hint: choose another name, or replace it with --force", output);
   }
-  const Choice all = choose({run}, options, context);
+  // The inputs are read again and again, for as long as the evaluator takes.
+  LiveReading reading(context.fs, LiveReading::Pin::kAtOnce);
+  const Choice all = reading.until_not_overtaken([&] { return choose({run}, options, reading, context); });
   const Ranking run_ranking = all.ranking.value_or(Ranking());
   std::vector<std::size_t> order(all.inputs.size());
   for (std::size_t i = 0; i < order.size(); ++i) order[i] = order.size() - 1 - i;
@@ -376,9 +387,7 @@ void follow_average(const std::string& run, const std::string& output, const Ave
                                save_options, previous.empty() ? context : quiet));
     } catch (const Error&) {
       // The trainer pruned one meanwhile, so a newer window is on its way.
-      if (std::ranges::all_of(window, [&](const Entry& entry) {
-            return context.fs->exists(entry.path) || context.fs->exists(entry.path + ".index");
-          }))
+      if (std::ranges::none_of(window, [&](const Entry& entry) { return was_pruned_meanwhile(*context.fs, entry); }))
         throw;
       continue;
     }

@@ -8,12 +8,13 @@
 namespace tensorkeep {
 namespace {
 
-std::uint64_t size_at(FileSystem& fs, const std::string& path) {
+std::uint64_t size_at(FileSystem& fs, const std::string& path, DiskUsage* usage) {
   const FileInfo found = fs.stat(path).value_or(FileInfo());
+  if (usage && !found.is_directory && usage->files.insert(found.identity).second) usage->bytes += found.size;
   if (!found.is_directory) return found.size;
   std::uint64_t total = 0;
   for (const std::string& name : found.is_link ? std::vector<std::string>() : fs.list(path))
-    total += size_at(fs, join_path(path, name));
+    total += size_at(fs, join_path(path, name), usage);
   return total;
 }
 
@@ -29,10 +30,26 @@ Value to_value(const Entry& entry) {
                              {"state", name_of(entry.state)},
                              {"pinned", entry.pinned},
                              {"finite", entry.finite}});
+  if (!entry.resumable) result.add("resumable", false);
   if (entry.epoch) result.add("epoch", entry.epoch);
   if (!entry.spared.empty()) result.add("spared", entry.spared);
   if (!entry.problem.empty()) result.add("problem", entry.problem);
   return result;
+}
+
+Value to_value(const Repair& repair, bool was_applied) {
+  const Value recovered = Value::list();
+  const Value missing = Value::list();
+  const Value broken = Value::list();
+  for (const Entry& entry : repair.recovered) recovered.push_back(to_value(entry));
+  for (const Entry& entry : repair.missing) missing.push_back(to_value(entry));
+  for (const auto& [name, fault] : repair.broken) broken.push_back(Value::map({{"name", name}, {"problem", fault}}));
+  return Value::map({{"applied", was_applied},
+                     {"recovered", recovered},
+                     {"missing", missing},
+                     {"pinned", Value::list_of(repair.pinned)},
+                     {"broken", broken},
+                     {"damaged_records", repair.damaged_records}});
 }
 
 std::optional<Ranking> ranking_if_clear(const Listing& listing, const Criterion& criterion) {
@@ -71,10 +88,10 @@ std::string utc_time(double unix_seconds) {
   return spelled;
 }
 
-std::uint64_t stored_size(FileSystem& fs, const Entry& entry) {
+std::uint64_t stored_size(FileSystem& fs, const Entry& entry, DiskUsage* usage) {
   if (entry.state == State::kRemoved) return 0;
-  std::uint64_t total = size_at(fs, entry.path);
-  for (const std::string& name : entry.companions) total += size_at(fs, join_path(folder_of(entry.path), name));
+  std::uint64_t total = size_at(fs, entry.path, usage);
+  for (const std::string& name : entry.companions) total += size_at(fs, join_path(folder_of(entry.path), name), usage);
   return total;
 }
 

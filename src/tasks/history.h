@@ -1,15 +1,18 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "tensorkeep/core/value.h"
 #include "tensorkeep/runs/choose.h"
+#include "tensorkeep/runs/repair.h"
 
 namespace tensorkeep {
 
 /// An entry as a map, for JSON.
 Value to_value(const Entry& entry);
+Value to_value(const Repair& repair, bool was_applied);
 
 /// What to mark a run's best by. Nothing if that was left open and is unclear: a history is worth showing even so.
 std::optional<Ranking> ranking_if_clear(const Listing& listing, const Criterion& criterion);
@@ -24,7 +27,13 @@ std::optional<std::size_t> best_index(const Listing& listing, const std::optiona
 /// "2026-01-31 14:05:09", or empty for 0.
 std::string utc_time(double unix_seconds);
 
-/// The size of an entry's files.
-std::uint64_t stored_size(FileSystem& fs, const Entry& entry);
+/// What several entries take together, where a file that they share counts once.
+struct DiskUsage {
+  std::uint64_t bytes = 0;
+  std::set<std::string> files;
+};
+
+/// The size of an entry's files. They are added to `usage`, if that is given.
+std::uint64_t stored_size(FileSystem& fs, const Entry& entry, DiskUsage* usage = nullptr);
 
 }  // namespace tensorkeep

@@ -5,8 +5,10 @@
 
 #include "conventions/file_names.h"
 #include "conventions/save_names.h"
+#include "formats/step_names.h"
 #include "io/paths.h"
 #include "runs/list.h"
+#include "saves/parts.h"
 #include "saves/survey.h"
 #include "store/ledger.h"
 #include "tensorkeep/core/text.h"
@@ -74,6 +76,10 @@ std::set<std::string> names_of_saves(const std::string& folder, const Listing& l
 Location locate_folder(FileSystem& fs, const std::string& path, const RunOptions& options) {
   Location found{.kind = LocationKind::kSave, .path = path};
   const std::vector<std::string> names = fs.list(path);
+  if (parse_attempt(base_name(path))) {
+    found.save = survey(fs, path);
+    return found;
+  }
   // In "step_7/", "encoder_7.pt" and "decoder_7.pt" are no series.
   if (plain_save_number(base_name(path)) && options.pattern.empty()) {
     found.save = survey(fs, path);
@@ -99,13 +105,31 @@ Location locate_folder(FileSystem& fs, const std::string& path, const RunOptions
   return found;
 }
 
+/// Once its files are open, a step can be read though its trainer prunes it.
+std::optional<Save> open_unless_pruned(FileSystem& fs, const Entry& entry) {
+  try {
+    Save save = survey(fs, entry);
+    for (Part& part : save.parts) part.headers = std::make_shared<const Checkpoint>(open_part(fs, save, part));
+    return save;
+  } catch (const Error&) {
+    if (was_pruned_meanwhile(fs, entry)) return std::nullopt;
+  }
+  // Whoever opens it gets the error.
+  return survey(fs, entry);
+}
+
 Save newest_save(Listing& listing, const std::string& path, const Context& context) {
   for (const std::string& note : listing.notes) context.note(note);
-  const std::vector<Entry> newest = choose_last(listing, 1, context);
-  if (!newest.empty()) {
+  for (std::vector<Entry> newest; !(newest = choose_last(listing, 1, context)).empty();) {
+    std::optional<Save> save =
+        listing.training.is_ours ? open_unless_pruned(*context.fs, newest[0]) : survey(*context.fs, newest[0]);
+    if (!save) {
+      listing = list_run(*context.fs, listing.folder, {}, Detail::kCheckpoints);
+      continue;
+    }
     if (listing.entries.size() > 1)
       context.note(text("opening {}, the newest checkpoint of {}", printable(newest[0].name), path));
-    return survey(*context.fs, newest[0]);
+    return *std::move(save);
   }
   for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend(); ++entry) {
     if (entry->state == State::kIncomplete) throw DamagedError(entry->problem);

@@ -5,7 +5,9 @@
 #include "containers/json.h"
 #include "conventions/configurations.h"
 #include "conventions/file_names.h"
+#include "core/limits.h"
 #include "io/paths.h"
+#include "saves/survey.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -38,12 +40,6 @@ bool have_same_bytes(const Source& first, const Source& second) {
   return same;
 }
 
-/// Hidden files may hold secrets, and no loader reads them.
-bool can_be_copied(const SaveFile& file) {
-  const bool is_other = file.kind == FileKind::kSide || file.kind == FileKind::kUnknown;
-  return is_other && !file.is_closed_folder && !base_name(file.name).starts_with('.');
-}
-
 /// Its name in a folder that holds `part` alone. Nothing if it has no place there.
 std::optional<std::string> name_beside_only_part(const Save& save, const SaveFile& file, const Part& part) {
   if (!part.subfolder.empty() && file.name.starts_with(part.subfolder + "/"))
@@ -58,6 +54,11 @@ std::optional<std::string> name_beside_only_part(const Save& save, const SaveFil
 }
 
 }  // namespace
+
+bool can_be_copied(const SaveFile& file) {
+  const bool is_other = file.kind == FileKind::kSide || file.kind == FileKind::kUnknown;
+  return is_other && !file.is_closed_folder && !base_name(file.name).starts_with('.');
+}
 
 bool is_model_folder(const Save& save) {
   return std::ranges::any_of(save.files, [](const SaveFile& file) { return configures_model(base_name(file.name)); });
@@ -99,7 +100,7 @@ std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std:
                                     bool flat) {
   std::set<std::string> parts{""};
   for (const PartOutput& output : outputs) parts.insert(output.part.name);
-  std::map<std::string, std::string> by_name;
+  std::map<std::string, SideFile> by_name;
   bool has_tokenizer = false;
   for (const Save& save : sources) {
     // The files of two tokenizers must not be mixed.
@@ -113,16 +114,16 @@ std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std:
           continue;
         if (flat) {
           if (const auto name = name_beside_only_part(save, file, outputs[0].part))
-            by_name.emplace(*name, save.path_of(file.name));
+            by_name.emplace(*name, SideFile{save.path_of(file.name), *name, file});
         } else if (parts.contains(file.part)) {
-          by_name.emplace(file.name, save.path_of(file.name));
+          by_name.emplace(file.name, SideFile{save.path_of(file.name), file.name, file});
         }
       }
     }
   }
   std::vector<SideFile> files;
   files.reserve(by_name.size());
-  for (const auto& [name, source] : by_name) files.push_back({source, name});
+  for (const auto& [name, file] : by_name) files.push_back(file);
   return files;
 }
 
@@ -138,13 +139,13 @@ std::vector<std::string> plan_side_files(const std::vector<SideFile>& files, con
     const FileInfo original = fs.stat(file.source).value_or(FileInfo());
     if (planned.contains(copy) || (existing && existing->identity == original.identity)) continue;
     // Opened when its turn comes, as there may be more of them than a process may have open.
-    SourcePtr content = deferred_source(original.size, [&fs, source = file.source] { return fs.open(source); });
+    SourcePtr content = open_side_file(fs, file.source, file.facts);
     const auto configured = std::ranges::find_if(outputs, [&](const PartOutput& output) {
       return file.name == join_path(flat ? "" : output.part.subfolder, "config.json");
     });
     if (configured != outputs.end())
-      content = memory_source(
-          with_context(file.source, [&] { return with_dtype(fs.read(file.source), configured->checkpoint); }));
+      content = memory_source(with_context(
+          file.source, [&] { return with_dtype(read_all(*content, limits::kHeaderBytes), configured->checkpoint); }));
     if (existing && !existing->is_directory && have_same_bytes(*fs.open(copy), *content)) continue;
     copies.add(copy, Layout(std::move(content)));
     names.push_back(file.name);

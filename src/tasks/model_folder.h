@@ -31,7 +31,11 @@ void exclude_output(Save& save, const std::string& output, FileSystem& fs);
 struct SideFile {
   std::string source;
   std::string name;  ///< Within the output.
+  SaveFile facts;
 };
+
+/// Whether it goes along with a model. Hidden files do not: they may hold secrets, and no loader reads them.
+bool can_be_copied(const SaveFile& file);
 
 /// What goes with `outputs`. `sources` are the saves that they come from, newest first: each file is the newest's that
 /// has it. With `flat`, the one part is written at the top of the folder, and so are the files that lie with it.

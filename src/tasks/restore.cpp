@@ -219,9 +219,11 @@ void report_problems(const Checkpoint& checkpoint, const std::vector<std::string
     observer.note(text("{}: restored only in part\n  {}", checkpoint.path, join(problems, "\n  ")));
     return;
   }
-  fail<MismatchError>(
-      "{}: does not fit, so nothing was restored\n  {}\n  hint: for a warm start, ask for a partial restore",
-      checkpoint.path, join(problems, "\n  "));
+  const std::string_view hint = checkpoint.state_was_removed
+                                    ? "this step has kept only its model (keep_resumable), so restore the model alone"
+                                    : "for a warm start, ask for a partial restore";
+  fail<MismatchError>("{}: does not fit, so nothing was restored\n  {}\n  hint: {}", checkpoint.path,
+                      join(problems, "\n  "), hint);
 }
 
 void prove_readable(const std::vector<SourcePtr>& sources, const Observer& observer) {

@@ -4,17 +4,15 @@
 
 #include "containers/tree_json.h"
 #include "conventions/roles.h"
+#include "conventions/tensor_facts.h"
+#include "formats/plain_data.h"
+#include "io/memory.h"
 #include "io/output.h"
 #include "io/paths.h"
 #include "runs/annotations.h"
 #include "runs/list.h"
 #include "runs/run_writer.h"
-#include "store/shares.h"
-#include "tasks/open_save.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/ops/statistics.h"
-#include "tensorkeep/tasks/average.h"
-#include "tensorkeep/tasks/open.h"
 #include "trainers/check.h"
 
 namespace tensorkeep {
@@ -29,23 +27,14 @@ void check_names(const Metrics& metrics) {
   if (metrics.contains("")) fail("a metric needs a name");
 }
 
-Value require_unanimity(const std::vector<Value>& views) {
-  for (std::size_t rank = 0; rank < views.size(); ++rank) {
-    if (views[rank] != views[0])
-      fail(
-          "rank {} finds the checkpoint {}, but rank 0 finds {}\n  hint: all ranks need the same folder, on storage "
-          "that they share",
-          rank, views[rank].str_or("none"), views[0].str_or("none"));
-  }
-  return views[0];
-}
-
-bool has_nan(const Checkpoint& checkpoint, const Observer& observer) {
-  const auto scans = scan(checkpoint, {}, observer);
-  for (std::size_t i = 0; i < scans.size(); ++i) {
-    if (checkpoint.tensors[i].role == Role::kModel && scans[i].statistics.nan > 0) return true;
-  }
-  return false;
+/// On the saver's thread, so that the training does not wait for it.
+StepPart prepare_for_writing(const Checkpoint& state, SideFiles files) {
+  StepPart part{state};
+  assign_roles(part.checkpoint);
+  decide_facts(part.checkpoint);
+  store_large_values_as_data(part.checkpoint);
+  for (auto& [name, content] : files) part.side_files[name] = memory_source(std::move(content));
+  return part;
 }
 
 }  // namespace
@@ -67,6 +56,7 @@ Run::~Run() = default;
 void Run::join_ranks(const Ranks& ranks) {
   if (ranks.rank < 0 || ranks.rank >= ranks.size) fail("there is no rank {} in a world of {}", ranks.rank, ranks.size);
   wait();
+  saver_.share_memory_among(ranks_on_this_machine(ranks.size));
   const std::string meeting_place = join_path(folder_, ".tensorkeep-ranks");
   team_ = Team(ranks, context_.fs, join_path(meeting_place, "loop"));
   // Saves go on in the background, where a collective could cross one of training's.
@@ -102,9 +92,10 @@ void Run::abandon_save(const std::string& reason) {
   });
 }
 
-void Run::save(std::int64_t step, const Checkpoint& state, const Metrics& metrics) {
+void Run::save(std::int64_t step, const Checkpoint& state, const Metrics& metrics, SideFiles files) {
   if (step < 0) fail("a step must not be negative, but it is {}", step);
   check_names(metrics);
+  for (const auto& file : files) check_side_file_name(file.first);
   std::vector<std::string> left_out;
   plain_tree(state.tree, left_out);
   if (!left_out.empty())
@@ -112,16 +103,16 @@ void Run::save(std::int64_t step, const Checkpoint& state, const Metrics& metric
         "a run holds tensors and plain values, but not the objects at {}\n  hint: give them a state_dict method, or "
         "leave them out",
         some_of(left_out));
-  saver_.submit(
-      state, [writer = writer_, team = saving_team_, step, metrics](const Checkpoint& copy, const Observer& observer) {
-        Checkpoint with_roles = copy;
-        assign_roles(with_roles);
-        if (team) {
-          writer->save(*team, step, with_roles, metrics, observer);
-        } else {
-          writer->save(step, with_roles, metrics, observer);
-        }
-      });
+  const auto side_files = std::make_shared<SideFiles>(std::move(files));
+  saver_.submit(state, [writer = writer_, team = saving_team_, step, metrics, side_files](const Checkpoint& copy,
+                                                                                          const Observer& observer) {
+    StepPart part = prepare_for_writing(copy, std::move(*side_files));
+    if (team) {
+      writer->save(*team, step, std::move(part), metrics, observer);
+    } else {
+      writer->save(step, std::move(part), metrics, observer);
+    }
+  });
 }
 
 Listing Run::list(Detail detail, bool with_notes) {
@@ -129,87 +120,6 @@ Listing Run::list(Detail detail, bool with_notes) {
   Listing listing = list_run(*context_.fs, folder_, settings_.reading, detail);
   for (const std::string& note : with_notes ? listing.notes : std::vector<std::string>()) context_.note(note);
   return listing;
-}
-
-std::optional<Entry> Run::resume(const std::function<void(const Checkpoint&)>& load, double wait) {
-  if (wait > 0) latest({.wait = wait, .pin = 0});
-  Listing listing;
-  team_.agree(
-      [&] {
-        listing = list(Detail::kCheckpoints);
-        return Value(listing.entries.empty() ? "none" : listing.entries.back().name);
-      },
-      require_unanimity, context_);
-  std::vector<std::string> failures;
-  const auto try_alone = [&](Entry& entry, bool even_if_diverged) {
-    if (!check(*context_.fs, entry)) throw DamagedError(entry.problem);
-    if (!context_.fs->exists(entry.path) && listing.training.is_ours) damaged("{}: its folder is missing", entry.path);
-    const Checkpoint checkpoint = open_save(survey(*context_.fs, entry), {}, Purpose::kLook, context_);
-    if (!listing.training.is_ours) entry.finite = !has_nan(checkpoint, context_);
-    if (!entry.finite && !even_if_diverged) {
-      context_.note(text("passed over step {}: its weights hold NaN or infinity", entry.step));
-      return false;
-    }
-    load(as_seen_by(checkpoint, team_.rank(), team_.size(), context_));
-    return true;
-  };
-  const auto attempt = [&](Entry& entry, bool even_if_diverged) {
-    try {
-      return team_
-          .agree([&] { return try_alone(entry, even_if_diverged) ? Value(entry.name) : Value(); }, require_unanimity,
-                 context_)
-          .truthy();
-    } catch (const DamagedError& error) {
-      entry.state = State::kIncomplete;
-      failures.emplace_back(split(error.what(), '\n')[0]);
-      context_.note(text("passed over step {}, which is damaged: {}", entry.step, failures.back()));
-      return false;
-    }
-  };
-  // A model may hold infinity on purpose, so when no checkpoint is finite, the newest is taken after all.
-  for (const bool even_if_diverged : {false, true}) {
-    for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend(); ++entry) {
-      const bool worth_trying = entry->usable() || (entry->state == State::kIncomplete && !even_if_diverged);
-      if (worth_trying && attempt(*entry, even_if_diverged)) return *entry;
-    }
-  }
-  if (!failures.empty())
-    damaged("{}: every checkpoint is damaged, and training must not start afresh unawares\n  {}", folder_,
-            join(failures, "\n  "));
-  if (!listing.entries.empty() || (listing.training.is_ours && !listing.notes.empty()))
-    damaged("{}: the run had checkpoints, but none can be found", folder_);
-  return std::nullopt;
-}
-
-std::optional<std::int64_t> Run::restore(const std::vector<Destination>& destinations) {
-  const auto entry =
-      resume([&](const Checkpoint& checkpoint) { tensorkeep::restore(checkpoint, destinations, {}, context_); });
-  return entry ? std::optional(entry->step) : std::nullopt;
-}
-
-Checkpoint Run::open_step(std::int64_t step) {
-  const Entry entry = find_step(step);
-  if (entry.state == State::kRemoved) fail<NotFoundError>("{}: step {} has been pruned", folder_, step);
-  Checkpoint checkpoint = as_seen_by(open_save(survey(*context_.fs, entry), {}, Purpose::kLook, context_), team_.rank(),
-                                     team_.size(), context_);
-  checkpoint.step = step;
-  return checkpoint;
-}
-
-Checkpoint Run::open_best(std::size_t count) {
-  std::vector<Entry> entries = best(count).entries;
-  if (entries.size() < std::max<std::size_t>(count, 1))
-    fail<NotFoundError>("{}: there are {} scored checkpoints, not {}", folder_, entries.size(), count);
-  const std::int64_t best_step = entries[0].step;
-  std::ranges::sort(entries, {}, &Entry::step);
-  std::vector<std::string> paths;
-  paths.reserve(count);
-  for (const Entry& entry : entries) paths.push_back(entry.path);
-  Checkpoint checkpoint =
-      as_seen_by(count == 1 ? open(paths[0], context_) : averaged(paths, {}, context_.without_notes()).checkpoint,
-                 team_.rank(), team_.size(), context_);
-  checkpoint.step = best_step;
-  return checkpoint;
 }
 
 std::optional<Entry> Run::latest(const LatestOptions& options) {
@@ -256,19 +166,23 @@ Listing Run::history() {
   return listing;
 }
 
-Entry Run::find_step(std::int64_t step) {
+Entry Run::find_step(std::int64_t step, Prefer prefer) {
   const Listing listing = list(Detail::kCheckpoints, false);
-  const auto found = std::ranges::find_if(listing.entries.rbegin(), listing.entries.rend(), [&](const Entry& entry) {
-    return entry.step == step && (entry.state != State::kRemoved || listing.training.is_ours) &&
-           entry.state != State::kAbandoned;
-  });
-  if (found == listing.entries.rend())
+  for (const std::string& loss : listing.losses) context_.note(loss);
+  const auto rank_of = [&](const Entry& entry) {
+    const bool is_gone = entry.state == State::kRemoved || entry.state == State::kMissing;
+    if (entry.step != step || (is_gone && !listing.training.is_ours)) return 0;
+    if (entry.state == State::kAbandoned) return 2;
+    return is_gone && prefer == Prefer::kWhatOpens ? 1 : 3;
+  };
+  const auto found = std::ranges::max_element(listing.entries.rbegin(), listing.entries.rend(), {}, rank_of);
+  if (found == listing.entries.rend() || rank_of(*found) == 0)
     fail<NotFoundError>("{}: there is no checkpoint of step {}\n  hint: `tensorkeep history` lists them", folder_,
                         step);
   return *found;
 }
 
-void Run::score(std::int64_t step, const Metrics& metrics) { score(find_step(step), metrics); }
+void Run::score(std::int64_t step, const Metrics& metrics) { score(find_step(step, Prefer::kCurrentLine), metrics); }
 
 void Run::score(const Entry& entry, const Metrics& metrics) {
   check_names(metrics);
@@ -298,23 +212,34 @@ bool Run::pin_entry(const Entry& entry, const std::string& holder, double until)
 }
 
 void Run::pin(std::int64_t step, std::optional<double> seconds) {
-  if (!pin_entry(find_step(step), kUser, now() + seconds.value_or(HUGE_VAL)))
+  if (!pin_entry(find_step(step, Prefer::kWhatOpens), kUser, now() + seconds.value_or(HUGE_VAL)))
     fail<NotFoundError>("{}: step {} has been pruned", folder_, step);
 }
 
 void Run::unpin(std::int64_t step) {
-  const Entry entry = find_step(step);
+  const Entry entry = find_step(step, Prefer::kWhatOpens);
   Annotations annotations(*context_.fs, entry);
+  annotations.record_recovered_steps();
   annotations.ledger().unpin(annotations.key_of(entry), "");
 }
+
+std::size_t Run::unpin_recovered() {
+  Annotations annotations(*context_.fs, list(Detail::kCheckpoints, false).folder);
+  annotations.record_recovered_steps();
+  return annotations.ledger().release_held().size();
+}
+
+Repair Run::repair(bool apply) { return repair_run(list(Detail::kCheckpoints, false).folder, apply, context_); }
 
 std::vector<Verdict> Run::prune(const Retention& rules, bool apply) {
   wait();
   return prune_run(folder_, rules, settings_.reading, apply, context_);
 }
 
-std::unique_ptr<Watcher> Run::watch(Backlog backlog, double lease_seconds) {
-  return std::make_unique<Watcher>(folder_, WatchOptions{settings_.reading, backlog, lease_seconds}, context_);
+std::unique_ptr<Watcher> Run::watch(Backlog backlog, double lease_seconds, const std::string& metric) {
+  WatchOptions options{settings_.reading, backlog, lease_seconds};
+  if (!metric.empty()) options.metrics = {metric};
+  return std::make_unique<Watcher>(folder_, options, context_);
 }
 
 }  // namespace tensorkeep

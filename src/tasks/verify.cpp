@@ -1,10 +1,16 @@
 #include <cerrno>
+#include <utility>
 
+#include "formats/step_names.h"
 #include "io/paths.h"
+#include "runs/annotations.h"
+#include "runs/list.h"
 #include "saves/examine.h"
 #include "saves/parts.h"
+#include "store/recovery.h"
 #include "tasks/locate.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/runs/watcher.h"
 #include "tensorkeep/tasks/inspect.h"
 #include "trainers/check.h"
 
@@ -14,8 +20,10 @@ namespace {
 struct Judgement {
   Examination found;
   bool is_unfinished = false;
+  bool is_missing = false;
 
   std::string_view status() const {
+    if (is_missing) return "missing";
     if (!found.damage.empty()) return is_unfinished ? "unfinished" : "damaged";
     if (!found.empty.empty()) return "empty weights";
     if (!found.not_finite.empty()) return "not finite";
@@ -68,6 +76,54 @@ Judgement judge_entry(Entry& entry, const std::string& part, const Context& cont
   return judgement;
 }
 
+/// Nothing if the trainer has removed it meanwhile.
+std::optional<Judgement> judge_unless_pruned(Entry entry, const Listing& listing, const std::string& part,
+                                             const Context& context) {
+  if (entry.state == State::kMissing) return Judgement{.found = {.damage = {entry.problem}}, .is_missing = true};
+  Entry judged = entry;
+  Judgement judgement;
+  std::exception_ptr failure;
+  try {
+    judgement = judge_entry(judged, part, context);
+  } catch (const IoError&) {
+    failure = std::current_exception();
+  }
+  const bool is_in_doubt = failure || !judgement.found.damage.empty() || !judgement.found.unreadable.empty();
+  if (is_in_doubt && was_pruned_meanwhile(*context.fs, entry)) {
+    // It may have lost only its training state.
+    if (!listing.training.is_ours || !std::exchange(entry.resumable, false)) return std::nullopt;
+    return judge_unless_pruned(entry, listing, part, context);
+  }
+  if (failure) std::rethrow_exception(failure);
+  if (listing.training.is_ours && !judgement.found.damage.empty()) {
+    judgement.is_unfinished = false;
+    report_damage(*context.fs, entry);
+  }
+  return judgement;
+}
+
+/// Adds a report on each of a run's saves to `checkpoints`.
+void judge_run(Listing& listing, const std::string& part, const Value& checkpoints, const Context& context) {
+  std::unique_ptr<Lease> lease;
+  while (true) {
+    std::size_t pruned = 0;
+    for (const Entry& entry : listing.entries) {
+      if (entry.state == State::kRemoved || entry.state == State::kLeftover) continue;
+      if (const auto judgement = judge_unless_pruned(entry, listing, part, context)) {
+        checkpoints.push_back(judgement->to_value(entry.path));
+        checkpoints.items().back().add("step", entry.step);
+      } else {
+        ++pruned;
+      }
+    }
+    if (pruned == 0 || !checkpoints.items().empty()) return;
+    // The trainer is faster than we are, so its newest step is held while it is read.
+    listing = list_run(*context.fs, listing.folder, {}, Detail::kCheckpoints);
+    if (listing.training.is_ours && !listing.entries.empty())
+      lease = std::make_unique<Lease>(context.fs, listing.entries.back(), WatchOptions().lease_seconds);
+  }
+}
+
 }  // namespace
 
 Value verify_part(const std::string& path, const std::string& part, const Context& context) {
@@ -86,27 +142,21 @@ Value verify_part(const std::string& path, const std::string& part, const Contex
     const Judgement judgement{examine(only_part(*location.save, part), context)};
     // Where nothing at all could be checked, there is no report to give.
     if (!is_whole_run && judgement.status() == "not checked") throw Error(judgement.found.unreadable[0]);
+    if (!judgement.found.damage.empty() && parse_attempt(base_name(path)) && is_own_run(*context.fs, folder_of(path)))
+      report_damage(*context.fs, {.name = base_name(path), .path = join_path(folder_of(path), base_name(path))});
     checkpoints.push_back(judgement.to_value(path));
   }
   Listing listing = is_whole_run ? std::move(location.listing) : Listing();
   for (const std::string& note : listing.notes) {
-    // A note on one of our own runs says that its journal is damaged.
-    if (listing.training.is_ours) {
-      problems.push_back(note);
-    } else {
-      context.note(note);
-    }
+    if (std::ranges::count(listing.losses, note) == 0) context.note(note);
   }
-  for (Entry& entry : listing.entries) {
-    if (entry.state == State::kRemoved || entry.state == State::kLeftover) continue;
-    checkpoints.push_back(judge_entry(entry, part, context).to_value(entry.path));
-    checkpoints.items().back().add("step", entry.step);
-  }
+  for (const std::string& loss : listing.losses) problems.push_back(loss);
+  judge_run(listing, part, checkpoints, context);
   for (const std::string& name : part.empty() ? listing.other_models : std::vector<std::string>()) {
     Entry other{.name = name, .path = join_path(listing.folder, name)};
     checkpoints.push_back(judge_entry(other, part, context).to_value(other.path));
   }
-  if (checkpoints.items().empty()) fail<NotFoundError>("{}: no checkpoints", path);
+  if (checkpoints.items().empty() && listing.losses.empty()) fail<NotFoundError>("{}: no checkpoints", path);
   for (const Value& one : checkpoints.items()) {
     for (const Value& problem : one["problems"].items()) problems.push_back(problem);
   }

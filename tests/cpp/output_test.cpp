@@ -54,17 +54,67 @@ TEST_F(Output, ACrashAtAnyCallLeavesTheOldFileOrTheNew) {
   }
 }
 
-TEST_F(Output, ReplacedShardsNeverOpenAsAMixture) {
-  const auto pair_at = [](float value) { return checkpoint_of({floats("w", {value}), floats("x", {value})}); };
-  save(pair_at(1), "/m/model.safetensors", {.shard_size = 4}, context);
+Checkpoint three_at(float value) {
+  return checkpoint_of({floats("w", {value}), floats("x", {value}), floats("y", {value})});
+}
+
+TEST_F(Output, ACrashOrAnErrorAtAnyCallLeavesAllOfTheOldFilesOrAllOfTheNew) {
+  const struct {
+    const char* path;
+    std::optional<std::uint64_t> old_shards, new_shards;
+  } cases[] = {{"/m/", 4, 4}, {"/m/", 4, 8}, {"/m/", 8, std::nullopt}, {"/m/", std::nullopt, 4}, {"/m/ckpt.index"}};
+  std::mt19937 luck(13);
+  for (const auto& c : cases) {
+    use(std::make_shared<SimulatedDisk>());
+    const std::string format = std::string_view(c.path).ends_with("/") ? "safetensors" : "tf";
+    save(three_at(1), c.path, {.format = format, .shard_size = c.old_shards}, context);
+    const auto before = disk;
+    const auto replace = [&](float value) {
+      save(three_at(value), c.path, {.format = format, .force = true, .shard_size = c.new_shards}, context);
+    };
+    std::vector<std::shared_ptr<SimulatedDisk>> moments;
+    for (int failing = 0, calls = 0; failing <= calls; ++failing) {
+      use(before->after_crash());
+      disk->faults_take_effect = failing % 2 == 0;
+      calls = 0;
+      disk->fault = [&](std::string_view call, const std::string&) {
+        if (call == "stat" || call == "list" || call == "open") return 0;
+        if (failing == 0) moments.insert(moments.end(), {disk->after_crash(), disk->after_crash(&luck)});
+        return ++calls == failing ? EIO : 0;
+      };
+      const bool has_failed = throws([&] { replace(2); }, {});
+      disk->fault = {};
+      moments.push_back(disk);
+      use(disk->after_crash());
+      ASSERT_TRUE(has_failed || value_at(c.path) == 2);
+      if (calls < failing) break;
+      calls = failing + 1;
+    }
+    for (const auto& moment : moments) {
+      use(moment);
+      const Checkpoint found = open(c.path, context);
+      ASSERT_EQ(found.tensors.size(), 3U);
+      for (const Tensor& tensor : found.tensors) ASSERT_EQ(tensor.values<float>(), found.at("w").values<float>());
+      replace(3);
+      ASSERT_EQ(value_at(c.path), 3);
+    }
+  }
+}
+
+TEST_F(Output, WithoutLinksReplacedShardsNeverOpenAsAMixture) {
+  save(three_at(1), "/m/model.safetensors", {.shard_size = 4}, context);
   std::vector<std::shared_ptr<SimulatedDisk>> crashes;
-  disk->fault = [&](std::string_view, const std::string&) { return crashes.push_back(disk->after_crash()), 0; };
-  save(pair_at(2), "/m/model.safetensors", {.force = true, .shard_size = 4}, context);
+  disk->fault = [&](std::string_view call, const std::string&) {
+    crashes.push_back(disk->after_crash());
+    return call == "link" ? EPERM : 0;
+  };
+  save(three_at(2), "/m/model.safetensors", {.force = true, .shard_size = 4}, context);
+  EXPECT_EQ(disk->all_files().size(), 4U);
   for (const auto& crashed : crashes) {
     use(crashed);
     if (!context.fs->exists("/m/model.safetensors.index.json")) continue;
     const Checkpoint found = open("/m", context);
-    EXPECT_EQ(found.at("w").values<float>(), found.at("x").values<float>());
+    EXPECT_EQ(found.at("w").values<float>(), found.at("y").values<float>());
   }
 }
 

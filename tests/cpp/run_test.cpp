@@ -1,3 +1,4 @@
+#include <atomic>
 #include <cmath>
 #include <future>
 #include <thread>
@@ -233,13 +234,96 @@ TEST_F(Runs, PruningByHandSparesTheNewestSoundStep) {
   EXPECT_EQ(present(), (Steps{2, 3}));
 }
 
-TEST_F(Runs, ADamagedJournalRecordLosesNoFolder) {
-  for (const int step : {1, 2}) save(*open_run(), step);
-  disk->content_of(text("/run/{}/0000000001.record", kJournalFolder))[5] ^= 1;
-  save(*open_run({.keep_last = 1}), 3);
-  EXPECT_EQ(present(), Steps{3});
-  EXPECT_TRUE(contains(notes, "1 record of the run's journal cannot be read"));
-  EXPECT_EQ(value_at("/run/" + context.fs->list("/run")[0]), 1);
+TEST_F(Runs, AnAbandonedStepOpensByItsNumber) {
+  save(*open_run({.keep_last = 1}), 30);
+  save(*open_run({.keep_last = 1}), 1);
+  EXPECT_EQ(open_run()->open_step(30).at("w").values<float>().at(0), 30);
+  EXPECT_TRUE(contains(notes, "step 30 is one that the run had abandoned"));
+}
+
+TEST_F(Runs, ALateScoreSurvivesWhenItsStepIsSavedAgain) {
+  const auto run = open_run();
+  save(*run, 1);
+  const Entry first = run->history().entries.at(0);
+  open_run()->score(first, {{"cer", 0.1}});
+  save(*run, 1);
+  open_run()->score(first, {{"wer", 0.2}});
+  save(*run, 1);
+  EXPECT_EQ(run->history().entries.back().metrics, (Metrics{{"cer", 0.1}, {"wer", 0.2}}));
+  EXPECT_FALSE(open_run()->watch()->next(0));
+  run->save(1, state_at(2));
+  EXPECT_TRUE(run->history().entries.back().metrics.empty());
+}
+
+TEST_F(Runs, EachEvaluatorGetsEveryStepThatLacksItsMetric) {
+  const auto run = open_run();
+  for (const int step : {1, 2, 3}) save(*run, step);
+  const auto evaluate = [&](const std::string& metric, const WatchOptions& options) {
+    Watcher watcher("/run", options, context);
+    Steps seen;
+    while (const auto entry = watcher.next(0)) {
+      seen.push_back(entry->step);
+      run->score(*entry, {{metric, 1}});
+      watcher.learn({{metric, 1}});
+    }
+    return seen;
+  };
+  EXPECT_EQ(evaluate("loss", {}), (Steps{1, 2, 3}));
+  EXPECT_EQ(evaluate("wer", {.metrics = {"wer"}}), (Steps{1, 2, 3}));
+  EXPECT_EQ(evaluate("bleu", {.evaluator = "bleu.py"}), (Steps{1, 2, 3}));
+  EXPECT_EQ(evaluate("bleu", {.evaluator = "bleu.py"}), Steps{});
+  save(*run, 4);
+  EXPECT_EQ(evaluate("cer", {}), (Steps{4, 1, 2, 3}));
+  EXPECT_EQ(evaluate("bleu", {.evaluator = "bleu.py"}), Steps{4});
+}
+
+TEST_F(Runs, AStepThatCouldNotBeReadIsNotCommittedAndPrunesNothing) {
+  const auto run = open_run({.keep_last = 1});
+  save(*run, 1);
+  Checkpoint deep = state_at(2);
+  deep.tree = Value::tensor("w");
+  for (int depth = 0; depth < 250; ++depth) deep.tree = Value::tuple({deep.tree});
+  for (const Checkpoint& state : {deep, checkpoint_of({floats(std::string(5000, 'x'), {1})})}) {
+    run->save(2, state);
+    EXPECT_TRUE(throws([&] { run->wait(); }, {"step 2 was not saved", "limit"}));
+  }
+  EXPECT_EQ(restored_step(), 1);
+  EXPECT_EQ(context.fs->list("/run").size(), 2U);
+}
+
+TEST_F(Runs, AReaderIsOvertakenAtAnyCallAndGoesOn) {
+  const std::vector<std::function<void()>> readers{
+      [&] { ASSERT_TRUE(verify("/run", context)["ok"].truthy()); },
+      [&] { average({"/run"}, "/mean.npz", {.last = 2}, {.force = true}, context); },
+      [&] { ASSERT_GE(value_at("/run"), 2); },
+      [&] { ASSERT_TRUE(open_run()->resume([](const Checkpoint& step) { step.at("w").values<float>(); })); },
+      [&] { ASSERT_TRUE(contains(Reporter("/run", {}, context).page(), R"(Damaged<b class="">0)")); }};
+  for (std::size_t reader = 0; reader < readers.size(); ++reader) {
+    for (int overtaken_at = 1, calls = 1; overtaken_at <= calls; ++overtaken_at) {
+      SCOPED_TRACE(text("reader {}, call {}", reader, overtaken_at));
+      use(std::make_shared<SimulatedDisk>());
+      const auto trainer = open_run({.keep_last = 2, .keep_resumable = 1});
+      const auto train = [&](int step) {
+        trainer->save(step, checkpoint_of({state_at(step).tensors[0], floats("optimizer/w/exp_avg", {1})}));
+        trainer->wait();
+      };
+      for (const int step : {1, 2}) train(step);
+      calls = 0;
+      std::atomic<bool> inside = false;
+      disk->fault = [&](std::string_view, const std::string&) {
+        if (inside || ++calls != overtaken_at) return 0;
+        inside = true;
+        // One more step sheds the newest and prunes the other; two prune both.
+        for (int step = 3; step <= 3 + overtaken_at % 2; ++step) train(step);
+        inside = false;
+        return 0;
+      };
+      notes.clear();
+      ASSERT_NO_FATAL_FAILURE(readers[reader]());
+      disk->fault = {};
+      ASSERT_FALSE(contains(notes, "damaged") || contains(notes, "missing")) << notes;
+    }
+  }
 }
 
 TEST_F(Runs, ManyScorersAndAWriterShareTheJournal) {

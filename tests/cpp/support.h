@@ -32,6 +32,18 @@ inline Checkpoint state_at(std::int64_t step) {
   return checkpoint_of({floats("w", std::vector<float>(64, static_cast<float>(step)))});
 }
 
+inline constexpr std::size_t kFrozenCount = 17'000;
+
+/// The same, with frozen weights that are large enough to be shared between steps, and with an optimizer.
+inline Checkpoint fine_tuning_at(std::int64_t step) {
+  // Built once, as the tests are not optimised.
+  static const Tensor kFrozen = floats("frozen", std::vector<float>(kFrozenCount, 7));
+  Checkpoint state = state_at(step);
+  state.tensors.push_back(kFrozen);
+  state.tensors.push_back(floats("optimizer/w/exp_avg", {static_cast<float>(step)}));
+  return state;
+}
+
 inline std::string random_bytes(std::mt19937& random, std::size_t size) {
   std::string bytes(size, '\0');
   for (char& byte : bytes) byte = static_cast<char>(random());
@@ -65,6 +77,18 @@ class OnDisk : public ::testing::Test {
   }
 
   float value_at(const std::string& path) { return open(path, context).at("w").values<float>().at(0); }
+
+  /// Reads all of a step of fine_tuning_at(), with its checksums.
+  ::testing::AssertionResult is_whole(const Entry& entry) {
+    const Checkpoint step = open(entry.path, context);
+    const bool has_state = step.find("optimizer/w/exp_avg") != nullptr;
+    for (const Tensor& saved : fine_tuning_at(entry.step).tensors) {
+      if (saved.name.starts_with("optimizer") && !has_state && !entry.resumable) continue;
+      if (read_all(*step.at(saved.name).source) != read_all(*saved.source))
+        return ::testing::AssertionFailure() << entry.name << " has other values in " << saved.name;
+    }
+    return ::testing::AssertionSuccess();
+  }
 
   std::shared_ptr<SimulatedDisk> disk;
   Context context;

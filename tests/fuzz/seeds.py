@@ -135,10 +135,8 @@ def text_files():
     with tk.Run("run") as run:
         run.save(1, tk.open("tree.safetensors"))
     step = run.latest().path
-    yield (
-        "json_formats",
-        read(f"{step}/manifest.json", f"{step}/rank-00000.safetensors").replace(b"rank-00000.safetensors", b"part"),
-    )
+    model = "rank-00000.model.safetensors"
+    yield "json_formats", read(f"{step}/manifest.json", f"{step}/{model}").replace(model.encode(), b"part")
     for log in (
         b'Title\nepoch;"val loss"\n1;0,5\n2;25%\n',
         b'{"step": 1, "a": {"loss": NaN}}\n',

@@ -12,7 +12,8 @@ class S3Server:
     def __init__(self):
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
         self.requests = []
-        #: Given the request, says "busy", "conflict", "drop", "lose the answer", "ignore the condition", or nothing.
+        #: Given the request, says "busy", "conflict", "drop", "lose the answer", "no such upload",
+        #: "ignore the condition", or nothing.
         self.spoil = lambda request: None
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
@@ -32,6 +33,9 @@ class S3Server:
             request["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
         else:
             request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+        if fault == "no such upload":
+            start_response("404 Not Found", [("Content-Type", "application/xml")])
+            return [b"<Error><Code>NoSuchUpload</Code><Message>It is gone.</Message></Error>"]
         if fault == "conflict":
             start_response("409 Conflict", [("Content-Type", "application/xml")])
             return [b"<Error><Code>ConditionalRequestConflict</Code><Message>Try again.</Message></Error>"]

@@ -9,6 +9,7 @@ import fsspec
 import h5py
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from s3_server import S3Server
 from support import assert_same, cli, cli_json, mean_of, python, refused
 
@@ -198,3 +199,61 @@ def test_credentials_reach_no_message(bucket):
             tk.Run(url)
         assert SECRET not in str(raised.value)
     assert "no such file" in refused("ls", f"{bucket}/absent.pt")
+
+
+def test_unchanged_tensors_are_copied_inside_the_bucket_and_older_steps_shed_their_state(server, bucket):
+    frozen = weights(0, 200_000)
+    with tk.Run(f"{bucket}/run", keep_last=3, keep_resumable=1) as run:
+        for step in range(1, 6):
+            run.wait()
+            server.requests.clear()
+            run.save(step, {"model": {**frozen, "lora": np.float32([step])}, "optimizer": {"exp_avg": np.ones(1)}})
+    assert sum(int(request.get("CONTENT_LENGTH") or 0) for request in server.requests) < 50_000
+    assert sum("HTTP_X_AMZ_COPY_SOURCE" in request for request in server.requests) == 1
+    assert_same(tk.load(run)["model"], {**frozen, "lora": np.float32([5])})
+    assert [entry.resumable for entry in run.history()[2:]] == [False, False, True] and tk.verify(run)
+
+
+def test_a_resume_takes_about_one_request_a_record(server, bucket):
+    state = {"w": np.ones(1)}
+    run, counts = tk.Run(f"{bucket}/run"), []
+    run.save(1, state)
+    for _ in range(2):
+        run.wait()
+        server.requests.clear()
+        run.restore(state)
+        counts.append(len(server.requests))
+        for score in range(10):
+            run.score(1, loss=score)
+    assert counts[1] - counts[0] == 10
+
+
+def test_an_upload_whose_answer_is_lost_has_arrived(server, bucket):
+    answers = iter(["lose the answer", "no such upload"])
+    is_completion = lambda request: request["REQUEST_METHOD"] == "POST" and "uploadId" in request["QUERY_STRING"]  # noqa: E731
+    server.spoil = lambda request: next(answers) if is_completion(request) else None
+    tk.save(weights(0, 200_000), f"{bucket}/m.safetensors")
+    assert_same(tk.load(f"{bucket}/m.safetensors"), weights(0, 200_000))
+
+
+def test_a_misspelt_bucket_is_no_new_run_and_a_chain_is_no_path(bucket):
+    with pytest.raises(tk.StorageError, match="no such bucket"):
+        tk.Run(f"{bucket}x/run").restore({"w": np.ones(1)})
+    assert "a chain of URLs" in refused("ls", f"simplecache::{bucket}/m.safetensors")
+
+
+def test_one_file_is_removed_where_find_lists_only_below_a_folder():
+    class LikeAzure(MemoryFileSystem):
+        protocol = "likeazure"
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("likeazure://"))
+
+        def find(self, path, **options):
+            return [name for name in super().find(path, **options) if name != path]
+
+    fsspec.register_implementation("likeazure", LikeAzure, clobber=True)
+    tk.save(weights(0), "likeazure://m/model.safetensors", shard_size=4000)
+    tk.save(weights(1), "likeazure://m/model.safetensors")
+    assert LikeAzure().ls("m", detail=False) == ["/m/model.safetensors"]

@@ -39,7 +39,7 @@ def test_a_step_is_plain_safetensors_and_the_run_can_be_moved():
     fill([3, 1, 2], metric="loss")
     shutil.move("run", "moved")
     (best,) = tk.Run("moved").best()
-    assert (best.step, best.metrics, load_file(f"{best.path}/rank-00000.safetensors")["w"]) == (2, {"loss": 1}, 1)
+    assert (best.step, best.metrics, load_file(f"{best.path}/rank-00000.model.safetensors")["w"]) == (2, {"loss": 1}, 1)
     cli("average", "moved", "--best", 2, "-o", "mean.safetensors")
     assert {name: value.item() for name, value in load_file("mean.safetensors").items()} == {"w": 1.5}
     assert "█▁▅" in cli("history", "moved").stdout
@@ -55,6 +55,36 @@ def test_the_committed_run_of_format_version_1_opens_whole():
     assert run.best()[0].metrics == {"wer": 0.25} and tk.verify(run)
     state = tk.load(run)
     assert state["model"]["b.weight"].tolist() == [3, 3] and state["plain"] == {1: (None, b"\xff", 2**70, -np.inf)}
+
+
+def test_a_training_goes_on_in_a_run_of_format_version_1():
+    shutil.copytree(ROOT / "tests/data/run-v1", "run")
+    state = {"model": {"a.weight": np.zeros(2, np.float32), "b.weight": np.zeros(2, np.float32)}}
+    with tk.Run("run", keep_last=2, keep_resumable=1) as run:
+        assert run.restore(state) == 3
+        run.save(4, state, {"wer": 0.5})
+    assert [(e.step, e.resumable) for e in run.history() if e.state == "complete"] == [(1, True), (3, True), (4, True)]
+    cli("average", "run", "--best", 2, "-o", "mean.npz")
+    assert tk.load("mean.npz")["a.weight"].tolist() == [2, 2]
+    shutil.rmtree("run/tensorkeep-journal")
+    assert [one["step"] for one in cli_json("repair", "run", "--apply")["recovered"]] == [1, 3, 4]
+    assert tk.verify(run)
+
+
+def test_the_committed_run_of_format_version_2_opens_whole():
+    run = tk.Run(ROOT / "tests/data/run-v2")
+    assert [(e.step, e.state, e.pinned, e.resumable, e.metrics) for e in run.history()] == [
+        (1, "complete", True, False, {"wer": 0.25}),
+        (2, "removed", False, True, {"wer": 1}),
+        (3, "complete", False, True, {"wer": 1, "cer": 0.5}),
+    ]
+    assert tk.verify(run)
+    plain = {1: (None, b"\xff", 2**70, -np.inf), "order": list(range(1024)), "text": "é" * 8192}
+    best, last = tk.load(run.best()[0]), tk.load(run)
+    assert best.keys() == {"model", "plain"} and best["plain"] == last["plain"] == plain
+    assert last["optimizer"]["state"][0]["exp_avg"].tolist() == [-3, -3] and not last["model"]["frozen.weight"].any()
+    tk.average(run, "model/", best=2)
+    assert tk.load("model")["b.weight"].tolist() == [2, 2] and Path("model/config.json").read_text() == '{"layers": 2}'
 
 
 def test_pins_and_pruning():
@@ -107,6 +137,19 @@ def test_watch_records_an_evaluators_scores_and_never_expands_a_path():
     assert "exited with status 1" in cli("watch", "--exec", "false", "--all", "-n", 1, "--", folder, status=2).stderr
 
 
+def test_two_commands_each_score_every_step_and_a_third_of_the_same_metric_changes_nothing():
+    fill([3, 1, 2])
+
+    def scored_by(printed, status=0):
+        return cli("watch", "run", "--exec", f"sh -c 'echo {printed}'", "--timeout", 0, status=status).stdout.count(
+            "\n"
+        )
+
+    assert [scored_by("cer=1"), scored_by("wer=2"), scored_by("wer=2", 1), scored_by("wer=3", 1)] == [3, 3, 0, 0]
+    assert {(entry.metrics["cer"], entry.metrics["wer"]) for entry in tk.Run("run").history()} == {(1, 2)}
+    assert [entry.step for entry in tk.Run("run").watch(timeout=0, metric="bleu")] == [1, 2, 3]
+
+
 def test_moving_and_greedy_averages():
     fill([1, 2, 8, 3.5])
     cli("average", "run", "--ema", 0.5, "-o", "ema.safetensors")
@@ -135,7 +178,7 @@ def test_the_report_in_a_browser():
         for step, loss in enumerate([3, 2, 0.5, 1, 1.5, 1.2], 1):
             state = {"model": {"fast.weight": np.float32([step]), f"{hostile}.weight": np.float32([100 + step])}}
             run.save(step, state, {"loss": loss, hostile: step})
-    flip(f"{run.latest().path}/rank-00000.safetensors", -3000)
+    flip(f"{run.latest().path}/rank-00000.model.safetensors", -3)
     tk.MemoryWatch(run).end_epoch()
     cli("report", "run", "-o", "site/index.html")
     with serving("site") as (url, requests):
@@ -225,7 +268,7 @@ def test_a_suspended_writer_is_replaced():
     assert [path.name[:14] for path in Path("run").glob("step-*")] == ["step-010000000"]
 
 
-@pytest.mark.parametrize("name", ["rank-00000.safetensors", "manifest.json"])
+@pytest.mark.parametrize("name", ["rank-00000.model.safetensors", "manifest.json"])
 def test_a_flipped_byte_anywhere_in_a_step_is_found(name):
     run = fill([1, 2])
     path = Path(run.latest().path, name)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ def test_replicas_are_written_once_and_all_ranks_fall_back_and_stop_together():
     manifest = json.loads(Path(tk.Run("run").history()[0].path, "manifest.json").read_text())
     shared = [t for t in manifest["tensors"] if t["name"].startswith(("model/", "optimizer/"))]
     assert {len(tensor["pieces"]) for tensor in shared} == {1}
-    assert len({tensor["pieces"][0]["file"] for tensor in shared}) == 2
+    assert len({tensor["pieces"][0]["file"].partition(".")[0] for tensor in shared}) == 2
     apart = {t["name"].split("/", 2)[2] for t in manifest["tensors"] if t["name"].startswith("tensorkeep_ranks/")}
     assert {"seen", "model/module.1.running_mean"} <= apart and "model/module.0.weight" not in apart
 
@@ -110,3 +111,34 @@ def test_weights_that_each_rank_holds_a_part_of_are_not_taken_for_the_model():
     for run in runs:
         run.close()
     assert "nothing says how they join" in refused("average", "run", "--last", 1, "-o", "mean.safetensors")
+
+
+def test_ranks_link_what_is_unchanged_shed_their_state_and_open_only_what_they_read():
+    def state(rank, step):
+        return {
+            "model": {f"frozen{i}": np.full(50_000, i, np.float32) for i in range(4)} | {"lora": np.float32([step])},
+            "optimizer": {"exp_avg": np.float32([rank + step])},
+            "seen": [rank + step] * 2000,
+        }
+
+    def together(action):
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(action, range(2)))
+
+    runs = [
+        tk.Run("run", rank=rank, world_size=2, keep_resumable=1, files={"rank.txt": b"%d" % rank}) for rank in (0, 1)
+    ]
+    for step in range(1, 7):
+        together(lambda rank, step=step: (runs[rank].save(step, state(rank, step)), runs[rank].wait()))
+    last = Path(runs[0].latest().path)
+    assert [path.stat().st_nlink for path in sorted(last.glob("*unchanged*"))] == [3, 3]
+    assert len(list(Path("run").glob("*/*.state.*"))) == 2 and (last / "rank.txt").read_text() == "0"
+    assert tk.verify("run") and tk.load(runs[0].history()[0])["model"]["lora"] == 1
+
+    (last / "rank-00001.other.safetensors").rename("aside")
+    live = state(0, 0)
+    assert runs[0].restore(live, step=6) == 6 and live["seen"] == [6] * 2000
+    Path("aside").rename(last / "rank-00001.other.safetensors")
+    live = [state(0, 0), state(0, 0)]
+    assert together(lambda rank: runs[rank].restore(live[rank])) == [6, 6]
+    assert live[1]["seen"] == [7] * 2000 and live[1]["optimizer"]["exp_avg"] == 7

@@ -168,7 +168,7 @@ def test_damage_changes_nothing_and_never_starts_afresh():
         run.restore(live, wait=0.1)
     run.save(1, {"model": network(0, 500)})
     live = network(1, 500)
-    flip(f"{run.latest().path}/rank-00000.safetensors", 5000)
+    flip(f"{run.latest().path}/rank-00000.model.safetensors", 5000)
     with pytest.warns(tk.TensorkeepWarning), pytest.raises(tk.DamagedError, match="every checkpoint is damaged"):
         run.restore(live)
     assert same_weights(live, network(1, 500))

@@ -75,7 +75,7 @@ elif scene == "replicated":
     state = train_and_resume(torch.nn.parallel.DistributedDataParallel)
     # Only rank 1 reads the last tensor of its file, which is its own.
     if rank == 1:
-        path = Path(run.latest().path, "rank-00001.safetensors")
+        path = Path(run.latest().path, "rank-00001.state.safetensors")
         data = bytearray(path.read_bytes())
         data[-1] ^= 1
         path.write_bytes(data)

@@ -111,6 +111,8 @@ struct Checkpoint {
   std::optional<std::vector<PartFacts>> parts;
   /// False where the file does not keep the order of a mapping's keys.
   bool in_saved_order = true;
+  /// It is a step of a run that has kept only its model, under `keep_resumable`.
+  bool state_was_removed = false;
 
   /// Takes linear time. Null if there is none.
   const Tensor* find(std::string_view name) const;

@@ -24,6 +24,7 @@ enum class State : std::uint8_t {
   kAbandoned,   ///< Saved again, or left behind when the run was rolled back.
   kRemoved,     ///< Known only from the run's records.
   kUnreadable,  ///< Not known to be damaged, but in a form that we cannot read; `problem` says which.
+  kMissing,     ///< Our journal lists it, but its folder is gone.
 };
 
 /// What the number of a save counts. Two counts can be compared only if they count the same.
@@ -72,6 +73,8 @@ struct Entry {
   bool state_is_checked = false;
   bool finite = true;
   bool pinned = false;
+  /// False for a step of our own that has kept only its model.
+  bool resumable = true;
   /// Whether a score has been added since it was saved.
   bool evaluated = false;
 
@@ -140,6 +143,10 @@ struct Listing {
   std::vector<std::string> unreadable_logs;
   /// For the user.
   std::vector<std::string> notes;
+  /// Those of the notes that say that one of our own runs has lost records or folders.
+  std::vector<std::string> losses;
+  /// Whether a record of our journal cannot be read. It may have been a pin or a score.
+  bool has_damaged_records = false;
 
   Entry* find(std::string_view name);
 };

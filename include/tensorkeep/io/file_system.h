@@ -19,6 +19,8 @@ struct FileInfo {
   double modified = 0;  ///< Unix seconds.
   /// Equal for two names of one file.
   std::string identity;
+  /// In a bucket, whose times are coarse: what changes when the object is replaced.
+  std::string revision;
 };
 
 /// A file in the making. Nobody sees it until commit(); destroying it before that leaves nothing behind.
@@ -34,6 +36,8 @@ class OutputFile {
   /// Writes one part: `offset` is a multiple of part_size(), and only the last part is shorter.
   /// Each is written once. Several may be under way at a time, from different threads.
   virtual void write(std::uint64_t offset, ByteView part) = 0;
+  /// If so, the parts must come one at a time, from first to last.
+  virtual bool needs_order() const { return false; }
 
   /// Makes the bytes durable, after the last write(). All that can run out of space happens by now.
   virtual void flush() = 0;
@@ -63,6 +67,18 @@ class FileSystem : public std::enable_shared_from_this<FileSystem> {
   virtual void remove(const std::string& path) = 0;
   /// Makes earlier removals from `folder` durable.
   virtual void flush_removals(const std::string& folder) = 0;
+
+  /// Gives a file a second name, durably, without its bytes passing through us: by a hard link, or by a copy inside a
+  /// bucket. Returns false where that cannot be done.
+  virtual bool clone(const std::string& /*from*/, const std::string& /*to*/) { return false; }
+  /// Names the flushed `files` and removes the `obsolete`, all below `folder`, so that a crash leaves all of the old or
+  /// all of the new. Returns false, with nothing changed, where that cannot be done.
+  virtual bool commit_together(const std::string& /*folder*/, const std::vector<OutputFile*>& /*files*/,
+                               const std::vector<std::string>& /*obsolete*/) {
+    return false;
+  }
+  /// Removes what dead processes had begun to write in `folder`. What cannot be removed is left.
+  virtual void clear_partial_outputs(const std::string& /*folder*/) {}
 
   bool exists(const std::string& path) { return stat(path).has_value(); }
   bool is_file(const std::string& path);

@@ -46,6 +46,8 @@ class ObjectStore {
   virtual std::unique_ptr<Upload> start_upload(const std::string& url) = 0;
   /// An object, or all below a prefix.
   virtual void remove(const std::string& url) = 0;
+  /// Copies an object inside the store, and returns when the copy is whole. False if the store cannot.
+  virtual bool copy(const std::string& /*from*/, const std::string& /*to*/) { return false; }
 };
 
 /// Reads in parallel ranges through a bounded cache, and writes in parallel parts.

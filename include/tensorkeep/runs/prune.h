@@ -11,6 +11,8 @@ struct Verdict {
   Entry entry;
   /// Why it stays; empty if it goes.
   std::string reason;
+  /// Of one that stays: the files of training state that go, by their paths within the save's folder.
+  std::vector<std::string> shed_files;
 };
 
 /// Applies retention to any trainer's directory, or with `apply` false only says what would happen. Before anything

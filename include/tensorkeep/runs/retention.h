@@ -20,7 +20,10 @@ struct Retention {
   /// The first, and then each that is at least this much later than the one before.
   std::optional<double> keep_every_hours;
   Criterion criterion;
+  /// Only so many of the newest that are kept keep their training state, and the others their model. At least 1.
+  std::optional<std::int64_t> keep_resumable;
 
+  /// Whether any rule lets whole checkpoints go.
   bool prunes() const { return keep_last || keep_best || keep_every || keep_every_hours; }
   /// Throws Error for a count that makes no sense.
   void validate() const;
@@ -32,6 +35,8 @@ struct RetentionPlan {
   std::vector<const char*> reasons;
   /// The indices of those that are kept as the best, whatever other reason they have.
   std::vector<std::size_t> best;
+  /// The indices of those that are kept, but need not keep their training state.
+  std::vector<std::size_t> to_shed;
   /// How many stay only because their score has yet to come.
   std::size_t awaiting_score = 0;
 };

@@ -27,6 +27,9 @@ class Saver {
   /// Waits. A failure that nobody has asked about is printed to standard error.
   ~Saver();
 
+  /// Says that so many processes on this machine each make such a copy, so that the default limit is shared.
+  void share_memory_among(int processes) { processes_ = processes; }
+
   /// wait()s, copies the tensors on all cores, and starts `job` on the copy.
   void submit(const Checkpoint& state, Job job);
   /// Returns once the last job has finished, and throws what it threw, once.
@@ -41,6 +44,7 @@ class Saver {
 
   Observer observer_;
   std::optional<std::uint64_t> memory_limit_;
+  int processes_ = 1;
   pid_t owner_;
   std::unique_ptr<State> state_;
 };

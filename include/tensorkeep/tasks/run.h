@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "tensorkeep/core/checkpoint.h"
 #include "tensorkeep/runs/choose.h"
 #include "tensorkeep/runs/prune.h"
+#include "tensorkeep/runs/repair.h"
 #include "tensorkeep/runs/watcher.h"
 #include "tensorkeep/store/saver.h"
 #include "tensorkeep/store/team.h"
@@ -28,6 +30,14 @@ struct RunSettings {
   /// For the copy that a save works from. See Saver.
   std::optional<std::uint64_t> memory_limit;
 };
+
+/// Files that a model needs beside its weights, such as a configuration and a tokenizer: their paths within a step, and
+/// their content.
+using SideFiles = std::map<std::string, std::string>;
+
+/// One file, under `name` or else its own. Or what a folder holds besides weights, training state and hidden files,
+/// below `name` if that is given.
+SideFiles read_side_files(const std::string& path, const std::string& name = "", const Context& context = {});
 
 struct LatestOptions {
   /// What `wait` is for a user who asks to wait, and does not say how long.
@@ -63,7 +73,7 @@ class Run {
   void abandon_save(const std::string& reason);
 
   /// Returns once the state is copied. A failure is thrown by the next save(), wait() or close().
-  void save(std::int64_t step, const Checkpoint& state, const Metrics& metrics = {});
+  void save(std::int64_t step, const Checkpoint& state, const Metrics& metrics = {}, SideFiles files = {});
   /// Returns once the last save is durable.
   void wait() { saver_.wait(); }
   void close() { saver_.close(); }
@@ -73,8 +83,8 @@ class Run {
   std::optional<Entry> resume(const std::function<void(const Checkpoint&)>& load, double wait = 0);
   /// resume(), into the memory of `destinations`. Returns the step.
   std::optional<std::int64_t> restore(const std::vector<Destination>& destinations);
-  /// A step other than the newest, or the mean of the `count` best, as this rank is to restore it. Both throw
-  /// NotFoundError.
+  /// A step other than the newest, which may be an abandoned one, or the mean of the `count` best, as this rank is to
+  /// restore it. Both throw NotFoundError.
   Checkpoint open_step(std::int64_t step);
   Checkpoint open_best(std::size_t count = 1);
 
@@ -92,16 +102,23 @@ class Run {
   /// For good, unless `seconds` says how long.
   void pin(std::int64_t step, std::optional<double> seconds = std::nullopt);
   void unpin(std::int64_t step);
+  /// Ends the pins that steps got when records of the journal were lost. Returns how many there were.
+  std::size_t unpin_recovered();
   std::vector<Verdict> prune(const Retention& rules, bool apply);
+  Repair repair(bool apply);
 
   std::unique_ptr<Watcher> watch(Backlog backlog = Backlog::kUnevaluated,
-                                 double lease_seconds = WatchOptions().lease_seconds);
+                                 double lease_seconds = WatchOptions().lease_seconds, const std::string& metric = "");
 
   const RunSettings& settings() const { return settings_; }
 
  private:
   Listing list(Detail detail, bool with_notes = true);
-  Entry find_step(std::int64_t step);
+  enum class Prefer : std::uint8_t { kCurrentLine, kWhatOpens };
+  Entry find_step(std::int64_t step, Prefer prefer);
+  Checkpoint open_for_this_rank(const Entry& entry);
+  std::optional<Entry> resume_from(Listing& listing, const std::function<void(const Checkpoint&)>& load,
+                                   bool& was_overtaken);
   bool pin_entry(const Entry& entry, const std::string& holder, double until);
 
   std::string folder_;

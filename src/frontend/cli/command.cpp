@@ -81,6 +81,7 @@ std::vector<Command> all_commands() {
                             model_commands(),
                             inspect_commands(),
                             run_commands(),
+                            upkeep_commands(),
                             speech_commands(),
                             text_commands(),
                             {completion_command()}}) {

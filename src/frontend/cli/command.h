@@ -81,6 +81,7 @@ struct Command {
 std::vector<Command> inspect_commands();
 std::vector<Command> write_commands();
 std::vector<Command> run_commands();
+std::vector<Command> upkeep_commands();
 std::vector<Command> model_commands();
 std::vector<Command> speech_commands();
 std::vector<Command> text_commands();

@@ -41,12 +41,14 @@ void print_history(const Listing& listing, const std::optional<Ranking>& ranking
   const auto best = best_index(listing, ranking);
   for (std::size_t i = 0; i < listing.entries.size(); ++i) {
     const Entry& entry = listing.entries[i];
-    std::vector<std::string> row{std::to_string(entry.step), utc_time(entry.time),
-                                 entry.state == State::kRemoved ? "" : human_size(stored_size(fs, entry))};
+    std::vector<std::string> row{
+        std::to_string(entry.step), utc_time(entry.time),
+        entry.state == State::kRemoved || entry.state == State::kMissing ? "" : human_size(stored_size(fs, entry))};
     for (const std::string& metric : metrics)
       row.push_back(entry.metrics.contains(metric) ? brief(entry.metrics.at(metric)) : "");
-    row.push_back(text("{}{}{}", i == best ? "best" : name_of(entry.state), entry.pinned ? ", pinned" : "",
-                       entry.finite ? "" : ", not finite"));
+    row.push_back(text("{}{}{}{}", i == best ? "best" : name_of(entry.state), entry.pinned ? ", pinned" : "",
+                       entry.finite ? "" : ", not finite",
+                       entry.resumable || entry.state == State::kRemoved ? "" : ", model only"));
     row.push_back(entry.name);
     table.add(std::move(row));
   }

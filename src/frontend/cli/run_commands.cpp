@@ -1,8 +1,8 @@
-#include <cerrno>
 #include <cmath>
 
 #include "containers/json.h"
 #include "frontend/cli/history_table.h"
+#include "frontend/cli/open_run.h"
 #include "frontend/cli/shared_options.h"
 #include "frontend/cli/terminal.h"
 #include "frontend/options.h"
@@ -14,17 +14,6 @@
 
 namespace tensorkeep::cli {
 namespace {
-
-/// Only a command that waits takes a folder that is yet to be made.
-Run open_run(const Arguments& arguments, const Context& context, bool may_be_missing = false) {
-  const std::string folder = arguments.string("RUN");
-  if (!may_be_missing && !context.fs->exists(folder))
-    throw IoError(text("{}: there is no such folder", folder), ENOENT);
-  return Run(folder,
-             {.retention = {.criterion = criterion_from(arguments.settings())},
-              .reading = run_options_from(arguments.settings())},
-             context);
-}
 
 Exit run_latest(const Arguments& arguments, const Context& context) {
   LatestOptions options{.older_than = arguments.seconds("--older-than").value_or(0),
@@ -91,16 +80,26 @@ Exit run_watch(const Arguments& arguments, const Context& context) {
   const std::string bare_name = arguments.has("--metric") ? arguments.string("--metric") : "score";
   const Evaluator evaluate =
       arguments.has("--exec") ? command_evaluator(arguments.string("--exec"), bare_name, context) : Evaluator();
-  Backlog backlog = evaluate ? Backlog::kUnevaluated : Backlog::kNewest;
-  if (arguments.has("--all")) backlog = Backlog::kAll;
-  const auto watcher = run.watch(backlog);
+  WatchOptions options{.run = run.settings().reading, .evaluator = arguments.string("--exec")};
+  options.backlog = evaluate ? Backlog::kUnevaluated : Backlog::kNewest;
+  if (arguments.has("--all")) options.backlog = Backlog::kAll;
+  if (arguments.has("--metric")) options.metrics = {bare_name};
+  Watcher watcher(run.folder(), options, context);
   const std::int64_t most = arguments.integer("--count", 1).value_or(INT64_MAX);
   std::int64_t seen = 0;
   bool failed = false;
   for (std::optional<Entry> entry;
-       seen < most && (entry = watcher->next(arguments.seconds("--timeout").value_or(HUGE_VAL))); ++seen) {
+       seen < most && (entry = watcher.next(arguments.seconds("--timeout").value_or(HUGE_VAL)));) {
     std::string line = entry->path;
-    const auto scores = evaluate ? run.evaluate(*entry, evaluate) : Metrics();
+    // A command that is new to the run may turn out to measure what the checkpoint has already.
+    const auto new_scores = [&](const std::string& path) {
+      const Metrics scores = evaluate(path);
+      watcher.learn(scores);
+      return watcher.is_due(*entry) ? scores : Metrics();
+    };
+    const auto scores = evaluate ? run.evaluate(*entry, new_scores) : Metrics();
+    if (evaluate && scores && scores->empty()) continue;
+    ++seen;
     failed = failed || !scores;
     if (!scores) continue;
     for (const auto& [name, score] : *scores) line += text("  {}={}", name, entry->metrics[name] = score);
@@ -121,45 +120,6 @@ Exit run_score(const Arguments& arguments, const Context& context) {
     metrics[std::string(trim(pair.substr(0, equals)))] = *value;
   }
   open_run(arguments, context).score(arguments.integer("STEP").value_or(0), metrics);
-  return kFine;
-}
-
-Exit run_pin(const Arguments& arguments, const Context& context) {
-  open_run(arguments, context).pin(arguments.integer("STEP").value_or(0), arguments.seconds("--for"));
-  return kFine;
-}
-
-Exit run_unpin(const Arguments& arguments, const Context& context) {
-  open_run(arguments, context).unpin(arguments.integer("STEP").value_or(0));
-  return kFine;
-}
-
-Exit run_prune(const Arguments& arguments, const Context& context) {
-  const Retention rules = retention_from(arguments.settings());
-  const bool apply = arguments.has("--apply");
-  const Value kept = Value::list();
-  const Value deleted = Value::list();
-  Table table({">STEP", "NAME", "PLAN"});
-  for (const auto& [entry, reason] : open_run(arguments, context).prune(rules, apply)) {
-    const Value described = to_value(entry);
-    described.add("companions", Value::list_of(entry.companions));
-    std::string plan = "keep: " + reason;
-    if (reason.empty()) {
-      plan = entry.companions.empty() ? "delete" : "delete, with " + some_of(entry.companions);
-      deleted.push_back(described);
-    } else {
-      described.add("reason", reason);
-      kept.push_back(described);
-    }
-    table.add({std::to_string(entry.step), entry.name, plan});
-  }
-  if (arguments.has("--json")) {
-    print_json(Value::map({{"applied", apply}, {"keep", kept}, {"delete", deleted}}));
-    return kFine;
-  }
-  table.print();
-  const std::string doomed = count_of(deleted.items().size(), "checkpoint");
-  print(apply ? "deleted " + doomed : text("nothing was deleted; --apply deletes {}", doomed));
   return kFine;
 }
 
@@ -212,7 +172,7 @@ std::vector<Command> run_commands() {
        {"watch runs/asr --exec 'python eval.py --model {}'"},
        Options{run,
                option("--exec", "COMMAND",
-                      "Run this on each unscored checkpoint, and record the NAME=VALUE that it prints"),
+                      "Run this on each checkpoint that lacks its scores, and record the NAME=VALUE that it prints"),
                option("--metric", "NAME", "What to call a bare number that it prints"),
                flag("--all", "Start from the run's first checkpoint"),
                option("--timeout", "TIME", "Stop when none has come for this long"),
@@ -224,25 +184,6 @@ std::vector<Command> run_commands() {
        {"score runs/asr 9000 wer=0.081 cer=0.027"},
        Options{run, step, positionals("NAME=VALUE", "Scores")} + listing_options(),
        run_score},
-      {"pin",
-       "Keep a step from being pruned",
-       {"pin runs/asr 9000 --for 1h"},
-       Options{run, step, option("--for", "TIME", "For this long, not for good")} + listing_options(),
-       run_pin},
-      {"unpin",
-       "Let a step be pruned again",
-       {"unpin runs/asr 9000"},
-       Options{run, step} + listing_options(),
-       run_unpin},
-      {"prune",
-       "Show which checkpoints a policy would delete; with --apply, delete them",
-       {"prune runs/asr --keep-last 2 --keep-best 5 --apply"},
-       Options{run, option("--keep-last", "N", "At least 1"),
-               option("--keep-best", "N", "1 if there are scores, unless told"),
-               option("--keep-every", "N", "Steps that are multiples of N"),
-               option("--keep-every-hours", "N", "One every N hours"), flag("--apply", "Delete"), json_flag()} +
-           scoring_options(),
-       run_prune},
       {"report",
        "Write a self-contained HTML page about a run",
        {"report runs/asr -o report.html --watch"},

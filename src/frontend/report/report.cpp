@@ -36,11 +36,13 @@ std::string layer_of(const Tensor& tensor) {
 /// The page's sections, from facts that have all been gathered.
 class Sections {
  public:
-  Sections(const Listing& listing, const std::optional<Ranking>& ranking, std::vector<std::uint64_t> sizes)
+  Sections(const Listing& listing, const std::optional<Ranking>& ranking, std::vector<std::uint64_t> sizes,
+           std::uint64_t total_size)
       : listing_(listing),
         ranking_(ranking),
         best_(best_index(listing, ranking)),
         sizes_(std::move(sizes)),
+        total_size_(total_size),
         metrics_(leading_metrics(listing, ranking, kMostMetrics)) {}
 
   std::string summary() const {
@@ -54,10 +56,8 @@ class Sections {
       tiles +=
           tile("Best " + ranking_->metric,
                text("{:.5g} at step {}", ranking_->score(entries[*best_]).value_or(NAN), entries[*best_].step), "best");
-    std::uint64_t total = 0;
-    for (const std::uint64_t size : sizes_) total += size;
-    tiles +=
-        tile("Kept", text("{}, {}", std::ranges::count(entries, State::kComplete, &Entry::state), human_size(total)));
+    tiles += tile(
+        "Kept", text("{}, {}", std::ranges::count(entries, State::kComplete, &Entry::state), human_size(total_size_)));
     const auto damaged = std::ranges::count(entries, State::kIncomplete, &Entry::state);
     tiles += tile("Damaged", std::to_string(damaged), damaged ? "damaged" : "");
     std::string notes;
@@ -97,7 +97,8 @@ class Sections {
       const Entry& entry = listing_.entries[i];
       if (entry.state == State::kRemoved) continue;
       rows += text(R"(<tr><td>{}</td><td class="left {}">{}{}</td>)", entry.step, mark(i),
-                   mark(i) == "gone" ? name_of(entry.state) : mark(i), entry.pinned ? ", pinned" : "");
+                   mark(i) == "gone" ? name_of(entry.state) : mark(i),
+                   text("{}{}", entry.pinned ? ", pinned" : "", entry.resumable ? "" : ", model only"));
       for (const std::string& metric : metrics_)
         rows += entry.metrics.contains(metric) ? text("<td>{:.5g}</td>", entry.metrics.at(metric)) : "<td></td>";
       rows += text(R"(<td>{}</td><td>{}</td><td class="left wide">{}{}</td></tr>)"
@@ -125,6 +126,7 @@ class Sections {
   std::optional<Ranking> ranking_;
   std::optional<std::size_t> best_;
   std::vector<std::uint64_t> sizes_;
+  std::uint64_t total_size_;
   std::vector<std::string> metrics_;
 };
 
@@ -188,19 +190,24 @@ Reporter::Reporter(std::string folder, ReportOptions options, Context context)
 }
 
 void Reporter::examine(Entry& entry) {
-  if (!check(*context_.fs, entry)) return;
+  const Entry listed = entry;
+  if (!entry.usable()) return;
   Value& verdict = verdicts_[{entry.name, entry.time}];
   try {
-    if (verdict.is_null()) verdict = verify(entry.path, context_);
+    if (check(*context_.fs, entry) && verdict.is_null()) verdict = verify(entry.path, context_);
+    if (entry.usable() && !verdict["ok"].truthy()) {
+      entry.state = State::kIncomplete;
+      entry.problem = verdict["problems"].item(0).str();
+    }
   } catch (const Error& error) {
-    // Unless it was pruned just now, it is of a kind that can only be listed.
-    if (!context_.fs->exists(entry.path) && !context_.fs->exists(entry.path + ".index")) entry.state = State::kRemoved;
+    // It may be of a kind that can only be listed.
     entry.problem = error.what();
-    return;
   }
-  if (verdict["ok"].truthy()) return;
-  entry.state = State::kIncomplete;
-  entry.problem = verdict["problems"].item(0).str();
+  if (entry.problem.empty() || !was_pruned_meanwhile(*context_.fs, listed)) return;
+  verdict = Value();
+  entry = listed;
+  entry.resumable = false;
+  if (!context_.fs->exists(entry.path) || was_pruned_meanwhile(*context_.fs, entry)) entry.state = State::kRemoved;
 }
 
 const Reporter::Movement& Reporter::movement(const Entry& from, const Entry& to) {
@@ -217,8 +224,8 @@ const Reporter::Movement& Reporter::movement(const Entry& from, const Entry& to)
     for (const TensorPair& pair : comparison.pairs) {
       if (pair.comparable) layers[layer_of(pair.first)].merge(pair.distance);
     }
-  } catch (const IoError& error) {
-    if (error.code() != ENOENT) throw;
+  } catch (const Error&) {
+    if (!was_pruned_meanwhile(*context_.fs, from) && !was_pruned_meanwhile(*context_.fs, to)) throw;
   }
   for (const auto& [layer, distance] : layers) known->second[layer] = distance.relative();
   return known->second;
@@ -230,10 +237,11 @@ std::string Reporter::page() {
   if (listing.entries.empty() && memory.empty() && options_.refresh_seconds == 0)
     fail<NotFoundError>("{}: no checkpoints", folder_);
   std::vector<std::uint64_t> sizes;
+  DiskUsage usage;
   std::vector<const Entry*> sound;
   for (Entry& entry : listing.entries) {
     examine(entry);
-    sizes.push_back(stored_size(*context_.fs, entry));
+    sizes.push_back(stored_size(*context_.fs, entry, &usage));
     if (entry.state == State::kComplete && entry.problem.empty()) sound.push_back(&entry);
   }
   // Of a long run, evenly spaced ones are compared.
@@ -245,7 +253,7 @@ std::string Reporter::page() {
 
   const bool scored = !quality_metrics(listing).empty();
   const Sections sections(listing, scored ? ranking_if_clear(listing, options_.criterion) : std::nullopt,
-                          std::move(sizes));
+                          std::move(sizes), usage.bytes);
   return html::page(base_name(folder_),
                     sections.summary() + sections.curves() + sections.table() + movement_section(steps, intervals) +
                         memory_section(memory),
@@ -257,6 +265,7 @@ void Reporter::write(const std::string& path, bool force) {
   if (!force && written_.empty() && fs.exists(path))
     fail("{}: exists already\n  hint: choose another name, or replace it with --force", path);
   std::string content = page();
+  if (written_.empty()) fs.clear_partial_outputs(folder_of(path));
   if (content != written_) fs.write(path, content, true);
   written_ = std::move(content);
 }

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cerrno>
+
+#include "frontend/cli/command.h"
+#include "frontend/options.h"
+#include "tensorkeep/core/text.h"
+#include "tensorkeep/tasks/run.h"
+
+namespace tensorkeep::cli {
+
+/// The command's RUN. Only a command that waits takes a folder that is yet to be made.
+inline Run open_run(const Arguments& arguments, const Context& context, bool may_be_missing = false) {
+  const std::string folder = arguments.string("RUN");
+  if (!may_be_missing && !context.fs->exists(folder))
+    throw IoError(text("{}: there is no such folder", folder), ENOENT);
+  return Run(folder,
+             {.retention = {.criterion = criterion_from(arguments.settings())},
+              .reading = run_options_from(arguments.settings())},
+             context);
+}
+
+}  // namespace tensorkeep::cli

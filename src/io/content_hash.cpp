@@ -1,0 +1,55 @@
+#include "io/content_hash.h"
+
+#include <xxhash.h>
+
+#include "tensorkeep/core/parallel.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::size_t kHashedBlock = std::size_t{1} << 20;
+
+XXH128_canonical_t digest_of(ByteView bytes) {
+  XXH128_canonical_t digest;
+  XXH128_canonicalFromHash(&digest, XXH3_128bits(bytes.data(), bytes.size()));
+  return digest;
+}
+
+}  // namespace
+
+std::string hash_of(ByteView bytes) {
+  const XXH128_canonical_t digest = digest_of(bytes);
+  return hex(chars_of(std::as_bytes(std::span(digest.digest))));
+}
+
+void ContentHashes::take(const std::vector<SourcePtr>& sources) {
+  std::vector<SourcePtr> fresh;
+  std::vector<Workload> workloads;
+  std::vector<std::vector<XXH128_canonical_t>> digests;
+  for (const SourcePtr& source : sources) {
+    if (!hashes_.try_emplace(source).second) continue;
+    fresh.push_back(source);
+    workloads.push_back({source->size(), source->access()});
+    digests.emplace_back((source->size() + kHashedBlock - 1) / kHashedBlock);
+  }
+  for_each_range(workloads, {}, [&](std::size_t i, std::uint64_t start, std::size_t length) {
+    const std::byte* memory = fresh[i]->resident();
+    const std::string read = memory ? "" : read_range(*fresh[i], start, length);
+    const ByteView range = memory ? ByteView(memory + start, length) : bytes_of(read);
+    for_each_block(length, kHashedBlock, [&](std::uint64_t at, std::size_t size) {
+      digests[i][(start + at) / kHashedBlock] = digest_of(range.subspan(at, size));
+    });
+  });
+  for (std::size_t i = 0; i < fresh.size(); ++i) {
+    fresh[i]->verify();
+    hashes_[fresh[i]] = hash_of(std::as_bytes(std::span(digests[i])));
+  }
+}
+
+std::string ContentHashes::of(const SourcePtr& source) const {
+  const auto found = hashes_.find(source);
+  return found == hashes_.end() ? "" : found->second;
+}
+
+}  // namespace tensorkeep

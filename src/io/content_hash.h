@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "tensorkeep/core/source.h"
+
+namespace tensorkeep {
+
+/// 128 bits, as 32 hexadecimal digits: enough to take equal hashes for equal bytes.
+std::string hash_of(ByteView bytes);
+
+/// The hashes of Sources, each taken once. docs/run-format.md defines them. The Sources must not change meanwhile.
+class ContentHashes {
+ public:
+  /// Hashes those that are new to it, on all cores.
+  void take(const std::vector<SourcePtr>& sources);
+  /// Empty if it has not been taken.
+  std::string of(const SourcePtr& source) const;
+
+ private:
+  std::unordered_map<SourcePtr, std::string> hashes_;
+};
+
+}  // namespace tensorkeep

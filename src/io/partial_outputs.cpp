@@ -1,0 +1,78 @@
+#include "io/partial_outputs.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <ctime>
+#include <filesystem>
+#include <fstream>
+#include <map>
+
+#include "io/crc.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::string_view kTemporarySuffix = ".tk-partial";
+constexpr double kIdleFileSeconds = 3600;
+/// A folder holds a trial output, which an evaluator may be busy with for hours.
+constexpr double kIdleFolderSeconds = 24 * 3600;
+
+/// Equal for processes that know each other's ids: those of one boot of one machine, in one container.
+const std::string& this_machine() {
+  static const std::string kMachine = [] {
+    std::string boot;
+    if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot)) return random_token();
+    std::error_code error;
+    const std::string processes = std::filesystem::read_symlink("/proc/self/ns/pid", error).string();
+    return text("{:08x}", crc(Crc::kCastagnoli, bytes_of(boot + processes)));
+  }();
+  return kMachine;
+}
+
+/// "9f3a01bc-4711". For a name of another form, the name itself.
+std::string owner_of(const std::string& name) {
+  const std::string stem = without_suffix(name, kTemporarySuffix);
+  const std::string mark = stem.substr(stem.rfind('.') + 1);
+  return std::ranges::count(mark, '-') == 2 ? mark.substr(0, mark.rfind('-')) : name;
+}
+
+bool has_lain_idle(FileSystem& fs, const std::string& path) {
+  const auto info = fs.stat(path);
+  if (!info) return false;
+  const double age = static_cast<double>(std::time(nullptr)) - info->modified;
+  return age > (info->is_directory ? kIdleFolderSeconds : kIdleFileSeconds);
+}
+
+}  // namespace
+
+bool is_temporary_name(std::string_view name) { return name.starts_with('.') && name.ends_with(kTemporarySuffix); }
+
+std::string temporary_path_for(std::string_view path) {
+  return join_path(folder_of(path), text(".{}.{}-{}-{}{}", base_name(path).substr(0, 200), this_machine(), getpid(),
+                                         random_token(), kTemporarySuffix));
+}
+
+std::vector<std::string> abandoned_partials(FileSystem& fs, const std::string& folder,
+                                            const std::vector<std::string>& names) {
+  std::map<std::string, std::vector<std::string>> by_owner;
+  for (const std::string& name : names) {
+    if (is_temporary_name(name)) by_owner[owner_of(name)].push_back(name);
+  }
+  std::vector<std::string> abandoned;
+  for (const auto& [owner, owned] : by_owner) {
+    const auto fields = split(owner, '-');
+    const auto process = fields.size() == 2 && fields[0] == this_machine() ? parse_int(fields[1]) : std::nullopt;
+    const auto is_idle = [&](const std::string& name) { return has_lain_idle(fs, join_path(folder, name)); };
+    // Signal 0 only asks whether the process exists.
+    const bool is_dead = process ? *process > 0 && ::kill(static_cast<pid_t>(*process), 0) < 0 && errno == ESRCH
+                                 : std::ranges::all_of(owned, is_idle);
+    if (is_dead) abandoned.insert(abandoned.end(), owned.begin(), owned.end());
+  }
+  return abandoned;
+}
+
+}  // namespace tensorkeep

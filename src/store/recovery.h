@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "store/ledger.h"
+
+// The journal and the step folders may disagree, after a crash, a copy that was cut short, or a deletion by hand. A
+// manifest holds all that a commit does, so a whole step can always be entered again.
+
+namespace tensorkeep {
+
+/// A whole step that the journal does not list.
+struct FoundStep {
+  enum class Cause : std::uint8_t {
+    kNotCommitted,    ///< Its writer is about to commit it, or crashed just before.
+    kWriterReplaced,  ///< Its writer could no longer commit it.
+    kRecordLost,
+    kSuccessorLost,  ///< It was pruned in favour of a step that is missing, as in a copy of a live run.
+    kNotDeleted,     ///< It was pruned, but is still there, or is there again.
+  };
+
+  Entry entry;
+  Criterion criterion;
+  Cause cause = Cause::kRecordLost;
+};
+
+struct Findings {
+  /// Oldest first.
+  std::vector<FoundStep> found;
+  /// The steps that the journal lists, and whose folders are gone.
+  std::vector<std::string> missing;
+  /// Folders that are not listed and not whole, but that may once have been steps; each with what is wrong.
+  std::vector<std::pair<std::string, std::string>> broken;
+  /// Folders that were never whole. Only the current writer may delete them.
+  std::vector<std::string> unfinished;
+  /// What is left of steps that were pruned. It is of no use to anyone.
+  std::vector<std::string> remains;
+  /// The steps that are to stay pinned, as a lost record may have pinned them, or scored them best.
+  std::vector<std::string> to_hold;
+};
+
+/// Only to whoever is going to record the findings do pruned folders matter: for a reader, they are on their way out.
+enum class Looker : std::uint8_t { kReader, kWriter };
+
+/// Safe beside a live writer. Refreshes the ledger if they differ.
+Findings compare_with_folders(FileSystem& fs, Ledger& ledger, Looker looker);
+
+/// Enters the steps that were found, with the pins.
+void adopt_found(Ledger& ledger, const Findings& findings);
+
+/// Tells the user, in the listing's notes and losses, and marks its missing entries.
+void describe_findings(const Findings& findings, const Ledger& ledger, Listing& listing);
+void mark_missing(const std::vector<std::string>& missing, Listing& listing);
+
+/// The run as the next writer will have it.
+Listing list_own_run(FileSystem& fs, const std::string& folder);
+
+/// Tells the run's writer not to trust its files, if we may write there.
+void report_damage(FileSystem& fs, const Entry& entry);
+
+}  // namespace tensorkeep

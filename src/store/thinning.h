@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "store/recovery.h"
+
+// Deleting steps, or their training state. The journal is told first, and then the files go; on a full disk, where it
+// cannot be told, files go until it can.
+
+namespace tensorkeep {
+
+/// By a step's name, why its files could not all be deleted.
+using Undeleted = std::map<std::string, std::string>;
+
+/// A `token` must be the writer's. `choose` is asked again whenever the journal has grown.
+Undeleted remove_steps(FileSystem& fs, Ledger& ledger, const std::string& token, const Ledger::Chooser& choose);
+Undeleted shed_steps(FileSystem& fs, Ledger& ledger, const std::string& token, const Ledger::Chooser& choose);
+
+/// For steps whose records are in the journal already.
+Undeleted delete_steps(FileSystem& fs, const std::string& run, const std::vector<std::string>& names);
+Undeleted delete_states(FileSystem& fs, const std::string& run, const std::vector<std::string>& names);
+
+/// Deletes what no process can need: the remains of pruned steps, and the partial files of dead writers. It writes
+/// nothing, and so works on a full disk.
+Undeleted clear_litter(FileSystem& fs, const std::string& run, const Findings& findings);
+
+/// The files that a step would lose. None if it is of version 1, if it has no model, or if it cannot be read.
+std::vector<std::string> state_files_of(FileSystem& fs, const Entry& entry);
+
+bool is_out_of_space(const IoError& error);
+
+}  // namespace tensorkeep

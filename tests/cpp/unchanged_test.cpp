@@ -1,0 +1,148 @@
+// What has not changed is not written again.
+
+#include <atomic>
+#include <set>
+
+#include "io/paths.h"
+#include "support.h"
+
+namespace tensorkeep::testing {
+namespace {
+
+constexpr std::uint64_t kFrozenBytes = 4 * kFrozenCount;
+
+class Unchanged : public OnDisk {
+ protected:
+  Unchanged() {
+    disk->fault = [this](std::string_view call, const std::string& path) {
+      if (call == "rename" && contains(path, "unchanged")) ++written;
+      return 0;
+    };
+  }
+
+  static void train(tensorkeep::Run& run, int first, int last) {
+    for (int step = first; step <= last; ++step) run.save(step, fine_tuning_at(step));
+    run.wait();
+  }
+
+  static std::string frozen_file_of(const Entry& entry) {
+    return entry.path + "/rank-00000.model.unchanged-1.safetensors";
+  }
+  std::string identity_of(const Entry& entry) {
+    return context.fs->stat(frozen_file_of(entry)).value_or(FileInfo()).identity;
+  }
+
+  /// How many files of unchanged tensors have been written, and not linked.
+  std::atomic<int> written = 0;
+};
+
+TEST_F(Unchanged, TwoCopiesAreUsedInTurnAlsoAfterARestart) {
+  for (int first = 1; first <= 7; first += 3) {
+    tensorkeep::Run run("/run", {}, context);
+    train(run, first, first + 2);
+  }
+  EXPECT_EQ(written, 2);
+  EXPECT_EQ(disk->bytes_used() / kFrozenBytes, 3U);
+  const std::vector<Entry> entries = tensorkeep::Run("/run", {}, context).history().entries;
+  for (std::size_t i = 1; i < entries.size(); ++i) {
+    EXPECT_NE(identity_of(entries[i]), identity_of(entries[i - 1]));
+    EXPECT_TRUE(is_whole(entries[i]));
+  }
+}
+
+TEST_F(Unchanged, WhereOneStepIsKeptOneCopyServes) {
+  tensorkeep::Run run("/run", {.retention = {.keep_last = 1}}, context);
+  train(run, 1, 6);
+  EXPECT_EQ(written, 1);
+  EXPECT_TRUE(is_whole(run.history().entries.back()));
+}
+
+TEST_F(Unchanged, TheLastNeverSharesACopyWithTheBestBesideIt) {
+  tensorkeep::Run run("/run", {.retention = {.keep_last = 1}}, context);
+  for (int step = 1; step <= 9; ++step) {
+    run.save(step, fine_tuning_at(step), {{"loss", std::abs(step - 3)}});
+    if (step > 3) {
+      EXPECT_NE(identity_of(run.best().entries.at(0)), identity_of(run.history().entries.back()));
+    }
+  }
+  EXPECT_EQ(written, 2);
+}
+
+TEST_F(Unchanged, ADamagedCopyIsNeverReused) {
+  enum class Sign : std::uint8_t { kEdited, kVerified, kRestored, kRestarted };
+  for (const Sign sign : {Sign::kEdited, Sign::kVerified, Sign::kRestored, Sign::kRestarted}) {
+    use(std::make_shared<SimulatedDisk>());
+    auto run = std::make_unique<tensorkeep::Run>("/run", RunSettings{}, context);
+    train(*run, 1, 4);
+    const std::string file = frozen_file_of(run->history().entries.back());
+    disk->content_of(file).back() ^= 1;
+    if (sign == Sign::kEdited) disk->pwrite(disk->open(file, 0), bytes_of("x"), 5000);
+    if (sign == Sign::kVerified) verify("/run", context);
+    if (sign == Sign::kRestored)
+      tensorkeep::Run("/run", {}, context).resume([](const Checkpoint& step) { read_all(*step.at("frozen").source); });
+    if (sign == Sign::kRestarted) run = std::make_unique<tensorkeep::Run>("/run", RunSettings{}, context);
+    train(*run, 5, 8);
+    const std::vector<Entry> entries = run->history().entries;
+    for (const Entry& entry : std::span(entries).subspan(4)) EXPECT_TRUE(is_whole(entry));
+    EXPECT_EQ(disk->bytes_used() / kFrozenBytes, 4U);
+  }
+}
+
+TEST_F(Unchanged, WhateverChangesWhenIsSavedAndChangesOfMindSettle) {
+  constexpr int kSteps = 24;
+  std::mt19937 random(12);
+  for (int trial = 0; trial < 4; ++trial) {
+    const std::string folder = text("/run{}", trial);
+    std::vector<std::string> contents(5, std::string(kFrozenBytes, '\0'));
+    std::vector<std::vector<std::string>> saved;
+    std::unique_ptr<tensorkeep::Run> run;
+    for (int step = 0; step < kSteps; ++step) {
+      if (!run || random() % 8 == 0) {
+        run.reset();
+        run = std::make_unique<tensorkeep::Run>(folder, RunSettings{}, context);
+      }
+      Checkpoint state;
+      for (std::size_t i = 0; i < contents.size(); ++i) {
+        // The first always changes, the next ones ever more rarely, and the last never.
+        if (i < 4 && random() % (1U << (2 * i)) == 0) ++contents[i][random() % kFrozenBytes];
+        if (i == 3 && random() % 10 == 0) continue;
+        const Shape shape{static_cast<std::int64_t>(kFrozenBytes)};
+        state.tensors.push_back(
+            {.name = text("w{}", i), .dtype = DType::kUInt8, .shape = shape, .source = memory_source(contents[i])});
+      }
+      run->save(step, state);
+      saved.push_back(contents);
+    }
+    for (const Entry& entry : run->history().entries) {
+      for (const Tensor& tensor : open(entry.path, context).tensors)
+        ASSERT_TRUE(read_all(*tensor.source) == saved[entry.step][tensor.name[1] - '0']) << entry.name << tensor.name;
+    }
+  }
+  EXPECT_LT(disk->bytes_used(), 4 * kSteps * 5 * kFrozenBytes * 3 / 4);
+}
+
+TEST_F(Unchanged, OnlyKnownTrainingStateIsShed) {
+  tensorkeep::Run run("/run", {.retention = {.keep_resumable = 1}}, context);
+  Checkpoint state = checkpoint_of({floats("model/fc.weight", {1}), floats("codebook", {2, 3}),
+                                    floats("optimizer/state/0/exp_avg", {4}), floats("loader/order", {5})});
+  const Value slots = Value::map({{"0", Value::map({{"exp_avg", Value::tensor("optimizer/state/0/exp_avg")}})}});
+  state.tree = Value::map({{"model", Value::map({{"fc.weight", Value::tensor("model/fc.weight")}})},
+                           {"codebook", Value::tensor("codebook")},
+                           {"optimizer", Value::map({{"state", slots}, {"lr", 0.1}})},
+                           {"loader", Value::map({{"order", Value::tensor("loader/order")}})},
+                           {"epoch", 3}});
+  state.stated_roles = {{"loader", Role::kOther}};
+  run.save(1, state);
+  run.pin(1);
+  for (const int step : {2, 3}) run.save(step, state);
+  const Checkpoint shed = run.open_step(2);
+  std::vector<std::string> keys;
+  for (const auto& entry : shed.tree.entries()) keys.push_back(entry.first.str());
+  EXPECT_EQ(keys, (std::vector<std::string>{"model", "codebook", "epoch"}));
+  EXPECT_EQ(shed.tensors.size(), 2U);
+  for (const int step : {1, 3}) EXPECT_EQ(run.open_step(step).tensors.size(), 4U);
+  EXPECT_TRUE(verify("/run", context)["ok"].truthy());
+}
+
+}  // namespace
+}  // namespace tensorkeep::testing
