@@ -45,7 +45,8 @@ void measure(const std::string& folder, int ranks) {
     ContentHashes hashes;
     messages[rank] = to_json(inventory_of(state_of(rank), rank, hashes));
   }
-  const Value plan = timed("sharing out", [&] { return plan_shares(parsed(messages)); });
+  Writers writers;
+  const Value plan = timed("sharing out", [&] { return plan_shares(parsed(messages), writers); });
   RunWriter writer(context.fs, scratch.path_of("run"), {});
   const std::string attempt = writer.begin(1, {}, {}).attempt;
   for (int rank = 0; rank < ranks; ++rank) {

@@ -50,8 +50,8 @@ class PythonStore final : public ObjectStore {
     return ask_store([&](const nb::module_& store) -> std::optional<ObjectInfo> {
       const nb::object found = store.attr("stat")(to_str(url));
       if (found.is_none()) return std::nullopt;
-      return ObjectInfo{{nb::cast<bool>(found[0]), false, nb::cast<std::uint64_t>(found[1]), nb::cast<double>(found[2]),
-                         nb::cast<std::string>(found[3])},
+      return ObjectInfo{{nb::cast<bool>(found[0]), nb::cast<bool>(found[5]), nb::cast<std::uint64_t>(found[1]),
+                         nb::cast<double>(found[2]), nb::cast<std::string>(found[3])},
                         nb::cast<std::string>(found[4])};
     });
   }

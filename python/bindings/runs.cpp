@@ -65,6 +65,7 @@ void bind_run(nb::module_& module) {
                  wait);
            })
       .def("open_step", &Run::open_step, Unlocked())
+      .def("report_damage", &Run::report_damage, Unlocked())
       .def("open_best", &Run::open_best, Unlocked())
       .def(
           "latest",

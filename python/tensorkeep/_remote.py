@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import importlib
+import inspect
 import os
 import re
 import secrets
@@ -13,17 +14,14 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from . import _exit
+from . import _exit, _sftp
 
 _BUCKETS = ("s3", "s3a", "gs", "gcs", "abfs", "az")
 _S3 = ("s3", "s3a")
 #: Azure's client returns before its copy is whole.
 _COPIES_INSIDE = (*_S3, "gs", "gcs")
-#: These pass every option on to paramiko, whose connection takes one request at a time.
-_OVER_SSH = ("sftp", "ssh")
 _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSWORD")
 _NO_BUCKET = "there is no such bucket"
-_ssh_lock = threading.RLock()
 _buckets_seen: set[str] = set()
 
 # fsspec's threads take no more work once the interpreter starts to exit, which is before `atexit` runs. These hooks
@@ -37,16 +35,16 @@ with contextlib.suppress(RuntimeError):
 def _request(url: str, action: str) -> Iterator[tuple[Any, str]]:
     """Gives the file system and the path. Whatever fails becomes a plain OSError that holds no credential."""
     try:
-        url_to_fs = importlib.import_module("fsspec").core.url_to_fs
-        if _scheme(url) in _OVER_SSH:
-            with _ssh_lock:
-                yield url_to_fs(url)
+        fsspec = importlib.import_module("fsspec")
+        if _scheme(url) in _sftp.SCHEMES:
+            with _sftp.connected(fsspec, url) as place:
+                yield place
         else:
-            yield url_to_fs(url, use_listings_cache=False)
+            yield fsspec.core.url_to_fs(url, use_listings_cache=False)
     except Exception as error:
         cause = str(error) or type(error).__name__
         if isinstance(error, ImportError):
-            cause += "\n  hint: pip install fsspec " + ("paramiko" if _scheme(url) in _OVER_SSH else "s3fs")
+            cause += "\n  hint: pip install fsspec " + ("paramiko" if _scheme(url) in _sftp.SCHEMES else "s3fs")
         for name, value in os.environ.items():
             cause = cause.replace(value, "***") if _SECRET_NAME.search(name) and len(value) >= 8 else cause
         codes = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES, NotImplementedError: errno.EROFS}
@@ -72,7 +70,9 @@ def _require_bucket(url: str, fs: Any, path: str, missing: OSError) -> None:
     bucket = path.partition("/")[0]
     if _scheme(url) in _BUCKETS and _scheme(url) not in _S3 and bucket not in _buckets_seen:
         try:
-            fs.info(bucket)
+            if not fs.exists(bucket):
+                # Without the right to look at a bucket, gcsfs takes an empty one for missing. A listing tells.
+                fs.ls(bucket)
         except FileNotFoundError:
             raise OSError(_NO_BUCKET) from None
         except OSError:
@@ -89,7 +89,7 @@ def _names_below(url: str, fs: Any, path: str) -> list[str]:
     return [name.rpartition("/")[2] for name in found if name.strip("/") != path.strip("/")]
 
 
-def stat(url: str) -> tuple[bool, int, float, str, str] | None:
+def stat(url: str) -> tuple[bool, int, float, str, str, bool] | None:
     with _request(url, "look at it") as (fs, path):
         try:
             info = fs.info(path)
@@ -102,7 +102,8 @@ def stat(url: str) -> tuple[bool, int, float, str, str] | None:
         when = next((info[key] for key in ("LastModified", "mtime", "created") if info.get(key)), 0)
         version = next((info[key] for key in ("ETag", "etag", "generation", "blob_id") if info.get(key)), when)
         seconds = when.timestamp() if isinstance(when, datetime) else when if isinstance(when, float) else 0.0
-        return info["type"] == "directory", info.get("size") or 0, seconds, fs.unstrip_protocol(path), str(version)
+        is_folder, is_link = info["type"] == "directory", _scheme(url) in _sftp.SCHEMES and _sftp.is_link(fs, path)
+        return is_folder, info.get("size") or 0, seconds, fs.unstrip_protocol(path), str(version), is_link
 
 
 def names(url: str) -> list[str]:
@@ -113,8 +114,9 @@ def names(url: str) -> list[str]:
 def get(url: str, offset: int, size: int | None) -> bytes:
     with _request(url, "read") as (fs, path):
         if size is None:
-            # Otherwise s3fs first asks for the size, to see whether to fetch it in parts.
-            return bytes(fs.cat_file(path, max_concurrency=1) if _scheme(url) in _S3 else fs.cat_file(path))
+            # Since 2026.3, s3fs first asks for the size, to see whether to fetch it in parts.
+            asks_first = _scheme(url) in _S3 and "max_concurrency" in inspect.signature(fs._cat_file).parameters
+            return bytes(fs.cat_file(path, max_concurrency=1) if asks_first else fs.cat_file(path))
         content = bytes(fs.cat_file(path, start=offset, end=offset + size))
         if len(content) > size:
             raise OSError("the server cannot send a part of a file (it ignores Range)\n  hint: download the file first")
@@ -148,11 +150,16 @@ def _write(url: str, fs: Any, path: str, write: Callable[[], Any], waits: Sequen
 
 def put(url: str, content: bytes, replace: bool) -> bool:
     with _request(url, "write") as (fs, path):
+        if _scheme(url) in _sftp.SCHEMES:
+            return _sftp.write(fs, path, lambda name: fs.pipe_file(name, content), replace)
         return _write(url, fs, path, lambda: fs.pipe_file(path, content, mode="overwrite" if replace else "create"))
 
 
 def remove(url: str) -> None:
     with _request(url, "remove") as (fs, path):
+        if _scheme(url) in _sftp.SCHEMES and _sftp.is_link(fs, path):
+            fs.ftp.remove(path)
+            return
         # Not `rm`, which would take "[1]" in a name for a pattern.
         # Azure finds only what lies below a folder, and so not a file itself.
         found = fs.find(path) or ([path] if _scheme(url) not in _S3 and fs.isfile(path) else [])
@@ -166,9 +173,9 @@ def remove(url: str) -> None:
                 failures.append(error)
         if failures:
             raise failures[0]
-        if _scheme(url) not in _BUCKETS and fs.isdir(path):
-            below = [folder for folder, _, _ in fs.walk(path)]
-            for folder in reversed(below):
+        # Most buckets have no folders, but those with a hierarchical namespace do.
+        if _scheme(url) not in _S3 and fs.isdir(path):
+            for folder in reversed([folder for folder, _, _ in fs.walk(path)]):
                 fs.rmdir(folder)
 
 
@@ -176,7 +183,13 @@ def copy(source: str, url: str) -> bool:
     if _scheme(url) not in _COPIES_INSIDE:
         return False
     with _request(url, "write") as (fs, path):
-        fs.cp_file(source.partition("://")[2], path)
+        original = source.partition("://")[2]
+        if _scheme(url) in _S3:
+            # One request, for up to 5 GB. s3fs would copy in parts, and leave them behind after a failure.
+            (bucket, key, _), (from_bucket, from_key, _) = fs.split_path(path), fs.split_path(original)
+            fs.call_s3("copy_object", Bucket=bucket, Key=key, CopySource={"Bucket": from_bucket, "Key": from_key})
+        else:
+            fs.cp_file(original, path)
     return True
 
 
@@ -236,6 +249,8 @@ class _SpooledUpload:
     def complete(self, replace: bool) -> bool:
         mode = "overwrite" if replace else "create"
         with _request(self._url, "write") as (fs, path):
+            if _scheme(self._url) in _sftp.SCHEMES:
+                return _sftp.write(fs, path, lambda name: fs.put_file(self._file.name, name), replace)
             return _write(self._url, fs, path, lambda: fs.put_file(self._file.name, path, mode=mode))
 
     def close(self) -> None:

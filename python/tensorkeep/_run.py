@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from . import _core, _distributed, _state
 from ._checkpoint import Checkpoint
-from ._errors import NotFoundError
+from ._errors import DamagedError, NotFoundError
 from ._exit import unfinished
 from ._options import Duration, Mode, PathLike, ReadingOptions, absolute, check_keywords, seconds
 from ._pack import pack_for_run
@@ -252,8 +252,12 @@ class Run:
             raise ValueError("give either step= or best=")
         with self._lock:
             self._join()
-            chosen = self._core.open_best(int(best)) if step is None else self._core.open_step(operator.index(step))
-        load(chosen)
+            try:
+                chosen = self._core.open_best(int(best)) if step is None else self._core.open_step(operator.index(step))
+                load(chosen)
+            except DamagedError:
+                self._core.report_damage()
+                raise
         return chosen.step
 
     def _resume(self, load: Any, wait: float = 0) -> Entry | None:

@@ -155,8 +155,6 @@ bool names_training_state(std::string_view name) {
   return names_optimizer_or_scheduler(name) || (kState.search(name) && !contains(name, "model_optim"));
 }
 
-bool names_training_arguments(std::string_view name) { return contains(lower(name), "training_args"); }
-
 bool names_training_record(std::string_view name) {
   static const Pattern kRecord(R"((?x) (?:
         trainer_state\.json | (all|train|eval|test|predict)_results\.json  # Hugging Face's Trainer
@@ -178,16 +176,6 @@ bool names_copy_for_resuming(std::string_view name) {
 
 bool holds_master_weights(std::string_view name) {
   return contains(name, "zero_pp_rank_") && contains(name, "optim_states");
-}
-
-bool names_master_weights(std::string_view tensor_name) {
-  static const Pattern kMaster(R"((?ix)
-        fp32 | float32                 # DeepSpeed's single_partition_of_fp32_groups, Megatron's fp32_from_fp16_params
-      | master | main_param            # apex's master_params, Transformer Engine's master_param
-      | (?<![a-z_]) params? (?![a-z_]) # param_groups/0/params/0, where an optimizer object was pickled
-      | (?<![a-z]) (ema | shadow) (?![a-z]) | / (ax | z) $  # Averages of the weights: ASGD's, a schedule-free optimizer's
-  )");
-  return kMaster.search(tensor_name).has_value();
 }
 
 bool names_side_file(std::string_view name) {

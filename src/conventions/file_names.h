@@ -47,16 +47,12 @@ bool names_moving_average(std::string_view name);
 bool names_training_state(std::string_view name);
 /// Of those, the ones that are kept once for each save, and never once for each rank.
 bool names_optimizer_or_scheduler(std::string_view name);
-/// Of those, the one that records how the model was trained: "training_args.bin".
-bool names_training_arguments(std::string_view name);
 /// What a trainer writes about the training: "trainer_state.json", "events.out.tfevents.1", "wandb".
 bool names_training_record(std::string_view name);
 /// The weights once more, in the form that a distributed trainer resumes from: "global_step10", "pytorch_model_fsdp_0".
 bool names_copy_for_resuming(std::string_view name);
 /// DeepSpeed's optimizer files, which also hold the float32 weights.
 bool holds_master_weights(std::string_view name);
-/// A tensor in an optimizer's state that is the weights themselves, in full precision: "fp32_from_fp16_params/0".
-bool names_master_weights(std::string_view tensor_name);
 /// Configuration, tokenizer, code, documentation or pictures.
 bool names_side_file(std::string_view name);
 /// A file in a save's folder that may hold its scores: "metrics.json", "eval_results.json".

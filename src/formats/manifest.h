@@ -70,6 +70,7 @@ struct StepSummary : StepRecord {
   std::int64_t version = kStepVersion;
   std::map<std::string, ListedFile> files;
   std::vector<std::int64_t> weights;
+  bool has_optimizer = false;
 
   /// Those that `keep_resumable` may remove: none if no model would be left.
   std::vector<std::string> state_files() const;

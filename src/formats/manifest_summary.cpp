@@ -46,6 +46,7 @@ StepSummary summary_from(const Value& manifest) {
   }
   if (summary.version == 1) return summary;
   summary.finite = manifest.at("finite").truthy();
+  summary.has_optimizer = manifest["has_optimizer"].truthy();
   summary.journal_length = manifest.at("journal_length").integer();
   summary.criterion.metric = decode_tree(manifest["metric"]).str_or("");
   if (!manifest["mode"].is_null()) summary.criterion.mode = parse_mode(manifest["mode"].str());

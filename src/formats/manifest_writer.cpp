@@ -87,6 +87,8 @@ void write_manifest(const std::string& folder, const StepRecord& record, const s
   const Value metrics = Value::map();
   for (const auto& [name, score] : record.metrics) metrics.add(name, score);
   const Value tree = merge_trees(receipts);
+  const Value tensors = merge_tensors(receipts, tree);
+  const auto is_of_optimizer = [](const Value& tensor) { return tensor["role"].str() == name_of(Role::kOptimizer); };
   std::vector<std::string> left_out;
   const std::string manifest =
       sealed(Value::map({{"format", "tensorkeep"},
@@ -100,12 +102,13 @@ void write_manifest(const std::string& folder, const StepRecord& record, const s
                          {"metric", encode_tree(record.criterion.metric, left_out)},
                          {"mode", record.criterion.mode ? Value(name_of(*record.criterion.mode)) : Value()},
                          {"journal_length", record.journal_length},
+                         {"has_optimizer", std::ranges::any_of(tensors.items(), is_of_optimizer)},
                          {"weights", Value::list_of(weights_of(receipts))},
                          {"metadata", receipts[0]["metadata"]},
                          {"framework", receipts[0]["framework"]},
                          {"roles", receipts[0]["roles"]},
                          {"files", files},
-                         {"tensors", merge_tensors(receipts, tree)},
+                         {"tensors", tensors},
                          {"tree", encode_tree(tree, left_out)}}));
   try {
     check_manifest(fs, folder, manifest);

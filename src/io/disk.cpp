@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/file.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -100,6 +101,10 @@ int Disk::readlink(const std::string& path, std::string& target) {
   const auto size = static_cast<int>(retried([&] { return ::readlink(path.c_str(), target.data(), target.size()); }));
   target.resize(std::max(size, 0));
   return size;
+}
+
+int Disk::lock(int fd) {
+  return retried([&] { return ::flock(fd, LOCK_EX); });
 }
 
 bool Disk::is_in_user_space(int fd) {

@@ -37,6 +37,8 @@ class Disk {
   virtual int link(const std::string& from, const std::string& to);
   virtual int symlink(const std::string& target, const std::string& path);
   virtual int readlink(const std::string& path, std::string& target);
+  /// Waits for an exclusive `flock`, which lasts until the file is closed.
+  virtual int lock(int fd);
   /// Whether the file lies on a FUSE mount, as a mounted bucket does.
   virtual bool is_in_user_space(int fd);
   /// Of a file or an empty folder.

@@ -2,9 +2,21 @@
 
 #include <fcntl.h>
 
+#include <chrono>
+#include <thread>
+
 #include "io/paths.h"
 
 namespace tensorkeep::local {
+
+int open_when_free(Disk& disk, const std::string& path, int flags) {
+  constexpr std::chrono::milliseconds kLongestWait(4000);
+  for (std::chrono::milliseconds wait(1);; wait *= 2) {
+    const int opened = disk.open(path, flags);
+    if (opened != -EPERM || wait > kLongestWait) return opened;
+    std::this_thread::sleep_for(wait);
+  }
+}
 
 void flush_folder(const DiskPtr& disk, const std::string& folder) {
   const Descriptor opened(disk, checked(disk->open(folder, O_RDONLY | O_DIRECTORY), "open the folder", folder));

@@ -50,6 +50,9 @@ class Descriptor {
   int fd_;
 };
 
+/// Disk::open(). Mountpoint for S3 refuses a file with EPERM while another handle writes it, so that is waited out.
+int open_when_free(Disk& disk, const std::string& path, int flags);
+
 void flush_folder(const DiskPtr& disk, const std::string& folder);
 /// Durably, with the folders above it.
 void make_folder(const DiskPtr& disk, const std::string& folder);

@@ -55,7 +55,8 @@ class OpenInputs {
 
 DescriptorPtr open_for_reading(const DiskPtr& disk, const std::string& path, struct stat& status) {
   // O_NONBLOCK, so that a named pipe is refused rather than waited for.
-  auto file = std::make_shared<Descriptor>(disk, checked(disk->open(path, O_RDONLY | O_NONBLOCK), "open", path));
+  auto file =
+      std::make_shared<Descriptor>(disk, checked(open_when_free(*disk, path, O_RDONLY | O_NONBLOCK), "open", path));
   checked(disk->fstat(file->get(), status), "open", path);
   if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path);
   return file;

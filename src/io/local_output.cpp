@@ -80,10 +80,10 @@ bool Output::has_its_name() const {
   return disk_->stat(path_, false, named) == 0 && is_same_file(named, flushed_) && named.st_size == flushed_.st_size;
 }
 
-/// For mounts that can neither rename nor link. They show a file only once it is closed.
+/// For mounts that can neither rename nor link. They let nobody read a file until it is closed.
 bool Output::copy_into_place(bool replace) {
   const SourcePtr content = open_input(disk_, temporary_);
-  const int opened = disk_->open(path_, O_WRONLY | O_CREAT | (replace ? O_TRUNC : O_EXCL));
+  const int opened = open_when_free(*disk_, path_, O_WRONLY | O_CREAT | (replace ? O_TRUNC : O_EXCL));
   if (opened == -EEXIST) return false;
   buffered_.reset(checked(opened, "create", path_));
   try {

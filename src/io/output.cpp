@@ -31,9 +31,9 @@ std::vector<std::string> superseded_files(const OutputPlan& plan, FileSystem& fs
 
 /// The deepest folder that all the files lie in or below.
 std::string folder_of_all(const OutputPlan& plan) {
-  std::string top = folder_of(plan.files.back().path);
+  std::string top = folder_of(without_dots(plan.files.back().path));
   for (const PlannedFile& file : plan.files) {
-    while (top != folder_of(top) && !file.path.starts_with(top + "/")) top = folder_of(top);
+    while (top != folder_of(top) && !without_dots(file.path).starts_with(top + "/")) top = folder_of(top);
   }
   return top;
 }

@@ -40,10 +40,11 @@ std::string owner_of(const std::string& name) {
   return std::ranges::count(mark, '-') == 2 ? mark.substr(0, mark.rfind('-')) : name;
 }
 
-bool has_lain_idle(FileSystem& fs, const std::string& path) {
+bool has_lain_idle(FileSystem& fs, const std::string& path, bool owner_may_live) {
   const auto info = fs.stat(path);
   if (!info) return false;
   const double age = static_cast<double>(std::time(nullptr)) - info->modified;
+  if (owner_may_live) return !info->is_directory && age > kIdleFolderSeconds;
   return age > (info->is_directory ? kIdleFolderSeconds : kIdleFileSeconds);
 }
 
@@ -66,11 +67,12 @@ std::vector<std::string> abandoned_partials(FileSystem& fs, const std::string& f
   for (const auto& [owner, owned] : by_owner) {
     const auto fields = split(owner, '-');
     const auto process = fields.size() == 2 && fields[0] == this_machine() ? parse_int(fields[1]) : std::nullopt;
-    const auto is_idle = [&](const std::string& name) { return has_lain_idle(fs, join_path(folder, name)); };
-    // Signal 0 only asks whether the process exists.
-    const bool is_dead = process ? *process > 0 && ::kill(static_cast<pid_t>(*process), 0) < 0 && errno == ESRCH
-                                 : std::ranges::all_of(owned, is_idle);
-    if (is_dead) abandoned.insert(abandoned.end(), owned.begin(), owned.end());
+    const auto is_idle = [&](const std::string& name) {
+      return has_lain_idle(fs, join_path(folder, name), process.has_value());
+    };
+    // Signal 0 only asks whether the process exists. If it does, it may yet be a later one with the same id.
+    const bool has_ended = process && *process > 0 && ::kill(static_cast<pid_t>(*process), 0) < 0 && errno == ESRCH;
+    if (has_ended || std::ranges::all_of(owned, is_idle)) abandoned.insert(abandoned.end(), owned.begin(), owned.end());
   }
   return abandoned;
 }

@@ -44,6 +44,15 @@ std::string without_suffix(std::string_view path, std::string_view suffix) {
   return std::string(path);
 }
 
+std::string without_dots(std::string_view path) {
+  if (is_url(path)) return std::string(path);
+  std::string plain = path.starts_with('/') ? "/" : ".";
+  for (const std::string_view component : split(path, '/')) {
+    if (!component.empty() && component != ".") plain = join_path(plain, component);
+  }
+  return plain;
+}
+
 bool is_url(std::string_view path) {
   const std::size_t scheme_end =
       path.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+");

@@ -14,6 +14,8 @@ std::string base_name(std::string_view path);
 /// In lower case, with its dot; or empty.
 std::string extension_of(std::string_view path);
 std::string without_suffix(std::string_view path, std::string_view suffix);
+/// "a/b" for "./a//b". It leaves "..", which may follow a link, and URLs.
+std::string without_dots(std::string_view path);
 bool is_url(std::string_view path);
 /// With the passwords and queries of any URLs in it blanked out.
 std::string without_credentials(std::string_view message);

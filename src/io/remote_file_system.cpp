@@ -55,7 +55,7 @@ class RemoteFileSystem final : public FileSystem {
   std::optional<FileInfo> stat(const std::string& path) override {
     const auto found = store_->stat(path);
     if (!found) return std::nullopt;
-    return FileInfo{found->is_directory, false, found->size, found->modified, found->identity, found->version};
+    return FileInfo{found->is_directory, found->is_link, found->size, found->modified, found->identity, found->version};
   }
 
   std::vector<std::string> list(const std::string& folder) override {

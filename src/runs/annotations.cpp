@@ -35,8 +35,10 @@ std::string Annotations::key_of(const Entry& entry) const {
   return own_ ? entry.name : text("{}{:08x}", key_prefix_of(entry), fingerprint_of(fs_, entry.path));
 }
 
-void Annotations::record_recovered_steps() {
-  if (own_) adopt_found(ledger_, compare_with_folders(fs_, ledger_, Looker::kReader));
+Ledger& Annotations::ledger_to_append_to() {
+  if (own_ && may_hide_losses_) record_losses(fs_, ledger_);
+  may_hide_losses_ = false;
+  return ledger_;
 }
 
 void apply_annotations(FileSystem& fs, Listing& listing) {
@@ -55,7 +57,7 @@ bool is_read_only(const IoError& error) {
 Lease::Lease(std::shared_ptr<FileSystem> fs, const Entry& entry, double seconds)
     : fs_(std::move(fs)), annotations_(*fs_, entry), key_(annotations_.key_of(entry)), holder_(random_token()) {
   try {
-    present_ = annotations_.ledger().pin(key_, holder_, now() + seconds);
+    present_ = annotations_.ledger_to_append_to().pin(key_, holder_, now() + seconds);
   } catch (const IoError& error) {
     if (is_read_only(error)) return;
     throw;
@@ -74,8 +76,8 @@ void Lease::renew_until_released(const std::stop_token& stop, double seconds) {
     released =
         woken.wait_for(lock, stop, std::chrono::duration<double>(seconds / 3), [&] { return stop.stop_requested(); });
     try {
-      released ? annotations_.ledger().unpin(key_, holder_)
-               : static_cast<void>(annotations_.ledger().pin(key_, holder_, now() + seconds));
+      released ? annotations_.ledger_to_append_to().unpin(key_, holder_)
+               : static_cast<void>(annotations_.ledger_to_append_to().pin(key_, holder_, now() + seconds));
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): renewing is tried again, and a lease runs out by itself.
     }
   }

@@ -20,13 +20,14 @@ class Annotations {
 
   /// What records call an entry. For another trainer's, it changes if the checkpoint is written again.
   std::string key_of(const Entry& entry) const;
-  Ledger& ledger() { return ledger_; }
-  /// Enters the steps that the journal has lost, with their pins, which cannot be ended before.
-  void record_recovered_steps();
+  const Ledger& ledger() const { return ledger_; }
+  /// The first call records the steps that the journal has lost, if any.
+  Ledger& ledger_to_append_to();
 
  private:
   FileSystem& fs_;
   bool own_;
+  bool may_hide_losses_ = true;
   Ledger ledger_;
 };
 

@@ -76,8 +76,9 @@ Listing list_here_or_below(FileSystem& fs, const std::string& folder, const std:
 
 bool was_pruned_meanwhile(FileSystem& fs, const Entry& entry) {
   if (parse_attempt(entry.name) && is_own_run(fs, folder_of(entry.path))) {
-    const Ledger ledger(fs, folder_of(entry.path));
-    return ledger.was_removed(entry.name) || (entry.resumable && ledger.was_shed(entry.name));
+    Listing listing = list_own_run(fs, folder_of(entry.path));
+    const Entry* current = listing.find(entry.name);
+    return !current || current->state == State::kRemoved || (entry.resumable && !current->resumable);
   }
   // Another trainer deletes a folder file by file, and leaves no record.
   constexpr double kSecondsToDelete = 0.25;

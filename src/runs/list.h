@@ -12,6 +12,9 @@ namespace tensorkeep {
 /// Lists a run, and writes nothing into it. A folder that is missing, or holds no checkpoints, has no entries.
 Listing list_run(FileSystem& fs, const std::string& folder, const RunOptions& options, Detail detail);
 
+/// How often a reader chooses again after that, before it gives up.
+inline constexpr int kMostTriesOnLiveRun = 100;
+
 /// Whether the trainer has removed a save, or its training state, since it was listed. A reader asks this before it
 /// reports a failure, or damage.
 bool was_pruned_meanwhile(FileSystem& fs, const Entry& entry);

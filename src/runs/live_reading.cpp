@@ -1,6 +1,7 @@
 #include "runs/live_reading.h"
 
 #include "runs/list.h"
+#include "store/recovery.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/runs/watcher.h"
 
@@ -13,10 +14,15 @@ void LiveReading::take(const Entry& entry, const Listing& listing) {
   if (!leases_.back()->is_present()) fail<NotFoundError>("{}: it has just been pruned", entry.path);
 }
 
-bool LiveReading::prepare_to_try_again() {
-  constexpr int kMostTries = 100;
+bool LiveReading::prepare_to_try_again(const Error& error) {
   const auto is_gone = [&](const Entry& entry) { return was_pruned_meanwhile(*fs_, entry); };
-  if (++tries_ == kMostTries || std::ranges::none_of(taken_, is_gone)) return false;
+  if (++tries_ == kMostTriesOnLiveRun || std::ranges::none_of(taken_, is_gone)) {
+    for (const Entry& entry : taken_) {
+      if (dynamic_cast<const DamagedError*>(&error) && contains(error.what(), entry.name))
+        report_damage(*fs_, entry.path);
+    }
+    return false;
+  }
   taken_.clear();
   leases_.clear();
   pins_ = true;

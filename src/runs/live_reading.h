@@ -25,14 +25,14 @@ class LiveReading {
     while (true) {
       try {
         return read();
-      } catch (const Error&) {
-        if (!prepare_to_try_again()) throw;
+      } catch (const Error& error) {
+        if (!prepare_to_try_again(error)) throw;
       }
     }
   }
 
  private:
-  bool prepare_to_try_again();
+  bool prepare_to_try_again(const Error& error);
 
   std::shared_ptr<FileSystem> fs_;
   bool pins_;

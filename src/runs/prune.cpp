@@ -12,15 +12,20 @@ namespace {
 
 using MakePlan = std::function<PrunePlan()>;
 
-/// Enters what the journal lacks, and deletes what earlier prunings left.
+/// Enters what the journal has lost, and deletes what earlier prunings left.
 Undeleted tidy_own_run(FileSystem& fs, Ledger& ledger) {
-  const Findings findings = compare_with_folders(fs, ledger, Looker::kWriter);
+  constexpr double kSecondsToDelete = 60;
+  Findings findings = compare_with_folders(fs, ledger, Looker::kWriter);
+  // A live trainer may be about to commit a step, or to delete one.
+  std::erase_if(findings.found, [&](const FoundStep& found) {
+    if (found.cause == FoundStep::Cause::kNotDeleted)
+      return now() - ledger.time_of_removal(found.entry.name) < kSecondsToDelete;
+    return found.cause == FoundStep::Cause::kNotCommitted || found.cause == FoundStep::Cause::kWriterReplaced;
+  });
   Undeleted failures = clear_litter(fs, ledger.folder(), findings);
-  std::vector<std::string> shed = ledger.present();
-  std::erase_if(shed, [&](const std::string& name) { return !ledger.was_shed(name); });
-  failures.merge(delete_states(fs, ledger.folder(), shed));
   try {
     adopt_found(ledger, findings);
+    failures.merge(finish_shedding(fs, ledger, ledger.present()));
   } catch (const IoError& error) {
     // Every listing takes these steps as adopted anyway.
     if (!is_out_of_space(error)) throw;
@@ -78,7 +83,7 @@ void shed_other_trainers_save(FileSystem& fs, const Verdict& verdict) {
   }
   // Scores are filed under a fingerprint, which a file that is gone may have had a part in.
   if (const std::string new_key = annotations.key_of(entry); recorded.evaluated && new_key != key)
-    annotations.ledger().score(new_key, recorded.metrics);
+    annotations.ledger_to_append_to().score(new_key, recorded.metrics);
 }
 
 void apply_to_other_trainer(const PrunePlan& plan, const RunOptions& options, FileSystem& fs) {

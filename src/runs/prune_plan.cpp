@@ -6,9 +6,10 @@
 #include "io/paths.h"
 #include "runs/links.h"
 #include "runs/list.h"
+#include "runs/shedding.h"
 #include "saves/outline.h"
 #include "saves/state_files.h"
-#include "store/thinning.h"
+#include "store/recovery.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/check.h"
 
@@ -76,7 +77,7 @@ class PrunePlanner {
     Examination& found = known->second;
     try {
       if (is_new) found = examine(survey(fs_, entry), context_);
-      if (is_new && !found.damage.empty() && listing_.training.is_ours) report_damage(fs_, entry);
+      if (is_new && !found.damage.empty() && listing_.training.is_ours) report_damage(fs_, entry.path);
     } catch (const IoError& error) {
       if (error.code() != ENOENT) throw;
       found.damage.emplace_back(error.what());
@@ -115,7 +116,7 @@ class PrunePlanner {
       const RetentionPlan plan = plan_retention(listing_, rules_);
       reasons_.clear();
       for (const char* reason : plan.reasons) reasons_.emplace_back(reason ? reason : "");
-      may_shed_ = plan.to_shed;
+      plan_ = plan;
       stands = true;
       for (const std::size_t i : rules_.prunes() ? plan.best : std::vector<std::size_t>()) {
         Entry& entry = listing_.entries[i];
@@ -175,15 +176,16 @@ class PrunePlanner {
   void choose_files_to_shed(const Links& links) {
     if (!newest_sound_) return;
     const Entry& successor = listing_.entries[*newest_sound_];
-    for (const std::size_t i : may_shed_) {
+    std::erase_if(plan_.to_shed, [&](std::size_t i) {
       const Entry& entry = listing_.entries[i];
-      if (i >= *newest_sound_ || entry.step == successor.step || entry.state != State::kComplete) continue;
-      if (!listing_.training.is_ours) {
-        shed_files_[i] = superseded_state_of(entry, successor, links);
-      } else if (successor.resumable) {
-        shed_files_[i] = state_files_of(fs_, entry);
-      }
+      return i >= *newest_sound_ || entry.step == successor.step || entry.state != State::kComplete;
+    });
+    if (listing_.training.is_ours) {
+      shed_files_ = Shedding(fs_).choose(listing_, plan_, rules_.keep_resumable.value_or(1));
+      return;
     }
+    for (const std::size_t i : plan_.to_shed)
+      shed_files_[i] = superseded_state_of(listing_.entries[i], successor, links);
   }
 
   std::vector<std::string> superseded_state_of(const Entry& entry, const Entry& later, const Links& links) {
@@ -262,7 +264,7 @@ class PrunePlanner {
   std::vector<std::string> reasons_;
   Examinations& examined_;
   std::optional<std::size_t> newest_sound_;
-  std::vector<std::size_t> may_shed_;
+  RetentionPlan plan_;
   std::map<std::size_t, std::vector<std::string>> shed_files_;
 };
 

@@ -4,10 +4,26 @@
 
 #include "formats/step_names.h"
 #include "io/paths.h"
-#include "store/recovery.h"
+#include "store/thinning.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/runs/watcher.h"
 
 namespace tensorkeep {
+namespace {
+
+/// A step that was pruned just now may be one that a live trainer is deleting, and then it goes within moments.
+Findings compare_once_settled(FileSystem& fs, Ledger& ledger, const Observer& observer) {
+  constexpr double kSecondsToWait = 2;
+  Findings findings = compare_with_folders(fs, ledger, Looker::kWriter);
+  std::erase_if(findings.found, [&](const FoundStep& found) {
+    if (found.cause != FoundStep::Cause::kNotDeleted) return false;
+    const double left = std::min(kSecondsToWait, ledger.time_of_removal(found.entry.name) + kSecondsToWait - now());
+    return poll(left, observer, [&] { return !fs.exists(join_path(found.entry.path, kManifestName)); });
+  });
+  return findings;
+}
+
+}  // namespace
 
 Repair repair_run(const std::string& folder, bool apply, const Context& context) {
   FileSystem& fs = *context.fs;
@@ -17,7 +33,7 @@ Repair repair_run(const std::string& folder, bool apply, const Context& context)
         "holds",
         folder);
   Ledger ledger(fs, folder);
-  Findings findings = compare_with_folders(fs, ledger, Looker::kWriter);
+  Findings findings = compare_once_settled(fs, ledger, context);
   Repair repair{.broken = findings.broken, .damaged_records = ledger.damaged_records()};
   std::set<std::string> to_hold(findings.to_hold.begin(), findings.to_hold.end());
   for (const std::string& name : ledger.present_before_damage()) to_hold.insert(name);
@@ -34,9 +50,11 @@ Repair repair_run(const std::string& folder, bool apply, const Context& context)
   for (const Entry& entry : listing.entries) {
     if (entry.state == State::kMissing) repair.missing.push_back(entry);
   }
+  repair.resumable = shed_without_marker(fs, ledger, ledger.present());
   if (!apply) return repair;
   adopt_found(ledger, findings);
   ledger.remove("", [&] { return findings.missing; });
+  ledger.unshed(repair.resumable);
   ledger.shed("", [&] {
     std::vector<std::string> names = ledger.present();
     std::erase_if(names, [&](const std::string& name) {

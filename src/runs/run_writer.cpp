@@ -57,7 +57,11 @@ RunWriter::Start start_from(const Value& message) {
 }  // namespace
 
 RunWriter::RunWriter(std::shared_ptr<FileSystem> fs, std::string folder, Retention retention)
-    : fs_(std::move(fs)), folder_(std::move(folder)), retention_(std::move(retention)), token_(random_token()) {
+    : fs_(std::move(fs)),
+      folder_(std::move(folder)),
+      retention_(std::move(retention)),
+      token_(random_token()),
+      shedding_(*fs_) {
   retention_.validate();
 }
 
@@ -69,7 +73,6 @@ void RunWriter::take_over(std::int64_t step, const Observer& observer) {
   adopt_found(*ledger_, findings);
   ledger_->take_over(token_, retention_.criterion);
   taken_over_ = true;
-  undeleted_states_.insert(ledger_->last_shed().begin(), ledger_->last_shed().end());
   Listing before = ledger_->listing(false);
   describe_findings(findings, *ledger_, before);
   for (const std::string& note : before.notes) observer.note(note);
@@ -91,6 +94,8 @@ void RunWriter::clear_debris(const Observer& observer) {
   ledger_->require_writer(token_);
   std::erase_if(findings.found, [&](const FoundStep& found) { return undeleted_steps_.contains(found.entry.name); });
   adopt_found(*ledger_, findings);
+  if (undeleted_states_.empty())
+    note_undeleted(finish_shedding(*fs_, *ledger_, ledger_->last_shed()), undeleted_states_, observer);
   note_undeleted(delete_steps(*fs_, folder_, findings.remains), undeleted_steps_, observer);
   note_undeleted(delete_steps(*fs_, folder_, findings.unfinished), undeleted_steps_, observer);
   may_have_debris_ = false;
@@ -160,6 +165,7 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
     abort(attempt);
     throw;
   }
+  whole_steps_.insert(attempt);
   try {
     prune(observer);
     may_have_debris_ = false;
@@ -210,7 +216,7 @@ void RunWriter::save(Team& team, std::int64_t step, StepPart state, const Metric
       if (const std::int64_t theirs = inventories[rank]["step"].integer(); theirs != step)
         fail("rank {} saves step {}, but rank 0 saves step {}", rank, theirs, step);
     }
-    Value plan = plan_shares(inventories);
+    Value plan = plan_shares(inventories, last_writers_);
     plan.add("start", to_value(begin(step, metrics, observer)));
     // A rank that is given up on may still be writing.
     may_have_debris_ = true;
@@ -236,13 +242,32 @@ void RunWriter::save(Team& team, std::int64_t step, StepPart state, const Metric
   }
 }
 
-/// The steps that are present, given what lies in the run's folder.
-Listing RunWriter::listing_of(const std::vector<std::string>& folders) const {
+/// Steps that are missing or not whole take no place. Those of earlier writers are looked at before they displace
+/// others.
+std::pair<Listing, RetentionPlan> RunWriter::plan_among(const std::vector<std::string>& folders) {
   Listing listing = ledger_->listing(false);
   for (Entry& entry : listing.entries) {
     if (!std::ranges::binary_search(folders, entry.name)) entry.state = State::kMissing;
   }
-  return listing;
+  const std::int64_t newest = std::max(retention_.keep_last.value_or(1), retention_.keep_resumable.value_or(1));
+  while (true) {
+    RetentionPlan plan = plan_retention(listing, retention_);
+    std::vector<std::size_t> relied_on = plan.best;
+    for (std::size_t i = listing.entries.size(); i-- > 0 && std::ssize(relied_on) < std::ssize(plan.best) + newest;) {
+      if (plan.reasons[i] && listing.entries[i].usable()) relied_on.push_back(i);
+    }
+    bool stands = true;
+    for (const std::size_t i : relied_on) {
+      Entry& entry = listing.entries[i];
+      if (whole_steps_.contains(entry.name) || why_not_whole(*fs_, entry).empty()) {
+        whole_steps_.insert(entry.name);
+      } else {
+        entry.state = State::kIncomplete;
+        stands = false;
+      }
+    }
+    if (stands) return {std::move(listing), std::move(plan)};
+  }
 }
 
 void RunWriter::note_undeleted(const Undeleted& failures, std::set<std::string>& to_retry, const Observer& observer) {
@@ -263,10 +288,9 @@ void RunWriter::prune(const Observer& observer) {
   const std::vector<std::string> folders = fs_->list(folder_);
   std::size_t backlog = 0;
   const auto choose = [&] {
-    const Listing listing = listing_of(folders);
+    const auto [listing, plan] = plan_among(folders);
     std::vector<std::string> names;
     if (listing.has_damaged_records) return names;
-    const RetentionPlan plan = plan_retention(listing, retention_);
     backlog = plan.awaiting_score;
     std::optional<Links> links;
     for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
@@ -293,17 +317,11 @@ void RunWriter::prune(const Observer& observer) {
 
 void RunWriter::shed(const std::vector<std::string>& folders, const Observer& observer) {
   const auto choose = [&] {
-    const Listing listing = listing_of(folders);
+    const auto [listing, plan] = plan_among(folders);
     std::vector<std::string> names;
     if (listing.has_damaged_records) return names;
-    for (const std::size_t i : plan_retention(listing, retention_).to_shed) {
-      const Entry& entry = listing.entries[i];
-      if (steps_without_state_.contains(entry.name) || state_files_of(*fs_, entry).empty()) {
-        steps_without_state_.insert(entry.name);
-      } else {
-        names.push_back(entry.name);
-      }
-    }
+    for (const auto& chosen : shedding_.choose(listing, plan, retention_.keep_resumable.value_or(1)))
+      names.push_back(listing.entries[chosen.first].name);
     return names;
   };
   note_undeleted(shed_steps(*fs_, *ledger_, token_, choose), undeleted_states_, observer);

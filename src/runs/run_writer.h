@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "store/step_writer.h"
+#include "runs/shedding.h"
+#include "store/shares.h"
 #include "store/thinning.h"
 #include "tensorkeep/runs/retention.h"
 #include "tensorkeep/store/team.h"
@@ -45,13 +46,14 @@ class RunWriter {
   StepWriter& step_writer_for(int rank);
   void prune(const Observer& observer);
   void shed(const std::vector<std::string>& folders, const Observer& observer);
-  Listing listing_of(const std::vector<std::string>& folders) const;
+  std::pair<Listing, RetentionPlan> plan_among(const std::vector<std::string>& folders);
   void note_undeleted(const Undeleted& failures, std::set<std::string>& to_retry, const Observer& observer);
 
   std::shared_ptr<FileSystem> fs_;
   std::string folder_;
   Retention retention_;
   std::string token_;
+  Shedding shedding_;
   std::unique_ptr<Ledger> ledger_;
   std::unique_ptr<StepWriter> step_writer_;
   std::int64_t attempts_ = 0;
@@ -61,7 +63,8 @@ class RunWriter {
   /// Steps, and steps' states, that are tried again after each save.
   std::set<std::string> undeleted_steps_;
   std::set<std::string> undeleted_states_;
-  std::set<std::string> steps_without_state_;
+  std::set<std::string> whole_steps_;
+  Writers last_writers_;
   bool has_noted_damage_ = false;
   std::size_t next_backlog_warning_ = 8;
 };

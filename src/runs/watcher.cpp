@@ -46,7 +46,7 @@ void Watcher::learn(const Metrics& scores) {
   }
   has_learnt_ = true;
   if (options_.evaluator.empty() || std::exchange(is_remembered_, true)) return;
-  Annotations(*context_.fs, listed_folder_).ledger().score(key_of_evaluator(options_.evaluator), scores);
+  Annotations(*context_.fs, listed_folder_).ledger_to_append_to().score(key_of_evaluator(options_.evaluator), scores);
 }
 
 void Watcher::recall_evaluator() {
@@ -63,12 +63,16 @@ bool Watcher::is_due(const Entry& entry) const {
   if (!options_.metrics.empty()) return std::ranges::any_of(options_.metrics, lacks);
   // One that has landed since we began can only have been scored by another.
   return !options_.evaluator.empty() || !backlog_.contains(entry.name) ||
-         (!metric_of_run_.empty() && lacks(metric_of_run_));
+         (!options_.metric_of_run.empty() && lacks(options_.metric_of_run));
 }
 
 void Watcher::look() {
   Listing listing = list_run(*context_.fs, folder_, options_.run, Detail::kCheckpoints);
-  if (listing.training.is_ours) metric_of_run_ = listing.metric;
+  if (!listing.training.is_ours) {
+    options_.metric_of_run.clear();
+  } else if (options_.metric_of_run.empty()) {
+    options_.metric_of_run = listing.metric;
+  }
   listed_folder_ = listing.folder;
   if (!started_) {
     if (!options_.evaluator.empty()) recall_evaluator();

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "conventions/training_state.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -31,9 +32,10 @@ std::string sample_of(const Source& source) {
 /// Training state may be deleted, so a tensor is not put there merely because it is not the model's.
 Holds kind_of_file_for(const Tensor& tensor) {
   if (tensor.role == Role::kModel) return Holds::kModel;
-  const bool is_state = tensor.role == Role::kOptimizer || tensor.role_evidence == Evidence::kStated ||
-                        contains(tensor.name, kGeneratorsKey);
-  return is_state ? Holds::kState : Holds::kOther;
+  if (tensor.role_evidence == Evidence::kStated || contains(tensor.name, kGeneratorsKey)) return Holds::kState;
+  // "opt/fc.weight" may be an optical model's, and "ema_optimizer/fc.weight" an average of the weights.
+  const bool may_be_weights = is_named_like_weight(tensor.name) && !names_optimizer_slot(tensor.name);
+  return tensor.role == Role::kOptimizer && !may_be_weights ? Holds::kState : Holds::kOther;
 }
 
 /// The tensors that have bytes of their own, by the stem of their file's name: "model", "model-2", "state", "other".

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <charconv>
+#include <set>
 
 #include "core/limits.h"
 #include "io/crc.h"
@@ -87,14 +88,23 @@ void Journal::consume(std::string_view line) {
 void Journal::consume_pack(std::string_view pack) {
   const std::uint64_t end = (next_ / kBlock + 1) * kBlock;
   unpacked_.erase(next_ / kBlock);
+  // A pack that was copied in part may lie beside the records that it was made of.
+  const auto fill_gap_before = [&](std::uint64_t number) {
+    while (next_ < number) {
+      const auto decoded = decode(fs_.read_if_present(record_path(next_)).value_or(""));
+      const bool is_whole = decoded && decoded->first == next_;
+      ++next_;
+      apply_(is_whole ? decoded->second : Record());
+    }
+  };
   for (const std::string_view line : split(pack, '\n')) {
     const auto decoded = decode(line);
     if (!decoded || decoded->first < next_ || decoded->first >= end) continue;
-    for (; next_ < decoded->first; ++next_) apply_({});
+    fill_gap_before(decoded->first);
     ++next_;
     apply_(decoded->second);
   }
-  for (; next_ < end; ++next_) apply_({});
+  fill_gap_before(end);
 }
 
 /// From the next record to the end of its block, or of the journal. One that is lost is empty.
@@ -186,10 +196,18 @@ void Journal::pack_full_blocks() try {
 void Journal::tidy() {
   const std::vector<std::string> names = fs_.list(folder_);
   fs_.flush_removals(folder_);
+  std::set<std::uint64_t> packs_read;
+  std::set<std::uint64_t> packed;
   for (const std::string& name : names) {
     const auto number = number_in(name, ".record");
-    const bool packed = number && std::ranges::binary_search(names, base_name(pack_path(*number / kBlock)));
-    if (packed || is_temporary_name(name)) fs_.remove(join_path(folder_, name));
+    const bool has_pack = number && std::ranges::binary_search(names, base_name(pack_path(*number / kBlock)));
+    if (has_pack && packs_read.insert(*number / kBlock).second) {
+      const std::string pack = fs_.read(pack_path(*number / kBlock));
+      for (const std::string_view line : split(pack, '\n')) {
+        if (const auto decoded = decode(line)) packed.insert(decoded->first);
+      }
+    }
+    if ((number && packed.contains(*number)) || is_temporary_name(name)) fs_.remove(join_path(folder_, name));
   }
 }
 

@@ -117,9 +117,10 @@ bool Ledger::apply_to_steps(const Record& record) {
   for (const std::string& name : std::span(record).subspan(2)) {
     if (kind == "remove") {
       notes_[name].removed = true;
+      notes_[name].removed_at = number_at(record, 1);
       if (const auto found = index_.find(name); found != index_.end()) present_.erase(found->second);
-    } else if (kind == "shed") {
-      notes_[name].shed = true;
+    } else if (kind == "shed" || kind == "unshed") {
+      notes_[name].shed = kind == "shed";
     } else if (kind == "hold") {
       notes_[name].pins[std::string(kRecoveryHolder)] = HUGE_VAL;
       writers_before_loss_ = writers_.size();
@@ -217,6 +218,8 @@ std::vector<std::string> Ledger::present(std::size_t most) const {
 bool Ledger::is_present(const std::string& name) const { return index_.contains(name) && !was_removed(name); }
 
 bool Ledger::was_removed(const std::string& name) const { return notes_on(name).removed; }
+
+double Ledger::time_of_removal(const std::string& name) const { return notes_on(name).removed_at; }
 
 bool Ledger::was_shed(const std::string& name) const { return notes_on(name).shed; }
 
@@ -330,6 +333,10 @@ std::vector<std::string> Ledger::remove(const std::string& token, const Chooser&
 
 std::vector<std::string> Ledger::shed(const std::string& token, const Chooser& choose) {
   return append_choice("shed", token, choose);
+}
+
+void Ledger::unshed(const std::vector<std::string>& names) {
+  if (!names.empty()) append(record_of("unshed", names));
 }
 
 void Ledger::adopt(const Entry& entry, const Criterion& criterion) {

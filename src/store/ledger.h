@@ -44,6 +44,8 @@ class Ledger {
   std::vector<std::string> present(std::size_t most = SIZE_MAX) const;
   bool is_present(const std::string& name) const;
   bool was_removed(const std::string& name) const;
+  /// Unix seconds.
+  double time_of_removal(const std::string& name) const;
   bool was_shed(const std::string& name) const;
   /// Those of the newest record of that kind, which a crash may have left with their state.
   const std::vector<std::string>& last_shed() const { return last_shed_; }
@@ -88,6 +90,9 @@ class Ledger {
   /// The same for steps that are to lose only their training state.
   std::vector<std::string> shed(const std::string& token, const Chooser& choose);
 
+  /// Takes that back, for steps that have their training state after all.
+  void unshed(const std::vector<std::string>& names);
+
   /// Enters a step that was found whole, at its place in time. `criterion` counts if the journal has none.
   void adopt(const Entry& entry, const Criterion& criterion);
   /// Pins steps for kRecoveryHolder.
@@ -104,6 +109,7 @@ class Ledger {
     Metrics metrics;
     bool scored = false;
     bool removed = false;
+    double removed_at = 0;
     bool shed = false;
     std::map<std::string, double, std::less<>> pins;
     /// An earlier step with the same weights.

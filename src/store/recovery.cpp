@@ -79,8 +79,15 @@ class Comparison {
     for (const std::string& name : names) {
       if (!parse_attempt(name) || ledger_.is_present(name)) continue;
       const bool may_be_needed = looker_ == Looker::kWriter || !findings_.missing.empty();
-      if (may_be_needed || !ledger_.was_removed(name))
+      if (!may_be_needed && ledger_.was_removed(name)) continue;
+      try {
         unlisted.push_back(inspect(fs_, ledger_.folder(), name, looker_));
+      } catch (const IoError& error) {
+        // A pruned step that can be neither read nor deleted must not stop the run.
+        if (ledger_.was_removed(name)) continue;
+        if (error.code() != EACCES && error.code() != EPERM) throw;
+        unlisted.push_back({.name = name, .fault = error.what()});
+      }
     }
     if (findings_.missing.empty() && unlisted.empty()) return {};
     ledger_.refresh();
@@ -199,6 +206,15 @@ void adopt_found(Ledger& ledger, const Findings& findings) {
   for (const FoundStep& step : findings.found) ledger.adopt(step.entry, step.criterion);
 }
 
+void record_losses(FileSystem& fs, Ledger& ledger) {
+  Findings findings = compare_with_folders(fs, ledger, Looker::kReader);
+  if (!findings.to_hold.empty()) adopt_found(ledger, findings);
+}
+
+std::string why_not_whole(FileSystem& fs, const Entry& entry) {
+  return inspect(fs, folder_of(entry.path), entry.name, Looker::kReader).fault;
+}
+
 void describe_findings(const Findings& findings, const Ledger& ledger, Listing& listing) {
   const std::string& run = ledger.folder();
   const auto add_loss = [&](const std::string& what, std::string_view remedy) {
@@ -255,10 +271,16 @@ Listing list_own_run(FileSystem& fs, const std::string& folder) {
   return listing;
 }
 
-void report_damage(FileSystem& fs, const Entry& entry) try {
-  const StepSummary summary = read_step_summary(fs, entry.path);
+void report_damage(FileSystem& fs, const std::string& step) try {
+  const bool has_own_name = is_url(step) || parse_attempt(base_name(step));
+  const std::string run = has_own_name ? folder_of(step) : join_path(step, "..");
   const auto may_be_reused = [](const auto& file) { return !file.second.content.empty(); };
-  if (std::ranges::any_of(summary.files, may_be_reused)) Ledger(fs, folder_of(entry.path)).report_damage(entry.name);
+  if (!fs.is_directory(join_path(run, kJournalFolder)) ||
+      std::ranges::none_of(read_step_summary(fs, step).files, may_be_reused))
+    return;
+  Ledger ledger(fs, run);
+  record_losses(fs, ledger);
+  ledger.report_damage(base_name(step));
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the reader's own result is what matters.
 }
 

@@ -49,6 +49,12 @@ Findings compare_with_folders(FileSystem& fs, Ledger& ledger, Looker looker);
 /// Enters the steps that were found, with the pins.
 void adopt_found(Ledger& ledger, const Findings& findings);
 
+/// For all who append without being the writer. A further record would hide that the journal has lost its end.
+void record_losses(FileSystem& fs, Ledger& ledger);
+
+/// By its manifest and its files' sizes. Empty if the step is whole.
+std::string why_not_whole(FileSystem& fs, const Entry& entry);
+
 /// Tells the user, in the listing's notes and losses, and marks its missing entries.
 void describe_findings(const Findings& findings, const Ledger& ledger, Listing& listing);
 void mark_missing(const std::vector<std::string>& missing, Listing& listing);
@@ -56,7 +62,7 @@ void mark_missing(const std::vector<std::string>& missing, Listing& listing);
 /// The run as the next writer will have it.
 Listing list_own_run(FileSystem& fs, const std::string& folder);
 
-/// Tells the run's writer not to trust its files, if we may write there.
-void report_damage(FileSystem& fs, const Entry& entry);
+/// If the folder `step` is a step in a run, and we may write there, tells its writer not to trust its files.
+void report_damage(FileSystem& fs, const std::string& step);
 
 }  // namespace tensorkeep

@@ -2,9 +2,11 @@
 
 #include <set>
 #include <unordered_set>
+#include <utility>
 
 #include "containers/tree_json.h"
 #include "core/tree.h"
+#include "formats/plain_data.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -67,7 +69,7 @@ Value inventory_of(const Checkpoint& state, int rank, ContentHashes& hashes) {
                      {"tree", rank == 0 ? encode_tree(state.structure(), left_out) : Value()}});
 }
 
-Value plan_shares(const std::vector<Value>& inventories) {
+Value plan_shares(const std::vector<Value>& inventories, Writers& writers) {
   struct Item {
     const Value* row = nullptr;
     /// Each rank that holds it, and where in its list.
@@ -98,12 +100,20 @@ Value plan_shares(const std::vector<Value>& inventories) {
   }
   // The largest first; a tied tensor has no bytes of its own, and so comes after the one that it follows.
   std::ranges::stable_sort(order, std::greater(), [](const Item* item) { return item->row->item(kBytes).integer(); });
+  // What grows from save to save, as a list of losses does, must not shift the rest in a job that has no `writers` yet.
+  std::ranges::stable_partition(order, [](const Item* item) { return !is_large_value(item->row->item(kName).str()); });
   std::vector<std::int64_t> load(inventories.size());
+  const Writers before = std::exchange(writers, {});
   for (Item* item : order) {
     const auto twin = items.find(item->row->item(kTiedTo).str() + item->row->item(kStart).str());
+    const std::string key = text("{}{} {} of {}", item->row->item(kName).str(), item->row->item(kStart).str(),
+                                 item->row->item(kBytes).integer(), inventories.size());
+    const auto earlier = before.find(key);
     const auto [rank, index] = std::ranges::min(item->holders, {}, [&](const auto& holder) {
-      return std::pair(twin != items.end() && holder.first != twin->second.writer, load[holder.first]);
+      return std::tuple(twin != items.end() && holder.first != twin->second.writer,
+                        earlier != before.end() && holder.first != earlier->second, load[holder.first]);
     });
+    if (item->holders.size() > 1) writers[key] = rank;
     item->writer = rank;
     load[rank] += item->row->item(kBytes).integer();
     duties[rank][index] = kWrite;

@@ -12,9 +12,13 @@ namespace tensorkeep {
 /// What a rank holds, for plan_shares(). Takes the hashes of all its tensors.
 Value inventory_of(const Checkpoint& state, int rank, ContentHashes& hashes);
 
+/// Which rank wrote each tensor or piece, by its name, place and size.
+using Writers = std::unordered_map<std::string, std::size_t>;
+
 /// Gives each tensor and each piece to one of the ranks that hold it, so that all write about as much.
-/// Throws MismatchError if copies of one piece differ.
-Value plan_shares(const std::vector<Value>& inventories);
+/// Each stays with the rank in `writers`, which is updated, as a file can be reused only while its tensors stay
+/// together. Throws MismatchError if copies of one piece differ.
+Value plan_shares(const std::vector<Value>& inventories, Writers& writers);
 
 Checkpoint share_of(const Checkpoint& state, int rank, const Value& plan);
 

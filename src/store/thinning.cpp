@@ -19,13 +19,15 @@ Undeleted for_each_step(const std::string& run, const Names& names,
   Undeleted failures;
   for (const std::string& name : names) {
     try {
-      action(join_path(run, name));
+      if (parse_attempt(name)) action(join_path(run, name));
     } catch (const Error& error) {
       failures[name] = error.what();
     }
   }
   return failures;
 }
+
+bool is_link(FileSystem& fs, const std::string& path) { return fs.stat(path).value_or(FileInfo()).is_link; }
 
 Undeleted record_then_delete(FileSystem& fs, const std::string& run, const Ledger::Chooser& choose,
                              const Recorder& record, Deleter delete_files) {
@@ -54,16 +56,20 @@ Undeleted record_then_delete(FileSystem& fs, const std::string& run, const Ledge
 bool is_out_of_space(const IoError& error) { return error.code() == ENOSPC || error.code() == EDQUOT; }
 
 Undeleted delete_steps(FileSystem& fs, const std::string& run, const Names& names) {
-  return for_each_step(run, names, [&](const std::string& folder) {
-    // What is left after a crash must not pass for a step. Of a link, only the link goes.
-    const bool is_link = !is_url(folder) && fs.stat(folder).value_or(FileInfo()).is_link;
-    if (!is_link) fs.remove(join_path(folder, kManifestName));
-    fs.remove(folder);
+  // All cease to be steps at once, so that nobody adopts one while another's gigabytes go. Of a link, only the link
+  // goes.
+  Undeleted failures = for_each_step(run, names, [&](const std::string& folder) {
+    if (!is_link(fs, folder)) fs.remove(join_path(folder, kManifestName));
   });
+  Names without_manifest = names;
+  std::erase_if(without_manifest, [&](const std::string& name) { return failures.contains(name); });
+  failures.merge(for_each_step(run, without_manifest, [&](const std::string& folder) { fs.remove(folder); }));
+  return failures;
 }
 
 Undeleted delete_states(FileSystem& fs, const std::string& run, const Names& names) {
   return for_each_step(run, names, [&](const std::string& folder) {
+    if (is_link(fs, folder)) return;
     const Names present = fs.list(folder);
     if (present.empty()) return;
     const Names state = read_step_summary(fs, folder).state_files();
@@ -93,14 +99,19 @@ Undeleted clear_litter(FileSystem& fs, const std::string& run, const Findings& f
   return delete_steps(fs, run, findings.remains);
 }
 
-std::vector<std::string> state_files_of(FileSystem& fs, const Entry& entry) {
-  try {
-    return read_step_summary(fs, entry.path).state_files();
-  } catch (const IoError& error) {
-    if (error.code() != ENOENT) throw;
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what cannot be read is left as it is.
-  }
-  return {};
+Names shed_without_marker(FileSystem& fs, const Ledger& ledger, Names names) {
+  std::erase_if(names, [&](const std::string& name) {
+    if (!ledger.is_present(name) || !ledger.was_shed(name)) return true;
+    const Names files = fs.list(join_path(ledger.folder(), name));
+    return files.empty() || std::ranges::binary_search(files, kStateRemovedMarker);
+  });
+  return names;
+}
+
+Undeleted finish_shedding(FileSystem& fs, Ledger& ledger, Names names) {
+  ledger.unshed(shed_without_marker(fs, ledger, names));
+  std::erase_if(names, [&](const std::string& name) { return !ledger.is_present(name) || !ledger.was_shed(name); });
+  return delete_states(fs, ledger.folder(), names);
 }
 
 }  // namespace tensorkeep

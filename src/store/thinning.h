@@ -26,8 +26,11 @@ Undeleted delete_states(FileSystem& fs, const std::string& run, const std::vecto
 /// nothing, and so works on a full disk.
 Undeleted clear_litter(FileSystem& fs, const std::string& run, const Findings& findings);
 
-/// The files that a step would lose. None if it is of version 1, if it has no model, or if it cannot be read.
-std::vector<std::string> state_files_of(FileSystem& fs, const Entry& entry);
+/// Those of `names` that have all their training state though the journal says otherwise: after a crash, in a copy of a
+/// live run, or from a backup.
+std::vector<std::string> shed_without_marker(FileSystem& fs, const Ledger& ledger, std::vector<std::string> names);
+/// Records those as whole, so that the rules decide again. Of the others that were shed, deletes what is left.
+Undeleted finish_shedding(FileSystem& fs, Ledger& ledger, std::vector<std::string> names);
 
 bool is_out_of_space(const IoError& error);
 

@@ -48,6 +48,7 @@ Value to_value(const Repair& repair, bool was_applied) {
                      {"recovered", recovered},
                      {"missing", missing},
                      {"pinned", Value::list_of(repair.pinned)},
+                     {"resumable", Value::list_of(repair.resumable)},
                      {"broken", broken},
                      {"damaged_records", repair.damaged_records}});
 }

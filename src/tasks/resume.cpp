@@ -58,7 +58,7 @@ Checkpoint Run::open_for_this_rank(const Entry& entry) {
 
 std::optional<Entry> Run::resume(const std::function<void(const Checkpoint&)>& load, double wait) {
   if (wait > 0) latest({.wait = wait, .pin = 0});
-  while (true) {
+  for (int tries = 0; tries < kMostTriesOnLiveRun; ++tries) {
     Listing listing;
     team_.agree(
         [&] {
@@ -70,6 +70,7 @@ std::optional<Entry> Run::resume(const std::function<void(const Checkpoint&)>& l
     std::optional<Entry> found = resume_from(listing, load, was_overtaken);
     if (!was_overtaken) return found;
   }
+  fail<NotFoundError>("{}: its checkpoints are pruned faster than one can be read\n  hint: pin one", folder_);
 }
 
 /// `was_overtaken` is set if a live trainer pruned the step that was being read, so that there is a newer one.
@@ -101,7 +102,7 @@ std::optional<Entry> Run::resume_from(Listing& listing, const std::function<void
       if ((error.code() != ENOENT && error.code() != ESTALE) || !is_overtaken(entry)) throw;
     } catch (const DamagedError& error) {
       if (is_overtaken(entry)) return false;
-      if (listing.training.is_ours && team_.rank() == 0) report_damage(*context_.fs, entry);
+      if (listing.training.is_ours && team_.rank() == 0) tensorkeep::report_damage(*context_.fs, entry.path);
       entry.state = State::kIncomplete;
       failures.emplace_back(split(error.what(), '\n')[0]);
       context_.note(text("passed over step {}, which is damaged: {}", entry.step, failures.back()));
@@ -117,8 +118,9 @@ std::optional<Entry> Run::resume_from(Listing& listing, const std::function<void
     }
   }
   if (!failures.empty())
-    damaged("{}: every checkpoint is damaged, and training must not start afresh unawares\n  {}", folder_,
-            join(failures, "\n  "));
+    damaged("{}: every checkpoint is damaged, and training must not start afresh unawares\n  {}{}", folder_,
+            join(failures, "\n  "),
+            listing.training.is_ours ? "\n  hint: `tensorkeep repair` shows whether a pruned step is still there" : "");
   if (!listing.entries.empty() || !listing.losses.empty()) {
     damaged(
         "{}: the run had checkpoints, but none can be resumed from\n  hint: `tensorkeep history` says what became "
@@ -150,8 +152,13 @@ Checkpoint Run::open_step(std::int64_t step) {
   }
 }
 
+void Run::report_damage() {
+  const Listing listing = list(Detail::kCheckpoints, false);
+  if (!listing.entries.empty()) tensorkeep::report_damage(*context_.fs, listing.entries.back().path);
+}
+
 Checkpoint Run::open_best(std::size_t count) {
-  while (true) {
+  for (int tries = 1;; ++tries) {
     std::vector<Entry> entries = best(count).entries;
     if (entries.size() < std::max<std::size_t>(count, 1))
       fail<NotFoundError>("{}: there are {} scored checkpoints, not {}", folder_, entries.size(), count);
@@ -166,7 +173,8 @@ Checkpoint Run::open_best(std::size_t count) {
       checkpoint.step = best_step;
       return checkpoint;
     } catch (const Error&) {
-      if (std::ranges::none_of(entries, [&](const Entry& entry) { return was_pruned_meanwhile(*context_.fs, entry); }))
+      if (tries == kMostTriesOnLiveRun ||
+          std::ranges::none_of(entries, [&](const Entry& entry) { return was_pruned_meanwhile(*context_.fs, entry); }))
         throw;
     }
   }

@@ -187,7 +187,7 @@ void Run::score(std::int64_t step, const Metrics& metrics) { score(find_step(ste
 void Run::score(const Entry& entry, const Metrics& metrics) {
   check_names(metrics);
   Annotations annotations(*context_.fs, entry);
-  annotations.ledger().score(annotations.key_of(entry), metrics);
+  annotations.ledger_to_append_to().score(annotations.key_of(entry), metrics);
 }
 
 std::optional<Metrics> Run::evaluate(const Entry& entry, const Evaluator& evaluator) {
@@ -208,7 +208,7 @@ std::optional<Metrics> Run::evaluate(const Entry& entry, const Evaluator& evalua
 
 bool Run::pin_entry(const Entry& entry, const std::string& holder, double until) {
   Annotations annotations(*context_.fs, entry);
-  return annotations.ledger().pin(annotations.key_of(entry), holder, until);
+  return annotations.ledger_to_append_to().pin(annotations.key_of(entry), holder, until);
 }
 
 void Run::pin(std::int64_t step, std::optional<double> seconds) {
@@ -219,14 +219,12 @@ void Run::pin(std::int64_t step, std::optional<double> seconds) {
 void Run::unpin(std::int64_t step) {
   const Entry entry = find_step(step, Prefer::kWhatOpens);
   Annotations annotations(*context_.fs, entry);
-  annotations.record_recovered_steps();
-  annotations.ledger().unpin(annotations.key_of(entry), "");
+  annotations.ledger_to_append_to().unpin(annotations.key_of(entry), "");
 }
 
 std::size_t Run::unpin_recovered() {
   Annotations annotations(*context_.fs, list(Detail::kCheckpoints, false).folder);
-  annotations.record_recovered_steps();
-  return annotations.ledger().release_held().size();
+  return annotations.ledger_to_append_to().release_held().size();
 }
 
 Repair Run::repair(bool apply) { return repair_run(list(Detail::kCheckpoints, false).folder, apply, context_); }
@@ -239,6 +237,7 @@ std::vector<Verdict> Run::prune(const Retention& rules, bool apply) {
 std::unique_ptr<Watcher> Run::watch(Backlog backlog, double lease_seconds, const std::string& metric) {
   WatchOptions options{settings_.reading, backlog, lease_seconds};
   if (!metric.empty()) options.metrics = {metric};
+  options.metric_of_run = settings_.retention.criterion.metric;
   return std::make_unique<Watcher>(folder_, options, context_);
 }
 

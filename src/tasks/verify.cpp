@@ -1,7 +1,6 @@
 #include <cerrno>
 #include <utility>
 
-#include "formats/step_names.h"
 #include "io/paths.h"
 #include "runs/annotations.h"
 #include "runs/list.h"
@@ -97,7 +96,7 @@ std::optional<Judgement> judge_unless_pruned(Entry entry, const Listing& listing
   if (failure) std::rethrow_exception(failure);
   if (listing.training.is_ours && !judgement.found.damage.empty()) {
     judgement.is_unfinished = false;
-    report_damage(*context.fs, entry);
+    report_damage(*context.fs, entry.path);
   }
   return judgement;
 }
@@ -105,7 +104,7 @@ std::optional<Judgement> judge_unless_pruned(Entry entry, const Listing& listing
 /// Adds a report on each of a run's saves to `checkpoints`.
 void judge_run(Listing& listing, const std::string& part, const Value& checkpoints, const Context& context) {
   std::unique_ptr<Lease> lease;
-  while (true) {
+  for (int tries = 0; tries < kMostTriesOnLiveRun; ++tries) {
     std::size_t pruned = 0;
     for (const Entry& entry : listing.entries) {
       if (entry.state == State::kRemoved || entry.state == State::kLeftover) continue;
@@ -142,15 +141,14 @@ Value verify_part(const std::string& path, const std::string& part, const Contex
     const Judgement judgement{examine(only_part(*location.save, part), context)};
     // Where nothing at all could be checked, there is no report to give.
     if (!is_whole_run && judgement.status() == "not checked") throw Error(judgement.found.unreadable[0]);
-    if (!judgement.found.damage.empty() && parse_attempt(base_name(path)) && is_own_run(*context.fs, folder_of(path)))
-      report_damage(*context.fs, {.name = base_name(path), .path = join_path(folder_of(path), base_name(path))});
+    if (!judgement.found.damage.empty()) report_damage(*context.fs, location.save->folder);
     checkpoints.push_back(judgement.to_value(path));
   }
   Listing listing = is_whole_run ? std::move(location.listing) : Listing();
   for (const std::string& note : listing.notes) {
     if (std::ranges::count(listing.losses, note) == 0) context.note(note);
   }
-  for (const std::string& loss : listing.losses) problems.push_back(loss);
+  for (const std::string& loss : listing.losses) problems.push_back(replace_all(loss, "\n  hint: ", "; "));
   judge_run(listing, part, checkpoints, context);
   for (const std::string& name : part.empty() ? listing.other_models : std::vector<std::string>()) {
     Entry other{.name = name, .path = join_path(listing.folder, name)};

@@ -66,7 +66,7 @@ TEST_F(Output, ACrashOrAnErrorAtAnyCallLeavesAllOfTheOldFilesOrAllOfTheNew) {
   std::mt19937 luck(13);
   for (const auto& c : cases) {
     use(std::make_shared<SimulatedDisk>());
-    const std::string format = std::string_view(c.path).ends_with("/") ? "safetensors" : "tf";
+    const std::string format = std::string_view(c.path).ends_with('/') ? "safetensors" : "tf";
     save(three_at(1), c.path, {.format = format, .shard_size = c.old_shards}, context);
     const auto before = disk;
     const auto replace = [&](float value) {

@@ -45,6 +45,7 @@ class SimulatedDisk final : public Disk {
   int link(const std::string& from, const std::string& to) override;
   int symlink(const std::string& target, const std::string& path) override;
   int readlink(const std::string& path, std::string& target) override;
+  int lock(int /*fd*/) override { return 0; }
   bool is_in_user_space(int /*fd*/) override { return is_fuse; }
   int remove(const std::string& path) override;
 

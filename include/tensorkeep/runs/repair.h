@@ -15,11 +15,15 @@ struct Repair {
   std::vector<Entry> missing;
   /// The names of the steps that get a pin, because a lost record may have pinned them or scored them best.
   std::vector<std::string> pinned;
+  /// The names of the steps that have their training state, which the journal took for deleted.
+  std::vector<std::string> resumable;
   /// Folders that are neither listed nor whole, each with what is wrong. They are left as they are.
   std::vector<std::pair<std::string, std::string>> broken;
   std::size_t damaged_records = 0;
 
-  bool changes_anything() const { return !recovered.empty() || !missing.empty() || damaged_records > 0; }
+  bool changes_anything() const {
+    return !recovered.empty() || !missing.empty() || !resumable.empty() || damaged_records > 0;
+  }
 };
 
 /// Only adds records, so it loses nothing and is safe beside a running training. With `apply` false it changes nothing.

@@ -32,6 +32,8 @@ struct WatchOptions {
   /// A name for the evaluator, such as its command, under which the run remembers what it measures. One that the run
   /// does not know yet is given a checkpoint even if all have scores.
   std::string evaluator;
+  /// In place of the one that the run records.
+  std::string metric_of_run;
 };
 
 /// Gives each complete checkpoint of a run once, in order, within a fraction of a second of its landing.
@@ -62,7 +64,6 @@ class Watcher {
   bool is_remembered_ = false;
   /// Where the checkpoints lie, which may be below `folder_`.
   std::string listed_folder_;
-  std::string metric_of_run_;
   std::set<std::string> backlog_;
   std::set<std::pair<std::string, double>> seen_;
   std::deque<Entry> pending_;

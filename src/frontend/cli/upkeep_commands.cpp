@@ -65,9 +65,10 @@ Exit run_prune(const Arguments& arguments, const Context& context) {
 
 void print_repair(const Repair& repair, bool was_applied) {
   std::map<std::string, std::string> plans;
+  for (const std::string& name : repair.resumable) plans[name] = "record that it has its training state";
   for (const std::string& name : repair.pinned) plans[name] = "pin: a lost record may have pinned or scored it";
   for (const Entry& entry : repair.recovered) {
-    std::string plan = plans.contains(entry.name) ? "recover and pin" : "recover";
+    std::string plan = std::ranges::count(repair.pinned, entry.name) > 0 ? "recover and pin" : "recover";
     if (entry.state == State::kAbandoned) plan += ", as abandoned";
     for (const auto& [name, score] : entry.metrics) plan += text("  {}={:g}", name, score);
     plans[entry.name] = plan;

@@ -1,0 +1,44 @@
+#include "runs/shedding.h"
+
+#include <cerrno>
+#include <set>
+
+#include "formats/manifest.h"
+
+namespace tensorkeep {
+
+const Shedding::StepState& Shedding::state_of(const Entry& entry) {
+  if (const auto known = states_.find(entry.name); known != states_.end()) return known->second;
+  StepState state;
+  try {
+    const StepSummary summary = read_step_summary(fs_, entry.path);
+    state.has_optimizer = summary.has_optimizer;
+    // A step that was moved to an archive and linked back is not ours to change.
+    if (!fs_.stat(entry.path).value_or(FileInfo()).is_link) state.files = summary.state_files();
+  } catch (const IoError& error) {
+    if (error.code() != ENOENT) throw;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what cannot be read is left as it is.
+  }
+  return states_[entry.name] = std::move(state);
+}
+
+std::map<std::size_t, std::vector<std::string>> Shedding::choose(const Listing& listing, const RetentionPlan& plan,
+                                                                 std::int64_t wanted) {
+  std::map<std::size_t, std::vector<std::string>> chosen;
+  if (plan.to_shed.empty()) return chosen;
+  const std::set<std::size_t> may_shed(plan.to_shed.begin(), plan.to_shed.end());
+  std::int64_t later_optimizers = 0;
+  for (std::size_t i = listing.entries.size(); i-- > *may_shed.begin();) {
+    const Entry& entry = listing.entries[i];
+    if (!plan.reasons[i] || entry.state != State::kComplete || !entry.resumable) continue;
+    const StepState& state = state_of(entry);
+    if (may_shed.contains(i) && !state.files.empty() && (!state.has_optimizer || later_optimizers >= wanted)) {
+      chosen[i] = state.files;
+    } else if (state.has_optimizer && entry.finite) {
+      ++later_optimizers;
+    }
+  }
+  return chosen;
+}
+
+}  // namespace tensorkeep
