@@ -5,6 +5,7 @@
 
 #include "conventions/metrics.h"
 #include "io/paths.h"
+#include "runs/list.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/check.h"
 
@@ -173,7 +174,7 @@ std::vector<Entry> choose_last(Listing& listing, std::size_t count, const Contex
   std::vector<Entry> chosen;
   for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend() && chosen.size() < count; ++entry) {
     if (has_save(chosen, *entry)) continue;
-    if (check(*context.fs, *entry, need)) chosen.push_back(*entry);
+    if (check_entry(*context.fs, listing, *entry, need)) chosen.push_back(*entry);
     note_passed_over(*entry, context);
   }
   std::ranges::reverse(chosen);
@@ -202,7 +203,7 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
     if (best.entries.size() == count) break;
     Entry& entry = listing.entries[i];
     if (has_save(best.entries, entry)) continue;
-    if (check(*context.fs, entry) && (entry.finite || !any_finite)) best.entries.push_back(entry);
+    if (check_entry(*context.fs, listing, entry) && (entry.finite || !any_finite)) best.entries.push_back(entry);
     if (entry.state == State::kRemoved) gone.push_back(entry.name);
     note_passed_over(entry, context);
   }

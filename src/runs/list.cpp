@@ -9,6 +9,7 @@
 #include "store/recovery.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/runs/watcher.h"
+#include "trainers/check.h"
 #include "trainers/logs/scores.h"
 
 namespace tensorkeep {
@@ -87,6 +88,16 @@ bool was_pruned_meanwhile(FileSystem& fs, const Entry& entry) {
   const bool may_be_going = info && info->is_directory && now() - info->modified < kRecentSeconds;
   return poll(may_be_going ? kSecondsToDelete : 0, {},
               [&] { return !fs.exists(entry.path) && !main_file_of(fs, entry.path); });
+}
+
+bool check_entry(FileSystem& fs, const Listing& listing, Entry& entry, Need need) {
+  if (!listing.training.is_ours || entry.state != State::kComplete) return check(fs, entry, need);
+  const std::string fault = why_not_whole(fs, entry);
+  // One that has just been pruned is left to the reader, who then chooses again.
+  if (fault.empty() || was_pruned_meanwhile(fs, entry)) return true;
+  entry.state = State::kIncomplete;
+  entry.problem = contains(fault, entry.name) ? fault : text("{}: {}", entry.path, fault);
+  return false;
 }
 
 Listing list_run(FileSystem& fs, const std::string& folder, const RunOptions& options, Detail detail) {

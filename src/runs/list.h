@@ -19,4 +19,7 @@ inline constexpr int kMostTriesOnLiveRun = 100;
 /// reports a failure, or damage.
 bool was_pruned_meanwhile(FileSystem& fs, const Entry& entry);
 
+/// check(), for any run. Of our own steps it looks at the manifest, and at the files' sizes.
+bool check_entry(FileSystem& fs, const Listing& listing, Entry& entry, Need need = Need::kModel);
+
 }  // namespace tensorkeep

@@ -6,7 +6,7 @@
 #include "io/paths.h"
 #include "runs/links.h"
 #include "runs/list.h"
-#include "runs/shedding.h"
+#include "runs/step_states.h"
 #include "saves/outline.h"
 #include "saves/state_files.h"
 #include "store/recovery.h"
@@ -45,7 +45,10 @@ class PrunePlanner {
       keep_what_is_not_superseded();
       keep_steps_whole();
     }
-    if (rules_.keep_resumable) choose_files_to_shed(links);
+    if (rules_.keep_resumable) {
+      choose_files_to_shed(links);
+      note_state_that_stays();
+    }
     if (!listing_.training.is_ours) require_no_guess();
     std::vector<Verdict> verdicts;
     for (std::size_t i = 0; i < reasons_.size(); ++i) {
@@ -113,7 +116,8 @@ class PrunePlanner {
   /// Plans until each that is kept as the best has been read, and is whole.
   void apply_rules() {
     for (bool stands = false; !stands;) {
-      const RetentionPlan plan = plan_retention(listing_, rules_);
+      RetentionPlan plan = plan_retention(listing_, rules_);
+      if (listing_.training.is_ours) step_states_.keep_last_optimizer(listing_, plan);
       reasons_.clear();
       for (const char* reason : plan.reasons) reasons_.emplace_back(reason ? reason : "");
       plan_ = plan;
@@ -181,11 +185,20 @@ class PrunePlanner {
       return i >= *newest_sound_ || entry.step == successor.step || entry.state != State::kComplete;
     });
     if (listing_.training.is_ours) {
-      shed_files_ = Shedding(fs_).choose(listing_, plan_, rules_.keep_resumable.value_or(1));
+      shed_files_ = step_states_.choose_to_shed(listing_, plan_, rules_.keep_resumable.value_or(1));
       return;
     }
     for (const std::size_t i : plan_.to_shed)
       shed_files_[i] = superseded_state_of(listing_.entries[i], successor, links);
+  }
+
+  void note_state_that_stays() {
+    const auto staying = std::ranges::count_if(plan_.to_shed, [&](std::size_t i) { return shed_files_[i].empty(); });
+    if (staying == 0) return;
+    listing_.notes.push_back(
+        text("nothing is taken from {}: a file goes only if it is known to hold training state and no weights, and a "
+             "later checkpoint has the like",
+             count_of(staying, "older checkpoint")));
   }
 
   std::vector<std::string> superseded_state_of(const Entry& entry, const Entry& later, const Links& links) {
@@ -265,6 +278,7 @@ class PrunePlanner {
   Examinations& examined_;
   std::optional<std::size_t> newest_sound_;
   RetentionPlan plan_;
+  StepStates step_states_{fs_};
   std::map<std::size_t, std::vector<std::string>> shed_files_;
 };
 

@@ -11,14 +11,21 @@
 namespace tensorkeep {
 namespace {
 
-/// A step that was pruned just now may be one that a live trainer is deleting, and then it goes within moments.
+constexpr double kSecondsToWait = 2;
+
+/// A live trainer may be about to commit a step that was found, or to delete it. Then that happens within moments.
 Findings compare_once_settled(FileSystem& fs, Ledger& ledger, const Observer& observer) {
-  constexpr double kSecondsToWait = 2;
   Findings findings = compare_with_folders(fs, ledger, Looker::kWriter);
   std::erase_if(findings.found, [&](const FoundStep& found) {
-    if (found.cause != FoundStep::Cause::kNotDeleted) return false;
-    const double left = std::min(kSecondsToWait, ledger.time_of_removal(found.entry.name) + kSecondsToWait - now());
-    return poll(left, observer, [&] { return !fs.exists(join_path(found.entry.path, kManifestName)); });
+    const Entry& entry = found.entry;
+    const bool was_pruned = found.cause == FoundStep::Cause::kNotDeleted;
+    if (!was_pruned && found.cause != FoundStep::Cause::kNotCommitted) return false;
+    const double since = was_pruned ? ledger.time_of_removal(entry.name) : entry.time;
+    return poll(std::min(kSecondsToWait, since + kSecondsToWait - now()), observer, [&] {
+      ledger.refresh();
+      const bool was_committed = !was_pruned && ledger.was_removed(entry.name);
+      return was_committed || ledger.is_present(entry.name) || !fs.exists(join_path(entry.path, kManifestName));
+    });
   });
   return findings;
 }
@@ -51,6 +58,9 @@ Repair repair_run(const std::string& folder, bool apply, const Context& context)
     if (entry.state == State::kMissing) repair.missing.push_back(entry);
   }
   repair.resumable = shed_without_marker(fs, ledger, ledger.present());
+  // The same goes for a marker that a live trainer is about to write.
+  poll(kSecondsToWait, context,
+       [&] { return (repair.resumable = shed_without_marker(fs, ledger, repair.resumable)).empty(); });
   if (!apply) return repair;
   adopt_found(ledger, findings);
   ledger.remove("", [&] { return findings.missing; });

@@ -62,7 +62,8 @@ class Planner {
 
   RetentionPlan run() {
     Quota last(rules_.prunes() ? rules_.keep_last.value_or(1) : INT64_MAX);
-    for (auto i = live_.rbegin(); i != live_.rend() && last.admits(entries_[*i]); ++i) keep(*i, "last");
+    for (auto i = live_.rbegin(); i != live_.rend() && last.admits(entries_[*i]); ++i)
+      keep(*i, rules_.prunes() ? "last" : "no rule prunes");
     if (rules_.keep_best != 0) keep_best();
     keep_milestones();
     const auto finite =
@@ -122,7 +123,8 @@ class Planner {
       if (entry.pinned) keep(i, "pinned");
       if (!entry.spared.empty()) keep(i, entry.spared.c_str());
       if (entry.state == State::kUnreadable) keep(i, "cannot be read, and so not checked");
-      if (entry.state == State::kIncomplete) keep(i, "incomplete, and may be being written");
+      if (entry.state == State::kIncomplete)
+        keep(i, listing_.training.is_ours ? "damaged" : "incomplete, and may be being written");
       if (entry.state == State::kLeftover) keep(i, "not of this training");
       if (!rules_.prunes()) keep(i, "no rule prunes");
       const bool is_ahead =

@@ -5,7 +5,8 @@
 #include "io/partial_outputs.h"
 #include "io/paths.h"
 #include "runs/links.h"
-#include "store/shares.h"
+#include "saves/examine.h"
+#include "saves/survey.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -61,7 +62,7 @@ RunWriter::RunWriter(std::shared_ptr<FileSystem> fs, std::string folder, Retenti
       folder_(std::move(folder)),
       retention_(std::move(retention)),
       token_(random_token()),
-      shedding_(*fs_) {
+      step_states_(*fs_) {
   retention_.validate();
 }
 
@@ -146,6 +147,8 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
   if (!metrics.empty() && !std::exchange(has_had_scores_, true))
     note_misspelt_metric(retention_.criterion.metric, entry, observer);
   try {
+    if (std::ranges::any_of(receipts, [](const Value& receipt) { return receipt["found_damage"].truthy(); }))
+      ledger_->report_damage(attempt);
     // A last save after the loop must not take the scores from the step that it replaces, nor those yet to come.
     if (const auto earlier = ledger_->find_step(step); earlier && has_same_weights(earlier->path, receipts, *fs_)) {
       ledger_->share_scores(attempt, earlier->name);
@@ -165,7 +168,7 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
     abort(attempt);
     throw;
   }
-  whole_steps_.insert(attempt);
+  soundness_[attempt] = true;
   try {
     prune(observer);
     may_have_debris_ = false;
@@ -259,15 +262,24 @@ std::pair<Listing, RetentionPlan> RunWriter::plan_among(const std::vector<std::s
     bool stands = true;
     for (const std::size_t i : relied_on) {
       Entry& entry = listing.entries[i];
-      if (whole_steps_.contains(entry.name) || why_not_whole(*fs_, entry).empty()) {
-        whole_steps_.insert(entry.name);
-      } else {
-        entry.state = State::kIncomplete;
-        stands = false;
-      }
+      if (is_sound(entry)) continue;
+      entry.state = State::kIncomplete;
+      stands = false;
     }
-    if (stands) return {std::move(listing), std::move(plan)};
+    if (!stands) continue;
+    step_states_.keep_last_optimizer(listing, plan);
+    return {std::move(listing), std::move(plan)};
   }
+}
+
+/// Steps share files, so once damage has been found in a run, all that were there then are read in full.
+bool RunWriter::is_sound(const Entry& entry) {
+  if (std::exchange(damage_reports_seen_, ledger_->damage_reports()) != ledger_->damage_reports()) soundness_.clear();
+  if (const auto known = soundness_.find(entry.name); known != soundness_.end()) return known->second;
+  // A copy may yet be completed, so this answer is not kept.
+  if (!why_not_whole(*fs_, entry).empty()) return false;
+  const bool is_in_doubt = ledger_->precedes_damage_report(entry.name);
+  return soundness_[entry.name] = !is_in_doubt || examine(survey(*fs_, entry.path), {{}, fs_}).damage.empty();
 }
 
 void RunWriter::note_undeleted(const Undeleted& failures, std::set<std::string>& to_retry, const Observer& observer) {
@@ -320,7 +332,7 @@ void RunWriter::shed(const std::vector<std::string>& folders, const Observer& ob
     const auto [listing, plan] = plan_among(folders);
     std::vector<std::string> names;
     if (listing.has_damaged_records) return names;
-    for (const auto& chosen : shedding_.choose(listing, plan, retention_.keep_resumable.value_or(1)))
+    for (const auto& chosen : step_states_.choose_to_shed(listing, plan, retention_.keep_resumable.value_or(1)))
       names.push_back(listing.entries[chosen.first].name);
     return names;
   };

@@ -48,6 +48,7 @@ void Copies::look_back(const EarlierSteps& earlier, const std::string& new_step)
     }
   }
   earlier_ = earlier;
+  has_found_damage_ = false;
   steps_[new_step] = {};
 }
 
@@ -80,7 +81,7 @@ bool Copies::is_sound(Holder& holder, const StepFile& file, const Observer& obse
   comparer.differs = stored->size() != file.layout().size();
   if (!comparer.differs) file.layout().write_to(comparer, [](std::uint64_t) {});
   if (comparer.differs) {
-    copy.is_damaged = true;
+    copy.is_damaged = has_found_damage_ = true;
     observer.note(
         text("{} is damaged, so its content is written again\n  hint: `tensorkeep verify` shows which steps "
              "share it",

@@ -45,6 +45,9 @@ class Copies {
   std::shared_ptr<const Copy> add(const StepFile& file, const std::string& content, const std::string& step,
                                   const std::string& name);
 
+  /// Since look_back().
+  bool has_found_damage() const { return has_found_damage_; }
+
  private:
   /// A copy under one of its names.
   struct Holder {
@@ -65,6 +68,7 @@ class Copies {
   FileSystem& fs_;
   std::string run_;
   EarlierSteps earlier_;
+  bool has_found_damage_ = false;
   std::map<std::string, Holders> steps_;
 };
 

@@ -100,6 +100,7 @@ void Ledger::apply(const Record& record) {
     if (!record[3].empty()) criterion_ = criterion_at(record, 3);
   } else if (is("damage", 3)) {
     ++damage_reports_;
+    if (!entries_.empty()) last_step_before_report_ = entries_.back().name;
   } else if (is("repaired", 2)) {
     damaged_records_ = 0;
   } else if (!apply_to_steps(record)) {
@@ -225,6 +226,10 @@ bool Ledger::was_shed(const std::string& name) const { return notes_on(name).she
 
 bool Ledger::precedes(const std::string& name, const std::string& other) const {
   return index_.contains(name) && index_.contains(other) && index_.at(name) < index_.at(other);
+}
+
+bool Ledger::precedes_damage_report(const std::string& name) const {
+  return name == last_step_before_report_ || precedes(name, last_step_before_report_);
 }
 
 bool Ledger::mentions(std::string_view key_prefix) const {

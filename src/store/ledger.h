@@ -63,6 +63,8 @@ class Ledger {
   /// The steps that are present, and that one of those may have pinned or scored.
   std::vector<std::string> present_before_damage() const;
   std::uint64_t damage_reports() const { return damage_reports_; }
+  /// Whether the step was there when damage was last reported.
+  bool precedes_damage_report(const std::string& name) const;
 
   /// What the journal can tell of the writer of a folder that it does not list.
   enum class Writer : std::uint8_t {
@@ -142,6 +144,7 @@ class Ledger {
   std::size_t writers_before_loss_ = 0;
   std::string last_step_before_damage_;
   std::uint64_t damage_reports_ = 0;
+  std::string last_step_before_report_;
   bool is_recording_ = true;
   Journal journal_;
 };

@@ -22,12 +22,16 @@ struct Inspection {
   std::string fault;
   StepSummary summary;
   bool was_shed = false;
+  /// The fault is no damage: a later version may have written it.
+  bool is_refused = false;
 };
 
 std::string fault_of_files(FileSystem& fs, const std::string& folder, const Inspection& step) {
   for (const auto& [name, file] : step.summary.files) {
     if (file.holds == Holds::kSideFile || (file.holds == Holds::kState && step.was_shed)) continue;
     const auto info = fs.stat(join_path(folder, name));
+    // The marker may have come since we looked for it.
+    if (!info && file.holds == Holds::kState && fs.exists(join_path(folder, kStateRemovedMarker))) continue;
     if (!info) return text("{} is missing", quote(name));
     if (info->size != file.size) return text("{} has {} bytes, not {}", quote(name), info->size, file.size);
   }
@@ -59,6 +63,7 @@ Inspection inspect(FileSystem& fs, const std::string& run, const std::string& na
     step.fault = "it has no manifest";
   } catch (const Error& error) {
     step.fault = split(error.what(), '\n')[0];
+    step.is_refused = dynamic_cast<const DamagedError*>(&error) == nullptr;
   }
   return step;
 }
@@ -212,7 +217,8 @@ void record_losses(FileSystem& fs, Ledger& ledger) {
 }
 
 std::string why_not_whole(FileSystem& fs, const Entry& entry) {
-  return inspect(fs, folder_of(entry.path), entry.name, Looker::kReader).fault;
+  const Inspection step = inspect(fs, folder_of(entry.path), entry.name, Looker::kReader);
+  return step.is_refused ? "" : step.fault;
 }
 
 void describe_findings(const Findings& findings, const Ledger& ledger, Listing& listing) {
@@ -268,6 +274,9 @@ Listing list_own_run(FileSystem& fs, const std::string& folder) {
   adopt_found(ledger, findings);
   Listing listing = ledger.listing();
   describe_findings(findings, ledger, listing);
+  const auto can_resume = [](const Entry& entry) { return entry.usable() && entry.resumable; };
+  if (std::ranges::any_of(listing.entries, &Entry::usable) && std::ranges::none_of(listing.entries, can_resume))
+    listing.notes.push_back(text("{}: no step has its training state, so a training cannot go on exactly", folder));
   return listing;
 }
 

@@ -147,7 +147,9 @@ Value StepWriter::write(const std::string& step, StepPart part, const EarlierSte
   for (PlacedFile& placed : files) {
     if (!placed.copy) placed.copy = copies_.add(placed.file, placed.listed.content, step, placed.name);
   }
-  return receipt_for(part, files, observer);
+  Value receipt = receipt_for(part, files, observer);
+  receipt.add("found_damage", copies_.has_found_damage());
+  return receipt;
 }
 
 }  // namespace tensorkeep

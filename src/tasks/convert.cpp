@@ -1,8 +1,11 @@
 #include "tensorkeep/tasks/convert.h"
 
+#include <utility>
+
 #include "tasks/export.h"
 #include "tasks/locate.h"
 #include "tasks/open_save.h"
+#include "tasks/output_format.h"
 #include "tensorkeep/ops/cast.h"
 
 namespace tensorkeep {
@@ -15,7 +18,13 @@ std::string convert(const std::string& input, const std::string& output, const E
   for (const PartChoice& choice : parts_for_output(source, edits.part, output, options, context)) {
     Edits inner = edits;
     inner.part = choice.inner_part;
-    Checkpoint checkpoint = restructure(open_and_warn(source, *choice.part, context), inner, context);
+    Checkpoint checkpoint = open_and_warn(source, *choice.part, context);
+    // The configuration that goes with it is that of a model, whose loader knows no optimizer.
+    const bool makes_model_folder =
+        find_format(checkpoint.format)->is_run_step && is_model_folder(source) && !names_a_file(output);
+    if (makes_model_folder && !std::exchange(inner.selection.model_only, true))
+      context.note("writing the model alone (--model-only), as the step has a model's configuration");
+    checkpoint = restructure(std::move(checkpoint), inner, context);
     if (edits.dtype) checkpoint = cast(std::move(checkpoint), *edits.dtype, context);
     outputs.push_back({*choice.part, std::move(checkpoint), !edits.part.empty()});
   }

@@ -164,7 +164,8 @@ std::string output_format(const Checkpoint& checkpoint, const std::string& path,
     const bool is_any_json = extension_of(path) == ".json" && has_extension_of(format, ".json");
     if (has_extension_of(format, path) && !is_any_json) return std::string(format.name);
   }
-  if (!input && extension_of(path) == ".ckpt") return "torch";
+  if (extension_of(path) == ".ckpt" && (!input || input->is_run_step))
+    return input && checkpoint.framework == Framework::kTensorFlow ? "tf" : "torch";
   if (extension_of(path) == ".json")
     fail("{}: the name does not tell which format to write\n  hint: give --to tfjs or --to deeplearn", path);
   if (!path.ends_with('/')) {

@@ -219,9 +219,10 @@ void report_problems(const Checkpoint& checkpoint, const std::vector<std::string
     observer.note(text("{}: restored only in part\n  {}", checkpoint.path, join(problems, "\n  ")));
     return;
   }
-  const std::string_view hint = checkpoint.state_was_removed
-                                    ? "this step has kept only its model (keep_resumable), so restore the model alone"
-                                    : "for a warm start, ask for a partial restore";
+  const std::string_view hint =
+      checkpoint.state_was_removed
+          ? "this step has kept only its model (keep_resumable), so restore that alone, or ask for a partial restore"
+          : "for a warm start, ask for a partial restore";
   fail<MismatchError>("{}: does not fit, so nothing was restored\n  {}\n  hint: {}", checkpoint.path,
                       join(problems, "\n  "), hint);
 }

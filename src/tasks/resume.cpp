@@ -86,7 +86,7 @@ std::optional<Entry> Run::resume_from(Listing& listing, const std::function<void
       return false;
     }
     if (checkpoint.state_was_removed)
-      context_.note(text("step {} has kept only its model, so a training cannot go on from it exactly", entry.step));
+      context_.note(text("no sound step has its training state; step {} has kept only its model", entry.step));
     load(checkpoint);
     return true;
   };
@@ -109,10 +109,15 @@ std::optional<Entry> Run::resume_from(Listing& listing, const std::function<void
     }
     return false;
   };
+  const auto can_resume = [](const Entry& entry) { return entry.usable() && entry.resumable && entry.finite; };
   // A model may hold infinity on purpose, so when no checkpoint is finite, the newest is taken after all.
   for (const bool even_if_diverged : {false, true}) {
     for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend(); ++entry) {
       const bool worth_trying = entry->usable() || (entry->state == State::kIncomplete && !even_if_diverged);
+      if (worth_trying && !entry->resumable && std::any_of(entry, listing.entries.rend(), can_resume)) {
+        context_.note(text("passed over step {}, which has kept only its model", entry->step));
+        continue;
+      }
       if (worth_trying && attempt(*entry, even_if_diverged)) return *entry;
       if (was_overtaken) return std::nullopt;
     }

@@ -13,7 +13,6 @@
 #include "runs/list.h"
 #include "runs/run_writer.h"
 #include "tensorkeep/core/text.h"
-#include "trainers/check.h"
 
 namespace tensorkeep {
 namespace {
@@ -162,7 +161,9 @@ Best Run::best(std::size_t count, const Criterion& criterion) {
 
 Listing Run::history() {
   Listing listing = list(Detail::kScores);
-  for (Entry& entry : listing.entries) check(*context_.fs, entry);
+  // In a bucket, looking into every step would take several requests each.
+  if (listing.training.is_ours && is_url(folder_)) return listing;
+  for (Entry& entry : listing.entries) check_entry(*context_.fs, listing, entry);
   return listing;
 }
 

@@ -23,7 +23,7 @@ TEST_F(Cluster, TheMemoryLeftIsTheLeastOfAnyGroupAboveTheProcess) {
   EXPECT_EQ(available_memory(root), 8000U * 1024);
   write("/sys/fs/cgroup/slurm/job_1/step_0/memory.max", "max\n");
   write("/sys/fs/cgroup/slurm/job_1/memory.max", "5000\n");
-  write("/sys/fs/cgroup/slurm/job_1/memory.stat", "anon 1000\nfile 3000\n");
+  write("/sys/fs/cgroup/slurm/job_1/memory.stat", "anon 600\nfile 3000\nshmem 400\n");
   write("/sys/fs/cgroup/slurm/job_2/memory.max", "10\n");
   EXPECT_EQ(available_memory(root), 4000U);
   write("/proc/self/cgroup", "5:cpu,cpuacct:/other\n4:memory:/job_3\n");

@@ -62,7 +62,8 @@ TEST_F(Output, ACrashOrAnErrorAtAnyCallLeavesAllOfTheOldFilesOrAllOfTheNew) {
   const struct {
     const char* path;
     std::optional<std::uint64_t> old_shards, new_shards;
-  } cases[] = {{"/m/", 4, 4}, {"/m/", 4, 8}, {"/m/", 8, std::nullopt}, {"/m/", std::nullopt, 4}, {"/m/ckpt.index"}};
+  } cases[] = {{"/m/", 4, 4},     {"/m/", 4, 8},  {"/m/", 8, std::nullopt}, {"/m/", std::nullopt, 4},
+               {"/m/ckpt.index"}, {"./m//", 4, 4}};
   std::mt19937 luck(13);
   for (const auto& c : cases) {
     use(std::make_shared<SimulatedDisk>());

@@ -111,6 +111,96 @@ TEST_F(Recovery, StepsWhoseRecordsWereLostStayUntilTheyAreLetGo) {
   EXPECT_EQ(steps_in(), (Steps{2, 6}));
 }
 
+TEST_F(Recovery, AScoreDoesNotHideThatTheJournalLostItsEnd) {
+  train({1});
+  run().pin(1);
+  train({2});
+  for (const int lost : {2, 3, 4}) context.fs->remove(record(lost));
+  for (int i = 0; i < 5; ++i) run().score(2, {{"wer", i}});
+  train({3}, {.keep_last = 1, .keep_best = 0});
+  EXPECT_EQ(steps_in(), (Steps{1, 2, 3}));
+}
+
+TEST_F(Recovery, APackThatWasCutHidesNoRecordBesideIt) {
+  train({1});
+  Ledger ledger(*context.fs, "/run");
+  for (int i = 0; i < 125; ++i) ledger.score(ledger.present().at(0), {{text("m{}", i), i}});
+  const std::string journal = text("/run/{}", kJournalFolder);
+  copy(journal, "/aside");
+  ledger.score(ledger.present().at(0), {{"last", 1}});
+  copy("/aside", journal);
+  disk->content_of(journal + "/0000000000.pack").resize(300);
+  train({2});
+  EXPECT_EQ(run().history().entries.at(0).metrics.size(), 126U);
+}
+
+TEST_F(Recovery, AStepThatIsNotWholeOrIsKnownToBeDamagedDisplacesNoOther) {
+  const Retention rules{.keep_last = 1, .keep_best = 1};
+  for (const bool is_emptied : {true, false}) {
+    use(std::make_shared<SimulatedDisk>());
+    train({2, 3, 8}, rules);
+    train({9}, rules);
+    const std::string best = folder_of_step(8);
+    if (is_emptied) {
+      for (const std::string& name : context.fs->list(best)) context.fs->remove(join_path(best, name));
+      EXPECT_EQ(steps_of(run().best().entries), Steps{9});
+    } else {
+      disk->content_of(best + "/rank-00000.model.unchanged-1.safetensors").back() ^= 1;
+      verify(best, context);
+    }
+    train({10, 14}, rules);
+    EXPECT_NE(folder_of_step(10), "");
+  }
+}
+
+TEST_F(Recovery, TrainingStateThatIsBackIsNotDeletedOnAnOldRecordsWord) {
+  train({1});
+  copy(folder_of_step(1), "/aside");
+  train({2}, {.keep_resumable = 1});
+  const std::string first = folder_of_step(1);
+  context.fs->remove(first);
+  copy("/aside", first);
+  run().prune({.keep_last = 5}, true);
+  train({3});
+  EXPECT_TRUE(run().history().entries.at(0).resumable);
+  EXPECT_TRUE(is_whole(run().history().entries.at(0)));
+}
+
+TEST_F(Recovery, NothingOutsideTheRunIsShed) {
+  train({1});
+  const std::string linked = folder_of_step(1);
+  copy(linked, "/archive");
+  context.fs->remove(linked);
+  disk->symlink("../archive", linked);
+  Ledger(*context.fs, "/run").shed("", [] { return std::vector<std::string>{"../archive"}; });
+  train({2, 3}, {.keep_resumable = 1});
+  run().prune({.keep_resumable = 1}, true);
+  EXPECT_EQ(context.fs->list("/archive").size(), 3U);
+}
+
+TEST_F(Recovery, PruningBesideAWriterAtAnyCallLeavesNothingMissing) {
+  for (int pruned_at = 1, calls = 1; pruned_at <= calls; ++pruned_at) {
+    use(std::make_shared<SimulatedDisk>());
+    tensorkeep::Run trainer("/run", {.retention = {.keep_last = 1}}, context);
+    trainer.save(1, state_at(1));
+    trainer.wait();
+    calls = 0;
+    bool inside = false;
+    disk->fault = [&](std::string_view, const std::string&) {
+      if (inside || ++calls != pruned_at) return 0;
+      inside = true;
+      run().prune({.keep_last = 5}, true);
+      inside = false;
+      return 0;
+    };
+    trainer.save(2, state_at(2));
+    trainer.wait();
+    disk->fault = {};
+    ASSERT_EQ(steps_in(), Steps{2}) << pruned_at;
+    ASSERT_TRUE(run().history().losses.empty()) << pruned_at;
+  }
+}
+
 TEST_F(Recovery, AStepThatJustMissedItsCommitFallsUnderRetention) {
   train({1, 2});
   context.fs->remove(record(2));
@@ -175,6 +265,12 @@ TEST_F(Recovery, ACopyOfALiveRunKeepsTheStepsThatItsJournalHasPruned) {
   context.fs->remove(folder_of_step(2));
   copy("/aside", copied);
   EXPECT_EQ(resumed(), 1);
+  std::string& weights = disk->content_of(copied + "/rank-00000.model.safetensors");
+  weights.back() ^= 1;
+  EXPECT_TRUE(throws<DamagedError>(
+      [&] { run().resume([](const Checkpoint& step) { read_all(*step.at("frozen").source); }); }, {}));
+  weights.back() ^= 1;
+  run().pin(1);
   train({3, 4}, rules);
   EXPECT_EQ(steps_in(), (Steps{1, 4}));
 }
@@ -253,6 +349,15 @@ TEST_F(Recovery, AStepThatCannotBeDeletedWarnsOnceAndGoesWhenItCan) {
   trainer.save(5, fine_tuning_at(5));
   trainer.wait();
   EXPECT_EQ(context.fs->list("/run").size(), 2U);
+}
+
+TEST_F(Recovery, APrunedStepThatCannotBeReadStopsNoLaterWriter) {
+  train({1});
+  disk->fault = [](std::string_view, const std::string& path) { return contains(path, "step-000000001") ? EACCES : 0; };
+  Ledger ledger(*context.fs, "/run");
+  ledger.remove("", [&] { return ledger.present(); });
+  train({2, 3}, {.keep_last = 1, .keep_best = 0});
+  EXPECT_EQ(steps_in(), Steps{3});
 }
 
 TEST_F(Recovery, PruningAndSheddingWorkOnAFullDisk) {

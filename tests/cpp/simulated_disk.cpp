@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <ctime>
 #include <deque>
 #include <set>
 
@@ -88,7 +89,8 @@ int SimulatedDisk::describe(const NodePtr& node, struct stat& out) {
   if (!node->target.empty()) out.st_mode = S_IFLNK | 0777;
   out.st_size = static_cast<off_t>(node->bytes.size());
   out.st_ino = reinterpret_cast<std::uintptr_t>(node.get());
-  out.st_mtim.tv_sec = node->version;
+  static const std::time_t kStart = std::time(nullptr);
+  out.st_mtim.tv_sec = kStart + node->version;
   return 0;
 }
 

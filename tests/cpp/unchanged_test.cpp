@@ -121,13 +121,37 @@ TEST_F(Unchanged, WhateverChangesWhenIsSavedAndChangesOfMindSettle) {
   EXPECT_LT(disk->bytes_used(), 4 * kSteps * 5 * kFrozenBytes * 3 / 4);
 }
 
+TEST_F(Unchanged, ALastSaveOfTheModelAloneLeavesSomethingToResumeFrom) {
+  for (const Retention& rules : {Retention{.keep_resumable = 1}, Retention{.keep_last = 1}}) {
+    use(std::make_shared<SimulatedDisk>());
+    tensorkeep::Run run("/run", {.retention = rules}, context);
+    train(run, 1, 2);
+    run.save(3, state_at(3));
+    run.prune(rules, true);
+    EXPECT_NE(run.open_step(2).find("optimizer/w/exp_avg"), nullptr);
+    EXPECT_TRUE(run.history().entries[0].state == State::kRemoved || !run.history().entries[0].resumable);
+  }
+}
+
+TEST_F(Unchanged, AResumeFallsBackPastStepsThatKeptOnlyTheirModel) {
+  tensorkeep::Run run("/run", {.retention = {.keep_resumable = 1}}, context);
+  train(run, 1, 1);
+  run.pin(1);
+  train(run, 2, 3);
+  disk->content_of(run.history().entries[2].path + "/rank-00000.state.safetensors").back() ^= 1;
+  const auto entry = run.resume([](const Checkpoint& step) { read_all(*step.at("optimizer/w/exp_avg").source); });
+  EXPECT_EQ(entry.value_or(Entry()).step, 1);
+}
+
 TEST_F(Unchanged, OnlyKnownTrainingStateIsShed) {
   tensorkeep::Run run("/run", {.retention = {.keep_resumable = 1}}, context);
-  Checkpoint state = checkpoint_of({floats("model/fc.weight", {1}), floats("codebook", {2, 3}),
-                                    floats("optimizer/state/0/exp_avg", {4}), floats("loader/order", {5})});
+  Checkpoint state =
+      checkpoint_of({floats("model/fc.weight", {1}), floats("codebook", {2, 3}), floats("opt/fc.weight", {6}),
+                     floats("optimizer/state/0/exp_avg", {4}), floats("loader/order", {5})});
   const Value slots = Value::map({{"0", Value::map({{"exp_avg", Value::tensor("optimizer/state/0/exp_avg")}})}});
   state.tree = Value::map({{"model", Value::map({{"fc.weight", Value::tensor("model/fc.weight")}})},
                            {"codebook", Value::tensor("codebook")},
+                           {"opt", Value::map({{"fc.weight", Value::tensor("opt/fc.weight")}})},
                            {"optimizer", Value::map({{"state", slots}, {"lr", 0.1}})},
                            {"loader", Value::map({{"order", Value::tensor("loader/order")}})},
                            {"epoch", 3}});
@@ -138,9 +162,9 @@ TEST_F(Unchanged, OnlyKnownTrainingStateIsShed) {
   const Checkpoint shed = run.open_step(2);
   std::vector<std::string> keys;
   for (const auto& entry : shed.tree.entries()) keys.push_back(entry.first.str());
-  EXPECT_EQ(keys, (std::vector<std::string>{"model", "codebook", "epoch"}));
-  EXPECT_EQ(shed.tensors.size(), 2U);
-  for (const int step : {1, 3}) EXPECT_EQ(run.open_step(step).tensors.size(), 4U);
+  EXPECT_EQ(keys, (std::vector<std::string>{"model", "codebook", "opt", "epoch"}));
+  EXPECT_EQ(shed.tensors.size(), 3U);
+  for (const int step : {1, 3}) EXPECT_EQ(run.open_step(step).tensors.size(), 5U);
   EXPECT_TRUE(verify("/run", context)["ok"].truthy());
 }
 

@@ -3,6 +3,7 @@
 import subprocess
 import time
 import uuid
+from pathlib import Path
 
 import boto3
 import fsspec
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from s3_server import S3Server
+from sftp_server import PASSWORD, serving_sftp
 from support import assert_same, cli, cli_json, mean_of, python, refused
 
 import tensorkeep as tk
@@ -173,7 +175,8 @@ def test_a_killed_writer_leaves_only_whole_checkpoints_and_nothing_is_copied(ser
         tk.Run(sys.argv[1]).save(int(sys.argv[2]), {"w": np.full(400_000, int(sys.argv[2]))})
     """
     subprocess.run(python(script, f"{bucket}/run", 1), check=True)
-    for moment in ("partNumber", "manifest.json"):
+    # Once its manifest is there, a step is whole.
+    for moment, latest in (("partNumber", 1), ("manifest.json", 2)):
         writer = subprocess.Popen(python(script, f"{bucket}/run", 2))
 
         def kill(request, writer=writer, moment=moment):
@@ -182,12 +185,12 @@ def test_a_killed_writer_leaves_only_whole_checkpoints_and_nothing_is_copied(ser
 
         server.spoil = kill
         assert writer.wait(60) == -9
-        time.sleep(0.2)
-        assert tk.load(f"{bucket}/run")["w"].max() == 1
+        time.sleep(1)
+        assert set(tk.load(f"{bucket}/run")["w"]) == {latest}
     server.spoil = lambda request: None
     subprocess.run(python(script, f"{bucket}/run", 3), check=True)
     assert tk.load(f"{bucket}/run")["w"].min() == 3
-    assert len(fsspec.filesystem("s3", use_listings_cache=False).ls(f"{bucket[5:]}/run")) == 3
+    assert len(fsspec.filesystem("s3", use_listings_cache=False).ls(f"{bucket[5:]}/run")) == 4
     assert not any("HTTP_X_AMZ_COPY_SOURCE" in request for request in server.requests)
 
 
@@ -257,3 +260,22 @@ def test_one_file_is_removed_where_find_lists_only_below_a_folder():
     tk.save(weights(0), "likeazure://m/model.safetensors", shard_size=4000)
     tk.save(weights(1), "likeazure://m/model.safetensors")
     assert LikeAzure().ls("m", detail=False) == ["/m/model.safetensors"]
+
+
+def test_a_run_over_sftp_prunes_only_the_link_to_a_moved_step_and_outlives_its_connection(monkeypatch):
+    login = {"username": "trainer", "password": PASSWORD, "allow_agent": False, "look_for_keys": False}
+    monkeypatch.setitem(fsspec.config.conf, "sftp", login)
+    with serving_sftp() as port:
+        url = f"sftp://127.0.0.1:{port}{Path.cwd()}/run"
+        with tk.Run(url, keep_last=1) as run:
+            run.save(1, weights(1, 200_000))
+            run.wait()
+            (first,) = Path("run").glob("step-*")
+            first.symlink_to(first.rename("archive").resolve())
+            run.save(2, weights(2, 200_000))
+        assert len(list(Path("run").glob("step-*"))) == 1
+        assert_same({name: tk.load("archive")[name] for name in weights(1)}, weights(1, 200_000))
+        live = weights(0, 200_000)
+        fsspec.core.url_to_fs(url)[0].client.close()
+        assert tk.Run(url).restore(live) == 2
+    assert_same(live, weights(2, 200_000))

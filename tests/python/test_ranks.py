@@ -119,6 +119,8 @@ def test_ranks_link_what_is_unchanged_shed_their_state_and_open_only_what_they_r
             "model": {f"frozen{i}": np.full(50_000, i, np.float32) for i in range(4)} | {"lora": np.float32([step])},
             "optimizer": {"exp_avg": np.float32([rank + step])},
             "seen": [rank + step] * 2000,
+            # It grows, which must move no frozen tensor to another rank.
+            "losses": [0.5] * (40_000 * (step % 6)),
         }
 
     def together(action):

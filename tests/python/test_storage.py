@@ -92,6 +92,11 @@ def test_older_steps_keep_their_model_and_the_best_loads_with_its_side_files():
     assert_same(state["model"].state_dict(), weights[2])
     assert run.restore(state) == 5
 
+    cli("convert", "run", "last/")
+    assert_same(GPT2LMHeadModel.from_pretrained("last").state_dict(), weights[5])
+    cli("convert", "run", "last.ckpt")
+    assert_same(torch.load("last.ckpt", weights_only=False)["model"], weights[5])
+
     flip(f"{run.latest().path}/notes/card.md", 3)
     assert "card.md" in cli("verify", "run", status=1).stdout
     assert "damaged" in refused("convert", "run", "again/")
@@ -141,6 +146,7 @@ def test_large_plain_values_come_back_as_they_were():
         ("deepspeed_zero2", set()),
         ("deepspeed_zero3", set()),
         ("lightning", set()),
+        ("speechbrain", set()),
     ],
 )
 def test_other_trainers_saves_lose_only_files_that_hold_no_weights(trainer, removed):
@@ -172,6 +178,40 @@ def test_an_optimizer_stays_if_it_has_master_weights_or_the_newest_has_none():
     Path("optimizer_step3.pt").write_bytes(Path("optimizer_step3.pt").read_bytes()[:500])
     cli("prune", ".", "--keep-resumable", 1, "--apply")
     assert Path("optimizer_step2.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "goes"),
+    [
+        ("scaler.pt", {"scale": 1024.0, "_growth_tracker": 3}, True),
+        ("scaler.pt", {"mean": torch.ones(4), "std": torch.ones(4)}, False),
+        ("custom_checkpoint_0.pkl", {"log_vars": torch.ones(3)}, False),
+        ("optimizer.pt", {"state": {0: {"momentum_buffer": torch.ones(64)}}, "param_groups": []}, True),
+        ("optimizer.pt", {"state": {0: {"slow_buffer": torch.ones(64)}}, "param_groups": []}, False),
+        ("optimizer.pt", {"state": {}, "param_groups": [], "model": {"fc.weight": torch.ones(2)}}, False),
+    ],
+)
+def test_a_file_named_as_state_goes_only_if_all_in_it_is_known(name, content, goes):
+    for step in (1, 2):
+        tk.save({"fc.weight": np.ones(4, np.float32)}, f"checkpoint-{step}/model.safetensors")
+        torch.save(content, f"checkpoint-{step}/{name}")
+    said = cli("prune", ".", "--keep-resumable", 1, "--apply").stderr
+    assert Path("checkpoint-1", name).exists() == ("nothing is taken from 1 older" in said) == (not goes)
+
+
+def test_damage_that_a_restore_by_number_finds_does_not_reach_the_next_step():
+    run = tk.Run("run", keep_last=1, keep_best=0)
+    state, _ = fine_tune(run, range(1, 4))
+    shared = next(Path(run.latest().path).glob("*unchanged*"))
+    before = shared.stat()
+    flip(shared, -5)
+    os.utime(shared, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(tk.DamagedError):
+        run.restore(state, step=3)
+    with pytest.warns(match="is damaged, so its content is written again"):
+        run.save(4, state)
+        run.wait()
+    assert tk.verify(run)
 
 
 def test_repair_from_the_command_line():

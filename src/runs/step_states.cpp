@@ -1,4 +1,4 @@
-#include "runs/shedding.h"
+#include "runs/step_states.h"
 
 #include <cerrno>
 #include <set>
@@ -7,7 +7,7 @@
 
 namespace tensorkeep {
 
-const Shedding::StepState& Shedding::state_of(const Entry& entry) {
+const StepStates::StepState& StepStates::state_of(const Entry& entry) {
   if (const auto known = states_.find(entry.name); known != states_.end()) return known->second;
   StepState state;
   try {
@@ -22,8 +22,22 @@ const Shedding::StepState& Shedding::state_of(const Entry& entry) {
   return states_[entry.name] = std::move(state);
 }
 
-std::map<std::size_t, std::vector<std::string>> Shedding::choose(const Listing& listing, const RetentionPlan& plan,
-                                                                 std::int64_t wanted) {
+void StepStates::keep_last_optimizer(const Listing& listing, RetentionPlan& plan) {
+  const auto goes = [&](std::size_t i) { return !plan.reasons[i] && listing.entries[i].state == State::kComplete; };
+  std::size_t oldest_to_go = 0;
+  while (oldest_to_go < plan.reasons.size() && !goes(oldest_to_go)) ++oldest_to_go;
+  for (std::size_t i = listing.entries.size(); i-- > oldest_to_go;) {
+    const Entry& entry = listing.entries[i];
+    if (entry.state != State::kComplete || !entry.resumable || !entry.finite || !state_of(entry).has_optimizer)
+      continue;
+    if (goes(i)) plan.reasons[i] = "last with an optimizer";
+    return;
+  }
+}
+
+std::map<std::size_t, std::vector<std::string>> StepStates::choose_to_shed(const Listing& listing,
+                                                                           const RetentionPlan& plan,
+                                                                           std::int64_t wanted) {
   std::map<std::size_t, std::vector<std::string>> chosen;
   if (plan.to_shed.empty()) return chosen;
   const std::set<std::size_t> may_shed(plan.to_shed.begin(), plan.to_shed.end());

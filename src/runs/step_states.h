@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/runs/retention.h"
+
+namespace tensorkeep {
+
+/// Knows what training state our own steps have. It reads each manifest once.
+class StepStates {
+ public:
+  explicit StepStates(FileSystem& fs) : fs_(fs) {}
+
+  /// Adds to the plan the newest step with an optimizer, so that a last save of the model alone does not displace it.
+  void keep_last_optimizer(const Listing& listing, RetentionPlan& plan);
+
+  /// The files that go under `keep_resumable`, by index into the listing. A step with an optimizer keeps it unless
+  /// `wanted` later ones that stay have one: a last save of the model alone is nothing to resume from.
+  std::map<std::size_t, std::vector<std::string>> choose_to_shed(const Listing& listing, const RetentionPlan& plan,
+                                                                 std::int64_t wanted);
+
+ private:
+  struct StepState {
+    std::vector<std::string> files;
+    bool has_optimizer = false;
+  };
+
+  const StepState& state_of(const Entry& entry);
+
+  FileSystem& fs_;
+  std::map<std::string, StepState> states_;
+};
+
+}  // namespace tensorkeep
