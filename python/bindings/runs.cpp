@@ -51,6 +51,7 @@ void bind_run(nb::module_& module) {
       .def("resume",
            [](Run& run, const nb::callable& load, double wait) {
              const nb::object damaged = nb::module_::import_("tensorkeep._errors").attr("DamagedError");
+             const nb::object mismatch = nb::module_::import_("tensorkeep._errors").attr("MismatchError");
              const nb::gil_scoped_release release;
              return run.resume(
                  [&](const Checkpoint& checkpoint) {
@@ -59,13 +60,17 @@ void bind_run(nb::module_& module) {
                      load(nb::cast(checkpoint, nb::rv_policy::copy));
                    } catch (const nb::python_error& error) {
                      if (error.matches(damaged)) throw DamagedError(nb::str(error.value()).c_str());
+                     if (error.matches(mismatch)) throw MismatchError(nb::str(error.value()).c_str());
                      throw;
                    }
                  },
                  wait);
            })
       .def("open_step", &Run::open_step, Unlocked())
-      .def("report_damage", &Run::report_damage, Unlocked())
+      .def("report_damage",
+           [](Run& run, const nb::bytes& message) {
+             without_gil([&, said = to_string(message)] { run.report_damage(said); });
+           })
       .def("open_best", &Run::open_best, Unlocked())
       .def(
           "latest",

@@ -89,16 +89,28 @@ def _names_below(url: str, fs: Any, path: str) -> list[str]:
     return [name.rpartition("/")[2] for name in found if name.strip("/") != path.strip("/")]
 
 
+def _s3_info(url: str, fs: Any, path: str) -> dict[str, Any]:
+    """s3fs takes a prefix for missing if the first page of its listing is empty, as it is after many deletions."""
+    bucket, key, _ = fs.split_path(path)
+    with contextlib.suppress(FileNotFoundError):
+        if key:
+            found = fs.call_s3("head_object", fs.req_kw, Bucket=bucket, Key=key)
+            return {**found, "type": "file", "size": found["ContentLength"]}
+    prefix = key.rstrip("/") + "/" if key else ""
+    page = fs.call_s3("list_objects_v2", fs.req_kw, Bucket=bucket, Prefix=prefix, Delimiter="/", MaxKeys=1)
+    is_empty = not page.get("Contents") and not page.get("CommonPrefixes")
+    if key and is_empty and not (page.get("IsTruncated") and _names_below(url, fs, path)):
+        raise FileNotFoundError(path)
+    return {"type": "directory"}
+
+
 def stat(url: str) -> tuple[bool, int, float, str, str, bool] | None:
     with _request(url, "look at it") as (fs, path):
         try:
-            info = fs.info(path)
+            info = _s3_info(url, fs, path) if _scheme(url) in _S3 else fs.info(path)
         except (FileNotFoundError, NotADirectoryError) as error:
             _require_bucket(url, fs, path, error)
-            # s3fs takes a prefix for missing if the first page of its listing is empty, as it is after many deletions.
-            if _scheme(url) not in _S3 or not _names_below(url, fs, path):
-                return None
-            info = {"type": "directory"}
+            return None
         when = next((info[key] for key in ("LastModified", "mtime", "created") if info.get(key)), 0)
         version = next((info[key] for key in ("ETag", "etag", "generation", "blob_id") if info.get(key)), when)
         seconds = when.timestamp() if isinstance(when, datetime) else when if isinstance(when, float) else 0.0

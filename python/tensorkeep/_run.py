@@ -255,8 +255,8 @@ class Run:
             try:
                 chosen = self._core.open_best(int(best)) if step is None else self._core.open_step(operator.index(step))
                 load(chosen)
-            except DamagedError:
-                self._core.report_damage()
+            except DamagedError as error:
+                self._core.report_damage(os.fsencode(str(error)))
                 raise
         return chosen.step
 

@@ -15,6 +15,11 @@ bool names_optimizer_slot(std::string_view tensor_name) {
   return kSlot.search(tensor_name).has_value();
 }
 
+bool lies_under_optimizer(std::string_view tensor_name) {
+  static const Pattern kKey(R"((?i)(optim(i[sz]er)?s?|opt_state)(_?\d+|_state(_dict)?)?/)");
+  return kKey.match(tensor_name).has_value();
+}
+
 bool surely_names_state(std::string_view name) {
   static const Pattern kState(R"((?ix) (?<![a-z]) (?:
         optim(i[sz]er)?s? | sched(uler)?s?       # optimizer.pt, lr_scheduler.bin

@@ -9,6 +9,9 @@ namespace tensorkeep {
 /// A tensor that an optimizer keeps about a weight, and that is not a copy of it: "state/0/exp_avg".
 bool names_optimizer_slot(std::string_view tensor_name);
 
+/// A tensor under a key that can mean nothing else: "optimizer/moments/fc.weight", but not "opt/fc.weight".
+bool lies_under_optimizer(std::string_view tensor_name);
+
 /// A file or folder that can be nothing but state: "optimizer.pt", "rng_state.pth". Not "scaler.pt", which may scale
 /// features, nor "custom_checkpoint_0.pkl", which may be any object's.
 bool surely_names_state(std::string_view name);

@@ -8,6 +8,7 @@
 #include "core/pattern.h"
 #include "formats/step_names.h"
 #include "formats/tf/checkpoint.h"
+#include "io/partial_outputs.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 
@@ -17,7 +18,9 @@ namespace {
 class ClaimFinder {
  public:
   ClaimFinder(FileSystem& fs, const std::string& folder, const std::vector<std::string>& names)
-      : fs_(fs), folder_(folder), unclaimed_(names.begin(), names.end()) {}
+      : fs_(fs), folder_(folder), unclaimed_(names.begin(), names.end()) {
+    std::erase_if(unclaimed_, is_temporary_name);
+  }
 
   std::vector<Claim> find() {
     claim_run_step();

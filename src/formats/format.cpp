@@ -1,5 +1,6 @@
 #include "formats/format.h"
 
+#include <cerrno>
 #include <unordered_set>
 
 #include "containers/json.h"
@@ -114,9 +115,14 @@ const Value& Input::json() const {
 
 SourcePtr Input::open_part(std::string_view relative, Checkpoint& checkpoint) const {
   const std::string part = path_inside(folder_of(path), relative);
-  if (!fs.exists(part)) damaged("its part {} is missing", quote(relative));
+  SourcePtr opened;
+  try {
+    opened = fs.open(part);
+  } catch (const IoError& error) {
+    if (error.code() != ENOENT && error.code() != ENOTDIR) throw;
+    damaged("its part {} is missing", quote(relative));
+  }
   checkpoint.files.push_back(part);
-  const SourcePtr opened = fs.open(part);
   // Only a tiny file can be a pointer.
   if (opened->size() > 0 && opened->size() < 200)
     with_context(part, [&] { reject_impostors(read_all(*opened), opened->size()); });

@@ -91,9 +91,11 @@ class StepReader {
   /// Gives one of the step's files, and records it in the checkpoint.
   using Opener = std::function<SourcePtr(const std::string& name, const ListedFile&, Checkpoint&)>;
 
-  StepReader(FileSystem& fs, const std::string& folder, Value manifest)
-      : fs_(fs), manifest_(std::move(manifest)), block_size_(manifest_.at("block_size").integer()) {
+  StepReader(const std::string& folder, Value manifest, bool state_was_removed)
+      : manifest_(std::move(manifest)), block_size_(manifest_.at("block_size").integer()) {
     checkpoint_.path = folder;
+    checkpoint_.state_was_removed = state_was_removed;
+    if (state_was_removed) checkpoint_.description += ", without its training state";
     if (block_size_ < 4096) damaged("impossible block size {}", block_size_);
   }
 
@@ -124,15 +126,9 @@ class StepReader {
   }
 
   void open_files(const Opener& open) {
-    std::vector<std::pair<std::string, ListedFile>> files;
-    for (const auto& [name, described] : manifest_.at("files").entries())
-      files.emplace_back(name.str(), listed_file_from(described));
-    const auto is_state = [](const auto& file) { return file.second.holds == Holds::kState; };
-    if (std::ranges::any_of(files, is_state) && fs_.exists(join_path(checkpoint_.path, kStateRemovedMarker))) {
-      checkpoint_.state_was_removed = true;
-      checkpoint_.description += ", without its training state";
-    }
-    for (const auto& [name, listed] : files) {
+    for (const auto& [key, described] : manifest_.at("files").entries()) {
+      const std::string& name = key.str();
+      const ListedFile listed = listed_file_from(described);
       if (listed.holds == Holds::kState && checkpoint_.state_was_removed) {
         removed_files_.insert(name);
       } else if (listed.holds != Holds::kSideFile) {
@@ -203,7 +199,6 @@ class StepReader {
     return tensor;
   }
 
-  FileSystem& fs_;
   Value manifest_;
   std::int64_t block_size_;
   Checkpoint checkpoint_{.description = "tensorkeep step"};
@@ -212,6 +207,10 @@ class StepReader {
   std::unordered_set<std::string> removed_tensors_;
   std::unordered_map<std::string, Role> roles_;
 };
+
+bool has_marker(FileSystem& fs, const std::string& folder) {
+  return std::ranges::binary_search(fs.list(folder), kStateRemovedMarker);
+}
 
 std::optional<Checkpoint> read_step(const Input& input) {
   // A second sign is looked for, so that damage to the first bytes reads as damage.
@@ -224,16 +223,17 @@ std::optional<Checkpoint> read_step(const Input& input) {
   };
   const std::string folder = folder_of(input.path);
   const Value manifest = parse_manifest(read_all(*input.file, limits::kDocumentBytes));
+  const bool had_marker = has_marker(input.fs, folder);
   try {
-    return StepReader(input.fs, folder, manifest).read(open_now, true);
+    return StepReader(folder, manifest, had_marker).read(open_now, true);
   } catch (const Error&) {
     // Its training state may have gone just now.
-    if (!input.fs.exists(join_path(folder, kStateRemovedMarker))) throw;
+    if (had_marker || !has_marker(input.fs, folder)) throw;
   }
-  return StepReader(input.fs, folder, manifest).read(open_now, true);
+  return StepReader(folder, manifest, true).read(open_now, true);
 }
 
-Checkpoint read_without_opening(FileSystem& fs, const std::string& folder, Value manifest) {
+Checkpoint read_without_opening(FileSystem& fs, const std::string& folder, Value manifest, bool state_was_removed) {
   const auto open_later = [&](const std::string& name, const ListedFile& listed, Checkpoint& step) {
     const std::string& path = step.files.emplace_back(path_inside(folder, name));
     return deferred_source(listed.size, [fs = fs.shared_from_this(), path, name, listed] {
@@ -245,7 +245,7 @@ Checkpoint read_without_opening(FileSystem& fs, const std::string& folder, Value
       }
     });
   };
-  Checkpoint step = StepReader(fs, folder, std::move(manifest)).read(open_later, false);
+  Checkpoint step = StepReader(folder, std::move(manifest), state_was_removed).read(open_later, false);
   step.format = manifest_format().name;
   finish_reading(step, fs);
   return step;
@@ -259,11 +259,12 @@ Format manifest_format() {
 
 Checkpoint open_step_lazily(FileSystem& fs, const std::string& folder) {
   Value manifest = read_step_manifest(fs, folder);
-  return with_context(folder, [&] { return read_without_opening(fs, folder, std::move(manifest)); });
+  return with_context(folder,
+                      [&] { return read_without_opening(fs, folder, std::move(manifest), has_marker(fs, folder)); });
 }
 
 void check_manifest(FileSystem& fs, const std::string& folder, std::string_view manifest) {
-  check_large_values(read_without_opening(fs, folder, parse_manifest(manifest)));
+  check_large_values(read_without_opening(fs, folder, parse_manifest(manifest), false));
 }
 
 }  // namespace tensorkeep

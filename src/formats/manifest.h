@@ -76,14 +76,16 @@ struct StepSummary : StepRecord {
   std::vector<std::string> state_files() const;
 };
 
+/// Of a manifest's text.
+StepSummary summarise_manifest(std::string_view json);
 /// Both throw IoError with ENOENT if there is no manifest, and DamagedError.
 StepSummary read_step_summary(FileSystem& fs, const std::string& folder);
 Value read_step_manifest(FileSystem& fs, const std::string& folder);
 
 /// Merges the receipts of all ranks, which are fragments of a manifest, and writes it durably. Throws MismatchError if
 /// they leave a hole, and Error if the step could not be opened.
-void write_manifest(const std::string& folder, const StepRecord& record, const std::vector<Value>& receipts,
-                    FileSystem& fs);
+StepSummary write_manifest(const std::string& folder, const StepRecord& record, const std::vector<Value>& receipts,
+                           FileSystem& fs);
 
 /// Whether the step in `folder` can be read, and has the model weights that the receipts describe.
 bool has_same_weights(const std::string& folder, const std::vector<Value>& receipts, FileSystem& fs);

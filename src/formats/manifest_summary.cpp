@@ -101,14 +101,16 @@ std::vector<std::string> StepSummary::state_files() const {
   return has_model ? names : std::vector<std::string>();
 }
 
+StepSummary summarise_manifest(std::string_view json) {
+  check_seal(json);
+  const std::size_t end = json.find(kStartOfTensors);
+  return summary_from(
+      with_version_checked(parse_json(end == std::string::npos ? json : text("{}}}", json.substr(0, end)))));
+}
+
 StepSummary read_step_summary(FileSystem& fs, const std::string& folder) {
   const std::string path = join_path(folder, kManifestName);
-  return with_context(path, [&] {
-    const std::string json = manifest_text(fs, path);
-    check_seal(json);
-    const std::size_t end = json.find(kStartOfTensors);
-    return summary_from(with_version_checked(parse_json(end == std::string::npos ? json : json.substr(0, end) + "}")));
-  });
+  return with_context(path, [&] { return summarise_manifest(manifest_text(fs, path)); });
 }
 
 Value read_step_manifest(FileSystem& fs, const std::string& folder) {

@@ -78,8 +78,8 @@ std::vector<std::int64_t> weights_of(const std::vector<Value>& receipts) {
 
 }  // namespace
 
-void write_manifest(const std::string& folder, const StepRecord& record, const std::vector<Value>& receipts,
-                    FileSystem& fs) {
+StepSummary write_manifest(const std::string& folder, const StepRecord& record, const std::vector<Value>& receipts,
+                           FileSystem& fs) {
   const Value files = Value::map();
   for (const Value& receipt : receipts) {
     for (const auto& [name, listed] : receipt["files"].entries()) files.add(name, listed);
@@ -118,6 +118,7 @@ void write_manifest(const std::string& folder, const StepRecord& record, const s
     fail("step {} was not saved, as it could not be read back: {}", record.step, error.what());
   }
   fs.write(join_path(folder, kManifestName), manifest, true);
+  return summarise_manifest(manifest);
 }
 
 bool has_same_weights(const std::string& folder, const std::vector<Value>& receipts, FileSystem& fs) {

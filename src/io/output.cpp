@@ -137,7 +137,7 @@ void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Cont
   const std::vector<std::string> superseded = superseded_files(plan, fs);
   std::vector<std::string> paths = superseded;
   for (const PlannedFile& file : plan.files) paths.push_back(file.path);
-  const bool replacing = check_replaceable(paths, overwrite, fs) > 0;
+  const bool replacing = !overwrite.is_new_folder && check_replaceable(paths, overwrite, fs) > 0;
 
   NewFolders new_folders(fs, plan);
   std::vector<std::unique_ptr<OutputFile>> staged;

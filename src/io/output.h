@@ -37,6 +37,8 @@ struct Overwrite {
   bool allowed = false;
   /// Files that must not be replaced even so.
   std::vector<std::string> inputs;
+  /// The caller has just chosen the folder's name, so nothing in it needs a look. In a bucket, each is a request.
+  bool is_new_folder = false;
 };
 
 /// Whoever finds a stray folder named "~" may well type `rm -r ~`.

@@ -1,5 +1,7 @@
 #include "runs/list.h"
 
+#include <cerrno>
+
 #include "conventions/file_names.h"
 #include "conventions/save_names.h"
 #include "formats/claims.h"
@@ -90,9 +92,21 @@ bool was_pruned_meanwhile(FileSystem& fs, const Entry& entry) {
               [&] { return !fs.exists(entry.path) && !main_file_of(fs, entry.path); });
 }
 
+bool names_entry(std::string_view message, const Entry& entry) {
+  return contains(message, entry.name + ":") || contains(message, entry.name + "/");
+}
+
 bool check_entry(FileSystem& fs, const Listing& listing, Entry& entry, Need need) {
   if (!listing.training.is_ours || entry.state != State::kComplete) return check(fs, entry, need);
-  const std::string fault = why_not_whole(fs, entry);
+  std::string fault = "it was found damaged; once it is mended, `tensorkeep verify` records that";
+  try {
+    if (!entry.was_found_damaged) fault = why_not_whole(fs, entry);
+  } catch (const IoError& error) {
+    if (error.code() != EACCES && error.code() != EPERM) throw;
+    entry.state = State::kUnreadable;
+    entry.problem = error.what();
+    return true;
+  }
   // One that has just been pruned is left to the reader, who then chooses again.
   if (fault.empty() || was_pruned_meanwhile(fs, entry)) return true;
   entry.state = State::kIncomplete;

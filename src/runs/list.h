@@ -19,6 +19,9 @@ inline constexpr int kMostTriesOnLiveRun = 100;
 /// reports a failure, or damage.
 bool was_pruned_meanwhile(FileSystem& fs, const Entry& entry);
 
+/// Whether an error's message is about that entry, or a file of it.
+bool names_entry(std::string_view message, const Entry& entry);
+
 /// check(), for any run. Of our own steps it looks at the manifest, and at the files' sizes.
 bool check_entry(FileSystem& fs, const Listing& listing, Entry& entry, Need need = Need::kModel);
 

@@ -18,7 +18,7 @@ bool LiveReading::prepare_to_try_again(const Error& error) {
   const auto is_gone = [&](const Entry& entry) { return was_pruned_meanwhile(*fs_, entry); };
   if (++tries_ == kMostTriesOnLiveRun || std::ranges::none_of(taken_, is_gone)) {
     for (const Entry& entry : taken_) {
-      if (dynamic_cast<const DamagedError*>(&error) && contains(error.what(), entry.name))
+      if (dynamic_cast<const DamagedError*>(&error) && names_entry(error.what(), entry))
         report_damage(*fs_, entry.path);
     }
     return false;

@@ -16,16 +16,20 @@ using MakePlan = std::function<PrunePlan()>;
 Undeleted tidy_own_run(FileSystem& fs, Ledger& ledger) {
   constexpr double kSecondsToDelete = 60;
   Findings findings = compare_with_folders(fs, ledger, Looker::kWriter);
-  // A live trainer may be about to commit a step, or to delete one.
+  // A live trainer may be about to commit a step, or to delete one or its state.
+  const auto is_recent = [&](const std::string& name) {
+    return now() - ledger.time_of_thinning(name) < kSecondsToDelete;
+  };
   std::erase_if(findings.found, [&](const FoundStep& found) {
-    if (found.cause == FoundStep::Cause::kNotDeleted)
-      return now() - ledger.time_of_removal(found.entry.name) < kSecondsToDelete;
+    if (found.cause == FoundStep::Cause::kNotDeleted) return is_recent(found.entry.name);
     return found.cause == FoundStep::Cause::kNotCommitted || found.cause == FoundStep::Cause::kWriterReplaced;
   });
   Undeleted failures = clear_litter(fs, ledger.folder(), findings);
   try {
     adopt_found(ledger, findings);
-    failures.merge(finish_shedding(fs, ledger, ledger.present()));
+    std::vector<std::string> settled = ledger.present();
+    std::erase_if(settled, is_recent);
+    failures.merge(finish_shedding(fs, ledger, settled));
   } catch (const IoError& error) {
     // Every listing takes these steps as adopted anyway.
     if (!is_out_of_space(error)) throw;
@@ -65,6 +69,7 @@ PrunePlan apply_to_own_run(const std::string& folder, const MakePlan& make_plan,
       verdict.shed_files.clear();
     }
   }
+  note_held_steps(ledger, context);
   for (const auto& [name, why] : failures) context.note(text("{} could not be cleared: {}", name, why));
   return outcome;
 }

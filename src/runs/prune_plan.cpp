@@ -117,12 +117,15 @@ class PrunePlanner {
   void apply_rules() {
     for (bool stands = false; !stands;) {
       RetentionPlan plan = plan_retention(listing_, rules_);
-      if (listing_.training.is_ours) step_states_.keep_last_optimizer(listing_, plan);
+      std::vector<std::size_t> relied_on = rules_.prunes() ? plan.best : std::vector<std::size_t>();
+      if (const auto kept = listing_.training.is_ours ? step_states_.keep_last_optimizer(listing_, plan) : std::nullopt;
+          kept && listing_.entries[*kept].state == State::kComplete)
+        relied_on.push_back(*kept);
       reasons_.clear();
       for (const char* reason : plan.reasons) reasons_.emplace_back(reason ? reason : "");
       plan_ = plan;
       stands = true;
-      for (const std::size_t i : rules_.prunes() ? plan.best : std::vector<std::size_t>()) {
+      for (const std::size_t i : relied_on) {
         Entry& entry = listing_.entries[i];
         const bool was_finite = entry.finite;
         if (!read_in_full(entry) || entry.finite != was_finite) stands = false;

@@ -20,7 +20,7 @@ Findings compare_once_settled(FileSystem& fs, Ledger& ledger, const Observer& ob
     const Entry& entry = found.entry;
     const bool was_pruned = found.cause == FoundStep::Cause::kNotDeleted;
     if (!was_pruned && found.cause != FoundStep::Cause::kNotCommitted) return false;
-    const double since = was_pruned ? ledger.time_of_removal(entry.name) : entry.time;
+    const double since = was_pruned ? ledger.time_of_thinning(entry.name) : entry.time;
     return poll(std::min(kSecondsToWait, since + kSecondsToWait - now()), observer, [&] {
       ledger.refresh();
       const bool was_committed = !was_pruned && ledger.was_removed(entry.name);

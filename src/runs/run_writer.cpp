@@ -4,9 +4,6 @@
 
 #include "io/partial_outputs.h"
 #include "io/paths.h"
-#include "runs/links.h"
-#include "saves/examine.h"
-#include "saves/survey.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -58,11 +55,7 @@ RunWriter::Start start_from(const Value& message) {
 }  // namespace
 
 RunWriter::RunWriter(std::shared_ptr<FileSystem> fs, std::string folder, Retention retention)
-    : fs_(std::move(fs)),
-      folder_(std::move(folder)),
-      retention_(std::move(retention)),
-      token_(random_token()),
-      step_states_(*fs_) {
+    : fs_(std::move(fs)), folder_(std::move(folder)), retention_(std::move(retention)), token_(random_token()) {
   retention_.validate();
 }
 
@@ -77,7 +70,7 @@ void RunWriter::take_over(std::int64_t step, const Observer& observer) {
   Listing before = ledger_->listing(false);
   describe_findings(findings, *ledger_, before);
   for (const std::string& note : before.notes) observer.note(note);
-  has_noted_damage_ = before.has_damaged_records;
+  if (retention_.prunes() && findings.to_hold.empty()) note_held_steps(*ledger_, observer);
   const auto newest = std::ranges::find_if(before.entries.rbegin(), before.entries.rend(), &Entry::usable);
   if (newest != before.entries.rend() && newest->step > step) {
     observer.note(text("{}: saving step {} rolls the run back from step {}; the later steps are abandoned", folder_,
@@ -93,12 +86,9 @@ void RunWriter::clear_debris(const Observer& observer) {
   Findings findings = compare_with_folders(*fs_, *ledger_, Looker::kWriter);
   // The unfinished folders of a writer that came after us are its own business.
   ledger_->require_writer(token_);
-  std::erase_if(findings.found, [&](const FoundStep& found) { return undeleted_steps_.contains(found.entry.name); });
+  std::erase_if(findings.found, [&](const FoundStep& found) { return pruning_->is_undeleted(found.entry.name); });
   adopt_found(*ledger_, findings);
-  if (undeleted_states_.empty())
-    note_undeleted(finish_shedding(*fs_, *ledger_, ledger_->last_shed()), undeleted_states_, observer);
-  note_undeleted(delete_steps(*fs_, folder_, findings.remains), undeleted_steps_, observer);
-  note_undeleted(delete_steps(*fs_, folder_, findings.unfinished), undeleted_steps_, observer);
+  pruning_->clear(findings, observer);
   may_have_debris_ = false;
 }
 
@@ -107,6 +97,7 @@ RunWriter::Start RunWriter::begin(std::int64_t step, const Metrics& metrics, con
     ledger_->refresh();
   } else {
     ledger_ = std::make_unique<Ledger>(*fs_, folder_);
+    pruning_ = std::make_unique<WriterPruning>(*fs_, *ledger_, retention_, token_);
   }
   if (!taken_over_) take_over(step, observer);
   ledger_->require_writer(token_);
@@ -147,15 +138,18 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
   if (!metrics.empty() && !std::exchange(has_had_scores_, true))
     note_misspelt_metric(retention_.criterion.metric, entry, observer);
   try {
-    if (std::ranges::any_of(receipts, [](const Value& receipt) { return receipt["found_damage"].truthy(); }))
-      ledger_->report_damage(attempt);
+    for (const Value& receipt : receipts) {
+      for (const Value& name : receipt["damaged_steps"].items()) {
+        if (!ledger_->was_found_damaged(name.str())) ledger_->report_damage(name.str());
+      }
+    }
     // A last save after the loop must not take the scores from the step that it replaces, nor those yet to come.
     if (const auto earlier = ledger_->find_step(step); earlier && has_same_weights(earlier->path, receipts, *fs_)) {
       ledger_->share_scores(attempt, earlier->name);
       entry.metrics.insert(earlier->metrics.begin(), earlier->metrics.end());
     }
-    write_manifest(entry.path, {step, entry.time, entry.finite, entry.metrics, ledger_->criterion(), ledger_->length()},
-                   receipts, *fs_);
+    const StepRecord record{step, entry.time, entry.finite, entry.metrics, ledger_->criterion(), ledger_->length()};
+    pruning_->add(attempt, write_manifest(entry.path, record, receipts, *fs_));
   } catch (...) {
     abort(attempt);
     throw;
@@ -168,9 +162,8 @@ Entry RunWriter::commit(const std::string& attempt, std::int64_t step, const std
     abort(attempt);
     throw;
   }
-  soundness_[attempt] = true;
   try {
-    prune(observer);
+    pruning_->prune(observer);
     may_have_debris_ = false;
   } catch (const IoError& error) {
     observer.note(text("step {} is saved, but pruning failed and will be tried again: {}", step, error.what()));
@@ -243,100 +236,6 @@ void RunWriter::save(Team& team, std::int64_t step, StepPart state, const Metric
     if (team.rank() == 0 && !committing) abort(start.attempt);
     throw;
   }
-}
-
-/// Steps that are missing or not whole take no place. Those of earlier writers are looked at before they displace
-/// others.
-std::pair<Listing, RetentionPlan> RunWriter::plan_among(const std::vector<std::string>& folders) {
-  Listing listing = ledger_->listing(false);
-  for (Entry& entry : listing.entries) {
-    if (!std::ranges::binary_search(folders, entry.name)) entry.state = State::kMissing;
-  }
-  const std::int64_t newest = std::max(retention_.keep_last.value_or(1), retention_.keep_resumable.value_or(1));
-  while (true) {
-    RetentionPlan plan = plan_retention(listing, retention_);
-    std::vector<std::size_t> relied_on = plan.best;
-    for (std::size_t i = listing.entries.size(); i-- > 0 && std::ssize(relied_on) < std::ssize(plan.best) + newest;) {
-      if (plan.reasons[i] && listing.entries[i].usable()) relied_on.push_back(i);
-    }
-    bool stands = true;
-    for (const std::size_t i : relied_on) {
-      Entry& entry = listing.entries[i];
-      if (is_sound(entry)) continue;
-      entry.state = State::kIncomplete;
-      stands = false;
-    }
-    if (!stands) continue;
-    step_states_.keep_last_optimizer(listing, plan);
-    return {std::move(listing), std::move(plan)};
-  }
-}
-
-/// Steps share files, so once damage has been found in a run, all that were there then are read in full.
-bool RunWriter::is_sound(const Entry& entry) {
-  if (std::exchange(damage_reports_seen_, ledger_->damage_reports()) != ledger_->damage_reports()) soundness_.clear();
-  if (const auto known = soundness_.find(entry.name); known != soundness_.end()) return known->second;
-  // A copy may yet be completed, so this answer is not kept.
-  if (!why_not_whole(*fs_, entry).empty()) return false;
-  const bool is_in_doubt = ledger_->precedes_damage_report(entry.name);
-  return soundness_[entry.name] = !is_in_doubt || examine(survey(*fs_, entry.path), {{}, fs_}).damage.empty();
-}
-
-void RunWriter::note_undeleted(const Undeleted& failures, std::set<std::string>& to_retry, const Observer& observer) {
-  for (const auto& [name, why] : failures) {
-    if (to_retry.insert(name).second)
-      observer.note(text("{} could not be cleared, and is tried again after each save: {}", name, why));
-  }
-}
-
-void RunWriter::prune(const Observer& observer) {
-  // `repair` may have taken a step back.
-  std::erase_if(undeleted_steps_, [&](const std::string& name) {
-    return ledger_->is_present(name) || delete_steps(*fs_, folder_, {name}).empty();
-  });
-  std::erase_if(undeleted_states_,
-                [&](const std::string& name) { return delete_states(*fs_, folder_, {name}).empty(); });
-  if (!retention_.prunes() && !retention_.keep_resumable) return;
-  const std::vector<std::string> folders = fs_->list(folder_);
-  std::size_t backlog = 0;
-  const auto choose = [&] {
-    const auto [listing, plan] = plan_among(folders);
-    std::vector<std::string> names;
-    if (listing.has_damaged_records) return names;
-    backlog = plan.awaiting_score;
-    std::optional<Links> links;
-    for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
-      if (plan.reasons[i]) continue;
-      if (!links) links.emplace(*fs_, folder_, listing, Links::Reach::kBesideSaves);
-      if (!links->link_to(listing.entries[i])) names.push_back(listing.entries[i].name);
-    }
-    return names;
-  };
-  note_undeleted(remove_steps(*fs_, *ledger_, token_, choose), undeleted_steps_, observer);
-  if (retention_.keep_resumable) shed(folders, observer);
-  if (ledger_->damaged_records() > 0 && !std::exchange(has_noted_damage_, true)) {
-    observer.note(
-        text("{}: a record of the journal cannot be read, so nothing is pruned\n  hint: `tensorkeep repair` "
-             "mends the journal",
-             folder_));
-  }
-  if (backlog >= next_backlog_warning_) {
-    observer.note(text("{}: {} are kept only because they have no score yet; is the evaluator running?", folder_,
-                       count_of(backlog, "checkpoint")));
-    next_backlog_warning_ = 2 * backlog;
-  }
-}
-
-void RunWriter::shed(const std::vector<std::string>& folders, const Observer& observer) {
-  const auto choose = [&] {
-    const auto [listing, plan] = plan_among(folders);
-    std::vector<std::string> names;
-    if (listing.has_damaged_records) return names;
-    for (const auto& chosen : step_states_.choose_to_shed(listing, plan, retention_.keep_resumable.value_or(1)))
-      names.push_back(listing.entries[chosen.first].name);
-    return names;
-  };
-  note_undeleted(shed_steps(*fs_, *ledger_, token_, choose), undeleted_states_, observer);
 }
 
 }  // namespace tensorkeep

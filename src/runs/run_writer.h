@@ -1,15 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "runs/step_states.h"
+#include "runs/writer_pruning.h"
 #include "store/shares.h"
-#include "store/thinning.h"
 #include "tensorkeep/runs/retention.h"
 #include "tensorkeep/store/team.h"
 
@@ -45,31 +42,19 @@ class RunWriter {
   void clear_debris(const Observer& observer);
   std::string newest_to_outlast(std::int64_t step, const Metrics& metrics) const;
   StepWriter& step_writer_for(int rank);
-  void prune(const Observer& observer);
-  void shed(const std::vector<std::string>& folders, const Observer& observer);
-  std::pair<Listing, RetentionPlan> plan_among(const std::vector<std::string>& folders);
-  bool is_sound(const Entry& entry);
-  void note_undeleted(const Undeleted& failures, std::set<std::string>& to_retry, const Observer& observer);
 
   std::shared_ptr<FileSystem> fs_;
   std::string folder_;
   Retention retention_;
   std::string token_;
-  StepStates step_states_;
   std::unique_ptr<Ledger> ledger_;
+  std::unique_ptr<WriterPruning> pruning_;
   std::unique_ptr<StepWriter> step_writer_;
   std::int64_t attempts_ = 0;
   bool taken_over_ = false;
   bool has_had_scores_ = false;
   bool may_have_debris_ = true;
-  /// Steps, and steps' states, that are tried again after each save.
-  std::set<std::string> undeleted_steps_;
-  std::set<std::string> undeleted_states_;
-  std::map<std::string, bool> soundness_;
-  std::uint64_t damage_reports_seen_ = 0;
   Writers last_writers_;
-  bool has_noted_damage_ = false;
-  std::size_t next_backlog_warning_ = 8;
 };
 
 }  // namespace tensorkeep

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/manifest.h"
 #include "tensorkeep/runs/retention.h"
 
 namespace tensorkeep {
@@ -13,8 +14,14 @@ class StepStates {
  public:
   explicit StepStates(FileSystem& fs) : fs_(fs) {}
 
+  /// Saves reading a manifest that was just written.
+  void remember(const std::string& name, const StepSummary& summary) { states_[name] = state_in(summary); }
+  /// False too if it cannot be read.
+  bool has_optimizer(const Entry& entry) { return entry.resumable && state_of(entry).has_optimizer; }
+
   /// Adds to the plan the newest step with an optimizer, so that a last save of the model alone does not displace it.
-  void keep_last_optimizer(const Listing& listing, RetentionPlan& plan);
+  /// Returns its index, if anything older goes.
+  std::optional<std::size_t> keep_last_optimizer(const Listing& listing, RetentionPlan& plan);
 
   /// The files that go under `keep_resumable`, by index into the listing. A step with an optimizer keeps it unless
   /// `wanted` later ones that stay have one: a last save of the model alone is nothing to resume from.
@@ -27,7 +34,8 @@ class StepStates {
     bool has_optimizer = false;
   };
 
-  const StepState& state_of(const Entry& entry);
+  static StepState state_in(const StepSummary& summary);
+  StepState state_of(const Entry& entry);
 
   FileSystem& fs_;
   std::map<std::string, StepState> states_;

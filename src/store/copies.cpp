@@ -48,7 +48,7 @@ void Copies::look_back(const EarlierSteps& earlier, const std::string& new_step)
     }
   }
   earlier_ = earlier;
-  has_found_damage_ = false;
+  damaged_steps_.clear();
   steps_[new_step] = {};
 }
 
@@ -64,7 +64,7 @@ Copies::Holders Copies::read_holders(const std::string& step) {
       if (file.content.empty()) continue;
       std::shared_ptr<Copy>& copy = known[file.copy + file.content];
       if (!copy) copy = std::make_shared<Copy>(Copy{file.copy});
-      holders.emplace(file.content, Holder{join_path(folder, name), copy});
+      holders.emplace(file.content, Holder{step, join_path(folder, name), copy});
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what cannot be reused is written.
   }
@@ -81,7 +81,8 @@ bool Copies::is_sound(Holder& holder, const StepFile& file, const Observer& obse
   comparer.differs = stored->size() != file.layout().size();
   if (!comparer.differs) file.layout().write_to(comparer, [](std::uint64_t) {});
   if (comparer.differs) {
-    copy.is_damaged = has_found_damage_ = true;
+    copy.is_damaged = true;
+    damaged_steps_.push_back(holder.step);
     observer.note(
         text("{} is damaged, so its content is written again\n  hint: `tensorkeep verify` shows which steps "
              "share it",
@@ -132,7 +133,7 @@ std::shared_ptr<const Copies::Copy> Copies::add(const StepFile& file, const std:
 void Copies::remember(const std::string& content, const std::string& step, const std::string& name,
                       const std::shared_ptr<Copy>& copy) {
   const std::string path = join_path(join_path(run_, step), name);
-  steps_[step].emplace(content, Holder{path, copy, fs_.stat(path).value_or(FileInfo())});
+  steps_[step].emplace(content, Holder{step, path, copy, fs_.stat(path).value_or(FileInfo())});
 }
 
 }  // namespace tensorkeep

@@ -45,12 +45,13 @@ class Copies {
   std::shared_ptr<const Copy> add(const StepFile& file, const std::string& content, const std::string& step,
                                   const std::string& name);
 
-  /// Since look_back().
-  bool has_found_damage() const { return has_found_damage_; }
+  /// The steps in which a file was found damaged since look_back().
+  const std::vector<std::string>& damaged_steps() const { return damaged_steps_; }
 
  private:
   /// A copy under one of its names.
   struct Holder {
+    std::string step;
     std::string path;
     std::shared_ptr<Copy> copy;
     /// As it was when it was last known to be sound.
@@ -68,7 +69,7 @@ class Copies {
   FileSystem& fs_;
   std::string run_;
   EarlierSteps earlier_;
-  bool has_found_damage_ = false;
+  std::vector<std::string> damaged_steps_;
   std::map<std::string, Holders> steps_;
 };
 

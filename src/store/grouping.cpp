@@ -34,7 +34,8 @@ Holds kind_of_file_for(const Tensor& tensor) {
   if (tensor.role == Role::kModel) return Holds::kModel;
   if (tensor.role_evidence == Evidence::kStated || contains(tensor.name, kGeneratorsKey)) return Holds::kState;
   // "opt/fc.weight" may be an optical model's, and "ema_optimizer/fc.weight" an average of the weights.
-  const bool may_be_weights = is_named_like_weight(tensor.name) && !names_optimizer_slot(tensor.name);
+  const bool may_be_weights =
+      is_named_like_weight(tensor.name) && !names_optimizer_slot(tensor.name) && !lies_under_optimizer(tensor.name);
   return tensor.role == Role::kOptimizer && !may_be_weights ? Holds::kState : Holds::kOther;
 }
 

@@ -45,14 +45,21 @@ std::string encode(int version, std::uint64_t number, const Journal::Record& rec
   return text("{}\t{}\n", body, checksum_of(body));
 }
 
-/// The number and fields of an undamaged line.
-std::optional<std::pair<std::uint64_t, Journal::Record>> decode(std::string_view line) {
+struct Decoded {
+  int version = 1;
+  std::uint64_t number = 0;
+  Journal::Record record;
+};
+
+/// Nothing if it is damaged.
+std::optional<Decoded> decode(std::string_view line) {
   const std::size_t last_tab = line.rfind('\t');
   if (last_tab == std::string_view::npos ||
       parse_int(trim(line.substr(last_tab))) != checksum_of(line.substr(0, last_tab)))
     return std::nullopt;
   const auto fields = split(line.substr(0, last_tab), '\t');
-  if (const std::int64_t version = parse_int(fields[0]).value_or(0); version < 1 || version > kNewestVersion) {
+  const std::int64_t version = parse_int(fields[0]).value_or(0);
+  if (version < 1 || version > kNewestVersion) {
     fail("the run is of format version {}, and this tensorkeep reads up to {}\n  hint: upgrade tensorkeep",
          quote(fields[0]), kNewestVersion);
   }
@@ -60,7 +67,8 @@ std::optional<std::pair<std::uint64_t, Journal::Record>> decode(std::string_view
   Journal::Record record;
   record.reserve(fields.size() - 2);
   for (std::size_t i = 2; i < fields.size(); ++i) record.push_back(unescaped(fields[i]));
-  return std::pair(static_cast<std::uint64_t>(parse_int(fields[1]).value_or(-1)), std::move(record));
+  return Decoded{static_cast<int>(version), static_cast<std::uint64_t>(parse_int(fields[1]).value_or(-1)),
+                 std::move(record)};
 }
 
 std::optional<std::uint64_t> number_in(std::string_view name, std::string_view extension) {
@@ -78,11 +86,19 @@ std::string Journal::pack_path(std::uint64_t block) const {
   return join_path(folder_, text("{:010}.pack", block * kBlock));
 }
 
-void Journal::consume(std::string_view line) {
+/// Returns whether it is that record, undamaged.
+bool Journal::apply_next(std::string_view line) {
   const auto decoded = decode(line);
-  const bool whole = decoded && decoded->first == next_;
-  unpacked_[next_++ / kBlock] += whole ? line : "damaged\n";
-  apply_(whole ? decoded->second : Record());
+  const bool is_whole = decoded && decoded->number == next_;
+  ++next_;
+  if (is_whole) version_ = std::max(version_, decoded->version);
+  apply_(is_whole ? decoded->record : Record());
+  return is_whole;
+}
+
+void Journal::consume(std::string_view line) {
+  std::string& block = unpacked_[next_ / kBlock];
+  block += apply_next(line) ? line : "damaged\n";
 }
 
 void Journal::consume_pack(std::string_view pack) {
@@ -90,19 +106,15 @@ void Journal::consume_pack(std::string_view pack) {
   unpacked_.erase(next_ / kBlock);
   // A pack that was copied in part may lie beside the records that it was made of.
   const auto fill_gap_before = [&](std::uint64_t number) {
-    while (next_ < number) {
-      const auto decoded = decode(fs_.read_if_present(record_path(next_)).value_or(""));
-      const bool is_whole = decoded && decoded->first == next_;
-      ++next_;
-      apply_(is_whole ? decoded->second : Record());
-    }
+    while (next_ < number) apply_next(fs_.read_if_present(record_path(next_)).value_or(""));
   };
   for (const std::string_view line : split(pack, '\n')) {
     const auto decoded = decode(line);
-    if (!decoded || decoded->first < next_ || decoded->first >= end) continue;
-    fill_gap_before(decoded->first);
+    if (!decoded || decoded->number < next_ || decoded->number >= end) continue;
+    fill_gap_before(decoded->number);
     ++next_;
-    apply_(decoded->second);
+    version_ = std::max(version_, decoded->version);
+    apply_(decoded->record);
   }
   fill_gap_before(end);
 }
@@ -204,7 +216,7 @@ void Journal::tidy() {
     if (has_pack && packs_read.insert(*number / kBlock).second) {
       const std::string pack = fs_.read(pack_path(*number / kBlock));
       for (const std::string_view line : split(pack, '\n')) {
-        if (const auto decoded = decode(line)) packed.insert(decoded->first);
+        if (const auto decoded = decode(line)) packed.insert(decoded->number);
       }
     }
     if ((number && packed.contains(*number)) || is_temporary_name(name)) fs_.remove(join_path(folder_, name));

@@ -33,6 +33,8 @@ class Journal {
   /// format whose readers may act on a journal that has this record.
   bool append(const std::function<std::optional<Record>()>& compose, int version = 1);
 
+  /// The highest of its records' versions.
+  int version() const { return version_; }
   /// How many records have been applied.
   std::uint64_t length() const { return next_; }
 
@@ -45,6 +47,7 @@ class Journal {
   std::vector<std::string> read_records(std::uint64_t listed_end);
   bool claim(const std::string& line);
   void consume(std::string_view line);
+  bool apply_next(std::string_view line);
   void consume_pack(std::string_view pack);
   void pack_full_blocks();
 
@@ -52,6 +55,7 @@ class Journal {
   std::string folder_;
   Apply apply_;
   std::uint64_t next_ = 0;
+  int version_ = 1;
   /// The lines so far of each block that has no pack.
   std::map<std::uint64_t, std::string> unpacked_;
 };

@@ -99,7 +99,8 @@ void Ledger::apply(const Record& record) {
     writers_.push_back(record[2]);
     if (!record[3].empty()) criterion_ = criterion_at(record, 3);
   } else if (is("damage", 3)) {
-    ++damage_reports_;
+    notes_[record[2]].damaged = true;
+    notes_[record[2]].read_after_reports = ++damage_reports_;
     if (!entries_.empty()) last_step_before_report_ = entries_.back().name;
   } else if (is("repaired", 2)) {
     damaged_records_ = 0;
@@ -118,10 +119,14 @@ bool Ledger::apply_to_steps(const Record& record) {
   for (const std::string& name : std::span(record).subspan(2)) {
     if (kind == "remove") {
       notes_[name].removed = true;
-      notes_[name].removed_at = number_at(record, 1);
+      notes_[name].thinned_at = number_at(record, 1);
       if (const auto found = index_.find(name); found != index_.end()) present_.erase(found->second);
     } else if (kind == "shed" || kind == "unshed") {
       notes_[name].shed = kind == "shed";
+      notes_[name].thinned_at = number_at(record, 1);
+    } else if (kind == "sound" || kind == "unsound") {
+      notes_[name].damaged = kind == "unsound";
+      notes_[name].read_after_reports = damage_reports_;
     } else if (kind == "hold") {
       notes_[name].pins[std::string(kRecoveryHolder)] = HUGE_VAL;
       writers_before_loss_ = writers_.size();
@@ -192,6 +197,7 @@ void Ledger::annotate(Entry& entry, const std::string& key) const {
   for (const auto& [name, value] : notes.metrics) entry.metrics[name] = value;
   entry.evaluated = notes.scored;
   entry.resumable = !notes.shed;
+  entry.was_found_damaged = notes.damaged;
   entry.pinned = std::ranges::any_of(notes.pins, [](const auto& pin) { return pin.second > now(); });
   const Notes* twin = &notes;
   for (int count = 0; !twin->twin.empty() && count < kMostTwins; ++count) {
@@ -220,7 +226,7 @@ bool Ledger::is_present(const std::string& name) const { return index_.contains(
 
 bool Ledger::was_removed(const std::string& name) const { return notes_on(name).removed; }
 
-double Ledger::time_of_removal(const std::string& name) const { return notes_on(name).removed_at; }
+double Ledger::time_of_thinning(const std::string& name) const { return notes_on(name).thinned_at; }
 
 bool Ledger::was_shed(const std::string& name) const { return notes_on(name).shed; }
 
@@ -228,8 +234,17 @@ bool Ledger::precedes(const std::string& name, const std::string& other) const {
   return index_.contains(name) && index_.contains(other) && index_.at(name) < index_.at(other);
 }
 
-bool Ledger::precedes_damage_report(const std::string& name) const {
-  return name == last_step_before_report_ || precedes(name, last_step_before_report_);
+bool Ledger::is_in_doubt(const std::string& name) const {
+  const bool was_there = name == last_step_before_report_ || precedes(name, last_step_before_report_);
+  return was_there && notes_on(name).read_after_reports < damage_reports_;
+}
+
+bool Ledger::was_found_damaged(const std::string& name) const { return notes_on(name).damaged; }
+
+std::vector<std::string> Ledger::held() const {
+  std::vector<std::string> names = present();
+  std::erase_if(names, [&](const std::string& name) { return !notes_on(name).pins.contains(kRecoveryHolder); });
+  return names;
 }
 
 bool Ledger::mentions(std::string_view key_prefix) const {
@@ -356,14 +371,14 @@ void Ledger::hold(const std::vector<std::string>& names) {
 }
 
 std::vector<std::string> Ledger::release_held() {
-  return append_choice("release", "", [&] {
-    std::vector<std::string> names = present();
-    std::erase_if(names, [&](const std::string& name) { return !notes_on(name).pins.contains(kRecoveryHolder); });
-    return names;
-  });
+  return append_choice("release", "", [&] { return held(); });
 }
 
 void Ledger::mark_repaired() { append(record_of("repaired", {})); }
+
+void Ledger::record_verdict(const std::vector<std::string>& names, bool are_sound) {
+  if (!names.empty()) append(record_of(are_sound ? "sound" : "unsound", names));
+}
 
 void Ledger::report_damage(const std::string& name) { append(record_of("damage", {name})); }
 

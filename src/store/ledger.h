@@ -44,8 +44,8 @@ class Ledger {
   std::vector<std::string> present(std::size_t most = SIZE_MAX) const;
   bool is_present(const std::string& name) const;
   bool was_removed(const std::string& name) const;
-  /// Unix seconds.
-  double time_of_removal(const std::string& name) const;
+  /// When it was last removed or shed, in Unix seconds.
+  double time_of_thinning(const std::string& name) const;
   bool was_shed(const std::string& name) const;
   /// Those of the newest record of that kind, which a crash may have left with their state.
   const std::vector<std::string>& last_shed() const { return last_shed_; }
@@ -57,14 +57,18 @@ class Ledger {
 
   /// What the last writer that said so takes for best.
   const Criterion& criterion() const { return criterion_; }
+  int version() const { return journal_.version(); }
   std::uint64_t length() const { return journal_.length(); }
   /// Those that could not be read, and that no repair has dealt with.
   std::size_t damaged_records() const { return damaged_records_; }
   /// The steps that are present, and that one of those may have pinned or scored.
   std::vector<std::string> present_before_damage() const;
   std::uint64_t damage_reports() const { return damage_reports_; }
-  /// Whether the step was there when damage was last reported.
-  bool precedes_damage_report(const std::string& name) const;
+  /// Steps share files, so one that was there when damage was last reported is in doubt until it has been read.
+  bool is_in_doubt(const std::string& name) const;
+  bool was_found_damaged(const std::string& name) const;
+  /// The steps that are pinned for kRecoveryHolder.
+  std::vector<std::string> held() const;
 
   /// What the journal can tell of the writer of a folder that it does not list.
   enum class Writer : std::uint8_t {
@@ -103,15 +107,21 @@ class Ledger {
   std::vector<std::string> release_held();
   /// Says that the damaged records so far have been dealt with.
   void mark_repaired();
-  /// Tells the writer to check the files that it reuses.
+  /// Says that a step is damaged, and so puts all others in doubt, with the files that the writer reuses.
   void report_damage(const std::string& name);
+  /// What came of reading steps in full.
+  void record_verdict(const std::vector<std::string>& names, bool are_sound);
 
  private:
   struct Notes {
     Metrics metrics;
     bool scored = false;
     bool removed = false;
-    double removed_at = 0;
+    /// When it was last removed or shed.
+    double thinned_at = 0;
+    bool damaged = false;
+    /// How many reports of damage there had been when it was last read in full.
+    std::uint64_t read_after_reports = 0;
     bool shed = false;
     std::map<std::string, double, std::less<>> pins;
     /// An earlier step with the same weights.

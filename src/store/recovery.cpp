@@ -1,6 +1,7 @@
 #include "store/recovery.h"
 
 #include <cerrno>
+#include <filesystem>
 
 #include "formats/manifest.h"
 #include "io/paths.h"
@@ -267,6 +268,15 @@ void mark_missing(const std::vector<std::string>& missing, Listing& listing) {
   }
 }
 
+void note_held_steps(const Ledger& ledger, const Observer& observer) {
+  std::vector<std::string> held = ledger.held();
+  if (held.empty()) return;
+  std::ranges::reverse(held);
+  observer.note(
+      text("{}: records were once lost, so a pin still keeps {}\n  hint: `tensorkeep unpin --recovered` ends it",
+           ledger.folder(), steps_named(held)));
+}
+
 Listing list_own_run(FileSystem& fs, const std::string& folder) {
   Ledger ledger(fs, folder);
   const Findings findings = compare_with_folders(fs, ledger, Looker::kReader);
@@ -280,17 +290,21 @@ Listing list_own_run(FileSystem& fs, const std::string& folder) {
   return listing;
 }
 
-void report_damage(FileSystem& fs, const std::string& step) try {
+void report_verdict(FileSystem& fs, const std::string& step, bool is_sound) try {
   const bool has_own_name = is_url(step) || parse_attempt(base_name(step));
-  const std::string run = has_own_name ? folder_of(step) : join_path(step, "..");
-  const auto may_be_reused = [](const auto& file) { return !file.second.content.empty(); };
-  if (!fs.is_directory(join_path(run, kJournalFolder)) ||
-      std::ranges::none_of(read_step_summary(fs, step).files, may_be_reused))
-    return;
-  Ledger ledger(fs, run);
+  const std::string folder = has_own_name ? step : std::filesystem::canonical(step).string();
+  const std::string name = base_name(folder);
+  if (!parse_attempt(name) || !fs.is_directory(join_path(folder_of(folder), kJournalFolder))) return;
+  Ledger ledger(fs, folder_of(folder));
+  // A run that only version 1 has written stays readable to it.
+  if (ledger.version() == 1 || !ledger.is_present(name) || ledger.was_found_damaged(name) != is_sound) return;
   record_losses(fs, ledger);
-  ledger.report_damage(base_name(step));
-} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the reader's own result is what matters.
+  if (is_sound) {
+    ledger.record_verdict({name}, true);
+  } else {
+    ledger.report_damage(name);
+  }
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the reader's own result is what matters.
 }
 
 }  // namespace tensorkeep

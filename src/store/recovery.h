@@ -59,10 +59,15 @@ std::string why_not_whole(FileSystem& fs, const Entry& entry);
 void describe_findings(const Findings& findings, const Ledger& ledger, Listing& listing);
 void mark_missing(const std::vector<std::string>& missing, Listing& listing);
 
+/// Says so if pins from a recovery keep steps from being pruned.
+void note_held_steps(const Ledger& ledger, const Observer& observer);
+
 /// The run as the next writer will have it.
 Listing list_own_run(FileSystem& fs, const std::string& folder);
 
-/// If the folder `step` is a step in a run, and we may write there, tells its writer not to trust its files.
-void report_damage(FileSystem& fs, const std::string& step);
+/// If the folder `step` is a step in a run, and we may write there, records that it is damaged, or that it no longer
+/// is.
+void report_verdict(FileSystem& fs, const std::string& step, bool is_sound);
+inline void report_damage(FileSystem& fs, const std::string& step) { report_verdict(fs, step, false); }
 
 }  // namespace tensorkeep

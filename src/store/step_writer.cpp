@@ -143,12 +143,12 @@ Value StepWriter::write(const std::string& step, StepPart part, const EarlierSte
       placed.copy = copies_.reuse(placed.file, placed.listed.content, step, placed.name, observer);
     if (!placed.copy) plan.add(join_path(join_path(run_, step), placed.name), placed.file.layout());
   }
-  if (!plan.files.empty()) write_output(plan, {.allowed = true}, {observer, fs_});
+  if (!plan.files.empty()) write_output(plan, {.allowed = true, .is_new_folder = true}, {observer, fs_});
   for (PlacedFile& placed : files) {
     if (!placed.copy) placed.copy = copies_.add(placed.file, placed.listed.content, step, placed.name);
   }
   Value receipt = receipt_for(part, files, observer);
-  receipt.add("found_damage", copies_.has_found_damage());
+  receipt.add("damaged_steps", Value::list_of(copies_.damaged_steps()));
   return receipt;
 }
 

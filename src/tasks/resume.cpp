@@ -6,6 +6,7 @@
 #include "formats/plain_data.h"
 #include "io/paths.h"
 #include "runs/list.h"
+#include "runs/step_states.h"
 #include "store/recovery.h"
 #include "store/shares.h"
 #include "tasks/open_save.h"
@@ -35,6 +36,25 @@ bool has_nan(const Checkpoint& checkpoint, const Observer& observer) {
     if (checkpoint.tensors[i].role == Role::kModel && scans[i].statistics.nan > 0) return true;
   }
   return false;
+}
+
+/// A step that has shed its state may be passed over for an older one that has not. Otherwise `error` is thrown.
+void require_reason_to_pass_over(const Entry& entry, const Listing& listing, const MismatchError& error,
+                                 FileSystem& fs) {
+  constexpr std::ptrdiff_t kMostLookedAt = 8;
+  const auto older = std::span(listing.entries.data(), &entry);
+  const auto can_resume = [](const Entry& other) { return other.usable() && other.resumable && other.finite; };
+  if (!entry.resumable && std::ranges::any_of(older, can_resume)) return;
+  StepStates states(fs);
+  std::ptrdiff_t looked_at = 0;
+  for (auto other = older.rbegin(); other != older.rend() && looked_at < kMostLookedAt; ++other) {
+    if (other->state == State::kRemoved || states.has_optimizer(entry)) continue;
+    ++looked_at;
+    if (states.has_optimizer(*other))
+      fail<MismatchError>("{}\n  hint: the newest step has no optimizer; the last that has one is {}", error.what(),
+                          other->path);
+  }
+  throw MismatchError(error.what());
 }
 
 }  // namespace
@@ -85,9 +105,8 @@ std::optional<Entry> Run::resume_from(Listing& listing, const std::function<void
       context_.note(text("passed over step {}: its weights hold NaN or infinity", entry.step));
       return false;
     }
-    if (checkpoint.state_was_removed)
-      context_.note(text("no sound step has its training state; step {} has kept only its model", entry.step));
     load(checkpoint);
+    if (checkpoint.state_was_removed) context_.note(text("step {} has kept only its model", entry.step));
     return true;
   };
   const auto is_overtaken = [&](const Entry& entry) {
@@ -100,6 +119,10 @@ std::optional<Entry> Run::resume_from(Listing& listing, const std::function<void
       return team_.agree(contribute, require_unanimity, context_).truthy();
     } catch (const IoError& error) {
       if ((error.code() != ENOENT && error.code() != ESTALE) || !is_overtaken(entry)) throw;
+    } catch (const MismatchError& error) {
+      if (!listing.training.is_ours) throw;
+      require_reason_to_pass_over(entry, listing, error, *context_.fs);
+      context_.note(text("passed over step {}, which has kept only its model", entry.step));
     } catch (const DamagedError& error) {
       if (is_overtaken(entry)) return false;
       if (listing.training.is_ours && team_.rank() == 0) tensorkeep::report_damage(*context_.fs, entry.path);
@@ -109,15 +132,10 @@ std::optional<Entry> Run::resume_from(Listing& listing, const std::function<void
     }
     return false;
   };
-  const auto can_resume = [](const Entry& entry) { return entry.usable() && entry.resumable && entry.finite; };
   // A model may hold infinity on purpose, so when no checkpoint is finite, the newest is taken after all.
   for (const bool even_if_diverged : {false, true}) {
     for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend(); ++entry) {
       const bool worth_trying = entry->usable() || (entry->state == State::kIncomplete && !even_if_diverged);
-      if (worth_trying && !entry->resumable && std::any_of(entry, listing.entries.rend(), can_resume)) {
-        context_.note(text("passed over step {}, which has kept only its model", entry->step));
-        continue;
-      }
       if (worth_trying && attempt(*entry, even_if_diverged)) return *entry;
       if (was_overtaken) return std::nullopt;
     }
@@ -157,9 +175,10 @@ Checkpoint Run::open_step(std::int64_t step) {
   }
 }
 
-void Run::report_damage() {
-  const Listing listing = list(Detail::kCheckpoints, false);
-  if (!listing.entries.empty()) tensorkeep::report_damage(*context_.fs, listing.entries.back().path);
+void Run::report_damage(std::string_view message) {
+  for (const Entry& entry : list(Detail::kCheckpoints, false).entries) {
+    if (names_entry(message, entry)) tensorkeep::report_damage(*context_.fs, entry.path);
+  }
 }
 
 Checkpoint Run::open_best(std::size_t count) {

@@ -96,7 +96,9 @@ std::optional<Judgement> judge_unless_pruned(Entry entry, const Listing& listing
   if (failure) std::rethrow_exception(failure);
   if (listing.training.is_ours && !judgement.found.damage.empty()) {
     judgement.is_unfinished = false;
-    report_damage(*context.fs, entry.path);
+    if (!entry.was_found_damaged) report_damage(*context.fs, entry.path);
+  } else if (entry.was_found_damaged && judgement.found.unreadable.empty()) {
+    report_verdict(*context.fs, entry.path, true);
   }
   return judgement;
 }
@@ -141,7 +143,7 @@ Value verify_part(const std::string& path, const std::string& part, const Contex
     const Judgement judgement{examine(only_part(*location.save, part), context)};
     // Where nothing at all could be checked, there is no report to give.
     if (!is_whole_run && judgement.status() == "not checked") throw Error(judgement.found.unreadable[0]);
-    if (!judgement.found.damage.empty()) report_damage(*context.fs, location.save->folder);
+    if (!judgement.found.damage.empty() && location.save->is_folder) report_damage(*context.fs, location.save->path);
     checkpoints.push_back(judgement.to_value(path));
   }
   Listing listing = is_whole_run ? std::move(location.listing) : Listing();

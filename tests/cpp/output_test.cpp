@@ -91,8 +91,9 @@ TEST_F(Output, ACrashOrAnErrorAtAnyCallLeavesAllOfTheOldFilesOrAllOfTheNew) {
       if (calls < failing) break;
       calls = failing + 1;
     }
-    for (const auto& moment : moments) {
-      use(moment);
+    for (std::size_t i = 0; i < moments.size(); i += kStride) {
+      use(moments[i]);
+      ASSERT_TRUE(verify(c.path, context)["ok"].truthy());
       const Checkpoint found = open(c.path, context);
       ASSERT_EQ(found.tensors.size(), 3U);
       for (const Tensor& tensor : found.tensors) ASSERT_EQ(tensor.values<float>(), found.at("w").values<float>());

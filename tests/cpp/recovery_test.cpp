@@ -153,6 +153,29 @@ TEST_F(Recovery, AStepThatIsNotWholeOrIsKnownToBeDamagedDisplacesNoOther) {
   }
 }
 
+TEST_F(Recovery, AStepThatWasFoundDamagedIsNotTheBestUntilItIsFoundSound) {
+  train({2, 8});
+  std::string& weights = disk->content_of(folder_of_step(8) + "/rank-00000.model.safetensors");
+  weights.back() ^= 1;
+  verify("/run", context);
+  const auto files = disk->all_files();
+  verify("/run", context);
+  EXPECT_EQ(disk->all_files(), files);
+  EXPECT_EQ(steps_of(run().best().entries), Steps{2});
+  weights.back() ^= 1;
+  EXPECT_TRUE(verify("/run", context)["ok"].truthy());
+  EXPECT_EQ(steps_of(run().best().entries), Steps{8});
+}
+
+TEST_F(Recovery, AStepThatMayNotBeReadStopsNoPruning) {
+  const Retention rules{.keep_last = 1, .keep_resumable = 1};
+  train({8}, rules);
+  disk->fault = [](std::string_view, const std::string& path) { return contains(path, "step-000000008") ? EACCES : 0; };
+  train({9, 10, 14, 17}, rules);
+  EXPECT_EQ(steps_in(), (Steps{10, 17}));
+  EXPECT_EQ(steps_in(State::kUnreadable), Steps{8});
+}
+
 TEST_F(Recovery, TrainingStateThatIsBackIsNotDeletedOnAnOldRecordsWord) {
   train({1});
   copy(folder_of_step(1), "/aside");

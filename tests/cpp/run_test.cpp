@@ -231,7 +231,8 @@ TEST_F(Runs, PruningByHandSparesTheNewestSoundStep) {
   for (const int step : {1, 2, 3}) save(*run, step);
   damage(3);
   run->prune({.keep_last = 1}, true);
-  EXPECT_EQ(present(), (Steps{2, 3}));
+  EXPECT_EQ(present(), Steps{2});
+  EXPECT_EQ(steps_of(run->history().entries, State::kIncomplete), Steps{3});
 }
 
 TEST_F(Runs, AnAbandonedStepOpensByItsNumber) {
@@ -299,7 +300,7 @@ TEST_F(Runs, AReaderIsOvertakenAtAnyCallAndGoesOn) {
       [&] { ASSERT_TRUE(open_run()->resume([](const Checkpoint& step) { step.at("w").values<float>(); })); },
       [&] { ASSERT_TRUE(contains(Reporter("/run", {}, context).page(), R"(Damaged<b class="">0)")); }};
   for (std::size_t reader = 0; reader < readers.size(); ++reader) {
-    for (int overtaken_at = 1, calls = 1; overtaken_at <= calls; ++overtaken_at) {
+    for (int overtaken_at = 1, calls = 1; overtaken_at <= calls; overtaken_at += kStride) {
       SCOPED_TRACE(text("reader {}, call {}", reader, overtaken_at));
       use(std::make_shared<SimulatedDisk>());
       const auto trainer = open_run({.keep_last = 2, .keep_resumable = 1});

@@ -32,6 +32,13 @@ inline Checkpoint state_at(std::int64_t step) {
   return checkpoint_of({floats("w", std::vector<float>(64, static_cast<float>(step)))});
 }
 
+/// Tests that try every call of a long life try every so many under a sanitizer, which is ten times slower.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr int kStride = 7;
+#else
+inline constexpr int kStride = 1;
+#endif
+
 inline constexpr std::size_t kFrozenCount = 17'000;
 
 /// The same, with frozen weights that are large enough to be shared between steps, and with an optimizer.

@@ -133,14 +133,31 @@ TEST_F(Unchanged, ALastSaveOfTheModelAloneLeavesSomethingToResumeFrom) {
   }
 }
 
+TEST_F(Unchanged, TheLastOptimizerStaysThoughItsStepIsSavedAgainWithoutIt) {
+  tensorkeep::Run run("/run", {.retention = {.keep_last = 1}}, context);
+  train(run, 1, 2);
+  run.save(2, state_at(2));
+  const std::vector<Entry> entries = run.history().entries;
+  EXPECT_TRUE(is_whole(entries.at(1)));
+  const auto needs_optimizer = [](const Checkpoint&) { throw MismatchError("missing"); };
+  EXPECT_TRUE(throws<MismatchError>([&] { run.resume(needs_optimizer); }, {"the last that has one", entries[1].name}));
+}
+
 TEST_F(Unchanged, AResumeFallsBackPastStepsThatKeptOnlyTheirModel) {
   tensorkeep::Run run("/run", {.retention = {.keep_resumable = 1}}, context);
   train(run, 1, 1);
   run.pin(1);
   train(run, 2, 3);
   disk->content_of(run.history().entries[2].path + "/rank-00000.state.safetensors").back() ^= 1;
-  const auto entry = run.resume([](const Checkpoint& step) { read_all(*step.at("optimizer/w/exp_avg").source); });
-  EXPECT_EQ(entry.value_or(Entry()).step, 1);
+  const auto step_with = [&](const std::string& needed) {
+    const auto load = [&](const Checkpoint& step) {
+      if (!step.find(needed)) throw MismatchError("missing");
+      for (const Tensor& tensor : step.tensors) read_all(*tensor.source);
+    };
+    return run.resume(load).value_or(Entry()).step;
+  };
+  EXPECT_EQ(step_with("optimizer/w/exp_avg"), 1);
+  EXPECT_EQ(step_with("w"), 2);
 }
 
 TEST_F(Unchanged, OnlyKnownTrainingStateIsShed) {

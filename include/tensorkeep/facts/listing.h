@@ -75,6 +75,8 @@ struct Entry {
   bool pinned = false;
   /// False for a step of our own that has kept only its model.
   bool resumable = true;
+  /// Whether our journal records that a reader found it damaged.
+  bool was_found_damaged = false;
   /// Whether a score has been added since it was saved.
   bool evaluated = false;
 

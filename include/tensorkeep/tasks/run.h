@@ -87,8 +87,9 @@ class Run {
   /// restore it. Both throw NotFoundError.
   Checkpoint open_step(std::int64_t step);
   Checkpoint open_best(std::size_t count = 1);
-  /// Call it if reading one of those throws DamagedError, so that no later step reuses the damaged file.
-  void report_damage();
+  /// Call it with the message if reading one of those throws DamagedError. The step is then no longer the best, and no
+  /// later one reuses its damaged file.
+  void report_damage(std::string_view message);
 
   std::optional<Entry> latest(const LatestOptions& options = {});
   /// At most `count`, best first. `criterion` overrides the run's own.

@@ -1,7 +1,7 @@
 #include "tensorkeep/tasks/report/report.h"
 
-#include <cerrno>
 #include <cmath>
+#include <utility>
 
 #include "frontend/report/html.h"
 #include "io/paths.h"
@@ -186,7 +186,7 @@ std::string memory_section(const std::vector<MemorySample>& samples) {
 
 Reporter::Reporter(std::string folder, ReportOptions options, Context context)
     : folder_(std::move(folder)), options_(std::move(options)), context_(std::move(context)) {
-  context_.on_note = {};
+  on_loss_ = std::exchange(context_.on_note, {});
 }
 
 void Reporter::examine(Entry& entry) {
@@ -233,6 +233,8 @@ const Reporter::Movement& Reporter::movement(const Entry& from, const Entry& to)
 
 std::string Reporter::page() {
   Listing listing = list_run(*context_.fs, folder_, options_.run, Detail::kScores);
+  const Observer observer{.on_note = std::exchange(on_loss_, {})};
+  for (const std::string& loss : listing.losses) observer.note(loss);
   const std::vector<MemorySample> memory = read_memory(*context_.fs, folder_);
   if (listing.entries.empty() && memory.empty() && options_.refresh_seconds == 0)
     fail<NotFoundError>("{}: no checkpoints", folder_);

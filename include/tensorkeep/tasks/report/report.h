@@ -36,6 +36,8 @@ class Reporter {
   std::string folder_;
   ReportOptions options_;
   Context context_;
+  /// Hears once what the run has lost. All else is said on the page.
+  std::function<void(const std::string&)> on_loss_;
   std::map<std::pair<std::string, double>, Value> verdicts_;
   std::map<std::tuple<std::string, std::string, double>, Movement> movements_;
   std::string written_;
