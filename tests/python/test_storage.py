@@ -98,8 +98,8 @@ def test_older_steps_keep_their_model_and_the_best_loads_with_its_side_files():
     assert_same(torch.load("last.ckpt", weights_only=False)["model"], weights[5])
 
     flip(f"{run.latest().path}/notes/card.md", 3)
-    assert "card.md" in cli("verify", "run", status=1).stdout
     assert "damaged" in refused("convert", "run", "again/")
+    assert "card.md" in cli("verify", "run", status=1).stdout
 
 
 @pytest.mark.parametrize("name", ["../up.json", "/top.json", "manifest.json", "rank-1.safetensors", ".hidden", "a\nb"])
