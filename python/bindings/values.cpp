@@ -6,6 +6,15 @@ namespace {
 
 using Kind = Value::Kind;
 
+/// A pickle spells a lone surrogate, as in the name of a file that is not UTF-8, in three bytes. Other formats' text
+/// may be any bytes.
+nb::object saved_str(std::string_view bytes) {
+  PyObject* pickled = PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "surrogatepass");
+  if (pickled) return nb::steal(pickled);
+  PyErr_Clear();
+  return to_str(bytes);
+}
+
 class Converter {
  public:
   explicit Converter(const nb::handle& leaf) : leaf_(leaf) {}
@@ -17,7 +26,7 @@ class Converter {
       case Kind::kBool: return nb::bool_(value.truthy());
       case Kind::kInt: return nb::int_(value.integer());
       case Kind::kFloat: return nb::float_(value.number());
-      case Kind::kString: return to_str(value.str());
+      case Kind::kString: return leaf_.is_none() ? to_str(value.str()) : saved_str(value.str());
       case Kind::kBytes: return bytes_of(value);
       case Kind::kBigInt:
         return nb::int_(0).type().attr("from_bytes")(bytes_of(value), "little", nb::arg("signed") = true);

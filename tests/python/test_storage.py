@@ -125,7 +125,8 @@ def test_weights_that_are_put_into_a_step_are_neither_restored_nor_exported():
 def test_large_plain_values_come_back_as_they_were():
     plain = {
         "buffer": os.urandom(60_000_000),
-        "text": "\0 é" * 10_000,
+        "text": "\0 é\udcff" * 10_000,
+        "file": os.fsdecode(b"caf\xe9.wav"),
         "losses": [float("inf"), -0.0, *np.random.default_rng(0).random(5000).tolist()],
         "order": tuple(range(-2000, 2000)),
         "mixed": [1, 2.0, True] * 1000,
