@@ -78,10 +78,10 @@ TEST_F(Runs, WhereTheDirectionIsUnclearBothEndsAreKept) {
 TEST_F(Runs, APinnedStepOutlivesPruningUntilItsLeaseEnds) {
   const auto run = open_run({.keep_last = 1});
   save(*run, 10);
-  const auto watcher = open_run()->watch(Backlog::kNewest, 0.3);
+  const auto watcher = open_run()->watch(Backlog::kNewest, 1);
   const auto taken = watcher->next(0);
   ASSERT_TRUE(taken);
-  std::this_thread::sleep_for(std::chrono::milliseconds(400));
+  std::this_thread::sleep_for(std::chrono::milliseconds(1100));
   for (int step = 11; step <= 15; ++step) save(*run, step);
   EXPECT_EQ(value_at(taken.value_or(Entry()).path), 10);
   watcher->release();

@@ -15,6 +15,8 @@ class S3Server:
         #: Given the request, says "busy", "conflict", "drop", "lose the answer", "no such upload",
         #: "ignore the condition", or nothing.
         self.spoil = lambda request: None
+        #: Called with a request that has taken effect, before the client hears of it.
+        self.before_answering = lambda request: None
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
         self.url = f"http://127.0.0.1:{self._server.port}"
@@ -26,7 +28,9 @@ class S3Server:
         if fault == "ignore the condition":
             request.pop("HTTP_IF_NONE_MATCH", None)
         if fault in (None, "ignore the condition"):
-            return self._moto(request, start_response)
+            answer = self._moto(request, start_response)
+            self.before_answering(request)
+            return answer
         if fault == "lose the answer":
             list(self._moto(request, lambda *arguments: None))
         elif fault == "drop":

@@ -1,7 +1,6 @@
 """URLs, against an S3 server on loopback."""
 
 import subprocess
-import time
 import uuid
 from pathlib import Path
 
@@ -34,7 +33,7 @@ def server():
 
 @pytest.fixture
 def bucket(server):
-    server.spoil = lambda request: None
+    server.spoil = server.before_answering = lambda request: None
     name = uuid.uuid4().hex
     boto3.client("s3").create_bucket(Bucket=name)
     return f"s3://{name}"
@@ -183,11 +182,10 @@ def test_a_killed_writer_leaves_only_whole_checkpoints_and_nothing_is_copied(ser
             if request["REQUEST_METHOD"] == "PUT" and moment in request["RAW_URI"]:
                 writer.kill()
 
-        server.spoil = kill
+        server.before_answering = kill
         assert writer.wait(60) == -9
-        time.sleep(1)
         assert set(tk.load(f"{bucket}/run")["w"]) == {latest}
-    server.spoil = lambda request: None
+    server.before_answering = lambda request: None
     subprocess.run(python(script, f"{bucket}/run", 3), check=True)
     assert tk.load(f"{bucket}/run")["w"].min() == 3
     assert len(fsspec.filesystem("s3", use_listings_cache=False).ls(f"{bucket[5:]}/run")) == 4
