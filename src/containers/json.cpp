@@ -201,6 +201,10 @@ Value parse_json(std::string_view json) {
   return builder.result;
 }
 
+void check_json(std::string_view json) {
+  if (!Json::accept(json)) parse_json(json);
+}
+
 std::string to_json(const Value& value, const JsonStyle& style) {
   Printer printer(style);
   printer.print(value, 0);

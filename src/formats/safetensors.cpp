@@ -68,6 +68,8 @@ std::optional<Checkpoint> read_safetensors(const Input& input) {
 
   Checkpoint checkpoint{.description = "safetensors"};
   std::vector<Stored> stored;
+  stored.reserve(header.entries().size());
+  checkpoint.tensors.reserve(header.entries().size());
   for (const Value::Entry& entry : header.entries()) {
     const std::string& name = entry.first.str();
     if (name == kMetadata) {
@@ -76,7 +78,8 @@ std::optional<Checkpoint> read_safetensors(const Input& input) {
       stored.push_back(with_context("tensor " + quote(name), [&] { return read_entry(name, entry.second); }));
     }
   }
-  std::ranges::stable_sort(stored, {}, [](const Stored& s) { return std::pair(s.begin, s.end); });
+  const auto place = [](const Stored& one) { return std::pair(one.begin, one.end); };
+  if (!std::ranges::is_sorted(stored, {}, place)) std::ranges::stable_sort(stored, {}, place);
   const std::uint64_t data = 8 + header_size;
   std::uint64_t done = 0;
   for (auto& [begin, end, tensor] : stored) {

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "io/paths.h"
+#include "io/replace_in_turn.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -29,6 +30,17 @@ std::vector<std::string> superseded_files(const OutputPlan& plan, FileSystem& fs
   return paths;
 }
 
+/// What interrupted replacements of this output have left in `top`.
+std::vector<Aside> earlier_asides(const OutputPlan& plan, const std::string& top, FileSystem& fs) {
+  if (plan.files.size() == 1 && !plan.supersedes) return {};
+  std::vector<Aside> asides = asides_among(top, fs.list(top));
+  std::erase_if(asides, [&](const Aside& aside) {
+    return aside.main_file != base_name(plan.files.back().path) &&
+           !(plan.supersedes && plan.supersedes(aside.main_file));
+  });
+  return asides;
+}
+
 /// The deepest folder that all the files lie in or below.
 std::string folder_of_all(const OutputPlan& plan) {
   std::string top = folder_of(without_dots(plan.files.back().path));
@@ -36,15 +48,6 @@ std::string folder_of_all(const OutputPlan& plan) {
     while (top != folder_of(top) && !without_dots(file.path).starts_with(top + "/")) top = folder_of(top);
   }
   return top;
-}
-
-void remove_durably(const std::vector<std::string>& paths, FileSystem& fs) {
-  std::set<std::string> folders;
-  for (const std::string& path : paths) {
-    fs.remove(path);
-    folders.insert(folder_of(path));
-  }
-  for (const std::string& folder : folders) fs.flush_removals(folder);
 }
 
 /// Throws unless all of `paths` may be replaced. Returns how many exist.
@@ -91,19 +94,27 @@ class NewFolders {
   std::set<std::string, std::greater<>> folders_;
 };
 
-std::vector<std::unique_ptr<OutputFile>> stage(const OutputPlan& plan, const Context& context) {
-  std::vector<std::unique_ptr<OutputFile>> staged;
+std::vector<StagedFile> stage(const OutputPlan& plan, const Context& context) {
+  std::vector<StagedFile> staged;
   std::uint64_t before = 0;
-  for (const PlannedFile& file : plan.files) {
-    const Layout layout = file.layout();
-    staged.push_back(context.fs->create(file.path, layout.size()));
-    layout.write_to(*staged.back(),
+  for (const PlannedFile& planned : plan.files) {
+    Layout layout = planned.layout();
+    std::unique_ptr<OutputFile> file = context.fs->create(planned.path, layout.size());
+    layout.write_to(*file,
                     [&](std::uint64_t done) { context.progress(std::min(before + done, plan.bytes), plan.bytes); });
-    staged.back()->flush();
+    file->flush();
     before += layout.size();
+    staged.push_back({planned.path, std::move(layout), std::move(file)});
   }
   context.progress(plan.bytes, plan.bytes);
   return staged;
+}
+
+void replace_several(const Replacement& replacement, FileSystem& fs) {
+  std::vector<OutputFile*> files;
+  files.reserve(replacement.files.size());
+  for (const StagedFile& staged : replacement.files) files.push_back(staged.file.get());
+  if (!fs.commit_together(replacement.folder, files, replacement.obsolete)) replace_in_turn(fs, replacement);
 }
 
 }  // namespace
@@ -138,9 +149,10 @@ void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Cont
   std::vector<std::string> paths = superseded;
   for (const PlannedFile& file : plan.files) paths.push_back(file.path);
   const bool replacing = !overwrite.is_new_folder && check_replaceable(paths, overwrite, fs) > 0;
+  const std::vector<Aside> asides = overwrite.is_new_folder ? std::vector<Aside>() : earlier_asides(plan, top, fs);
 
   NewFolders new_folders(fs, plan);
-  std::vector<std::unique_ptr<OutputFile>> staged;
+  std::vector<StagedFile> staged;
   try {
     staged = stage(plan, context);
   } catch (...) {
@@ -148,20 +160,16 @@ void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Cont
     throw;
   }
   if (replacing && paths.size() > 1) {
-    std::vector<OutputFile*> files(staged.size());
-    std::ranges::transform(staged, files.begin(), &std::unique_ptr<OutputFile>::get);
-    if (fs.commit_together(top, files, superseded)) return;
+    Replacement replacement{top, std::move(staged), {paths.back()}, superseded};
+    for (const auto& output : plan.inner) replacement.main_files.push_back(output.first);
+    replacement.is_set_aside = std::ranges::any_of(asides, [&](const Aside& aside) { return is_in_force(fs, aside); });
+    replace_several(replacement, fs);
+  } else {
+    for (const StagedFile& one : staged) {
+      if (!one.file->commit(overwrite.allowed)) exists_already(one.path);
+    }
   }
-  // An old index must never meet new shards: a crash in between would leave a mixture that opens.
-  if (replacing && staged.size() > 1) {
-    std::vector<std::string> main_files{paths.back()};
-    for (const auto& output : plan.inner) main_files.push_back(output.first);
-    remove_durably(main_files, fs);
-  }
-  for (std::size_t i = 0; i < staged.size(); ++i) {
-    if (!staged[i]->commit(overwrite.allowed)) exists_already(plan.files[i].path);
-  }
-  remove_durably(superseded, fs);
+  for (const Aside& aside : asides) discard(fs, aside);
 }
 
 }  // namespace tensorkeep

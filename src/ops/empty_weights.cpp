@@ -15,6 +15,14 @@ std::vector<std::string> placeholders_in(const Checkpoint& checkpoint) {
 
 }  // namespace
 
+bool has_nan_weights(const Checkpoint& checkpoint, const Observer& observer) {
+  const auto scans = scan(checkpoint, {}, observer);
+  for (std::size_t i = 0; i < scans.size(); ++i) {
+    if (checkpoint.tensors[i].role == Role::kModel && scans[i].statistics.nan > 0) return true;
+  }
+  return false;
+}
+
 std::vector<std::string> empty_weights(const Checkpoint& checkpoint) {
   if (has_facts(checkpoint)) return placeholders_in(checkpoint);
   Checkpoint examined = checkpoint;

@@ -206,12 +206,11 @@ class PrunePlanner {
 
   std::vector<std::string> superseded_state_of(const Entry& entry, const Entry& later, const Links& links) {
     // Deleting inside a link would reach into a folder that is not the run's.
-    if (fs_.stat(entry.path).value_or(FileInfo()).is_link) return {};
+    if (fs_.is_link(entry.path)) return {};
     const Save save = survey(fs_, entry);
     std::vector<std::string> names = removable_state_files(fs_, save);
     const auto must_stay = [&](const std::string& name) {
-      const bool is_behind_link =
-          fs_.stat(folder_of(save.path_of(name))).value_or(FileInfo()).is_link && contains(name, "/");
+      const bool is_behind_link = fs_.is_link(folder_of(save.path_of(name))) && contains(name, "/");
       return name == entry.marker || is_behind_link || links.link_to({.name = entry.name, .path = save.path_of(name)});
     };
     if (names.empty() || std::ranges::any_of(names, must_stay)) return {};

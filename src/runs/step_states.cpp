@@ -57,7 +57,7 @@ std::map<std::size_t, std::vector<std::string>> StepStates::choose_to_shed(const
     const StepState state = state_of(entry);
     if (may_shed.contains(i) && !state.files.empty() && (!state.has_optimizer || later_optimizers >= wanted)) {
       // A step that was moved to an archive and linked back is not ours to change.
-      if (!fs_.stat(entry.path).value_or(FileInfo()).is_link) chosen[i] = state.files;
+      if (!fs_.is_link(entry.path)) chosen[i] = state.files;
     } else if (state.has_optimizer && entry.finite) {
       ++later_optimizers;
     }

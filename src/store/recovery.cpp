@@ -39,16 +39,6 @@ std::string fault_of_files(FileSystem& fs, const std::string& folder, const Insp
   return "";
 }
 
-/// For a manifest of version 1, which does not say.
-bool has_finite_weights(FileSystem& fs, const std::string& folder) {
-  const Checkpoint step = read_file(fs, join_path(folder, kManifestName));
-  const auto scans = scan(step, {}, {});
-  for (std::size_t i = 0; i < scans.size(); ++i) {
-    if (step.tensors[i].role == Role::kModel && scans[i].statistics.nan > 0) return false;
-  }
-  return true;
-}
-
 Inspection inspect(FileSystem& fs, const std::string& run, const std::string& name, Looker looker) {
   const std::string folder = join_path(run, name);
   Inspection step{name};
@@ -57,7 +47,7 @@ Inspection inspect(FileSystem& fs, const std::string& run, const std::string& na
     step.was_shed = fs.exists(join_path(folder, kStateRemovedMarker));
     step.fault = fault_of_files(fs, folder, step);
     if (step.fault.empty() && step.summary.version == 1 && looker == Looker::kWriter)
-      step.summary.finite = has_finite_weights(fs, folder);
+      step.summary.finite = !has_nan_weights(read_file(fs, join_path(folder, kManifestName)));
   } catch (const IoError& error) {
     if (error.code() != ENOENT && error.code() != ENOTDIR && error.code() != ESTALE) throw;
     step.has_manifest = false;

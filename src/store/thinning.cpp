@@ -27,8 +27,6 @@ Undeleted for_each_step(const std::string& run, const Names& names,
   return failures;
 }
 
-bool is_link(FileSystem& fs, const std::string& path) { return fs.stat(path).value_or(FileInfo()).is_link; }
-
 Undeleted record_then_delete(FileSystem& fs, const std::string& run, const Ledger::Chooser& choose,
                              const Recorder& record, Deleter delete_files) {
   Names deleted_early;
@@ -59,7 +57,7 @@ Undeleted delete_steps(FileSystem& fs, const std::string& run, const Names& name
   // All cease to be steps at once, so that nobody adopts one while another's gigabytes go. Of a link, only the link
   // goes.
   Undeleted failures = for_each_step(run, names, [&](const std::string& folder) {
-    if (!is_link(fs, folder)) fs.remove(join_path(folder, kManifestName));
+    if (!fs.is_link(folder)) fs.remove(join_path(folder, kManifestName));
   });
   Names without_manifest = names;
   std::erase_if(without_manifest, [&](const std::string& name) { return failures.contains(name); });
@@ -69,7 +67,7 @@ Undeleted delete_steps(FileSystem& fs, const std::string& run, const Names& name
 
 Undeleted delete_states(FileSystem& fs, const std::string& run, const Names& names) {
   return for_each_step(run, names, [&](const std::string& folder) {
-    if (is_link(fs, folder)) return;
+    if (fs.is_link(folder)) return;
     const Names present = fs.list(folder);
     if (present.empty()) return;
     const Names state = read_step_summary(fs, folder).state_files();

@@ -5,8 +5,10 @@
 
 #include "conventions/file_names.h"
 #include "conventions/save_names.h"
+#include "formats/claims.h"
 #include "formats/step_names.h"
 #include "io/paths.h"
+#include "io/replace_in_turn.h"
 #include "runs/list.h"
 #include "saves/parts.h"
 #include "saves/survey.h"
@@ -73,9 +75,29 @@ std::set<std::string> names_of_saves(const std::string& folder, const Listing& l
   return names;
 }
 
-Location locate_folder(FileSystem& fs, const std::string& path, const RunOptions& options) {
+/// Where a model folder's old files are, if a replacement of them was interrupted.
+std::optional<std::string> folder_set_aside(FileSystem& fs, const std::string& folder, std::vector<std::string> names) {
+  for (const Aside& aside : asides_among(folder, names)) {
+    std::erase(names, aside.main_file);
+    if (has_own_model({aside.main_file}) && !has_own_model(names) && is_in_force(fs, aside)) return aside.path;
+  }
+  return std::nullopt;
+}
+
+/// The same for a file or a prefix.
+std::optional<std::string> file_set_aside(FileSystem& fs, const std::string& path) {
+  const auto main = main_file_of(fs, path);
+  if (main && fs.stat(*main).value_or(FileInfo()).size > 0) return std::nullopt;
+  for (const Aside& aside : asides_among(folder_of(path), fs.list(folder_of(path)))) {
+    const std::string old = join_path(aside.path, base_name(path));
+    if (is_in_force(fs, aside) && main_file_of(fs, old)) return old;
+  }
+  return std::nullopt;
+}
+
+Location locate_folder(FileSystem& fs, const std::string& path, const std::vector<std::string>& names,
+                       const RunOptions& options) {
   Location found{.kind = LocationKind::kSave, .path = path};
-  const std::vector<std::string> names = fs.list(path);
   if (parse_attempt(base_name(path))) {
     found.save = survey(fs, path);
     return found;
@@ -118,17 +140,32 @@ std::optional<Save> open_unless_pruned(FileSystem& fs, const Entry& entry) {
   return survey(fs, entry);
 }
 
+/// Nothing if there is no whole save. Throws if a live run prunes faster than its steps can be opened.
+std::optional<Save> open_newest(Listing& listing, const Context& context) {
+  FileSystem& fs = *context.fs;
+  if (!listing.training.is_ours) {
+    // Checking a save reads the headers that opening it needs.
+    const auto last = std::ranges::find_if(listing.entries.rbegin(), listing.entries.rend(), &Entry::usable);
+    std::optional<Save> opened = last == listing.entries.rend() ? std::nullopt : open_all_of_entry(fs, *last);
+    const std::vector<Entry> newest = choose_last(listing, 1, context);
+    if (newest.empty()) return std::nullopt;
+    return opened ? std::move(opened) : survey(fs, newest[0]);
+  }
+  for (int tries = 0; tries < kMostTriesOnLiveRun; ++tries) {
+    const std::vector<Entry> newest = choose_last(listing, 1, context);
+    if (newest.empty()) return std::nullopt;
+    if (std::optional<Save> save = open_unless_pruned(fs, newest[0])) return save;
+    listing = list_run(fs, listing.folder, {}, Detail::kCheckpoints);
+  }
+  fail("{}: its steps are pruned faster than they can be opened", listing.folder);
+}
+
 Save newest_save(Listing& listing, const std::string& path, const Context& context) {
   for (const std::string& note : listing.notes) context.note(note);
-  for (std::vector<Entry> newest; !(newest = choose_last(listing, 1, context)).empty();) {
-    std::optional<Save> save =
-        listing.training.is_ours ? open_unless_pruned(*context.fs, newest[0]) : survey(*context.fs, newest[0]);
-    if (!save) {
-      listing = list_run(*context.fs, listing.folder, {}, Detail::kCheckpoints);
-      continue;
-    }
-    if (listing.entries.size() > 1)
-      context.note(text("opening {}, the newest checkpoint of {}", printable(newest[0].name), path));
+  if (std::optional<Save> save = open_newest(listing, context)) {
+    const auto entry = std::ranges::find(listing.entries, save->path, &Entry::path);
+    if (listing.entries.size() > 1 && entry != listing.entries.end())
+      context.note(text("opening {}, the newest checkpoint of {}", printable(entry->name), path));
     return *std::move(save);
   }
   for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend(); ++entry) {
@@ -141,14 +178,22 @@ Save newest_save(Listing& listing, const std::string& path, const Context& conte
 
 Location locate(const std::string& path, const Context& context, const RunOptions& options) {
   FileSystem& fs = *context.fs;
-  if (!fs.is_directory(path)) {
+  const auto locate_old = [&](const std::string& aside) {
+    context.note(text("{}: its replacement has not finished, so opening the old files, in {}", path, aside));
+    return locate(aside, context, options);
+  };
+  const std::optional<FileInfo> info = fs.stat(path);
+  if (!info || !info->is_directory) {
     if (base_name(path) == options.state_file && is_tensorflow_state_file(fs, path))
       return locate(folder_of(path), context, options);
+    if (const auto aside = info && info->size > 0 ? std::nullopt : file_set_aside(fs, path)) return locate_old(*aside);
     return {.kind = LocationKind::kFile, .path = path, .save = survey(fs, path)};
   }
   if (is_own_run(fs, path))
     return {.kind = LocationKind::kRun, .path = path, .listing = list_run(fs, path, options, Detail::kCheckpoints)};
-  return locate_folder(fs, path, options);
+  const std::vector<std::string> names = fs.list(path);
+  if (const auto aside = folder_set_aside(fs, path, names)) return locate_old(*aside);
+  return locate_folder(fs, path, names, options);
 }
 
 Save save_at(Location location, const Context& context) {

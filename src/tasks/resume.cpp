@@ -30,14 +30,6 @@ Value require_unanimity(const std::vector<Value>& views) {
   return views[0];
 }
 
-bool has_nan(const Checkpoint& checkpoint, const Observer& observer) {
-  const auto scans = scan(checkpoint, {}, observer);
-  for (std::size_t i = 0; i < scans.size(); ++i) {
-    if (checkpoint.tensors[i].role == Role::kModel && scans[i].statistics.nan > 0) return true;
-  }
-  return false;
-}
-
 /// A step that has shed its state may be passed over for an older one that has not. Otherwise `error` is thrown.
 void require_reason_to_pass_over(const Entry& entry, const Listing& listing, const MismatchError& error,
                                  FileSystem& fs) {
@@ -100,7 +92,7 @@ std::optional<Entry> Run::resume_from(Listing& listing, const std::function<void
   const auto try_alone = [&](Entry& entry, bool even_if_diverged) {
     if (!check(*context_.fs, entry)) throw DamagedError(entry.problem);
     const Checkpoint checkpoint = open_for_this_rank(entry);
-    if (!listing.training.is_ours) entry.finite = !has_nan(checkpoint, context_);
+    if (!listing.training.is_ours) entry.finite = !has_nan_weights(checkpoint, context_);
     if (!entry.finite && !even_if_diverged) {
       context_.note(text("passed over step {}: its weights hold NaN or infinity", entry.step));
       return false;

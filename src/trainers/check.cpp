@@ -28,7 +28,7 @@ void settle(Entry& entry, State state, std::string problem) {
 bool check_marker(FileSystem& fs, const Entry& entry) {
   const std::string path = join_path(entry.path, entry.marker);
   const auto content = fs.read_if_present(path);
-  if (content && path.ends_with(".json")) with_context(path, [&] { parse_json(*content); });
+  if (content && path.ends_with(".json")) with_context(path, [&] { check_json(*content); });
   return content.has_value();
 }
 
@@ -53,12 +53,19 @@ Checkpoint open_with_weights(FileSystem& fs, const Save& save, const Part& part)
   return checkpoint;
 }
 
-std::optional<Checkpoint> open_all_headers(FileSystem& fs, Entry& entry, Need need) {
+struct OpenedSave {
+  /// With the headers of each part that opens by itself.
+  Save save;
+  /// Those of its main or first model, or of its first piece.
+  std::shared_ptr<const Checkpoint> main;
+};
+
+std::optional<OpenedSave> open_all_headers(FileSystem& fs, Entry& entry, Need need) {
   if (!entry.marker.empty() && !check_marker(fs, entry)) {
     mark_unfinished(entry, text("{} is missing", entry.marker));
     return std::nullopt;
   }
-  const Save save = survey(fs, entry);
+  Save save = survey(fs, entry);
   if (!save.inner_run.empty()) {
     settle(entry, State::kLeftover, text("{}: it holds a run of its own, with {}", entry.path, quote(save.inner_run)));
     entry.spared = "holds a run of its own";
@@ -68,8 +75,8 @@ std::optional<Checkpoint> open_all_headers(FileSystem& fs, Entry& entry, Need ne
     settle_without_model(save, entry);
     return std::nullopt;
   }
-  std::optional<Checkpoint> main;
-  for (const Part& part : save.parts) {
+  std::shared_ptr<const Checkpoint> main;
+  for (Part& part : save.parts) {
     if (!part.lack.empty()) {
       mark_unfinished(entry, part.lack);
       return std::nullopt;
@@ -77,16 +84,16 @@ std::optional<Checkpoint> open_all_headers(FileSystem& fs, Entry& entry, Need ne
     if (!part.refusal.empty()) {
       std::optional<Checkpoint> piece = check_piece_headers(fs, save, part);
       if (piece) require_all_ranks(save, part, *piece);
-      if (!main) main = std::move(piece);
+      if (piece && !main) main = std::make_shared<const Checkpoint>(*std::move(piece));
       continue;
     }
-    Checkpoint checkpoint = open_with_weights(fs, save, part);
-    if (need == Need::kResume) require_all_ranks(save, part, checkpoint);
-    if (!main || part.is_main) main = std::move(checkpoint);
+    part.headers = std::make_shared<const Checkpoint>(open_with_weights(fs, save, part));
+    if (need == Need::kResume) require_all_ranks(save, part, *part.headers);
+    if (!main || part.is_main) main = part.headers;
   }
   if (need == Need::kResume) check_state_headers(fs, save);
   settle(entry, State::kComplete, "");
-  return main;
+  return OpenedSave{std::move(save), std::move(main)};
 }
 
 /// A file that grows while it is read gives an error that is neither damage nor a refusal.
@@ -95,7 +102,7 @@ bool has_changed_since_listing(FileSystem& fs, const Entry& entry) {
   return info && !info->is_directory && entry.time > 0 && info->modified > entry.time;
 }
 
-std::optional<Checkpoint> open_and_settle(FileSystem& fs, Entry& entry, Need need) {
+std::optional<OpenedSave> open_and_settle(FileSystem& fs, Entry& entry, Need need) {
   try {
     return open_all_headers(fs, entry, need);
   } catch (const IoError& error) {
@@ -158,7 +165,15 @@ bool check(FileSystem& fs, Entry& entry, Need need) {
   return entry.usable();
 }
 
-std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry) { return open_and_settle(fs, entry, Need::kModel); }
+std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry) {
+  const std::optional<OpenedSave> opened = open_and_settle(fs, entry, Need::kModel);
+  return opened && opened->main ? std::optional(*opened->main) : std::nullopt;
+}
+
+std::optional<Save> open_all_of_entry(FileSystem& fs, Entry& entry) {
+  std::optional<OpenedSave> opened = open_and_settle(fs, entry, Need::kModel);
+  return opened ? std::optional(std::move(opened->save)) : std::nullopt;
+}
 
 void mark_unfinished(Entry& entry, std::string_view why) {
   if (entry.usable()) entry.unfinished = true;

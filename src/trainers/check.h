@@ -18,6 +18,8 @@ bool check(FileSystem& fs, Entry& entry, Need need = Need::kModel);
 /// check(), which also gives the headers of the save's main or first model, or of its first piece. Nothing if that does
 /// not open.
 std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry);
+/// The same, which gives the save with the headers of all its parts.
+std::optional<Save> open_all_of_entry(FileSystem& fs, Entry& entry);
 
 void mark_unfinished(Entry& entry, std::string_view why);
 /// The newest is unfinished while it lacks files that the one before it has.

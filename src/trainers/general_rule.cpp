@@ -36,8 +36,10 @@ class GeneralLister {
     }
     add_numbered_aliases();
     // Of the names of one save, the last is the one that is chosen.
-    std::ranges::sort(entries_, {}, [](const Entry& entry) {
-      return std::tuple(entry.step, !is_alias(entry.name), entry.time, entry.name);
+    std::ranges::sort(entries_, [](const Entry& first, const Entry& second) {
+      if (first.step != second.step) return first.step < second.step;
+      return std::tuple(!is_alias(first.name), first.time, first.name) <
+             std::tuple(!is_alias(second.name), second.time, second.name);
     });
     number_by_time();
     if (series_.size() == 1) add_state_files(folder_, *series_.begin(), entries_);
@@ -60,11 +62,17 @@ class GeneralLister {
     return entries;
   }
 
+  /// A folder's own time changes when a file is added, and stays when one is written again. Stores have no such time.
+  double time_of_folder(const std::string& path) const {
+    const std::string_view last = trainer_.file_written_last();
+    if (const auto info = last.empty() ? std::nullopt : folder_.fs.stat(join_path(path, last))) return info->modified;
+    return is_url(path) ? 0 : time_of_weights(folder_.fs, path);
+  }
+
   void add_file_facts(Entry& entry) const {
     const FileInfo& info = folder_.infos.at(entry.name);
     entry.time = info.modified;
-    // A folder's own time changes when a file is added, and stays when one is written again. Stores have no such time.
-    const double written = info.is_directory && !is_url(entry.path) ? time_of_weights(folder_.fs, entry.path) : 0;
+    const double written = info.is_directory ? time_of_folder(entry.path) : 0;
     if (written > 0) entry.time = written;
     if (folder_.companions.contains(entry.name)) entry.companions = folder_.companions.at(entry.name);
     if (is_alias(entry.name) && folder_.options.pattern.empty() && !series_.contains(NumberedName(entry.name).series))

@@ -44,7 +44,7 @@ void Trainer::remove(FileSystem& fs, const Listing& listing, const std::vector<E
   for (const Entry& save : saves) {
     // After a crash, what is left must not pass for a whole save.
     // Of a link, only the link goes.
-    const bool is_link = fs.stat(save.path).value_or(FileInfo()).is_link;
+    const bool is_link = fs.is_link(save.path);
     if (!save.marker.empty() && !is_link) fs.remove(join_path(save.path, save.marker));
     fs.remove(save.path);
     for (const std::string& name : save.companions) fs.remove(join_path(listing.folder, name));

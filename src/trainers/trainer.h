@@ -27,7 +27,7 @@ class Trainer {
   /// Why the folder is this trainer's; nothing if it is not.
   virtual std::optional<Reason> recognise(const RunFolder& folder) const = 0;
 
-  /// Adds the saves of the folder, from oldest to newest. The general rule does, asking the next five methods.
+  /// Adds the saves of the folder, from oldest to newest. The general rule does, asking the next six methods.
   virtual void list(const RunFolder& folder, Listing& listing) const;
   /// Whether this trainer writes names such as "epoch-#.pt".
   virtual Ownership owns(const std::string& /*series*/) const { return Ownership::kPossible; }
@@ -35,6 +35,8 @@ class Trainer {
   virtual bool is_training_state(const std::string& /*name*/) const { return false; }
   /// For trainers that write several series, by epoch and by step: only the files say how those interleave.
   virtual bool files_record_steps() const { return false; }
+  /// The file in a save's folder whose time is the save's. Without one, the weights' times are asked.
+  virtual std::string_view file_written_last() const { return ""; }
   /// Adds what the trainer's way of naming says: what the number counts, or which file marks a save as finished.
   virtual void describe(const RunFolder& /*folder*/, std::vector<Entry>& /*entries*/) const {}
   /// Marks the saves of other trainings as leftovers, by the trainer's records. Returns whether the records show the

@@ -103,20 +103,43 @@ TEST_F(Output, ACrashOrAnErrorAtAnyCallLeavesAllOfTheOldFilesOrAllOfTheNew) {
   }
 }
 
-TEST_F(Output, WithoutLinksReplacedShardsNeverOpenAsAMixture) {
-  save(three_at(1), "/m/model.safetensors", {.shard_size = 4}, context);
-  std::vector<std::shared_ptr<SimulatedDisk>> crashes;
-  disk->fault = [&](std::string_view call, const std::string&) {
-    crashes.push_back(disk->after_crash());
-    return call == "link" ? EPERM : 0;
-  };
-  save(three_at(2), "/m/model.safetensors", {.force = true, .shard_size = 4}, context);
-  EXPECT_EQ(disk->all_files().size(), 4U);
-  for (const auto& crashed : crashes) {
-    use(crashed);
-    if (!context.fs->exists("/m/model.safetensors.index.json")) continue;
-    const Checkpoint found = open("/m", context);
-    EXPECT_EQ(found.at("w").values<float>(), found.at("y").values<float>());
+TEST_F(Output, WithoutLinksEveryCrashLeavesTheOldOrTheNewAndTheNextWriteTidiesUp) {
+  const struct {
+    const char* path;
+    std::optional<std::uint64_t> old_shards, new_shards;
+  } cases[] = {{"/m/", 4, 4}, {"/m/", 4, 8}, {"/m/", 8, std::nullopt}, {"/m/", std::nullopt, 4}, {"/m/ckpt.index"}};
+  const auto without_links = [](std::string_view call, const std::string&) { return call == "link" ? EPERM : 0; };
+  for (const auto& c : cases) {
+    use(std::make_shared<SimulatedDisk>());
+    const std::string format = std::string_view(c.path).ends_with('/') ? "safetensors" : "tf";
+    // Gives the moments at which it might have crashed.
+    const auto replace = [&](float value, std::optional<std::uint64_t> shards) {
+      std::vector<std::shared_ptr<SimulatedDisk>> moments;
+      disk->fault = [&](std::string_view call, const std::string& path) {
+        if (call == "rename" || call == "remove") moments.push_back(disk->after_crash());
+        return without_links(call, path);
+      };
+      save(three_at(value), c.path, {.format = format, .force = true, .shard_size = shards}, context);
+      disk->fault = {};
+      EXPECT_EQ(value_at(c.path), value);
+      for (const std::string& file : disk->all_files()) EXPECT_FALSE(contains(file, ".tk-previous")) << file;
+      return moments;
+    };
+    const auto expect_whole = [&] {
+      const Checkpoint found = open(c.path, context);
+      ASSERT_EQ(found.tensors.size(), 3U);
+      for (const Tensor& tensor : found.tensors) ASSERT_EQ(tensor.values<float>(), found.at("w").values<float>());
+    };
+    replace(1, c.old_shards);
+    const auto moments = replace(2, c.new_shards);
+    for (std::size_t i = 0; i < moments.size(); i += kStride) {
+      use(moments[i]);
+      expect_whole();
+      for (const auto& second_crash : replace(3, c.old_shards)) {
+        use(second_crash);
+        expect_whole();
+      }
+    }
   }
 }
 

@@ -13,7 +13,7 @@ class S3Server:
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
         self.requests = []
         #: Given the request, says "busy", "conflict", "drop", "lose the answer", "no such upload",
-        #: "ignore the condition", or nothing.
+        #: "forbidden", "ignore the condition", or nothing.
         self.spoil = lambda request: None
         #: Called with a request that has taken effect, before the client hears of it.
         self.before_answering = lambda request: None
@@ -40,6 +40,9 @@ class S3Server:
         if fault == "no such upload":
             start_response("404 Not Found", [("Content-Type", "application/xml")])
             return [b"<Error><Code>NoSuchUpload</Code><Message>It is gone.</Message></Error>"]
+        if fault == "forbidden":
+            start_response("403 Forbidden", [("Content-Type", "application/xml")])
+            return [b"<Error><Code>AccessDenied</Code><Message>No.</Message></Error>"]
         if fault == "conflict":
             start_response("409 Conflict", [("Content-Type", "application/xml")])
             return [b"<Error><Code>ConditionalRequestConflict</Code><Message>Try again.</Message></Error>"]

@@ -1,5 +1,6 @@
 """URLs, against an S3 server on loopback."""
 
+import itertools
 import subprocess
 import uuid
 from pathlib import Path
@@ -190,6 +191,35 @@ def test_a_killed_writer_leaves_only_whole_checkpoints_and_nothing_is_copied(ser
     assert tk.load(f"{bucket}/run")["w"].min() == 3
     assert len(fsspec.filesystem("s3", use_listings_cache=False).ls(f"{bucket[5:]}/run")) == 4
     assert not any("HTTP_X_AMZ_COPY_SOURCE" in request for request in server.requests)
+
+
+@pytest.mark.parametrize("keywords", [{"shard_size": 4000}, {"format": "tf"}, {}], ids=["shards", "tf", "one file"])
+def test_a_replacement_that_stops_at_any_request_leaves_the_old_or_the_new(server, bucket, keywords):
+    for seed in (0, 1):
+        tk.save(weights(seed), f"in{seed}/model.safetensors")
+        Path(f"in{seed}/config.json").write_text("{}")
+    target = f"{bucket}/m/ckpt" if "format" in keywords else f"{bucket}/m/"
+    for allowed in itertools.count():
+        server.spoil = lambda request: None
+        tk.convert("in0", target, force=True, **keywords)
+        changes = itertools.count()
+
+        def stop(request, changes=changes, allowed=allowed):
+            is_change = request["REQUEST_METHOD"] in ("PUT", "DELETE", "POST")
+            return "forbidden" if is_change and next(changes) >= allowed else None
+
+        server.spoil = stop
+        try:
+            tk.convert("in1", target, force=True, **keywords)
+        except tk.StorageError:
+            found = tk.load(target)
+            assert_same(found, weights(int(found["layer0.weight"][0] == weights(1)["layer0.weight"][0])))
+        else:
+            break
+    assert_same(tk.load(target), weights(1))
+    assert not [name for name in fsspec.filesystem("s3", use_listings_cache=False).find(bucket) if "/." in name]
+    # Where only one file changes, one request replaces it, for every reader.
+    assert (allowed == 1) == (not keywords)
 
 
 def test_credentials_reach_no_message(bucket):

@@ -83,6 +83,7 @@ class FileSystem : public std::enable_shared_from_this<FileSystem> {
   bool exists(const std::string& path) { return stat(path).has_value(); }
   bool is_file(const std::string& path);
   bool is_directory(const std::string& path);
+  bool is_link(const std::string& path) { return stat(path).value_or(FileInfo()).is_link; }
   /// A small file's content. Throws Error if it is over the limit on headers.
   virtual std::string read(const std::string& path);
   std::optional<std::string> read_if_present(const std::string& path);

@@ -44,6 +44,9 @@ struct TensorScan {
 /// Reads and verifies every tensor, on all cores.
 std::vector<TensorScan> scan(const Checkpoint& checkpoint, const ScanOptions& options, const Observer& observer = {});
 
+/// Reads all of the checkpoint.
+bool has_nan_weights(const Checkpoint& checkpoint, const Observer& observer = {});
+
 /// The model's weights of shape [0], as DeepSpeed's ZeRO-3 leaves them. A full model's dummy parameter is not one.
 std::vector<std::string> empty_weights(const Checkpoint& checkpoint);
 /// Throws Error if there are any. `verb` completes "so it cannot be ...".

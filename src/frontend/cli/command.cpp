@@ -75,19 +75,23 @@ const Runtime& Arguments::runtime() const {
   return runtime_;
 }
 
+constexpr std::array kGroups = {write_commands,  model_commands,  inspect_commands, run_commands,
+                                upkeep_commands, speech_commands, text_commands};
+
 std::vector<Command> all_commands() {
   std::vector<Command> commands;
-  for (const auto& group : {write_commands(),
-                            model_commands(),
-                            inspect_commands(),
-                            run_commands(),
-                            upkeep_commands(),
-                            speech_commands(),
-                            text_commands(),
-                            {completion_command()}}) {
-    commands.insert(commands.end(), group.begin(), group.end());
-  }
+  for (const auto group : kGroups) std::ranges::move(group(), std::back_inserter(commands));
+  commands.push_back(completion_command());
   return commands;
+}
+
+std::vector<Command> commands_for(std::string_view name) {
+  for (const auto group : kGroups) {
+    for (Command& command : group()) {
+      if (command.name == name) return {std::move(command)};
+    }
+  }
+  return all_commands();
 }
 
 }  // namespace tensorkeep::cli

@@ -87,6 +87,8 @@ std::vector<Command> speech_commands();
 std::vector<Command> text_commands();
 Command completion_command();
 std::vector<Command> all_commands();
+/// The one of this name, without the cost of making the others. All of them if there is none.
+std::vector<Command> commands_for(std::string_view name);
 
 /// What the process that the commands run in adds to them.
 struct Host {

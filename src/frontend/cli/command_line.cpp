@@ -90,7 +90,7 @@ void raise_file_limit() {
 }
 
 int parse_and_run(int argc, char** argv, const Host& host) {
-  const std::vector<Command> commands = all_commands();
+  const std::vector<Command> commands = commands_for(argc > 1 ? argv[1] : "");
   if (argc > 1 && argv[1] == std::string_view("help")) {
     std::string help = "--help";
     std::array<char*, 3> words{argv[0], argc > 2 ? argv[2] : help.data(), help.data()};

@@ -1,3 +1,5 @@
+#include <cerrno>
+
 #include "containers/json.h"
 #include "conventions/metrics.h"
 #include "io/paths.h"
@@ -22,13 +24,50 @@ Value trainer_state_of(FileSystem& fs, const Entry& entry) {
   }
 }
 
-/// The records of the history, as the Trainer spells them. Empty if there are none, or they are spelled otherwise.
-std::string history_text_of(FileSystem& fs, const Entry& entry) {
-  const std::string json = fs.read_if_present(join_path(entry.path, kTrainerState)).value_or("");
-  const std::size_t start = json.find("\n  \"log_history\": [\n");
-  const std::size_t end = json.find("\n  ]", start);
-  return end == std::string::npos ? "" : json.substr(start, end - start);
-}
+/// The records of a state's history, as the Trainer spells them. Parsing hundreds of long histories would take seconds,
+/// and even reading them takes time that grows with the square of their number. So only their ends are read.
+class HistoryText {
+ public:
+  HistoryText(FileSystem& fs, const Entry& entry) {
+    constexpr std::uint64_t kEndBytes = 4096;
+    try {
+      file_ = fs.open(join_path(entry.path, kTrainerState));
+    } catch (const IoError& error) {
+      if (error.code() != ENOENT) throw;
+      return;
+    }
+    const std::uint64_t size = std::min(file_->size(), kEndBytes);
+    const std::uint64_t tail_offset = file_->size() - size;
+    const std::string head = read_range(*file_, 0, size);
+    const std::string tail = tail_offset == 0 ? head : read_range(*file_, tail_offset, size);
+    const std::size_t start = head.find("\n  \"log_history\": [\n");
+    const std::size_t end = tail.find("\n  ],\n  \"logging_steps\"");
+    if (start == std::string::npos || end == std::string::npos || tail_offset + end <= start) return;
+    start_ = start;
+    size_ = tail_offset + end - start;
+    first_ = head.substr(start, size_);
+    last_ = tail.substr(end - std::min<std::uint64_t>(end, size_), std::min<std::uint64_t>(end, size_));
+  }
+
+  /// False if the file is missing, cut short, or spelled otherwise.
+  bool is_known() const { return size_ > 0; }
+
+  /// Whether it has the first and the last records of `earlier`, at the same bytes.
+  bool continues(const HistoryText& earlier) const {
+    constexpr std::uint64_t kSeveralRecords = 1024;
+    if (!earlier.is_known() || earlier.size_ > size_) return false;
+    if (earlier.last_.size() < std::min(earlier.size_, kSeveralRecords)) return false;
+    return read_range(*file_, start_, earlier.first_.size()) == earlier.first_ &&
+           read_range(*file_, start_ + earlier.size_ - earlier.last_.size(), earlier.last_.size()) == earlier.last_;
+  }
+
+ private:
+  SourcePtr file_;
+  std::uint64_t start_ = 0;
+  std::uint64_t size_ = 0;
+  std::string first_;
+  std::string last_;
+};
 
 enum class Kinship : std::uint8_t { kSameTraining, kOtherTraining, kUnknown };
 
@@ -113,13 +152,14 @@ class HuggingFace final : public Trainer {
     return series == "checkpoint-#" ? Ownership::kOwn : Ownership::kForeign;
   }
 
-  void describe(const RunFolder& folder, std::vector<Entry>& entries) const override {
+  void describe(const RunFolder& /*folder*/, std::vector<Entry>& entries) const override {
     for (Entry& entry : entries) {
       entry.marker = kTrainerState;
       entry.counts = Counts::kSteps;
-      if (const auto marker = folder.fs.stat(join_path(entry.path, entry.marker))) entry.time = marker->modified;
     }
   }
+
+  std::string_view file_written_last() const override { return kTrainerState; }
 
   bool separate_trainings(FileSystem& fs, Listing& listing) const override {
     std::vector<Entry*> by_time;
@@ -127,16 +167,18 @@ class HuggingFace final : public Trainer {
       if (entry.usable()) by_time.push_back(&entry);
     }
     std::ranges::stable_sort(by_time, {}, &Entry::time);
-    Value current;
-    while (!by_time.empty() && (current = trainer_state_of(fs, *by_time.back())).is_null()) by_time.pop_back();
+    const auto has_state = [&](const Entry* entry) {
+      return HistoryText(fs, *entry).is_known() || !trainer_state_of(fs, *entry).is_null();
+    };
+    while (!by_time.empty() && !has_state(by_time.back())) by_time.pop_back();
     if (by_time.empty()) return false;
-    const std::string current_history = history_text_of(fs, *by_time.back());
+    const HistoryText current_history(fs, *by_time.back());
+    Value current;
     std::vector<Entry*> leftovers;
     bool all_are_known = true;
     for (Entry* entry : std::span(by_time).first(by_time.size() - 1)) {
-      // Parsing hundreds of long histories would take seconds.
-      const std::string history = history_text_of(fs, *entry);
-      if (!history.empty() && current_history.starts_with(history)) continue;
+      if (current_history.continues(HistoryText(fs, *entry))) continue;
+      if (current.is_null()) current = trainer_state_of(fs, *by_time.back());
       const Kinship kinship = kinship_of(current, trainer_state_of(fs, *entry));
       if (kinship == Kinship::kOtherTraining) leftovers.push_back(entry);
       if (kinship == Kinship::kUnknown) all_are_known = false;

@@ -66,7 +66,7 @@ void add_names_below(FileSystem& fs, const std::string& folder, const std::strin
     const std::string path = join_path(folder, name);
     if (!fs.is_directory(path)) {
       names.push_back(prefix + name);
-    } else if (depth < kDeepestName && !fs.stat(path).value_or(FileInfo()).is_link) {
+    } else if (depth < kDeepestName && !fs.is_link(path)) {
       add_names_below(fs, path, prefix + name + "/", depth + 1, names);
     }
   }
