@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "core/views.h"
 #include "tensorkeep/core/parallel.h"
 
 namespace tensorkeep::python {
@@ -48,8 +49,7 @@ nb::tuple match(const Checkpoint& checkpoint, const nb::list& wanted, const std:
     group.destinations.push_back({nb::cast<std::string>(one[0]),
                                   parse_dtype(nb::cast<std::string>(one[1])),
                                   nb::cast<Shape>(one[2]),
-                                  {address, address ? 1U : 0U},
-                                  placement_from(one[4])});
+                                  {address, address ? 1U : 0U}});
   }
   for (const auto& [children, keys] : objects) {
     tf::ObjectGraph::Node& node = group.objects.emplace_back(tf::ObjectGraph::Node{.keys = keys});
@@ -89,7 +89,11 @@ void prove(const std::vector<Data>& all) {
 }  // namespace
 
 void bind_checkpoints(nb::module_& module) {
-  nb::class_<Data>(module, "Data").def_prop_ro("size", [](const Data& data) { return data.source->size(); });
+  nb::class_<Data>(module, "Data")
+      .def_prop_ro("size", [](const Data& data) { return data.source->size(); })
+      .def("box",
+           [](const Data& data, std::size_t element_size, const Shape& whole_shape, const Shape& start,
+              const Shape& shape) { return Data{box_within(data.source, element_size, whole_shape, start, shape)}; });
 
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_ro("format", &Checkpoint::format)
@@ -99,8 +103,6 @@ void bind_checkpoints(nb::module_& module) {
       .def_rw("metadata", &Checkpoint::metadata)
       .def("tensors", describe_tensors)
       .def("strings", strings_of)
-      .def("box", [](const Checkpoint& checkpoint, std::size_t index, const Shape& start,
-                     const Shape& shape) { return Data{box_of(checkpoint.tensors.at(index), start, shape)}; })
       .def("tree", [](const Checkpoint& checkpoint,
                       const nb::callable& leaf) { return to_python(checkpoint.structure(), leaf); })
       .def("match", match)

@@ -9,6 +9,7 @@
 #include "core/tree.h"
 #include "core/views.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/store/device.h"
 
 namespace tensorkeep::python {
 namespace {
@@ -16,25 +17,48 @@ namespace {
 using Kind = Value::Kind;
 using Array = nb::ndarray<nb::ro, nb::device::cpu>;
 
-/// A tensor on another device, which its framework copies straight into our buffer.
-class Fetched final : public Source {
+nb::object view_of(ByteSpan memory) {
+  return nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(memory.data()),
+                                           static_cast<Py_ssize_t>(memory.size()), PyBUF_WRITE));
+}
+
+/// An object of _devices.py's Copier.
+class PythonDevice final : public Device {
  public:
-  Fetched(const nb::handle& fetch, std::uint64_t size) : Source(size), fetch_(fetch.inc_ref()) {}
-  ~Fetched() override {
+  explicit PythonDevice(nb::object copier) : copier_(shared_object(std::move(copier))) {}
+
+  std::shared_ptr<void> pin(ByteSpan memory) override {
     const nb::gil_scoped_acquire gil;
-    fetch_.dec_ref();
+    return shared_object(copier_->attr("pin")(view_of(memory)));
   }
 
-  Access access() const override { return Access::kLargeBlocks; }
+  void wait() override {
+    const nb::gil_scoped_acquire gil;
+    copier_->attr("wait")();
+  }
+
+ private:
+  std::shared_ptr<nb::object> copier_;
+};
+
+/// An object of its DeviceTensor, which the framework copies straight into our buffer.
+class PythonDeviceSource final : public DeviceSource {
+ public:
+  PythonDeviceSource(std::shared_ptr<Device> device, nb::object tensor, std::uint64_t size)
+      : DeviceSource(std::move(device), size), tensor_(shared_object(std::move(tensor))) {}
+
+  void start_copy(ByteSpan out) const override {
+    const nb::gil_scoped_acquire gil;
+    tensor_->attr("start_copy")(view_of(out));
+  }
 
  private:
   void fill(std::uint64_t offset, ByteSpan out) const override {
     const nb::gil_scoped_acquire gil;
-    fetch_(offset, nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(out.data()),
-                                                     static_cast<Py_ssize_t>(out.size()), PyBUF_WRITE)));
+    tensor_->attr("read")(offset, view_of(out));
   }
 
-  nb::handle fetch_;
+  std::shared_ptr<nb::object> tensor_;
 };
 
 SourcePtr source_of(const Array& array) {
@@ -46,29 +70,56 @@ SourcePtr source_of(const Array& array) {
   return strided(borrowed_source(memory, std::make_shared<Array>(array)), array.itemsize(), shape, strides);
 }
 
-/// From (content, dtype, shape, is_numpy, placement).
-Tensor tensor_from(const nb::handle& leaf) {
-  const nb::object content = leaf[0];
-  Tensor tensor{.dtype = parse_dtype(nb::cast<std::string>(leaf[1])),
-                .shape = nb::cast<Shape>(leaf[2]),
-                .placement = placement_from(leaf[4])};
-  if (is_text(tensor.dtype)) {
-    std::vector<std::string> strings;
-    for (const nb::handle string : content) strings.push_back(to_string(nb::cast<nb::bytes>(string)));
-    const DType dtype = tensor.dtype;
-    tensor = make_string_tensor("", tensor.shape, std::move(strings));
-    tensor.dtype = dtype;
-  } else if (nb::isinstance<Data>(content)) {
-    tensor.source = nb::cast<Data>(content).source;
-  } else if (PyCallable_Check(content.ptr())) {
-    tensor.source = std::make_shared<Fetched>(content, byte_size(tensor.dtype, tensor.shape));
-  } else {
-    tensor.source = source_of(nb::cast<Array>(content, false));
+class LeafReader {
+ public:
+  /// From (content, dtype, shape, is_numpy, placement).
+  Tensor tensor_from(const nb::handle& leaf) {
+    const nb::object content = leaf[0];
+    Tensor tensor{.dtype = parse_dtype(nb::cast<std::string>(leaf[1])),
+                  .shape = nb::cast<Shape>(leaf[2]),
+                  .placement = placement_from(leaf[4])};
+    if (is_text(tensor.dtype)) {
+      std::vector<std::string> strings;
+      for (const nb::handle string : content) strings.push_back(to_string(nb::cast<nb::bytes>(string)));
+      const DType dtype = tensor.dtype;
+      tensor = make_string_tensor("", tensor.shape, std::move(strings));
+      tensor.dtype = dtype;
+    } else if (nb::isinstance<nb::list>(content)) {
+      take_boxes(content, tensor);
+    } else {
+      tensor.source = source_from(content, byte_size(tensor.dtype, tensor.shape));
+    }
+    if (tensor.source->size() != byte_size(tensor.dtype, tensor.shape))
+      throw nb::value_error("a tensor's size does not fit its dtype and shape");
+    return tensor;
   }
-  if (tensor.source->size() != byte_size(tensor.dtype, tensor.shape))
-    throw nb::value_error("a tensor's size does not fit its dtype and shape");
-  return tensor;
-}
+
+ private:
+  SourcePtr source_from(const nb::object& content, std::uint64_t size) {
+    if (nb::isinstance<Data>(content)) return nb::cast<Data>(content).source;
+    if (!nb::hasattr(content, "start_copy")) return source_of(nb::cast<Array>(content, false));
+    const nb::object copier = content.attr("copier");
+    std::shared_ptr<Device>& device = devices_[copier.ptr()];
+    if (!device) device = std::make_shared<PythonDevice>(copier);
+    return std::make_shared<PythonDeviceSource>(device, content, size);
+  }
+
+  /// From leaves that are each one box. Without a placement of its own, the tensor is what they make up.
+  void take_boxes(const nb::handle& leaves, Tensor& tensor) {
+    std::vector<Piece> pieces;
+    std::vector<SourcePtr> sources;
+    for (const nb::handle leaf : leaves) {
+      const Tensor box = tensor_from(leaf);
+      pieces.push_back({box.placement.value_or(Placement()).start, box.shape, box.source});
+      sources.push_back(box.source);
+      if (tensor.placement) tensor.placement->boxes.push_back({pieces.back().start, box.shape});
+    }
+    tensor.source = tensor.placement ? concatenate(std::move(sources))
+                                     : assemble(std::move(pieces), size_of(tensor.dtype), tensor.shape);
+  }
+
+  std::map<PyObject*, std::shared_ptr<Device>> devices_;
+};
 
 class Packer {
  public:
@@ -77,7 +128,8 @@ class Packer {
     for (const nb::handle name : frameworks) leaf_frameworks_.push_back(framework_named(nb::cast<std::string>(name)));
     for (const auto& [path, role] : roles)
       checkpoint_.stated_roles[to_string(nb::cast<nb::bytes>(path))] = parse_role(nb::cast<std::string>(role));
-    for (const nb::handle leaf : leaves) leaves_.emplace_back(tensor_from(leaf), nb::cast<bool>(leaf[3]));
+    LeafReader reader;
+    for (const nb::handle leaf : leaves) leaves_.emplace_back(reader.tensor_from(leaf), nb::cast<bool>(leaf[3]));
   }
 
   Checkpoint pack(const Value& unpickled) {

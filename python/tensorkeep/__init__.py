@@ -1,6 +1,6 @@
 """Find, average, convert, check, save and restore model checkpoints.
 
-Importing this package imports no framework; the modules `keras`, `lightning` and `tensorflow` load on first use.
+Importing this package imports no framework; `keras`, `lightning`, `tensorflow` and `transformers` load on first use.
 """
 
 import importlib
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ._checkpoint import Checkpoint, Tensor, load, open
 from ._core import __version__
+from ._entry import Entry
 from ._errors import DamagedError, Error, MismatchError, NotFoundError, ReplacedError, StorageError, TensorkeepWarning
 from ._freeze import Frozen, freeze
 from ._generation import Generator, Speech, Synthesizer, griffin_lim
@@ -20,7 +21,8 @@ from ._models import forward, load_model
 from ._opaque import Opaque, OpaqueClass
 from ._progress import Progress
 from ._restore import restore
-from ._run import Entry, Run
+from ._run import Run
+from ._schedule import Schedule
 from ._speech import Decoder, Hypothesis, LanguageModel, Transcriber, Vocabulary, Word, error_rates, merge_scores
 from ._write import Ingredient, Written, average, convert, follow_average, save
 
@@ -47,6 +49,7 @@ __all__ = [
     "ReplacedError",
     "Report",
     "Run",
+    "Schedule",
     "Speech",
     "StorageError",
     "Synthesizer",
@@ -82,9 +85,10 @@ if TYPE_CHECKING:
     from . import keras as keras
     from . import lightning as lightning
     from . import tensorflow as tensorflow
+    from . import transformers as transformers
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        if name in ("keras", "lightning", "tensorflow"):
+        if name in ("keras", "lightning", "tensorflow", "transformers"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

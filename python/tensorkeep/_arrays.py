@@ -4,35 +4,35 @@ No framework is imported here: if one is not loaded yet, nobody can have given u
 """
 
 import importlib
+import math
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._distributed import Placement, is_dtensor, local_piece
+from . import _devices, _jax, _sharding, _subclasses, _tf1
 from ._errors import Error
+from ._loaded import is_instance, is_jax, is_torch
+from ._sharding import Box, Shape
+
+
+class Placement(NamedTuple):
+    """Where a rank's piece lies in the whole tensor."""
+
+    whole_shape: Shape
+    start: Shape
 
 
 class Leaf(NamedTuple):
-    """A tensor on its way into the C++ library."""
+    """A tensor on its way into the C++ library. One that lies in several boxes has a list of leaves for its content."""
 
     content: Any
     dtype: str
-    shape: tuple[int, ...]
+    shape: Shape
     is_numpy: bool = False
     placement: Placement | None = None
-
-
-def is_instance(value: object, module: str, *names: str) -> bool:
-    """isinstance(), for the classes of a module that may not be loaded."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, n) for n in names if hasattr(loaded, n)))
-
-
-def is_torch(value: object) -> bool:
-    return is_instance(value, "torch", "Tensor")
 
 
 def is_variable(value: object) -> bool:
@@ -43,18 +43,14 @@ def is_array(value: object) -> bool:
     return (
         isinstance(value, np.ndarray)
         or is_torch(value)
-        or is_instance(value, "jax", "Array")
+        or is_jax(value)
         or is_instance(value, "tensorflow", "Tensor")
         or is_variable(value)
     )
 
 
-def is_jax_key(value: Any) -> bool:
-    return is_instance(value, "jax", "Array") and str(value.dtype).startswith("key<")
-
-
 def dtype_name(array: Any) -> str:
-    return str(getattr(array.dtype, "name", array.dtype)).removeprefix("torch.")
+    return str(getattr(array.dtype, "name", array.dtype)).removeprefix("torch.").removesuffix("_ref")
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -84,24 +80,84 @@ def to_torch(array: NDArray[Any]) -> Any:
     return torch.from_numpy(native).view(dtype)
 
 
-def to_leaf(array: Any) -> tuple[Leaf, Hashable]:
-    """Also gives a key that is equal for tied tensors."""
-    if is_dtensor(array):
-        local, placement = local_piece(array)
-        # An empty piece has no address, but is tied on the same terms as the other ranks' pieces.
-        return _torch_leaf(local)[0]._replace(placement=placement), (
-            local.untyped_storage()._cdata,
-            local.storage_offset(),
-            placement,
-        )
-    if is_torch(array):
-        return _torch_leaf(array)
-    if is_instance(array, "keras", "Variable"):
-        return to_leaf(array.value)
-    if is_instance(array, "tensorflow", "Variable"):
-        return to_leaf(sys.modules["tensorflow"].convert_to_tensor(array))
-    if is_jax_key(array):
-        return to_leaf(sys.modules["jax"].random.key_data(array))
+class Leaves:
+    """Makes the leaves of one save."""
+
+    def __init__(self) -> None:
+        self._copier: _devices.Copier | None = None
+
+    def of(self, array: Any) -> tuple[Leaf, Hashable]:
+        """Also gives a key that is equal for tied tensors."""
+        if _sharding.is_sharded(array):
+            boxes = _sharding.boxes_of(array)
+            is_whole = _sharding.is_dtensor(array) and array.device_mesh.size() == 1
+            # An empty piece has no address, but is tied on the same terms as the other ranks' pieces.
+            local = array._local_tensor if _sharding.is_dtensor(array) else boxes[0].array
+            key = (_storage_of(_subclasses.unwrapped(local)), tuple(array.shape), boxes[0].start)
+            return self._of_boxes(boxes, tuple(array.shape), is_whole), key
+        if is_torch(array):
+            return self._of_torch(_subclasses.unwrapped(array))
+        if is_instance(array, "keras", "Variable"):
+            return self.of(array.value)
+        if _tf1.is_in_graph(array):
+            return _of_host(np.asarray(_tf1.read(array)), False)[0], id(array)
+        if is_instance(array, "tensorflow", "Variable"):
+            return self.of(sys.modules["tensorflow"].convert_to_tensor(array))
+        if is_jax(array):
+            return self._of_jax(_jax.numbers_of(array)), id(array)
+        return _of_host(array, isinstance(array, np.ndarray))
+
+    def _of_boxes(self, boxes: list[Box], whole_shape: Shape, is_whole: bool) -> Leaf:
+        leaves = [self.of(box.array)[0]._replace(placement=Placement(whole_shape, box.start)) for box in boxes]
+        if len(leaves) == 1:
+            return leaves[0]._replace(placement=None) if is_whole else leaves[0]
+        if is_whole:
+            return Leaf(leaves, leaves[0].dtype, whole_shape)
+        count = sum(math.prod(leaf.shape) for leaf in leaves)
+        return Leaf(leaves, leaves[0].dtype, (count,), placement=leaves[0].placement)
+
+    def _of_jax(self, array: Any) -> Leaf:
+        boxes = [Box(box.start, np.asarray(box.array)) for box in _jax.boxes_to_save(array)]
+        boxes = boxes or [Box((0,) * array.ndim, np.empty((0,) * array.ndim, array.dtype))]
+        is_whole = array.is_fully_addressable or array.is_fully_replicated
+        return self._of_boxes(boxes, array.shape, is_whole)._replace(is_numpy=False)
+
+    def _of_torch(self, tensor: Any) -> tuple[Leaf, Hashable]:
+        torch = sys.modules["torch"]
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta:
+            raise TypeError("sparse, quantised and meta tensors cannot be saved")
+        if _subclasses.is_composite(tensor):
+            raise TypeError(f"a {type(tensor).__name__} can be saved only in a run, and not within a DTensor")
+        place = address_of(tensor) or id(tensor)
+        key = (tensor.device, place, tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg())
+        content = tensor.detach().resolve_conj().resolve_neg()
+        if is_on_device(content):
+            self._copier = self._copier or _devices.Copier()
+            content = _devices.DeviceTensor(content, self._copier)
+        elif not content.is_complex() and content.element_size() == 1:
+            content = content.view(torch.uint8)
+        return Leaf(content, dtype_name(tensor), tuple(tensor.shape)), key
+
+
+def is_on_device(tensor: Any) -> bool:
+    return not tensor.is_cpu
+
+
+def address_of(tensor: Any) -> int:
+    """0 for one that has none, as on XLA."""
+    try:
+        return int(tensor.data_ptr())
+    except RuntimeError:
+        return 0
+
+
+def _storage_of(tensor: Any) -> Hashable:
+    if tensor.numel() and not address_of(tensor):
+        return object()
+    return tensor.untyped_storage()._cdata, tensor.storage_offset(), tensor.stride(), tensor.dtype
+
+
+def _of_host(array: Any, is_numpy: bool) -> tuple[Leaf, Hashable]:
     host = np.asarray(array)
     if host.dtype.kind in "OUS":
         return Leaf(_strings(host), "string", host.shape, True), object()
@@ -111,47 +167,10 @@ def to_leaf(array: Any) -> tuple[Leaf, Hashable]:
         host = host.astype(host.dtype.newbyteorder("="), order="C")
     content = host if host.dtype.isbuiltin == 1 else host.view(f"uint{8 * host.itemsize}")
     key = (host.__array_interface__["data"][0], host.dtype, host.shape, host.strides)
-    return Leaf(content, host.dtype.name, host.shape, isinstance(array, np.ndarray)), key
+    return Leaf(content, host.dtype.name, host.shape, is_numpy), key
 
 
 def _strings(array: NDArray[Any]) -> list[bytes]:
     if not all(isinstance(item, str | bytes) for item in array.flat):
         raise TypeError("an array of Python objects is not a tensor")
     return [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]
-
-
-def _torch_leaf(tensor: Any) -> tuple[Leaf, Hashable]:
-    torch = sys.modules["torch"]
-    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta or hasattr(tensor, "__tensor_flatten__"):
-        raise TypeError("sparse, quantised and meta tensors, and subclasses other than DTensor, cannot be saved")
-    key = (
-        tensor.device,
-        tensor.data_ptr(),
-        tensor.dtype,
-        tensor.shape,
-        tensor.stride(),
-        tensor.is_conj(),
-        tensor.is_neg(),
-    )
-    plain = tensor.detach().resolve_conj().resolve_neg()
-    if not plain.is_cpu:
-        content = device_reader(plain)
-    elif plain.is_complex() or plain.element_size() > 1:
-        content = plain
-    else:
-        content = plain.view(torch.uint8)
-    return Leaf(content, dtype_name(tensor), tuple(tensor.shape)), key
-
-
-def device_reader(tensor: Any) -> Callable[[int, memoryview], None]:
-    """A function that has PyTorch copy a range of the tensor's bytes into a buffer."""
-    torch = sys.modules["torch"]
-    flat = raw_bytes(tensor.contiguous())
-    if not flat.is_cpu:
-        # The copies are made from other threads, and so on other streams.
-        torch.get_device_module(flat.device).synchronize(*([flat.device] if flat.is_cuda else []))
-
-    def read(offset: int, buffer: memoryview) -> None:
-        torch.frombuffer(buffer, dtype=torch.uint8).copy_(flat[offset : offset + len(buffer)])
-
-    return read

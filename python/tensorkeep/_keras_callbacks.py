@@ -1,14 +1,18 @@
 """Callbacks for Keras 3 and tf-keras."""
 
-from collections.abc import Mapping
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from . import _checkpoint, _core, _keras_files, _keras_monitors, _keras_plan, _memory, _progress
+from . import _capture, _checkpoint, _keras_files, _keras_monitors, _keras_plan, _keras_random, _memory, _progress
 from ._errors import warn
 from ._options import PathLike
-from ._restore import restore_into
+from ._patches import Patches
+from ._restore import restore
 from ._run import Run
 from ._schedule import SavingCallback, SavingOptions
 
@@ -16,6 +20,9 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _MONITORS = "keras_callbacks"
+_GENERATORS = "keras_generators"
+#: For a model that `fit` builds only at its first batch.
+_BUILD = "keras_build"
 
 Logs = Mapping[str, Any] | None
 
@@ -29,6 +36,8 @@ class _Callback:
 
     model: Any = None
     params: Mapping[str, Any] = {}
+    #: For tf-keras, which would otherwise wait for the device after each batch, to hand us its logs as numbers.
+    _supports_tf_logs = True
 
     def set_model(self, model: Any) -> None:
         self.model = model
@@ -38,7 +47,7 @@ class _Callback:
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_implements_"):
-            return lambda: name == "_implements_train_batch_hooks"
+            return lambda: name == "_implements_train_batch_hooks" and hasattr(type(self), "on_train_batch_end")
         if name.startswith("on_"):
             return _ignore
         raise AttributeError(name)
@@ -46,6 +55,10 @@ class _Callback:
 
 def _ignore(*arguments: Any, **keywords: Any) -> None:
     pass
+
+
+# Keras 3 waits for the device after each batch, unless every callback's hook there is marked so, or may run late.
+_ignore._is_default = True  # type: ignore[attr-defined]
 
 
 class _StartingEpoch:
@@ -77,12 +90,19 @@ class Checkpoint(SavingCallback, _Callback):
         step: Batches done so far, counting those of earlier processes.
     """
 
+    #: Its work at a batch's end needs no logs, and is done outside the hook, which may therefore run late.
+    async_safe = True
+
     def __init__(
         self, run: Run | PathLike, *, state: dict[str, Any] | None = None, **options: "Unpack[SavingOptions]"
     ) -> None:
         super().__init__(run, **options)
         self.step = 0
         self._others: list[Any] = []
+        self._patches = Patches()
+        self._metadata: dict[str, str] = {}
+        self._generators: dict[str, Any] = {}
+        self._is_stopping = False
         self._more = {} if state is None else state
         self._position = {"epoch": 0, "batch": 0}
 
@@ -96,24 +116,38 @@ class Checkpoint(SavingCallback, _Callback):
         return {**self._more, "model": self.model, "optimizer": self.model.optimizer, "position": self._position}
 
     def _whole_state(self) -> dict[str, Any]:
-        return {**self._state(), _MONITORS: _keras_monitors.capture(self._others)}
+        state = {**self._state(), _MONITORS: _keras_monitors.capture(self._others), _GENERATORS: self._generators}
+        with contextlib.suppress(TypeError):
+            state[_BUILD] = _capture.capture(self.model.get_build_config())
+        return state
 
     def set_params(self, params: Mapping[str, Any]) -> None:
         super().set_params(params)
-        self._others = _keras_monitors.move_to_the_end(self)
+        self._patches.undo()
+        self._others = []
+        if (holder := _keras_monitors.holder_of_callbacks()) is not None:
+            # It goes after all others, so that it sees what they did.
+            self._others = [other for other in holder.callbacks if other is not self]
+            holder.callbacks = [*self._others, self]
+            self._patches.wrap(holder, "on_train_batch_end", self._end_batch)
+        self._generators = _keras_random.make_savable(self.model)
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self.model._tensorkeep_run_path = self.run.path
-        self.run._metadata = _keras_plan.metadata_for(self.model, "model")
+        self._metadata, self._is_stopping = _keras_plan.metadata_for(self.model, "model"), False
         self.run.should_stop()
         state = self._state()
 
-        def load(core: _core.Checkpoint) -> None:
-            saved = _checkpoint.Checkpoint(core)
-            restore_into(state, saved, partial=False, rename=None, generators=True)
-            _keras_monitors.restore(self._others, saved.tree.get(_MONITORS, {}))
+        def load(saved: _checkpoint.Checkpoint) -> None:
+            tree = saved.tree
+            if tree.get(_BUILD) and not self.model.built:
+                self.model.build_from_config(tree[_BUILD])
+            whole = {**state, _GENERATORS: self._generators} if tree.get(_GENERATORS) else state
+            restore(whole, saved)
+            state.update({key: whole[key] for key in state})
+            _keras_monitors.restore(self._others, tree.get(_MONITORS, {}))
 
-        if (entry := self.run._resume(load)) is None:
+        if (entry := self.run.resume(load)) is None:
             return
         self._more.update({key: state[key] for key in self._more})
         self.step, self._position = entry.step, state["position"]
@@ -124,6 +158,7 @@ class Checkpoint(SavingCallback, _Callback):
                 f"the position in the data cannot be restored: epoch {epoch + 1} begins again, not at batch {batch + 1}"
             )
         self._set_first_epoch(epoch)
+        _keras_random.pass_over_epochs(epoch)
 
     def _set_first_epoch(self, epoch: int | None) -> None:
         if type(self.model).fit.__module__.startswith("tf_keras"):
@@ -134,47 +169,66 @@ class Checkpoint(SavingCallback, _Callback):
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._position = {"epoch": epoch, "batch": 0}
 
-    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+    def _end_batch(self, tell_callbacks: Callable[..., None], batch: int, *arguments: Any, **keywords: Any) -> None:
+        tell_callbacks(batch, *arguments, **keywords)
         self.step += batch + 1 - self._position["batch"]
         self._position["batch"] = batch + 1
         # The last batch's save waits for the epoch's end, so that resuming need not repeat the epoch.
-        if batch + 1 != self.params.get("steps"):
-            self._save_if(self._schedule.is_due_at_step(self.step), None)
+        if batch + 1 != self.params.get("steps") and self._schedule.end_step(self.step, lambda: self._save(None)):
+            self._stop()
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        if self.model.stop_training and self.run._stop.received and self._position["batch"] != self.params.get("steps"):
+        if self._is_stopping:
             return
         self._position = {"epoch": epoch + 1, "batch": 0}
+        scores = _scalars(logs)
         if self._template:
-            _keras_files.write(self.model, self._path_for({**_scalars(logs), "epoch": epoch + 1}))
+            _keras_files.write(self.model, self._path_for({**scores, "epoch": epoch + 1}))
         is_last = epoch + 1 == self.params.get("epochs") or self.model.stop_training
-        self._save_if(is_last or self._schedule.is_due_at_epoch(epoch + 1, self.step, logs), _scalars(logs))
+        if self._schedule.end_epoch(
+            epoch + 1, self.step, lambda: self._save(scores), has_scores=bool(scores), is_due=is_last
+        ):
+            self._stop()
 
     def on_train_end(self, logs: Logs = None) -> None:
+        self._patches.undo()
         self._set_first_epoch(None)
         self.run.close()
 
-    def _save_if(self, is_due: bool, metrics: Mapping[str, float] | None) -> None:
-        if self._schedule.save_if(is_due, self.step, self._whole_state, metrics):
-            self._schedule.exit_unless_handled()
-            self.model.stop_training = True
+    def _save(self, metrics: Mapping[str, float] | None) -> None:
+        self.run.save(self.step, self._whole_state(), metrics, roles={_GENERATORS: "other"}, metadata=self._metadata)
+
+    def _stop(self) -> None:
+        self._schedule.exit_unless_handled()
+        self.model.stop_training = self._is_stopping = True
 
 
 class Progress(_Callback):
     """A tqdm bar for each epoch, for terminals, notebooks and log files. Give `fit` `verbose=0` with it."""
 
+    async_safe = True
+    #: To read the logs is to wait for the device.
+    _SECONDS_BETWEEN_LOOKS = 0.2
+
     def __init__(self, *, file: TextIO | None = None, log_every: float = 30) -> None:
         self._progress = _progress.Progress(file=file, log_every=log_every)
-        self._done = 0
+        self._done, self._looked_at = 0, 0.0
+        self._lock = threading.Lock()
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._progress.epochs, self._done = self.params.get("epochs"), 0
         self._progress.begin(epoch, self.params.get("steps"))
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        self._progress.show(_scalars(logs))
-        self._progress.advance(batch + 1 - self._done)
-        self._done = batch + 1
+        # Keras 3 calls this on several threads, and so not always in order.
+        with self._lock:
+            if batch < self._done:
+                return
+            if time.monotonic() - self._looked_at > self._SECONDS_BETWEEN_LOOKS:
+                self._progress.show(_scalars(logs))
+                self._looked_at = time.monotonic()
+            self._progress.advance(batch + 1 - self._done)
+            self._done = batch + 1
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self._progress.show(_scalars(logs))

@@ -12,20 +12,15 @@ from ._checkpoint import Tensor
 _REMEMBERED = ("best", "best_epoch", "best_weights", "wait", "cooldown_counter")
 
 
-def move_to_the_end(callback: object) -> list[Any]:
-    """Lets a callback, while `fit` sets it up, go after all others, so that it sees what they did. Gives those.
-
-    Keras shows a callback none of its fellows, so their list is found among its callers.
-    """
+def holder_of_callbacks() -> Any:
+    """While `fit` sets a callback up: its CallbackList. Keras does not show it, so it is found among the callers."""
     frame = inspect.currentframe()
     while frame:
         holder = frame.f_locals.get("self")
         if holder is not None and type(holder).__name__ == "CallbackList":
-            others = [other for other in holder.callbacks if other is not callback]
-            holder.callbacks = [*others, callback]
-            return others
+            return holder
         frame = frame.f_back
-    return []
+    return None
 
 
 def _by_name(callbacks: list[Any]) -> dict[str, Any]:

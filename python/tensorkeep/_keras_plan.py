@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from . import _keras_state
-from ._arrays import is_instance
+from ._loaded import is_instance
 
 
 def metadata_for(model: Any, place: str) -> dict[str, str]:

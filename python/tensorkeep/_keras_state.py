@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from typing import Any
 
-from ._arrays import is_instance, is_variable
+from ._arrays import is_variable
+from ._loaded import is_instance
 
 _LIBRARIES = ("keras", "tf_keras")
 

@@ -4,11 +4,13 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _state
+from . import _capture, _loaders, _state
 from ._errors import warn
+from ._loaded import is_instance
 from ._options import PathLike
 from ._run import Run, as_run
 from ._schedule import Metrics, Schedule
+from ._witness import Witness
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -44,54 +46,104 @@ class Checkpointer:
         every_minutes: float | None = None,
         every_epochs: int | None = None,
     ) -> None:
-        _state.require_savable(state)
         self.run, self._state = as_run(run), state
         self._schedule = Schedule(self.run, every_steps, every_minutes, every_epochs)
-        whole = {**state, "epochs_done": 0, "epoch_began_at": 0}
-        self.step = self.run.restore(whole) or 0
-        self.epoch: int = whole.pop("epochs_done")
-        self._epoch_began_at: int = whole.pop("epoch_began_at")
-        if self.step != self._epoch_began_at and not any(map(_is_loader, state.values())):
-            warn("the position in the data cannot be restored: put torchdata's StatefulDataLoader in the state")
-        if isinstance(state, dict):
-            state.update(whole)
+        self._positions = {key: _loaders.Position(part) for key, part in state.items() if _loaders.needs_position(part)}
+        self._handled_exception = sys.exc_info()[1]
+        self.step, self.epoch, self._epoch_began_at = 0, 0, 0
+        try:
+            self._resume()
+        except BaseException:
+            self._release_loaders()
+            raise
         self._schedule.mark_saved(self.step)
-        self._restores = self.run._restores
+        self._restore_count = self.run.restore_count
+        self._witness = Witness(state, list(self._positions.values()))
+        self._accelerated = [
+            part for part in state.values() if is_instance(part, "accelerate.optimizer", "AcceleratedOptimizer")
+        ]
         self.run.should_stop()
+
+    def _resume(self) -> None:
+        whole = self._whole_state()
+        _capture.require_savable(whole)
+        self.step = self.run.restore(whole) or 0
+        self.epoch, self._epoch_began_at = whole.pop("epochs_done"), whole.pop("epoch_began_at")
+        if isinstance(self._state, dict):
+            self._state.update({key: part for key, part in whole.items() if key not in self._positions})
+        loaders = [part for _, part in _state.objects_in(whole) if _is_loader(part)]
+        if self.step == self._epoch_began_at:
+            return
+        if not loaders and not self._positions:
+            warn("the position in the data cannot be restored: put the data loader in the state")
+        for loader in loaders:
+            _loaders.warn_of_workers(loader)
 
     def __enter__(self) -> "Self":
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
+        self._close(saves=exception is None)
 
     def close(self) -> None:
-        """Call after the loop: saves the last step if the schedule has not, waits, and gives the signals back."""
-        # After an exception the state may be that of half a step; after a restore, that of another step.
-        is_last_steps = sys.exc_info()[0] is None and self.run._restores == self._restores
+        """Call after the loop: saves the last step if the schedule has not, waits, and gives the signals back.
+
+        While an exception is handled that came after the last step, it saves only if no further step had begun.
+        """
+        exception = sys.exc_info()[1]
+        is_whole = exception is None or exception is self._handled_exception or self._witness.is_unchanged()
+        if not is_whole and self.step != self._schedule.saved_step:
+            warn(f"step {self.step} was not saved, as {type(exception).__name__} may have interrupted the next")
+        self._close(saves=is_whole)
+
+    def _close(self, saves: bool) -> None:
+        # After a restore the state is that of another step.
+        is_last_steps = saves and self.run.restore_count == self._restore_count
         try:
             if is_last_steps and self.step != self._schedule.saved_step:
+                if self._is_accumulating():
+                    warn(f"step {self.step} is saved without the gradients that have been accumulated")
                 self.run.save(self.step, self._whole_state())
                 self._schedule.mark_saved(self.step)
         finally:
+            self._release_loaders()
             self.run.close()
+
+    def _release_loaders(self) -> None:
+        for position in self._positions.values():
+            position.close()
 
     def end_step(self) -> bool:
         """Call after each step. After SIGTERM it saves, and exits; or, if the program has a handler, returns True."""
         self.step += 1
-        return self._save_if(self._schedule.is_due_at_step(self.step), None)
+        stopping = not self._is_accumulating() and self._schedule.end_step(self.step, lambda: self._save(None))
+        return self._after_step(stopping)
 
     def end_epoch(self, metrics: Metrics = None) -> bool:
         """Call after each epoch, with its scores. An epoch without a call of `end_step` counts as one step."""
         self.epoch += 1
         self.step += self.step == self._epoch_began_at
         self._epoch_began_at = self.step
-        return self._save_if(self._schedule.is_due_at_epoch(self.epoch, self.step, metrics), metrics)
+        for position in self._positions.values():
+            position.end_epoch()
+        stopping = self._schedule.end_epoch(
+            self.epoch, self.step, lambda: self._save(metrics), has_scores=bool(metrics)
+        )
+        return self._after_step(stopping)
 
-    def _whole_state(self) -> dict[str, Any]:
-        return {**self._state, "epochs_done": self.epoch, "epoch_began_at": self._epoch_began_at}
-
-    def _save_if(self, is_due: bool, metrics: Metrics) -> bool:
-        if stopping := self._schedule.save_if(is_due, self.step, self._whole_state, metrics):
+    def _after_step(self, stopping: bool) -> bool:
+        self._handled_exception = sys.exc_info()[1]
+        self._witness.look()
+        if stopping:
             self._schedule.exit_unless_handled()
         return stopping
+
+    def _is_accumulating(self) -> bool:
+        """Gradients are not saved, so a save waits for the step that uses them."""
+        return any(not optimizer.gradient_state.sync_gradients for optimizer in self._accelerated)
+
+    def _whole_state(self) -> dict[str, Any]:
+        return {**self._state, **self._positions, "epochs_done": self.epoch, "epoch_began_at": self._epoch_began_at}
+
+    def _save(self, metrics: Metrics) -> None:
+        self.run.save(self.step, self._whole_state(), metrics)

@@ -73,7 +73,7 @@ class MemoryWatch:
         self._types, self._sites = types, sites
         self.samples.append(sample)
         if self.run:
-            self.run._core.record_memory(sample.epoch + 1, sample.resident, sample.peak, sample.growth())
+            self.run.record_memory(sample.epoch + 1, sample.resident, sample.peak, sample.growth())
         growth = _core.steady_growth([one.resident for one in self.samples])
         if growth and not self._has_warned:
             self._has_warned = True

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arrays
 from ._errors import Error
+from ._loaded import is_torch
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -51,7 +51,7 @@ def named_arrays(outputs: Any, names: Sequence[str] = ()) -> Arrays:
 def to_numpy(value: Any) -> NDArray[Any]:
     if isinstance(value, bytes):
         return np.array(value, object)
-    return np.asarray(value.detach().cpu() if _arrays.is_torch(value) else value)
+    return np.asarray(value.detach().cpu() if is_torch(value) else value)
 
 
 def gpu_number(device: str) -> int | None:

@@ -2,21 +2,22 @@
 
 import io
 import pickle
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-from . import _arrays, _core, _state
+from . import _arrays, _capture, _core, _state
 from ._checkpoint import Tensor
+from ._loaded import is_instance, is_jax, is_torch
 
 _PLAIN = frozenset({int, float, str, bytes, bool, type(None), dict, list, tuple})
 
 
 def _framework_of(value: object) -> str:
-    if _arrays.is_torch(value):
+    if is_torch(value):
         return "PyTorch"
-    if _arrays.is_variable(value) or _arrays.is_instance(value, "tensorflow", "Tensor"):
+    if _arrays.is_variable(value) or is_instance(value, "tensorflow", "Tensor"):
         return "TensorFlow"
-    return "Flax" if _arrays.is_instance(value, "jax", "Array") else ""
+    return "Flax" if is_jax(value) else ""
 
 
 class _Pickler(pickle.Pickler):
@@ -24,6 +25,7 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, protocol=2)
         self.leaves: list[_arrays.Leaf] = []
         self.frameworks: list[str] = []
+        self._maker = _arrays.Leaves()
         self._numbers: dict[Hashable, int] = {}
         # An address is a key only while its array lives.
         self._arrays: list[Any] = []
@@ -35,7 +37,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, Tensor):
             leaf, key = value._leaf(), (id(value._owner), value._index)
         elif _arrays.is_array(value):
-            leaf, key = _arrays.to_leaf(value)
+            leaf, key = self._maker.of(value)
         else:
             return None
         self._arrays.append(value)
@@ -54,6 +56,7 @@ def pack(tree: Any, roles: dict[str, str] | None = None) -> _core.Checkpoint:
     return _core.pack(file.getvalue(), pickler.leaves, pickler.frameworks, stated)
 
 
-def pack_for_run(state: Any) -> _core.Checkpoint:
+def pack_for_run(state: Any, roles: Mapping[str, str], training_weights: Mapping[int, Any]) -> _core.Checkpoint:
     """A training's state, with the global random generators and the roles that its objects' types tell."""
-    return pack(_state.capture_with_generators(state), _state.roles_in(_state.as_root(state)))
+    root = _state.as_root(state)
+    return pack(_capture.capture_for_run(root, training_weights), {**_state.roles_in(root), **roles})

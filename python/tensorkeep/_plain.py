@@ -1,10 +1,12 @@
 """Restores plain values: numbers, lists of losses, counters and the like."""
 
+import sys
 from collections import Counter, defaultdict, deque
 from enum import Enum
 from typing import Any
 
 from . import _state
+from ._loaded import is_instance
 
 
 def like(current: Any, loaded: Any) -> Any:
@@ -15,6 +17,8 @@ def like(current: Any, loaded: Any) -> Any:
         return deque(loaded, current.maxlen)
     if isinstance(current, Enum):
         return type(current)(loaded)
+    if is_instance(current, "omegaconf", "Container") and isinstance(loaded, dict | list):
+        return sys.modules["omegaconf"].OmegaConf.create(loaded)
     if isinstance(loaded, dict) and (container := _state.children(current)):
         parts = {key: like(container[0].get(key), part) for key, part in loaded.items()}
         if isinstance(current, defaultdict):
@@ -24,8 +28,8 @@ def like(current: Any, loaded: Any) -> Any:
             if isinstance(current, dict)
             else container[1](parts)
         )
-    if isinstance(loaded, list) and isinstance(current, list) and len(current) == len(loaded):
-        return [like(old, new) for old, new in zip(current, loaded, strict=True)]
+    if isinstance(loaded, list | tuple) and isinstance(current, type(loaded)) and len(current) == len(loaded):
+        return type(loaded)(like(old, new) for old, new in zip(current, loaded, strict=True))
     return loaded
 
 

@@ -5,15 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from . import _arrays, _core, _distributed, _keras_files, _keras_state, _optimizers, _state
+from . import _arrays, _core, _devices, _jax, _keras_files, _keras_state, _optimizers, _sharding, _state, _subclasses
 from ._checkpoint import Checkpoint, allocate, opened
 from ._errors import Error, MismatchError
+from ._loaded import is_instance, is_torch
 from ._opaque import Opaque
 from ._options import PathLike
 from ._plain import like, refill
-from ._slots import Saved, Slot
+from ._slots import Read, Saved, Slot
 from ._state import at
 
 _ABSENT = object()
@@ -23,23 +22,32 @@ Finish = Callable[[], Any]
 
 
 class _Restoration:
-    def __init__(self, checkpoint: Checkpoint, state: Any, rename: Mapping[str, str] | None) -> None:
+    def __init__(self, checkpoint: Checkpoint, state: Any, rename: Mapping[str, str] | None, goes_on: bool) -> None:
         self.checkpoint = checkpoint
         self.rename = rename
+        self.goes_on = goes_on
         self.tree = checkpoint._core.tree(lambda name, is_numpy: Saved(checkpoint[name], is_numpy))
-        self.models = _models_in(state)
+        homes = _child(self.tree, _state.HOMES_KEY)
+        self.homes: dict[str, str] = homes if isinstance(homes, dict) else {}
+        self.models = [value for _, value in _state.objects_in(state) if _state.is_model(value)]
+        self.parameter_names = _optimizers.ParameterNames(state)
         self.problems: list[str] = []
-        self.staged_reads: list[tuple[_core.Data, Any]] = []
-        self.live_reads: dict[tuple[int, int], tuple[_core.Data, Any]] = {}
-        self.to_devices: list[tuple[Any, Any]] = []
+        self.staged_reads: list[Read] = []
+        self.live_reads: dict[tuple[int, int], Read] = {}
+        #: Run after the rest, as they may change a model's weights.
+        self.last_of_all: list[Callable[[], None]] = []
         self.loose: dict[str, Slot] = {}
         self.claimed: list[str] = []
         self.refilled: set[int] = set()
         self.is_restoring_anything = False
 
     def plan(self, value: Any, saved: Any, path: str) -> Finish:
+        if _subclasses.is_composite(value):
+            slots = self._slots_of(value, saved, path)
+            self.loose |= slots
+            return lambda: ([slot.finish() for slot in slots.values()], value)[1]
         if _arrays.is_array(value):
-            self.loose[path] = Slot(value)
+            self.loose[path] = Slot(value, self.homes.get(path))
             return self.loose[path].finish
         variables = self._keras_variables(value, saved, path)
         is_stateful = variables is not None or _state.has_state_dict(value) or _state.generator_access(value)
@@ -55,23 +63,35 @@ class _Restoration:
             return lambda: ([slot.finish() for slot in slots.values()], value)[1]
         if _state.is_model(value):
             return self._plan_module(value, saved, path)
+        if _optimizers.is_optimizer(value):
+            return self._plan_optimizer(value, saved, path)
         return self._plan_whole(value, saved, path)
 
+    def _slots_of(self, tensor: Any, saved: Any, name: str) -> dict[str, Slot]:
+        """One for a plain tensor, and one for each inside a subclass."""
+        if not _subclasses.is_composite(tensor):
+            return {name: Slot(tensor)}
+        live = _subclasses.flattened(tensor)
+        if isinstance(saved, dict) and any(saved.get(key) != live.get(key) for key in ("class", "shape", "settings")):
+            self.problems.append(f'"{name}" is a {saved.get("class")} in the checkpoint, or one with other settings')
+        slots: dict[str, Slot] = {}
+        for key, inner in live[_subclasses.INNER].items():
+            place = f"{name}/{_subclasses.INNER}/{key}"
+            slots |= self._slots_of(inner, _child(_child(saved, _subclasses.INNER), key), place)
+        return slots
+
     def match(self, slots: dict[str, Slot], objects: Sequence[Any] = (), **options: Any) -> None:
-        arrays = [slot.described() for slot in slots.values()]
-        wanted = [
-            (name, _arrays.dtype_name(array), tuple(array.shape), slot.address(), slot.placement)
-            for (name, slot), array in zip(slots.items(), arrays, strict=True)
-        ]
+        wanted = [(name, slot.dtype, slot.shape, slot.address()) for name, slot in slots.items()]
         sources, problems = self.checkpoint._core.match(wanted, objects, {"rename": self.rename, **options})
         self.problems += problems
-        for slot, (_, dtype, shape, address, _), source in zip(slots.values(), wanted, sources, strict=True):
-            self.is_restoring_anything |= source is not None
-            if source is not None and slot.in_place():
-                self.live_reads[address, source.size] = (source, _arrays.raw_bytes(slot.live))
-            elif source is not None:
-                slot.staged = np.empty(shape, _arrays.numpy_dtype(dtype))
-                self.staged_reads.append((source, _arrays.raw_bytes(slot.staged)))
+        for slot, source in zip(slots.values(), sources, strict=True):
+            if source is None:
+                continue
+            self.is_restoring_anything = True
+            in_place, staged = slot.plan_reads(source)
+            self.staged_reads += staged
+            # Tied tensors are read once.
+            self.live_reads |= {(_address_of(memory), data.size): (data, memory) for data, memory in in_place}
 
     def _is_the_model(self, value: Any) -> bool:
         return len(self.models) == 1 and value is self.models[0]
@@ -95,14 +115,17 @@ class _Restoration:
         return variables
 
     def _plan_module(self, module: Any, saved: Any, path: str) -> Finish:
-        state = module.state_dict()
-        is_tensor = {name: _arrays.is_torch(v) and not name.endswith("_extra_state") for name, v in state.items()}
-        slots = {name: Slot(tensor) for name, tensor in state.items() if is_tensor[name]}
-        if empty := [
-            name for name, slot in slots.items() if slot.live.is_meta or hasattr(slot.live, "__tensor_flatten__")
-        ]:
-            raise Error(f"{at(path, empty[0])!r} is a meta tensor, or of a subclass, which cannot be restored into")
-        extras = {n: self._plan_whole(v, _child(saved, n), at(path, n)) for n, v in state.items() if not is_tensor[n]}
+        with _sharding.giving_shards(module):
+            state = module.state_dict()
+        slots: dict[str, Slot] = {}
+        extras: dict[str, Finish] = {}
+        for name, value in state.items():
+            if not is_torch(value) or name.endswith("_extra_state"):
+                extras[name] = self._plan_whole(value, _child(saved, name), at(path, name))
+            elif _sharding.is_meta(value):
+                raise Error(f"{at(path, name)!r} is a meta tensor, which cannot be restored into")
+            else:
+                slots |= self._slots_of(value, _child(saved, name), name)
         self.match(slots, place=path, is_the_model=self._is_the_model(module), ignored=list(extras))
 
         def finish() -> Any:
@@ -110,72 +133,98 @@ class _Restoration:
                 slot.finish()
             state.update({name: extra() for name, extra in extras.items()})
             # For the module's own hooks. Tensors that are the parameters themselves are not copied again.
-            module.load_state_dict(state, strict=False)
+            with _sharding.giving_shards(module):
+                module.load_state_dict(state, strict=False)
             return module
 
         return finish
 
-    def _plan_whole(self, value: Any, saved: Any, path: str) -> Finish:
-        """For what takes its state in one piece: optimizers, schedulers, loaders, generators and plain values."""
-        is_optimizer = _arrays.is_instance(value, "torch.optim", "Optimizer")
-        if saved is _ABSENT and is_optimizer:
+    def _plan_optimizer(self, optimizer: Any, saved: Any, path: str) -> Finish:
+        if saved is _ABSENT:
             saved = _optimizers.only_one_in(self.tree) or _ABSENT
+        if saved is _ABSENT:
+            return self._plan_whole(optimizer, saved, path)
+        saved, misfits = _optimizers.fitted(optimizer, saved, self.parameter_names)
+        self.problems += [f'misshapen in "{path}": {misfit}' for misfit in misfits[:8]]
+        if not misfits:
+            self.is_restoring_anything = True
+            # It moves its state to the parameters' devices itself.
+            loaded = self.materialise(saved, None, _optimizers.layout_of(optimizer, saved))
+            self.last_of_all.append(lambda: _optimizers.load(optimizer, loaded(), goes_on=self.goes_on))
+        return lambda: optimizer
+
+    def _plan_whole(self, value: Any, saved: Any, path: str) -> Finish:
+        """For what takes its state in one piece: schedulers, loaders, generators and plain values."""
         if saved is _ABSENT:
             self.problems.append(f'missing: "{path}"')
             return lambda: value
-        if is_optimizer and (misfits := _optimizers.misfits(value, saved)):
-            self.problems += [f'misshapen in "{path}": {misfit}' for misfit in misfits[:8]]
-            return lambda: value
         self.is_restoring_anything = True
-        loaded = self.materialise(
-            saved, path, _optimizers.layout_of(value, saved) if is_optimizer else _sharded_state(value)
-        )
+        loaded = self.materialise(saved, path, _sharded_state(value))
         if access := _state.generator_access(value):
-            return lambda: (access[1](loaded), value)[1]
+            return lambda: (access[1](loaded()), value)[1]
         if not _state.has_state_dict(value):
-            return lambda: refill(value, like(value, loaded), self.refilled)
+            return lambda: refill(value, like(value, loaded()), self.refilled)
 
         def finish() -> Any:
-            if _arrays.is_instance(value, "torch.utils.data", "DataLoader"):
-                value.load_state_dict(loaded)
+            if is_instance(value, "torch.utils.data", "DataLoader"):
+                value.load_state_dict(loaded())
                 # This makes the loader's iterator, which draws a random number, before the generators are restored.
                 value.state_dict()
             else:
-                value.load_state_dict(loaded if is_optimizer else like(value.state_dict(), loaded))
+                value.load_state_dict(like(value.state_dict(), loaded()))
             return value
 
         return finish
 
-    def materialise(self, saved: Any, path: str, layout: Any = _ABSENT) -> Any:
-        """The saved tree, with new arrays that will have been filled by the time it is used.
+    def materialise(self, saved: Any, path: str | None, layout: Any = _ABSENT) -> Finish:
+        """The saved tree with new arrays, which go to the devices that those at `path` came from.
 
         Where `layout` has a DTensor of the saved shape, only this rank's piece is read, into one like it.
         """
-        if isinstance(saved, Saved) and _distributed.is_dtensor(layout) and layout.shape == saved.tensor.shape:
-            local, placement = _distributed.local_piece(layout)
-            array = np.empty(local.shape, _arrays.numpy_dtype(saved.tensor.dtype))
-            start = placement.start if placement else (0,) * array.ndim
-            self.staged_reads.append(
-                (self.checkpoint._core.box(saved.tensor._index, start, array.shape), _arrays.raw_bytes(array))
-            )
-            piece = _arrays.to_torch(array)
-            whole = _distributed.like(layout, piece)
-            self.to_devices.append((whole._local_tensor, piece))
-            return whole
         if isinstance(saved, Saved):
-            array = allocate(saved.tensor)
-            if array.dtype != object:
-                self.staged_reads.append((saved.tensor._data, _arrays.raw_bytes(array)))
-            return array if saved.is_numpy or "torch" not in sys.modules else _arrays.to_torch(array)
+            return self._new_array(saved, self.homes.get(path) if path else None, layout)
         if isinstance(saved, Opaque):
             if str(saved.type) == "collections.Counter":
-                return Counter(*saved.args)
-            self.problems.append(f'"{path}" is a {saved.type}, and objects are never built from a file')
-        if isinstance(saved, dict):
-            return {key: self.materialise(part, at(path, key), _child(layout, key)) for key, part in saved.items()}
-        if isinstance(saved, list | tuple):
-            return type(saved)(self.materialise(part, at(path, i), _child(layout, i)) for i, part in enumerate(saved))
-        return saved
+                return lambda: Counter(*saved.args)
+            self.problems.append(
+                f'"{path or "the optimizer"}" holds a {saved.type}, and objects are never built from a file'
+            )
+        if not isinstance(saved, dict | list | tuple):
+            return lambda: saved
+        if not isinstance(saved, dict) and all(type(part) in _state.SCALARS for part in saved):
+            return lambda: saved
+        pairs = saved.items() if isinstance(saved, dict) else enumerate(saved)
+        parts: dict[Any, Finish] = {
+            key: self.materialise(part, None if path is None else at(path, key), _child(layout, key))
+            for key, part in pairs
+        }
+        if not isinstance(saved, dict):
+            return lambda: type(saved)(part() for part in parts.values())
+        if _subclasses.INNER in saved:
+            _subclasses.class_for(saved)
+            return lambda: _subclasses.rebuilt({key: part() for key, part in parts.items()})
+        return lambda: {key: part() for key, part in parts.items()}
+
+    def _new_array(self, saved: Saved, home: str | None, layout: Any) -> Finish:
+        tensor = saved.tensor
+        if _sharding.is_dtensor(layout) and tuple(layout.shape) == tensor.shape:
+            slot = Slot(_sharding.empty_like(layout, getattr(sys.modules["torch"], tensor.dtype)))
+            for reads in slot.plan_reads(tensor._data):
+                self.staged_reads += reads
+            return slot.finish
+        array = allocate(tensor)
+        if array.dtype != object:
+            self.staged_reads.append((tensor._data, _arrays.raw_bytes(array)))
+        if home in (_jax.HOME, _jax.WEAK_HOME):
+            return lambda: _jax.from_host(array, home) if "jax" in sys.modules else array
+        if saved.is_numpy or "torch" not in sys.modules:
+            return lambda: array
+        device = _devices.device_at(home) if home else None
+        return lambda: _arrays.to_torch(array) if device is None else _arrays.to_torch(array).to(device)
+
+
+def _address_of(memory: Any) -> int:
+    return int(memory.data_ptr() if is_torch(memory) else memory.ctypes.data)
 
 
 def _child(saved: Any, key: Any) -> Any:
@@ -194,13 +243,6 @@ def _holds_state(value: Any) -> bool:
     return container is not None and any(map(_holds_state, container[0].values()))
 
 
-def _models_in(value: Any) -> list[Any]:
-    if _state.is_model(value):
-        return [value]
-    container = _state.children(value)
-    return [model for part in container[0].values() for model in _models_in(part)] if container else []
-
-
 def _sharded_state(value: Any) -> Any:
     may_be_sharded = "torch.distributed.tensor" in sys.modules and not hasattr(value, "__iter__")
     return value.state_dict() if may_be_sharded and _state.has_state_dict(value) else _ABSENT
@@ -217,14 +259,15 @@ def _restore_keras_file(model: Any, checkpoint: Checkpoint, partial: bool) -> No
         raise MismatchError(f"{checkpoint.path}: does not fit, so nothing was restored\n  {error}") from error
 
 
-def restore_into(
+def prepare_restore(
     state: Any, checkpoint: Checkpoint, *, partial: bool, rename: Mapping[str, str] | None, generators: bool
-) -> None:
+) -> Callable[[], None]:
+    """Checks and reads all. What it returns does the rest, which may need every rank, and reads nothing."""
     root = _state.as_root(state)
-    work = _Restoration(checkpoint, root, rename)
+    work = _Restoration(checkpoint, root, rename, goes_on=generators)
     if checkpoint.format == "keras" and len(root) == len(work.models) == 1 and _keras_state.is_layer(work.models[0]):
         _restore_keras_file(work.models[0], checkpoint, partial)
-        return
+        return lambda: None
     # tk.save() writes a lone optimizer or tree of arrays at the file's root, and a run writes it under "state".
     is_of_run = checkpoint._core.state_was_removed or _child(work.tree, _state.RANDOM_STATE_KEY) is not _ABSENT
     bare = root is not state and "state" in root and not is_of_run
@@ -239,32 +282,43 @@ def restore_into(
     checkpoint._core.report_problems(work.problems, partial and work.is_restoring_anything)
 
     saved_generators = _child(work.tree, _state.RANDOM_STATE_KEY) if generators and not partial else _ABSENT
-    if (
-        _child(saved_generators, "cuda") is not _ABSENT
-        and (torch := sys.modules.get("torch"))
-        and torch.cuda.is_available()
-    ):
-        torch.cuda.init()
+    if isinstance(saved_generators, dict):
+        _devices.wake_for(saved_generators)
     reseeds = [
         work.plan(generator, saved, at(_state.RANDOM_STATE_KEY, name))
         for name, generator in _state.global_generators().items()
         if (saved := _child(saved_generators, name)) is not _ABSENT
     ]
     _core.read(work.staged_reads)
-    for on_device, piece in work.to_devices:
-        on_device.detach().copy_(piece)
     checkpoint._core.overwrite(list(work.live_reads.values()))
-    for key, finish in finishes.items():
-        if (new := finish()) is not parts[key]:
-            if root is not state or not hasattr(state, "__setitem__"):
-                raise TypeError(f"a {type(state).__name__} cannot be changed in place\n  hint: put it in a dict")
-            state[key] = new
-    for reseed in reseeds:
-        reseed()
+
+    def finish_all() -> None:
+        for key, finish in finishes.items():
+            if (new := finish()) is not parts[key]:
+                if root is not state or not hasattr(state, "__setitem__"):
+                    raise TypeError(f"a {type(state).__name__} cannot be changed in place\n  hint: put it in a dict")
+                state[key] = new
+        for finish in (*work.last_of_all, *reseeds):
+            finish()
+
+    return finish_all
+
+
+def read_part(checkpoint: Checkpoint, keys: Sequence[str]) -> dict[str, Any]:
+    """Some of a run's state, in new tensors on the CPU."""
+    work = _Restoration(checkpoint, {}, None, goes_on=False)
+    loaded = work.materialise({key: work.tree[key] for key in keys}, None)
+    _core.read(work.staged_reads)
+    return dict(loaded())
 
 
 def restore(
-    state: Any, source: PathLike | Checkpoint, *, partial: bool = False, rename: Mapping[str, str] | None = None
+    state: Any,
+    source: PathLike | Checkpoint,
+    *,
+    partial: bool = False,
+    rename: Mapping[str, str] | None = None,
+    generators: bool = True,
 ) -> int | None:
     """Put a checkpoint of any format into live objects, in place, and return its step if it records one.
 
@@ -277,10 +331,11 @@ def restore(
         source: A path as for `open`, or a `Checkpoint`, such as a lazy average.
         partial: Restore what fits and warn about the rest, for a warm start.
         rename: Patterns for the starts of the checkpoint's names, and their replacements.
+        generators: False leaves the global random generators alone, as for a model that is only to be evaluated.
 
     Raises:
         MismatchError: Lists all that is missing, unexpected or misshapen, and the likely rename.
     """
     checkpoint = opened(source)
-    restore_into(state, checkpoint, partial=partial, rename=rename, generators=True)
+    prepare_restore(state, checkpoint, partial=partial, rename=rename, generators=generators)()
     return checkpoint.step

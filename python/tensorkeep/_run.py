@@ -1,62 +1,27 @@
 """Run directories."""
 
+import contextlib
 import math
 import operator
 import os
-import signal
 import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _core, _distributed, _state
+from . import _core, _optimizers, _state
 from ._checkpoint import Checkpoint
+from ._entry import Entry, entry_from
 from ._errors import DamagedError, NotFoundError
 from ._exit import unfinished
 from ._options import Duration, Mode, PathLike, ReadingOptions, absolute, check_keywords, seconds
 from ._pack import pack_for_run
-from ._restore import restore_into
+from ._ranks import Ranks
+from ._restore import prepare_restore
 from ._side_files import SideFiles, read_side_files
-from ._signals import StopRequest
+from ._signals import DEFAULT_SIGNALS, StopRequest
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One checkpoint of a run; usable as a path.
-
-    Attributes:
-        step: Or the epoch, if that is all that another trainer records.
-        time: Unix seconds.
-        state: "complete", "incomplete", "leftover", "abandoned", "removed", "missing" or "unreadable".
-        spared: Why pruning leaves it alone whatever the rules say, as when the trainer names it as its best.
-        resumable: False for a step of our own that has kept only its model.
-    """
-
-    step: int
-    path: str
-    metrics: dict[str, float]
-    time: float
-    state: str
-    pinned: bool
-    finite: bool
-    epoch: int | None = None
-    problem: str | None = None
-    spared: str | None = None
-    resumable: bool = True
-    _handle: _core.Entry | None = field(default=None, repr=False, compare=False)
-
-    def __fspath__(self) -> str:
-        return self.path
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_handle": None}
-
-
-def _entry(core: _core.Entry) -> Entry:
-    return Entry(**core.fields(), _handle=core)
 
 
 def _wait_seconds(wait: bool | Duration) -> float:
@@ -78,8 +43,13 @@ class Run:
         mode: Needed only if the metric's name does not tell.
         memory_limit: Bytes that the copy of the state may take; by default, most of what is available.
         rank: With `world_size`, this process's place among those that save and restore together. By default they are
-            torch.distributed's, if that is running. `world_size=1` uses the run from this process alone.
+            torch.distributed's or jax.distributed's. `world_size=1` uses the run from this process alone.
         timeout: How long a save waits for the slowest rank.
+        signals: Those that ask for a save and a stop: SIGTERM and SIGUSR1 if True. With False no handler is installed.
+
+    Attributes:
+        rules: The `keep_` rules, by name.
+        restore_count: How often `restore` has changed a state.
 
     Example:
         >>> with tk.Run("runs/asr", keep_last=2, keep_best=5, metric="wer") as run:
@@ -103,13 +73,14 @@ class Run:
         rank: int | None = None,
         world_size: int | None = None,
         timeout: Duration = 600,
+        signals: bool | Iterable[int] = True,
         **reading: "Unpack[ReadingOptions]",
     ) -> None:
         check_keywords(reading, ReadingOptions)
         #: Absolute, so that a change of working directory cannot move a save that is in flight.
         self.path = absolute(path)
         self.metric, self.mode, self._reading = metric, mode, reading
-        self._rules = {
+        self.rules = {
             "keep_last": keep_last,
             "keep_best": keep_best,
             "keep_every": keep_every,
@@ -117,27 +88,73 @@ class Run:
             "keep_resumable": keep_resumable,
         }
         self._files = read_side_files(files)
-        #: For each `watch` that is under way, the scores that were given since it last moved on.
-        self._given_scores: dict[_core.Watcher, list[dict[str, float]]] = {}
-        options = {"metric": metric, "mode": mode, "memory_limit": memory_limit, **self._rules, **reading}
-        self._core = _core.Run(os.fsencode(self.path), options)
-        self._lock = threading.RLock()
-        self._restores = 0
-        self._metadata: dict[str, str] = {}
-        self._stop = StopRequest(self._core.wait)
         if (rank is None) != (world_size is None) and world_size != 1:
             raise ValueError("rank and world_size go together")
         self._given_place = None if world_size is None else (rank or 0, world_size)
-        self._place, self._timeout = (0, 1), seconds(timeout)
-        self._collectives: _distributed.Collectives | None = None
+        self._memory_limit, self._timeout = memory_limit, seconds(timeout)
+        self._signals = tuple(DEFAULT_SIGNALS if signals is True else signals or ())
+        self.restore_count = 0
+        self._stop = StopRequest(self._signals, lambda: self._opened.wait())
+        self._open()
 
-    def _join(self) -> None:
-        """At each use, as a run is often opened before torch.distributed starts."""
-        place = self._given_place or _distributed.place_in_job()
-        if place != self._place:
-            self._collectives = _distributed.Collectives() if place[1] > 1 and not self._given_place else None
-            self._core.join(*place, self._timeout, self._collectives and self._collectives.all_gather)
-            self._place = place
+    def _open(self) -> None:
+        options = {"metric": self.metric, "mode": self.mode, "memory_limit": self._memory_limit}
+        self._opened = _core.Run(os.fsencode(self.path), {**options, **self.rules, **self._reading})
+        self._ranks = Ranks(self._opened, self._given_place, self._timeout)
+        self._lock = threading.RLock()
+        #: For each `watch` that is under way, the scores that were given since it last moved on.
+        self._given_scores: dict[_core.Watcher, list[dict[str, float]]] = {}
+        self._pid, self._is_saving = os.getpid(), False
+        # So that its ranks are known even if their process group is gone by the first save.
+        self._ranks.remember_group()
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[_core.Run]:
+        """A forked process may train in its parent's stead, unless the parent is saving."""
+        if self._pid != os.getpid() and not self._is_saving:
+            self._stop.adopt()
+            self._open()
+        with self._lock:
+            yield self._opened
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as for a spawned process, is the same run opened afresh."""
+        of_process = ("_opened", "_ranks", "_lock", "_given_scores", "_stop")
+        return {name: value for name, value in vars(self).items() if name not in of_process}
+
+    def __setstate__(self, settings: dict[str, Any]) -> None:
+        vars(self).update(settings)
+        self._stop = StopRequest(self._signals, lambda: self._opened.wait())
+        self._open()
+
+    @property
+    def rank(self) -> int:
+        with self._using():
+            return self._ranks.join()[0]
+
+    @property
+    def world_size(self) -> int:
+        with self._using():
+            return self._ranks.join()[1]
+
+    @property
+    def signals(self) -> tuple[int, ...]:
+        return self._signals
+
+    def use_defaults(
+        self, *, metric: str | None = None, mode: Mode | None = None, keep_last: int | None = None
+    ) -> None:
+        """Take a trainer's settings where the run has none: the metric with its mode, and the rule if it has none."""
+        takes_metric = self.metric is None and metric is not None
+        takes_mode = self.mode is None and mode is not None and self.metric in (None, metric)
+        takes_rule = keep_last is not None and all(rule is None for rule in self.rules.values())
+        if not (takes_metric or takes_mode or takes_rule):
+            return
+        self.close()
+        self.metric = metric if takes_metric else self.metric
+        self.mode = mode if takes_mode else self.mode
+        self.rules = {**self.rules, "keep_last": keep_last} if takes_rule else self.rules
+        self._open()
 
     def __fspath__(self) -> str:
         return self.path
@@ -153,7 +170,14 @@ class Run:
         self.close()
 
     def save(
-        self, step: int, state: Any, metrics: Mapping[str, Any] | None = None, *, files: SideFiles | None = None
+        self,
+        step: int,
+        state: Any,
+        metrics: Mapping[str, Any] | None = None,
+        *,
+        files: SideFiles | None = None,
+        roles: Mapping[str, str] | None = None,
+        metadata: Mapping[str, str] | None = None,
     ) -> None:
         """Copy the state, with the random generators, and return; the rest happens in the background.
 
@@ -167,53 +191,76 @@ class Run:
                 that is made from the step gets them. Give a file, a folder (all in it but weights and training
                 state), several of those, or a mapping from names in the step to paths or bytes. They are read before
                 this returns. Of several ranks, rank 0's count.
+            roles: "model", "optimizer" or "other" for paths in the state, where the objects' types do not tell.
+            metadata: Text to record with the step.
         """
-        with self._lock:
-            self._join()
+        with self._using() as core, contextlib.ExitStack() as modes:
+            self._ranks.join()
             unfinished.add(self)
+            self._is_saving = True
             try:
-                packed = state._core if isinstance(state, Checkpoint) else pack_for_run(state)
-                packed.metadata |= self._metadata
+                if isinstance(state, Checkpoint):
+                    packed = state._core
+                else:
+                    packed = pack_for_run(
+                        state, roles or {}, modes.enter_context(_optimizers.in_evaluation_mode(state))
+                    )
+                packed.metadata |= metadata or {}
                 step, scores = operator.index(step), _state.as_metrics(metrics)
                 side_files = self._files | read_side_files(files)
             except Exception as error:
-                self._core.abandon_save(str(error))
+                core.abandon_save(str(error))
                 raise
             self._stop.listen()
-            self._core.save(step, packed, scores, side_files)
-            if self._stop.received:
-                self.wait()
+            core.save(step, packed, scores, side_files)
+        if self._stop.is_pending():
+            self.wait()
+            # The handlers may exit, or call collectives, so all ranks run them or none.
+            if self._stop.is_agreed or self.world_size == 1:
+                self._stop.release()
 
     def wait(self) -> None:
         """Return once the last save is durable, or raise what went wrong with it."""
-        with self._lock:
-            self._core.wait()
-        if self._stop.received:
+        with self._using() as core:
+            core.wait()
+        if self._stop.is_agreed:
             self._stop.release()
 
     def close(self) -> None:
-        """`wait`, free the copy's memory, and give the signals back. The run can still be used afterwards."""
-        with self._lock:
+        """`wait`, free the copy's memory, give the signals back and drop any stop request. It can still be used."""
+        with self._using() as core:
             unfinished.discard(self)
             try:
-                self._core.close()
+                self._ranks.drop_open_vote()
+                core.close()
             finally:
+                self._is_saving = self._is_saving and self._pid != os.getpid()
                 self._stop.close()
 
     def should_stop(self) -> bool:
-        """Whether SIGTERM or SIGUSR1 came to any rank. The program's own handler runs after the next save."""
-        return self._agree_on(False)[1]
+        """Whether a signal came to any rank. The program's own handler runs after the next save, and answers it."""
+        return self.agree(False)[1]
 
-    def _agree_on(self, is_due: bool) -> tuple[bool, bool]:
-        """Whether any rank wants to save, as their clocks differ, and whether any must stop."""
-        unfinished.add(self)
-        flags = [is_due, self._stop.poll()]
-        with self._lock:
-            self._join()
-            is_due, stopping = (self._collectives or self._core).any(flags)
-        if stopping and not self._stop.received:
-            self._stop.received = signal.SIGTERM
-        return is_due, stopping
+    def request_stop(self) -> None:
+        """Ask, as a signal does, for a save and a stop on every rank. It is safe to call from a handler or a thread."""
+        self._stop.ask()
+
+    def agree(self, is_due: bool, *, wait: bool = True) -> tuple[bool, bool]:
+        """Whether any rank wants to save, as their clocks differ, and whether any must stop. All ranks call it.
+
+        Args:
+            wait: False gives what they said a step or so before, and holds nobody up. Go on saying `is_due` until then.
+        """
+        with self._using():
+            unfinished.add(self)
+            flags = [is_due, *self._stop.flags()]
+            is_due, *stops = self._ranks.vote(flags) if wait else self._ranks.vote_without_waiting(flags)
+        return is_due, self._stop.take_outcome(stops)
+
+    @property
+    def stop_signal(self) -> int | None:
+        """The signal whose request stands: after the save, one that the program has no handler for."""
+        return self._stop.received
 
     def restore(
         self,
@@ -237,12 +284,13 @@ class Run:
             required: Raise NotFoundError in a new run, rather than return None.
         """
 
-        def load(core: _core.Checkpoint) -> None:
-            restore_into(state, Checkpoint(core), partial=partial, rename=rename, generators=not best)
-            self._restores += 1
+        def load(checkpoint: Checkpoint) -> Callable[[], None]:
+            finish = prepare_restore(state, checkpoint, partial=partial, rename=rename, generators=not best)
+            self.restore_count += 1
+            return finish
 
         if step is None and not best:
-            found = self._resume(load, _wait_seconds(wait))
+            found = self.resume(load, wait=wait)
             if found is None and (required or wait):
                 raise NotFoundError(f"{self.path}: no checkpoint{' came before the wait timed out' if wait else 's'}")
             return found.step if found else None
@@ -250,21 +298,42 @@ class Run:
             self.latest(wait=wait, pin=0)
         if step is not None and best:
             raise ValueError("give either step= or best=")
-        with self._lock:
-            self._join()
-            try:
-                chosen = self._core.open_best(int(best)) if step is None else self._core.open_step(operator.index(step))
-                load(chosen)
-            except DamagedError as error:
-                self._core.report_damage(os.fsencode(str(error)))
-                raise
+        try:
+            chosen = self.open(step) if step is not None else self._open_best(int(best))
+            load(chosen)()
+        except DamagedError as error:
+            self._opened.report_damage(os.fsencode(str(error)))
+            raise
         return chosen.step
 
-    def _resume(self, load: Any, wait: float = 0) -> Entry | None:
-        with self._lock:
-            self._join()
-            found = self._core.resume(load, wait)
-        return _entry(found) if found else None
+    def open(self, step: int) -> Checkpoint:
+        """A step as this rank saved it, for `tensorkeep.restore`."""
+        with self._using() as core:
+            self._ranks.join()
+            return Checkpoint(core.open_step(operator.index(step)))
+
+    def _open_best(self, count: int) -> Checkpoint:
+        with self._using() as core:
+            self._ranks.join()
+            return Checkpoint(core.open_best(count))
+
+    def resume(
+        self, load: Callable[[Checkpoint], Callable[[], Any] | None], *, wait: bool | Duration = False
+    ) -> Entry | None:
+        """`restore`, for a trainer that takes its state in its own way. Returns None in a new run.
+
+        Args:
+            load: Gets the newest checkpoint as this rank saved it, and an older one if it raises DamagedError on any
+                rank. If it returns a function, that is called once all ranks have loaded the same.
+        """
+        results: list[Callable[[], Any] | None] = [None]
+        with self._using() as core:
+            self._ranks.join()
+            self._ranks.drop_open_vote()
+            found = core.resume(lambda opened: results.__setitem__(0, load(Checkpoint(opened))), _wait_seconds(wait))
+        if found and callable(results[0]):
+            results[0]()
+        return entry_from(found) if found else None
 
     def latest(
         self,
@@ -281,24 +350,24 @@ class Run:
             wait: How long to wait for one: two hours if True.
             pin: How long to keep it from being pruned. After waiting, ten minutes unless told.
         """
-        with self._lock:
+        with self._using() as core:
             lease = None if pin is None else seconds(pin)
-            found = self._core.latest(seconds(older_than), or_newest, _wait_seconds(wait), lease)
-        return _entry(found) if found else None
+            found = core.latest(seconds(older_than), or_newest, _wait_seconds(wait), lease)
+        return entry_from(found) if found else None
 
     def best(self, n: int = 1, *, metric: str | None = None, mode: Mode | None = None) -> list[Entry]:
         """At most `n` scored checkpoints, best first. NaN is never best, and ties go to the later."""
-        with self._lock:
-            self._core.wait()
+        with self._using() as core:
+            core.wait()
             try:
-                return [_entry(found) for found in self._core.best(n, {"metric": metric, "mode": mode})]
+                return [entry_from(found) for found in core.best(n, {"metric": metric, "mode": mode})]
             except NotFoundError:
                 return []
 
     def history(self) -> list[Entry]:
         """Every checkpoint that the run has or had, oldest first."""
-        with self._lock:
-            return [_entry(found) for found in self._core.history()]
+        with self._using() as core:
+            return [entry_from(found) for found in core.history()]
 
     def watch(
         self,
@@ -316,11 +385,11 @@ class Run:
             lease: How long a pin outlives this process, should it be killed.
             metric: What this evaluator measures, where the run has several. Its first `score` tells that too.
         """
-        watcher = self._core.watch(start, seconds(lease), metric or "")
+        watcher = self._opened.watch(start, seconds(lease), metric or "")
         given = self._given_scores[watcher] = []
         try:
             while found := watcher.next(math.inf if timeout is None else seconds(timeout)):
-                yield _entry(found)
+                yield entry_from(found)
                 while given:
                     watcher.learn(given.pop(0))
         finally:
@@ -331,30 +400,30 @@ class Run:
         """Record scores for a checkpoint, from any process: `run.score(entry, wer=0.08)`."""
         which = (step._handle or step.step) if isinstance(step, Entry) else operator.index(step)
         scores = _state.as_metrics({**(metrics or {}), **more})
-        with self._lock:
-            self._core.score(which, scores)
+        with self._using() as core:
+            core.score(which, scores)
         for given in list(self._given_scores.values()):
             given.append(scores)
 
     def pin(self, step: int, duration: Duration | None = None) -> None:
         """Keep a step from being pruned: for good, unless told how long."""
-        with self._lock:
-            self._core.pin(step, None if duration is None else seconds(duration))
+        with self._using() as core:
+            core.pin(step, None if duration is None else seconds(duration))
 
     def unpin(self, step: int | None = None, *, recovered: bool = False) -> None:
         """Let a step be pruned again; with `recovered`, all that were pinned when records of the journal were lost."""
         if step is None and not recovered:
             raise ValueError("give a step, or recovered=True")
-        with self._lock:
+        with self._using() as core:
             if step is not None:
-                self._core.unpin(step)
+                core.unpin(step)
             if recovered:
-                self._core.unpin_recovered()
+                core.unpin_recovered()
 
     def repair(self, *, apply: bool = False) -> dict[str, Any]:
         """What the journal has lost, as `tensorkeep repair --json` says it. With `apply`, rebuild that."""
-        with self._lock:
-            return self._core.repair(apply)
+        with self._using() as core:
+            return core.repair(apply)
 
     def prune(
         self,
@@ -370,19 +439,19 @@ class Run:
 
         Those that only lose their training state are not among the result.
         """
-        rules = dict(
-            zip(self._rules, (keep_last, keep_best, keep_every, keep_every_hours, keep_resumable), strict=True)
-        )
-        given = rules if any(rule is not None for rule in rules.values()) else self._rules
-        with self._lock:
-            return [
-                _entry(gone) for gone in self._core.prune({"metric": self.metric, "mode": self.mode, **given}, apply)
-            ]
+        rules = dict(zip(self.rules, (keep_last, keep_best, keep_every, keep_every_hours, keep_resumable), strict=True))
+        given = rules if any(rule is not None for rule in rules.values()) else self.rules
+        with self._using() as core:
+            return [entry_from(gone) for gone in core.prune({"metric": self.metric, "mode": self.mode, **given}, apply)]
 
     def report(self, path: PathLike) -> None:
         """Write a self-contained HTML page about the run, replacing `path`."""
         self.wait()
-        self._core.report(os.fsencode(path))
+        self._opened.report(os.fsencode(path))
+
+    def record_memory(self, epoch: int, resident: int, peak: int, growth: str = "") -> None:
+        """Keep a sample of the process's memory, in bytes, for the report to draw."""
+        self._opened.record_memory(epoch, resident, peak, growth)
 
 
 def as_run(run: Run | PathLike) -> Run:

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _distributed
+from . import _arrays, _core, _jax, _sharding, _subclasses, _tf1
 from ._checkpoint import Tensor
-from ._distributed import Placement
+from ._loaded import is_jax, is_torch
+from ._sharding import Box
+
+Read = tuple[_core.Data, Any]
 
 
 @dataclass(eq=False)
@@ -17,46 +20,79 @@ class Saved:
     is_numpy: bool
 
 
-@dataclass
+def _can_read_into(array: Any) -> bool:
+    if is_torch(array):
+        return bool(array.is_cpu and array.is_contiguous() and not array.is_conj() and not array.is_neg())
+    return isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative
+
+
 class Slot:
-    """One live array, and the new value that waits for it unless it is read in place."""
+    """One live array, and the new values that wait for it unless they are read in place.
 
-    live: Any
-    staged: Any = None
-    placement: Placement | None = None
+    Args:
+        home: Where the saved array lived, if the checkpoint says.
+    """
 
-    def __post_init__(self) -> None:
-        self.whole = self.live
-        self.live, self.placement = _distributed.local_piece(self.live)
-
-    def in_place(self) -> bool:
-        live = self.live
-        if _arrays.is_torch(live):
-            return bool(live.is_cpu and live.is_contiguous() and not live.is_conj() and not live.is_neg())
-        return isinstance(live, np.ndarray) and live.flags.c_contiguous and live.flags.writeable and live.dtype.isnative
+    def __init__(self, live: Any, home: str | None = None) -> None:
+        self.live, self._home = live, home
+        numbers = _jax.numbers_of(_subclasses.unwrapped(live))
+        self.dtype, self.shape = _arrays.dtype_name(numbers), tuple(map(int, numbers.shape))
+        if _sharding.is_sharded(numbers):
+            self._boxes = _sharding.boxes_of(numbers)
+        elif is_jax(numbers):
+            self._boxes = _jax.boxes_of(numbers)
+        else:
+            self._boxes = [Box((0,) * len(self.shape), numbers)]
+        if _tf1.is_in_graph(live):
+            _tf1.session_of(live)
+        #: For each box, once there is a source: its values, or None if they go straight to their place.
+        self._staged: list[Any] = []
 
     def address(self) -> int:
-        if _arrays.is_torch(self.live):
-            return int(self.live.data_ptr())
-        return int(self.live.ctypes.data) if isinstance(self.live, np.ndarray) else 0
+        """Equal for tied tensors; 0 if that cannot be told."""
+        array = self._boxes[0].array
+        if _sharding.is_dtensor(self.live):
+            # An empty piece has no address, but its storage has.
+            return int(_subclasses.unwrapped(self.live._local_tensor).untyped_storage()._cdata + array.storage_offset())
+        if is_torch(array):
+            return _arrays.address_of(array)
+        return int(array.ctypes.data) if isinstance(array, np.ndarray) else 0
 
-    def described(self) -> Any:
-        return sys.modules["jax"].random.key_data(self.live) if _arrays.is_jax_key(self.live) else self.live
+    def plan_reads(self, source: _core.Data) -> tuple[list[Read], list[Read]]:
+        """Those into live memory, and those into new."""
+        dtype = _arrays.numpy_dtype(self.dtype)
+        in_place: list[Read] = []
+        staged: list[Read] = []
+        # Several devices may hold one shard.
+        buffers: dict[tuple[int, ...], Any] = {}
+        for start, array in self._boxes:
+            shape = tuple(map(int, array.shape))
+            part = source if shape == self.shape else source.box(dtype.itemsize, self.shape, start, shape)
+            if _can_read_into(array):
+                in_place.append((part, _arrays.raw_bytes(array)))
+            elif start not in buffers:
+                buffers[start] = np.empty(shape, dtype)
+                staged.append((part, _arrays.raw_bytes(buffers[start])))
+            self._staged.append(None if _can_read_into(array) else buffers[start])
+        return in_place, staged
 
     def finish(self) -> Any:
-        live, new = self.live, self.staged
-        if new is None:
-            return self.whole
-        if _arrays.is_torch(live):
-            live.detach().copy_(_arrays.to_torch(new))
+        """Gives what is to stand in the live array's place."""
+        live, staged = self.live, self._staged
+        if all(values is None for values in staged):
+            return live
+        if is_jax(live):
+            return _jax.from_shards(live, staged, self._home)
+        if is_torch(live):
+            for box, values in zip(self._boxes, staged, strict=True):
+                if values is not None:
+                    box.array.detach().copy_(_arrays.to_torch(values))
+        elif _tf1.is_in_graph(live):
+            _tf1.assign(live, staged[0])
         elif _arrays.is_variable(live):
-            live.assign(new)
+            live.assign(staged[0])
         elif isinstance(live, np.ndarray) and live.flags.writeable:
-            live[...] = new
-        elif _arrays.is_jax_key(live):
-            return sys.modules["jax"].random.wrap_key_data(new, impl=sys.modules["jax"].random.key_impl(live))
-        elif _arrays.is_instance(live, "jax", "Array"):
-            return sys.modules["jax"].device_put(new, live.sharding if live.committed else None)
+            live[...] = staged[0]
         else:
-            return new if isinstance(live, np.ndarray) else sys.modules["tensorflow"].constant(new)
-        return self.whole
+            return staged[0] if isinstance(live, np.ndarray) else sys.modules["tensorflow"].constant(staged[0])
+        return live

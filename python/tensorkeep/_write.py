@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from . import _core, _keras_files, _keras_state, _state
+from . import _capture, _core, _keras_files, _keras_state, _state
 from ._checkpoint import Checkpoint
 from ._options import (
     AverageOptions,
@@ -73,7 +73,7 @@ def save(
             raise ValueError("Keras writes its own model, with neither metadata nor shards")
         _keras_files.write(state, path)
         return
-    core = state._core if isinstance(state, Checkpoint) else pack(_state.capture(state, keep_objects=True))
+    core = state._core if isinstance(state, Checkpoint) else pack(_capture.capture(state, keep_objects=True))
     if metadata:
         core = _core.restructure(core, {})
         core.metadata = {**core.metadata, **metadata}

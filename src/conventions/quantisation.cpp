@@ -118,10 +118,20 @@ void find_other_schemes(Checkpoint& checkpoint, Quantisations& found) {
   }
 }
 
+/// A run holds a tensor subclass as the tensors inside it: "fc.weight/tensorkeep_inner/qdata". Only its class knows
+/// what they mean.
+void find_inner_tensors(Checkpoint& checkpoint, Quantisations& found) {
+  for (Tensor& tensor : checkpoint.tensors) {
+    if (contains(tensor.name, "/tensorkeep_inner/"))
+      found.try_emplace(&tensor, Quantisation{.scheme = "a PyTorch tensor subclass", .evidence = Evidence::kStated});
+  }
+}
+
 }  // namespace
 
 void decide_quantisation(Checkpoint& checkpoint) {
   Quantisations found;
+  find_inner_tensors(checkpoint, found);
   find_known_schemes(checkpoint, found);
   find_other_schemes(checkpoint, found);
   // Codes stay codes once their scales have been dropped, so an earlier finding stands.

@@ -6,6 +6,14 @@ namespace tensorkeep {
 
 /// Where, in a step's tree, the ranks after the first keep what is their own.
 inline constexpr std::string_view kRanksKey = "tensorkeep_ranks";
+/// Beside the paths in a rank's map there. The keys that the rank has of each map that ranks hold together, by its
+/// path.
+inline constexpr std::string_view kOwnKeysKey = "tensorkeep_keys";
+/// Its own copies of pieces that another rank holds with other values: lists of the whole's name, the start and the
+/// copy.
+inline constexpr std::string_view kReplicasKey = "tensorkeep_replicas";
+/// In a receipt: what it adds to rank 0's maps, as lists of the map's path, the key and the value.
+inline constexpr std::string_view kAdditionsKey = "tensorkeep_additions";
 
 /// Where, in a step's tree, Python keeps the global random generators.
 inline constexpr std::string_view kGeneratorsKey = "tensorkeep_rng_state";

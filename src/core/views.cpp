@@ -220,6 +220,35 @@ SourcePtr from_fortran_order(const SourcePtr& storage, std::size_t element_size,
   return strided(storage, element_size, shape, strides);
 }
 
+SourcePtr box_within(const SourcePtr& whole, std::size_t element_size, const Shape& whole_shape, const Shape& start,
+                     const Shape& shape) {
+  const Shape strides = contiguous_strides(whole_shape);
+  if (start.size() != strides.size())
+    fail("a piece at {} is not one of a tensor of shape {}", to_string(start), to_string(whole_shape));
+  return strided(whole, element_size, shape, strides,
+                 std::inner_product(start.begin(), start.end(), strides.begin(), std::int64_t{0}));
+}
+
+SourcePtr overlaid(const SourcePtr& whole, std::size_t element_size, const Shape& shape, const Piece& piece) {
+  check_piece(piece, element_size, shape);
+  std::vector<Piece> pieces{piece};
+  // Axis by axis, what lies before and after the piece is cut from what is left around it.
+  Piece around{Shape(shape.size()), shape};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t end = piece.start[axis] + piece.shape[axis];
+    for (const auto& [from, to] : {std::pair(std::int64_t{0}, piece.start[axis]), std::pair(end, shape[axis])}) {
+      Piece side = around;
+      side.start[axis] = from;
+      side.shape[axis] = to - from;
+      side.source = box_within(whole, element_size, shape, side.start, side.shape);
+      pieces.push_back(std::move(side));
+    }
+    around.start[axis] = piece.start[axis];
+    around.shape[axis] = piece.shape[axis];
+  }
+  return assemble(std::move(pieces), element_size, shape);
+}
+
 SourcePtr assemble(std::vector<Piece> pieces, std::size_t element_size, const Shape& shape) {
   const std::uint64_t needed = element_count(shape);
   for (const Piece& piece : pieces) check_piece(piece, element_size, shape);

@@ -25,6 +25,13 @@ struct Piece {
 /// The tensor that `pieces` make up. Throws DamagedError unless they cover it exactly once.
 SourcePtr assemble(std::vector<Piece> pieces, std::size_t element_size, const Shape& shape);
 
+/// The elements of a box within a tensor of `whole_shape`.
+SourcePtr box_within(const SourcePtr& whole, std::size_t element_size, const Shape& whole_shape, const Shape& start,
+                     const Shape& shape);
+
+/// A tensor with `piece` in the place of its own elements there.
+SourcePtr overlaid(const SourcePtr& whole, std::size_t element_size, const Shape& shape, const Piece& piece);
+
 using ReadStrings = std::function<std::vector<std::string>()>;
 
 /// assemble() for text: `texts[i]` gives the elements of `pieces[i]`, whose Source is not used.

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "containers/tree_json.h"
 #include "core/tree.h"
 #include "core/views.h"
@@ -51,20 +53,86 @@ Value merge_tensors(const std::vector<Value>& receipts, const Value& tree) {
     if (value.is(Value::Kind::kTensor)) position.emplace(value.str(), position.size());
     return true;
   });
+  // A rank that keeps a whole list apart has its own copies of what it was given to write from that.
+  const auto has_no_place = [&](const Value& tensor) {
+    return !tree.is_null() && !position.contains(tensor["name"].str());
+  };
+  std::erase_if(aliases, has_no_place);
+  std::set<std::string> originals;
+  for (const Value& alias : aliases) originals.insert(alias["same_as"].str());
+  std::erase_if(tensors.node().items,
+                [&](const Value& tensor) { return has_no_place(tensor) && !originals.contains(tensor["name"].str()); });
   std::ranges::stable_sort(tensors.node().items, {},
                            [&](const Value& tensor) { return position[tensor["name"].str()]; });
   for (const Value& alias : aliases) tensors.push_back(alias);
   return tensors;
 }
 
+/// Adds to rank 0's maps what only other ranks hold.
+class JoinedMaps {
+ public:
+  explicit JoinedMaps(Value tree) : tree_(std::move(tree)) {}
+
+  /// The keys that rank 0 had of the maps that have grown.
+  Value keys_of_rank_0 = Value::map();
+
+  void add(const std::string& path, const Value& key, const Value& value) {
+    if (maps_.empty()) index(tree_, "", false);
+    const auto found = maps_.find(path);
+    // Two stages may have put different things under one name.
+    if (found == maps_.end()) fail<MismatchError>("the ranks disagree about {}", quote(path));
+    Map& map = found->second;
+    if (!map.keys) take_keys(map, path);
+    const std::string name = key_text(key, map.value.entries().size());
+    if (!map.keys->insert(name).second) return;
+    map.value.add(key, value);
+    index(value, path + "/" + name, true);
+  }
+
+ private:
+  struct Map {
+    Value value;
+    bool was_added = false;
+    std::optional<std::set<std::string>> keys;
+  };
+
+  void index(const Value& branch, const std::string& place, bool was_added) {
+    visit(branch, [&](const Value& value, const std::string& path) {
+      const std::string whole = place.empty() || path.empty() ? place + path : place + "/" + path;
+      if (value.is(Value::Kind::kMap)) maps_.emplace(whole, Map{value, was_added});
+      return true;
+    });
+  }
+
+  void take_keys(Map& map, const std::string& path) const {
+    const Value keys = Value::list();
+    std::set<std::string> names;
+    for (const auto& entry : map.value.entries()) {
+      keys.push_back(entry.first);
+      names.insert(key_text(entry.first, names.size()));
+    }
+    map.keys = std::move(names);
+    if (!map.was_added) keys_of_rank_0.add(path, keys);
+  }
+
+  Value tree_;
+  std::unordered_map<std::string, Map> maps_;
+};
+
 Value merge_trees(const std::vector<Value>& receipts) {
   Value tree = decode_tree(receipts[0]["tree"]);
   if (receipts.size() == 1) return tree;
-  const Value others = Value::map();
-  for (std::size_t rank = 1; rank < receipts.size(); ++rank)
-    others.add(std::to_string(rank),
-               receipts[rank]["tree"].is_null() ? Value::map() : decode_tree(receipts[rank]["tree"]));
-  if (!tree.is_null()) tree.set(kRanksKey, others);
+  const Value ranks = Value::map();
+  JoinedMaps joined(tree);
+  for (std::size_t rank = 1; rank < receipts.size(); ++rank) {
+    const Value own = receipts[rank]["tree"].is_null() ? Value::map() : decode_tree(receipts[rank]["tree"]);
+    for (const Value& addition : own[kAdditionsKey].items())
+      joined.add(addition.item(0).str(), addition.item(1), addition.item(2));
+    own.erase(kAdditionsKey);
+    ranks.add(std::to_string(rank), own);
+  }
+  if (!joined.keys_of_rank_0.entries().empty()) ranks.add("0", Value::map({{kOwnKeysKey, joined.keys_of_rank_0}}));
+  if (!tree.is_null()) tree.set(kRanksKey, ranks);
   return tree;
 }
 

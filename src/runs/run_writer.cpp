@@ -203,6 +203,7 @@ Entry RunWriter::save(std::int64_t step, StepPart state, const Metrics& metrics,
 
 void RunWriter::save(Team& team, std::int64_t step, StepPart state, const Metrics& metrics, const Observer& observer) {
   const auto offer = [&] {
+    take_boxes_apart(state.checkpoint);
     Value inventory = inventory_of(state.checkpoint, team.rank(), state.hashes);
     inventory.add("step", step);
     return inventory;

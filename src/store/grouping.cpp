@@ -21,7 +21,7 @@ constexpr std::size_t kMostModelFiles = 32;
 std::string key_of(const std::string& name, const Shape& start) { return name + to_string(start); }
 
 std::string key_of(const Tensor& tensor) {
-  return key_of(tensor.name, tensor.placement ? tensor.placement->start : Shape(tensor.shape.size()));
+  return key_of(tensor.whole_name(), tensor.placement ? tensor.placement->start : Shape(tensor.shape.size()));
 }
 
 std::string sample_of(const Source& source) {

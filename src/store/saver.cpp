@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <set>
 #include <thread>
 #include <utility>
 
 #include "io/memory.h"
 #include "tensorkeep/core/parallel.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/store/device.h"
 
 namespace tensorkeep {
 namespace {
@@ -21,11 +23,44 @@ constexpr std::uint64_t kArenaUnit = std::uint64_t{2} << 20;
 
 struct Saver::State {
   Buffer arena;
+  /// Set once a device has been given the arena. It must go first.
+  std::shared_ptr<void> pin;
   bool said_streaming = false;
   // The thread owns these two while it runs.
   std::exception_ptr failure;
   std::vector<std::string> notes;
   std::thread thread;
+
+  void free_arena() {
+    pin.reset();
+    arena = {};
+  }
+
+  /// The devices copy while the cores do.
+  void copy(const std::vector<ReadRequest>& requests) {
+    std::vector<ReadRequest> from_host;
+    std::set<Device*> devices;
+    const auto wait_for_devices = [&] {
+      for (Device* device : devices) device->wait();
+    };
+    try {
+      for (const ReadRequest& request : requests) {
+        const auto* source = dynamic_cast<const DeviceSource*>(request.source.get());
+        if (!source) {
+          from_host.push_back(request);
+          continue;
+        }
+        if (!pin) pin = source->device().pin(arena.first(arena.size()));
+        devices.insert(&source->device());
+        if (!request.out.empty()) source->start_copy(request.out);
+      }
+      read_in_parallel(from_host, {});
+    } catch (...) {
+      wait_for_devices();
+      throw;
+    }
+    wait_for_devices();
+  }
 };
 
 Saver::Saver(Observer observer, std::optional<std::uint64_t> memory_limit)
@@ -54,7 +89,7 @@ void Saver::wait() {
 
 void Saver::close() {
   wait();
-  if (getpid() == owner_) state_->arena = {};
+  if (getpid() == owner_) state_->free_arena();
 }
 
 void Saver::submit(const Checkpoint& state, Job job) {
@@ -65,7 +100,7 @@ void Saver::submit(const Checkpoint& state, Job job) {
   std::uint64_t size = 0;
   for (std::size_t i = 0; i < ties.size(); ++i)
     size += ties[i] == i ? round_up(state.tensors[i].source->size(), kAlignment) : 0;
-  if (size > state_->arena.size()) state_->arena = {};
+  if (size > state_->arena.size()) state_->free_arena();
   if (size > state_->arena.size() && size > memory_limit_.value_or(available_memory() / 4 * 3 / processes_)) {
     if (!std::exchange(state_->said_streaming, true)) {
       observer_.note(text("a copy of the state ({}) does not fit in memory, so each save finishes before it returns",
@@ -105,7 +140,7 @@ Checkpoint Saver::copy_into_arena(const Checkpoint& state, std::uint64_t size) {
     requests.push_back({std::exchange(tensor.source, borrowed_source(place)), place});
     offset += round_up(place.size(), kAlignment);
   }
-  read_in_parallel(requests, {});
+  state_->copy(requests);
   return copy;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "containers/tree_json.h"
+#include "conventions/roles.h"
 #include "core/tree.h"
 #include "formats/plain_data.h"
 #include "tensorkeep/core/text.h"
@@ -18,7 +19,88 @@ constexpr char kSkip = 's';
 constexpr char kKeepApart = 'a';
 
 /// The fields of a row of an inventory.
-enum Field : std::uint8_t { kName, kStart, kFingerprint, kBytes, kTiedTo };
+enum Field : std::uint8_t { kName, kStart, kFingerprint, kBytes, kTiedTo, kIsHeldTogether };
+
+/// Whether ranks may each hold some such tensors of one state, as a pipeline's stages do.
+bool is_held_together(const Tensor& tensor) { return tensor.placement || tensor.role != Role::kOther; }
+
+/// How a rank's tree is not rank 0's.
+class Differences {
+ public:
+  Differences(const Checkpoint& state, const std::unordered_set<std::string>& apart)
+      : tensors_(state.by_name()), apart_(apart) {}
+
+  /// By path, the rank's own values.
+  Value patches = Value::map();
+  /// As under kOwnKeysKey and kAdditionsKey.
+  Value own_keys = Value::map();
+  Value additions = Value::list();
+
+  void find(const Value& own, const Value& first, const std::string& path) {
+    const bool are_maps = own.is(Value::Kind::kMap) && first.is(Value::Kind::kMap);
+    if (are_maps &&
+        std::ranges::equal(own.entries(), first.entries(), {}, &Value::Entry::first, &Value::Entry::first)) {
+      for (std::size_t i = 0; i < own.entries().size(); ++i)
+        find(own.entries()[i].second, first.entries()[i].second, below(path, key_text(own.entries()[i].first, i)));
+    } else if (are_maps && !path.empty() && holds_shared_tensor(own)) {
+      join(own, first, path);
+    } else if (own.is_sequence() && own.kind() == first.kind() && own.items().size() == first.items().size()) {
+      for (std::size_t i = 0; i < own.items().size(); ++i)
+        find(own.item(i), first.item(i), below(path, std::to_string(i)));
+    } else if (own != first || (own.is(Value::Kind::kTensor) && apart_.contains(own.str()))) {
+      if (path.empty()) fail<MismatchError>("its state has other keys than rank 0's");
+      patches.add(path, own);
+    }
+  }
+
+ private:
+  static std::string below(const std::string& path, const std::string& key) {
+    return path.empty() ? key : path + "/" + key;
+  }
+
+  bool holds_shared_tensor(const Value& tree) const {
+    bool found = false;
+    visit(tree, [&](const Value& value, const std::string&) {
+      if (value.is(Value::Kind::kTensor) && !apart_.contains(value.str()) &&
+          is_held_together(*tensors_.at(value.str())))
+        found = true;
+      return !found;
+    });
+    return found;
+  }
+
+  /// The keys that rank 0's map lacks are added to it. What the rank keeps apart gets an empty place there.
+  void join(const Value& own, const Value& first, const std::string& path) {
+    std::unordered_map<std::string, Value> of_first;
+    for (const auto& [key, value] : first.entries()) of_first.emplace(key_text(key, of_first.size()), value);
+    const Value keys = Value::list();
+    for (const auto& [key, value] : own.entries()) {
+      const std::string name = key_text(key, keys.items().size());
+      keys.push_back(key);
+      if (!of_first.contains(name)) {
+        of_first[name] = place_for(value);
+        additions.push_back(Value::list({path, key, of_first[name]}));
+      }
+      find(value, of_first[name], below(path, name));
+    }
+    own_keys.add(path, keys);
+  }
+
+  /// A map comes empty, to be joined in its turn.
+  Value place_for(const Value& value) const {
+    if (!holds_shared_tensor(value)) return {};
+    if (value.is(Value::Kind::kTensor)) return value;
+    if (value.is(Value::Kind::kMap)) return Value::map();
+    const Value sequence = value.shallow_copy();
+    for (Value& item : sequence.node().items) item = place_for(item);
+    return sequence;
+  }
+
+  decltype(Checkpoint().by_name()) tensors_;
+  const std::unordered_set<std::string>& apart_;
+};
+
+}  // namespace
 
 std::string prefix_of_rank(int rank) { return text("{}/{}/", kRanksKey, rank); }
 
@@ -31,25 +113,30 @@ Value with_tensors_renamed(const Value& tree, const std::function<std::string(co
   });
 }
 
-/// Adds to `patches`, by path, the parts of `own` that are not as in `first`.
-void find_patches(const Value& own, const Value& first, const std::string& path,
-                  const std::unordered_set<std::string>& apart, const Value& patches) {
-  const auto below = [&](const std::string& key) { return path.empty() ? key : path + "/" + key; };
-  if (own.is(Value::Kind::kMap) && first.is(Value::Kind::kMap) &&
-      std::ranges::equal(own.entries(), first.entries(), {}, &Value::Entry::first, &Value::Entry::first)) {
-    for (std::size_t i = 0; i < own.entries().size(); ++i)
-      find_patches(own.entries()[i].second, first.entries()[i].second, below(key_text(own.entries()[i].first, i)),
-                   apart, patches);
-  } else if (own.is_sequence() && own.kind() == first.kind() && own.items().size() == first.items().size()) {
-    for (std::size_t i = 0; i < own.items().size(); ++i)
-      find_patches(own.item(i), first.item(i), below(std::to_string(i)), apart, patches);
-  } else if (own != first || (own.is(Value::Kind::kTensor) && apart.contains(own.str()))) {
-    if (path.empty()) fail<MismatchError>("its state has other keys than rank 0's");
-    patches.add(path, own);
+void take_boxes_apart(Checkpoint& state) {
+  std::vector<Tensor> tensors;
+  // Tied tensors stay tied.
+  std::map<std::pair<SourcePtr, std::uint64_t>, SourcePtr> slices;
+  for (Tensor& tensor : state.tensors) {
+    if (!tensor.placement || tensor.placement->boxes.empty()) {
+      tensors.push_back(std::move(tensor));
+      continue;
+    }
+    const std::vector<Placement::Box> boxes = std::exchange(tensor.placement->boxes, {});
+    std::uint64_t offset = 0;
+    for (std::size_t i = 0; i < boxes.size(); ++i) {
+      Tensor& box = tensors.emplace_back(tensor);
+      if (i > 0) box.name += text("#{}", i);
+      box.shape = boxes[i].shape;
+      box.placement->start = boxes[i].start;
+      box.placement->whole_name = tensor.name;
+      const SourcePtr elements = slice(tensor.source, offset, byte_size(box.dtype, box.shape));
+      box.source = slices.try_emplace({tensor.source, offset}, elements).first->second;
+      offset += elements->size();
+    }
   }
+  state.tensors = std::move(tensors);
 }
-
-}  // namespace
 
 Value inventory_of(const Checkpoint& state, int rank, ContentHashes& hashes) {
   std::vector<SourcePtr> sources(state.tensors.size());
@@ -59,10 +146,11 @@ Value inventory_of(const Checkpoint& state, int rank, ContentHashes& hashes) {
   std::vector<Value> rows(ties.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {
     const Tensor& tensor = state.tensors[i];
-    rows[i] =
-        Value::list({tensor.name, tensor.placement ? to_string(tensor.placement->start) + to_string(tensor.shape) : "",
-                     text("{}{}{}", name_of(tensor.dtype), to_string(tensor.shape), hashes.of(tensor.source)),
-                     ties[i] == i ? tensor.source->size() : 0, ties[i] == i ? "" : state.tensors[ties[i]].name});
+    rows[i] = Value::list({tensor.whole_name(),
+                           tensor.placement ? to_string(tensor.placement->start) + to_string(tensor.shape) : "",
+                           text("{}{}{}", name_of(tensor.dtype), to_string(tensor.shape), hashes.of(tensor.source)),
+                           ties[i] == i ? tensor.source->size() : 0,
+                           ties[i] == i ? "" : state.tensors[ties[i]].whole_name(), is_held_together(tensor)});
   }
   std::vector<std::string> left_out;
   return Value::map({{"tensors", Value::list(std::move(rows))},
@@ -83,18 +171,14 @@ Value plan_shares(const std::vector<Value>& inventories, Writers& writers) {
     const auto& rows = inventories[rank]["tensors"].items();
     duties.emplace_back(rows.size(), kKeepApart);
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      const bool is_piece = !rows[i].item(kStart).str().empty();
       const std::string key = rows[i].item(kName).str() + rows[i].item(kStart).str();
-      if (!is_piece && rank > 0 && !items.contains(key)) continue;
+      if (rank > 0 && !rows[i].item(kIsHeldTogether).truthy() && !items.contains(key)) continue;
       Item& item = items[key];
       if (!item.row) order.push_back(&item);
       if (!item.row) item.row = &rows[i];
       if (*item.row == rows[i]) {
         item.holders.emplace_back(rank, i);
         duties[rank][i] = kSkip;
-      } else if (is_piece) {
-        fail<MismatchError>("ranks {} and {} hold the same piece of tensor {}, with different values",
-                            item.holders[0].first, rank, quote(rows[i].item(kName).str()));
       }
     }
   }
@@ -128,60 +212,34 @@ Checkpoint share_of(const Checkpoint& state, int rank, const Value& plan) {
                   .framework = state.framework,
                   .stated_roles = state.stated_roles};
   std::unordered_set<std::string> apart;
+  const Value replicas = Value::list();
   for (std::size_t i = 0; i < duties.size(); ++i) {
-    if (duties[i] == kWrite) part.tensors.push_back(state.tensors[i]);
-    if (duties[i] == kKeepApart) apart.insert(state.tensors[i].name);
+    const Tensor& tensor = state.tensors[i];
+    if (duties[i] == kWrite) part.tensors.push_back(tensor);
+    if (duties[i] != kKeepApart) continue;
+    if (!tensor.placement) {
+      apart.insert(tensor.name);
+      continue;
+    }
+    Tensor& copy = part.tensors.emplace_back(tensor);
+    copy.name = prefix_of_rank(rank) + tensor.name;
+    copy.placement.reset();
+    replicas.push_back(
+        Value::list({tensor.whole_name(), Value::list_of(tensor.placement->start), Value::tensor(copy.name)}));
   }
   if (rank == 0) return part;
   std::vector<std::string> left_out;
-  const Value patches = Value::map();
-  find_patches(plain_tree(state.structure(), left_out), decode_tree(plan["tree"]), "", apart, patches);
-  part.tree = with_tensors_renamed(patches, [&, tensors = state.by_name()](const std::string& name) {
+  Differences differences(state, apart);
+  differences.find(plain_tree(state.structure(), left_out), decode_tree(plan["tree"]), "");
+  part.tree = with_tensors_renamed(differences.patches, [&, tensors = state.by_name()](const std::string& name) {
     Tensor& copy = part.tensors.emplace_back(*tensors.at(name));
-    if (copy.placement) fail<MismatchError>("the sharded tensor {} is not part of rank 0's state", quote(name));
+    if (copy.placement) fail<MismatchError>("the sharded tensor {} has no place in rank 0's state", quote(name));
     return copy.name = prefix_of_rank(rank) + name;
   });
+  if (!replicas.items().empty()) part.tree.add(kReplicasKey, replicas);
+  if (!differences.own_keys.entries().empty()) part.tree.add(kOwnKeysKey, differences.own_keys);
+  if (!differences.additions.items().empty()) part.tree.add(kAdditionsKey, differences.additions);
   return part;
-}
-
-Checkpoint as_seen_by(Checkpoint step, int rank, int size, const Observer& observer) {
-  const Format* format = find_format(step.format);
-  if (!format || !format->is_run_step || !step.tree.is(Value::Kind::kMap)) return step;
-  const Value others = step.tree[kRanksKey];
-  const auto saved_size = std::ssize(others.entries()) + 1;
-  std::set<std::string> differing;
-  for (const auto& other : others.entries()) {
-    for (const auto& patch : other.second.entries()) differing.emplace(split(patch.first.str(), '/')[0]);
-  }
-  if (saved_size != size && !step.state_was_removed && rank == 0 && !differing.empty()) {
-    observer.note(text("{}: saved by {} and restored on {}, so what differed between ranks does not go on exactly: {}",
-                       step.path, count_of(saved_size, "rank"), size,
-                       some_of({differing.begin(), differing.end()}, 8)));
-  }
-  const std::string prefix = prefix_of_rank(rank);
-  const Value patches = with_tensors_renamed(others[std::to_string(rank)], [&](const std::string& name) {
-    return name.substr(std::min(prefix.size(), name.size()));
-  });
-  std::unordered_map<std::string, Value> by_path;
-  for (const auto& [path, patch] : patches.entries()) by_path.emplace(path.str(), patch);
-  step.tree = step.tree.shallow_copy();
-  step.tree.erase(kRanksKey);
-  if (rank >= saved_size) step.tree.erase(kGeneratorsKey);
-  step.tree = transform(step.tree, [&](const Value&, const std::string& path) {
-    return by_path.contains(path) ? std::optional(by_path[path]) : std::nullopt;
-  });
-
-  const auto stored = step.by_name();
-  std::vector<Tensor> tensors;
-  visit(step.tree, [&](const Value& value, const std::string&) {
-    if (!value.is(Value::Kind::kTensor)) return true;
-    const auto found = stored.find(stored.contains(prefix + value.str()) ? prefix + value.str() : value.str());
-    if (found != stored.end()) tensors.emplace_back(*found->second).name = value.str();
-    return true;
-  });
-  step.tensors = std::move(tensors);
-  assign_roles(step);
-  return step;
 }
 
 }  // namespace tensorkeep

@@ -65,7 +65,7 @@ Value describe_stored(const Tensor& tensor, const StoredTensor& stored, const st
                                   {"shape", Value::list_of(tensor.shape)},
                                   {"crc32c", Value::list_of(stored.checksums->blocks)}});
   if (!hash.empty()) piece.add("hash", hash);
-  return Value::map({{"name", tensor.name},
+  return Value::map({{"name", tensor.whole_name()},
                      {"role", name_of(tensor.role)},
                      {"dtype", name_of(tensor.dtype)},
                      {"shape", Value::list_of(place.whole_shape)},
@@ -100,12 +100,13 @@ Value receipt_for(const StepPart& part, const std::vector<PlacedFile>& files, co
   std::string weights;
   for (std::size_t i = 0; i < ties.size(); ++i) {
     const Tensor& tensor = checkpoint.tensors[i];
-    const std::string& original = checkpoint.tensors[ties[i]].name;
-    const StoredTensor& place = stored.at(original);
+    const Tensor& original = checkpoint.tensors[ties[i]];
+    const StoredTensor& place = stored.at(original.name);
     if (ties[i] == i) {
       tensors.push_back(describe_stored(tensor, place, part.hashes.of(tensor.source)));
     } else {
-      tensors.push_back(Value::map({{"name", tensor.name}, {"role", name_of(tensor.role)}, {"same_as", original}}));
+      tensors.push_back(Value::map(
+          {{"name", tensor.whole_name()}, {"role", name_of(tensor.role)}, {"same_as", original.whole_name()}}));
     }
     if (!place.checksums->is_weight) continue;
     if (place.checksums->diverged) diverged.push_back(tensor.name);

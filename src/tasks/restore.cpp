@@ -1,6 +1,5 @@
 #include "tensorkeep/tasks/restore.h"
 
-#include <numeric>
 #include <set>
 #include <utility>
 
@@ -200,11 +199,7 @@ class GroupMatcher {
 }  // namespace
 
 SourcePtr box_of(const Tensor& tensor, const Shape& start, const Shape& shape) {
-  const Shape strides = contiguous_strides(tensor.shape);
-  if (start.size() != strides.size())
-    fail("a piece at {} is not one of a tensor of shape {}", to_string(start), to_string(tensor.shape));
-  return strided(tensor.source, size_of(tensor.dtype), shape, strides,
-                 std::inner_product(start.begin(), start.end(), strides.begin(), std::int64_t{0}));
+  return box_within(tensor.source, size_of(tensor.dtype), tensor.shape, start, shape);
 }
 
 Matches match_destinations(const Checkpoint& checkpoint, const DestinationGroup& group, const RestoreOptions& options,

@@ -1,5 +1,6 @@
 #include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
+#include "core/numbers.h"
 #include "core/pattern.h"
 #include "core/tree.h"
 #include "formats/format.h"
@@ -7,10 +8,27 @@
 #include "formats/tf/moving_averages.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/parts.h"
+#include "tensorkeep/ops/statistics.h"
 #include "tensorkeep/tasks/convert.h"
+#include "tensorkeep/tasks/restore.h"
 
 namespace tensorkeep {
 namespace {
+
+/// Kernels that add in another order leave replicas a few roundings apart.
+bool are_replicas(const Source& first, const Source& second, DType dtype) {
+  if (!is_float(dtype) || first.size() != second.size()) return false;
+  const std::size_t width = size_of(dtype);
+  Distance apart;
+  for_each_block(first.size(), kBlockBytes, [&](std::uint64_t offset, std::size_t size) {
+    std::vector<double> a(size / width);
+    std::vector<double> b(size / width);
+    widen(dtype, bytes_of(read_range(first, offset, size)).data(), a.size(), a.data());
+    widen(dtype, bytes_of(read_range(second, offset, size)).data(), b.size(), b.data());
+    apart.merge(distance(a.data(), b.data(), a.size(), {}));
+  });
+  return apart.relative() <= (width <= 2 ? 1e-2 : 1e-4);
+}
 
 /// Statistics differ between ranks in any data-parallel training. Weights differ when each rank holds a part of the
 /// model in plain tensors, and then rank 0's are not the model.
@@ -18,16 +36,28 @@ void refuse_unjoined_weights(const Checkpoint& checkpoint) {
   const Format* format = find_format(checkpoint.format);
   if (!format || !format->is_run_step) return;
   const auto tensors = checkpoint.by_name();
+  const auto check = [&](const std::string& path, const Value& copy_leaf, const Value& start) {
+    if (!copy_leaf.is(Value::Kind::kTensor) || !is_named_like_weight(path)) return;
+    const auto whole = tensors.find(path);
+    const auto copy = tensors.find(copy_leaf.str());
+    if ((whole == tensors.end() ? role_from_name(path) : whole->second->role) != Role::kModel) return;
+    if (whole != tensors.end() && copy != tensors.end() && whole->second->dtype == copy->second->dtype) {
+      const Tensor& own = *copy->second;
+      const SourcePtr original =
+          start.is_null() ? whole->second->source : box_of(*whole->second, start.integers(), own.shape);
+      if (are_replicas(*original, *own.source, own.dtype)) return;
+    }
+    fail(
+        "{}: the ranks hold different values for {}, and nothing says how they join\n  hint: save sharded weights as "
+        "DTensors, and a pipeline's stages under names of their own; or take one rank's with --keep",
+        checkpoint.path, quote(path));
+  };
   for (const auto& rank : checkpoint.tree[kRanksKey].entries()) {
+    for (const Value& replica : rank.second[kReplicasKey].items())
+      check(replica.item(0).str(), replica.item(2), replica.item(1));
     visit(rank.second, [&](const Value& value, const std::string& path) {
-      if (!value.is(Value::Kind::kTensor) || !is_named_like_weight(path)) return true;
-      const auto of_first_rank = tensors.find(path);
-      const Role role = of_first_rank == tensors.end() ? role_from_name(path) : of_first_rank->second->role;
-      if (role != Role::kModel) return true;
-      fail(
-          "{}: the ranks hold different values for {}, and nothing says how they join\n  hint: save sharded weights as "
-          "DTensors; or take one rank's with --keep",
-          checkpoint.path, quote(path));
+      check(path, value, {});
+      return true;
     });
   }
 }

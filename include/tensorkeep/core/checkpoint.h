@@ -28,8 +28,17 @@ struct View {
 
 /// Where a piece lies in a tensor that several ranks hold together.
 struct Placement {
+  struct Box {
+    Shape start;
+    Shape shape;
+  };
+
   Shape whole_shape;
   Shape start;
+  /// Set if the piece is several boxes, as a strided shard is. It is then flat: their elements follow one another.
+  std::vector<Box> boxes;
+  /// Set in a box that has been taken out of such a piece, under a name of its own.
+  std::string whole_name;
 };
 
 struct Tensor : TensorFacts {
@@ -52,6 +61,9 @@ struct Tensor : TensorFacts {
   bool checksummed = false;
 
   std::uint64_t count() const { return element_count(shape); }
+  const std::string& whole_name() const {
+    return placement && !placement->whole_name.empty() ? placement->whole_name : name;
+  }
 
   /// Reads all of the tensor, and verifies it. `out` must have the Source's size.
   void read_into(ByteSpan out) const;

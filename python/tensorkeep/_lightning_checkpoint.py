@@ -1,0 +1,285 @@
+"""Lightning's callback that saves into a run."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from . import _checkpoint, _lightning_state
+from ._errors import Error, warn
+from ._lightning import pl, scalars
+from ._lightning_loop import LoopPosition
+from ._options import PathLike
+from ._patches import Patches
+from ._run import Run
+from ._schedule import SavingCallback, SavingOptions, step_at
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_MEASURED_AT = "tensorkeep_measured_at"
+
+
+def _step_in_file(path: PathLike) -> int | None:
+    try:
+        return _checkpoint.open(path).step
+    except Error:
+        return None
+
+
+class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
+    """Saves all that Lightning would into a run, with the random generators, and resumes from there by itself.
+
+    It saves at each epoch's end, with the logged metrics, unless another schedule is given; and after a signal.
+
+    Args:
+        every_epochs, every_steps, every_minutes: The schedule.
+        template: Also write a file each epoch, named such as "model-{epoch}-{val_loss:.3f}.ckpt". Epochs count from
+            0, as Lightning's do, and a bare name is put in the run's folder. An epoch without the score has no file.
+    """
+
+    def __init__(self, run: Run | PathLike, **options: "Unpack[SavingOptions]") -> None:
+        super().__init__(run, **options)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._patches = Patches()
+        self._position: LoopPosition | None = None
+        self._before_validation: Mapping[str, Any] = {}
+        #: For each metric that validation logs, the step that it was measured at.
+        self._measured_at: dict[str, int] = {}
+        self._has_new_scores = False
+        self._is_between_batches = False
+        self._epoch_scores: dict[str, float] = {}
+        self._requeues = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_patches": Patches(), "_position": None, "_before_validation": {}}
+
+    @property
+    def best_model_path(self) -> str:
+        """The folder of the best step, or of the newest if no score decides. `trainer.test()` loads it."""
+        has_metric = self.run.metric or self.run.rules["keep_best"]
+        try:
+            entries = self.run.best() if has_metric or any(entry.metrics for entry in self.run.history()) else []
+        except Error:
+            if has_metric:
+                raise
+            entries = []
+        entry = entries[0] if entries else self.run.latest()
+        return entry.path if entry else ""
+
+    @best_model_path.setter
+    def best_model_path(self, path: str) -> None:
+        """Lightning passes it on from a spawned process. The run knows it anyway."""
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        self._release()
+        self._patches.wrap(
+            trainer._checkpoint_connector, "resume_start", self._choose_checkpoint(trainer, stage == "fit")
+        )
+        if stage != "fit":
+            return
+        _lightning_state.require_supported(trainer.strategy)
+        # Lightning installs no handler for SLURM's requeue where it finds one of ours.
+        self.run.close()
+        self._schedule.mark_saved(0)
+
+        def is_active() -> bool:
+            return self in trainer.callbacks
+
+        def then(action: Callable[[Any], None]) -> Callable[..., None]:
+            def wrapper(original: Callable[..., None], *arguments: Any) -> None:
+                original(*arguments)
+                if is_active():
+                    action(trainer)
+
+            return wrapper
+
+        self._position = LoopPosition(trainer, self._patches, is_active)
+        # The hooks come before the counters and the plateau schedulers have moved on.
+        self._patches.wrap(trainer.fit_loop.epoch_loop, "on_advance_end", then(self._after_batch))
+        self._patches.wrap(trainer.fit_loop, "on_advance_end", then(self._after_epoch))
+
+    def _choose_checkpoint(self, trainer: Any, is_fitting: bool) -> Callable[..., None]:
+        is_first_call = True
+
+        def choose(
+            load_file: Callable[..., None], path: PathLike | None = None, *arguments: Any, **keywords: Any
+        ) -> None:
+            nonlocal is_first_call
+            may_resume, is_first_call = is_fitting and is_first_call, False
+            step = step_at(self.run, path) if path else None
+            if step is not None:
+                self._load(trainer, self.run.open(step), may_resume)()
+            elif (
+                not may_resume
+                or not self._is_run_ahead_of(path)
+                or not self.run.resume(lambda saved: self._load(trainer, saved, True))
+            ):
+                load_file(path, *arguments, **keywords)
+
+        return choose
+
+    def _is_run_ahead_of(self, path: PathLike | None) -> bool:
+        """A script that is started again names the same file again, and SLURM's may be from an earlier job."""
+        if not path:
+            return True
+        if (latest := self.run.latest()) is None:
+            return False
+        is_slurms, step = os.path.basename(path).startswith("hpc_ckpt_"), _step_in_file(path)
+        is_ahead = latest.step >= (step or 0)
+        if is_ahead and not is_slurms:
+            warn(
+                f"going on from step {latest.step} of {self.run.path}, not from {os.fspath(path)}, which is no further"
+            )
+        return is_ahead
+
+    def _load(self, trainer: Any, checkpoint: _checkpoint.Checkpoint, is_fitting: bool) -> Callable[[], None]:
+        loading = _lightning_state.Loading(trainer, checkpoint, is_fitting=is_fitting)
+        connector = trainer._checkpoint_connector
+
+        def restore_training_state(original: Callable[[], None]) -> None:
+            if connector._loaded_checkpoint is not loading.saved or self._position is None:
+                original()
+                return
+            with Patches() as patches:
+                patches.replace(connector, "restore_optimizers", loading.restore_optimizers)
+                patches.replace(connector, "restore_lr_schedulers", loading.restore_schedulers)
+                original()
+            self._position.go_on_from(checkpoint, loading.saved)
+            self._measured_at = dict(loading.saved.get(_MEASURED_AT, {}))
+            self._schedule.mark_saved(trainer.global_step)
+            # Its tensors are as large as the model.
+            loading.saved = {}
+
+        def hand_over() -> None:
+            loading.hand_over()
+            connector._ckpt_path = checkpoint.path
+            if is_fitting:
+                self._patches.wrap(connector, "restore_training_state", restore_training_state)
+
+        return hand_over
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        handler = signal.getsignal(signal.SIGUSR1)
+        self._requeues = isinstance(handler, pl.trainer.connectors.signal_connector._HandlersCompose)
+        # Lightning's handler for SIGTERM calls a collective, and would end the training before the step is saved.
+        before = trainer._signal_connector._original_handlers.get(signal.SIGTERM)
+        if signal.SIGTERM in self.run.signals and before is not None:
+            trainer._signal_connector._register_signal(signal.SIGTERM, before)
+        self.run.should_stop()
+
+    def on_train_batch_start(self, *arguments: Any) -> None:
+        self._is_between_batches = False
+
+    def on_train_batch_end(self, *arguments: Any) -> None:
+        self._is_between_batches = True
+
+    def on_validation_start(self, trainer: Any, module: Any) -> None:
+        self._before_validation = dict(trainer.callback_metrics)
+
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        if trainer.sanity_checking or trainer.state.fn != "fit":
+            return
+        fresh = [
+            name for name, value in trainer.callback_metrics.items() if value is not self._before_validation.get(name)
+        ]
+        self._measured_at |= dict.fromkeys(fresh, trainer.global_step)
+        self._has_new_scores = True
+
+    def _fresh_metrics(self, trainer: Any) -> dict[str, float]:
+        """Lightning goes on showing the last validation's scores, which other weights earned."""
+        step, metrics = trainer.global_step, scalars(trainer.callback_metrics)
+        return {name: value for name, value in metrics.items() if self._measured_at.get(name, step) == step}
+
+    def _is_last_step(self, trainer: Any) -> bool:
+        return bool(trainer.should_stop or trainer.global_step == trainer.max_steps)
+
+    def _after_batch(self, trainer: Any) -> None:
+        loop = trainer.fit_loop.epoch_loop
+        has_scores, self._has_new_scores = self._has_new_scores, False
+        # The last batch's save waits for the epoch's end, and for its scores.
+        if loop._num_ready_batches_reached() or (loop._should_accumulate() and not has_scores):
+            return
+
+        def save() -> None:
+            self._save(trainer, self._fresh_metrics(trainer) if has_scores else None, at_epoch_end=False)
+
+        is_due = has_scores or trainer.global_step == trainer.max_steps
+        if self._schedule.end_step(trainer.global_step, save, is_due=is_due):
+            self._stop()
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        self._epoch_scores = self._fresh_metrics(trainer)
+        self._write_template(
+            trainer, {**self._epoch_scores, "epoch": trainer.current_epoch, "step": trainer.global_step}
+        )
+
+    def _after_epoch(self, trainer: Any) -> None:
+        step, scores = trainer.global_step, self._epoch_scores
+        if step == trainer.max_steps and not trainer.fit_loop.epoch_loop._num_ready_batches_reached():
+            # Lightning ends the epoch that `max_steps` cuts short, but a longer training goes on within it.
+            self.run.wait()
+            if scores and self.run.rank == 0 and self._schedule.saved_step == step:
+                self.run.score(step, scores)
+            return
+        epochs_done = trainer.current_epoch
+        is_last = epochs_done == trainer.max_epochs or self._is_last_step(trainer)
+
+        def save() -> None:
+            self._save(trainer, scores, at_epoch_end=True)
+
+        if self._schedule.end_epoch(epochs_done, step, save, has_scores=bool(scores), is_due=is_last):
+            self._stop()
+
+    def _save(self, trainer: Any, metrics: Mapping[str, float] | None, at_epoch_end: bool) -> None:
+        assert self._position
+        saved = {**_lightning_state.capture(trainer), _MEASURED_AT: self._measured_at}
+        self._position.add_to(saved, at_epoch_end)
+        if trainer.is_global_zero or self.run.world_size > 1:
+            self.run.save(trainer.global_step, saved, metrics)
+        else:
+            self.run.wait()
+
+    def _stop(self) -> None:
+        """After a requeue the training goes on, as Lightning's does, until SLURM ends it."""
+        number = self._schedule.stop_signal
+        if number == signal.SIGUSR1 and self._requeues:
+            return
+        if number != signal.SIGTERM:
+            self._schedule.exit_unless_handled()
+        raise pl.utilities.exceptions.SIGTERMException
+
+    def _write_template(self, trainer: Any, fields: Mapping[str, float]) -> None:
+        if not self._template:
+            return
+        try:
+            path = self._path_for(fields)
+        except KeyError:
+            if trainer.enable_validation and trainer.global_step not in self._measured_at.values():
+                return
+            raise
+        trainer.save_checkpoint(path)
+
+    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        # Where the run leaves SIGTERM to Lightning, that raises at the end of a step or an epoch.
+        is_signal = isinstance(exception, SystemExit) and trainer.received_sigterm and self._position is not None
+        try:
+            if is_signal and self._is_between_batches and trainer.global_step != self._schedule.saved_step:
+                progress = trainer.fit_loop.epoch_progress.current
+                at_epoch_end = progress.completed == progress.ready
+                self._save(trainer, self._epoch_scores if at_epoch_end else None, at_epoch_end)
+        finally:
+            self._release()
+            self.run.close()
+
+    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        self._release()
+        self.run.close()
+
+    def _release(self) -> None:
+        self._patches.undo()
+        if self._position:
+            self._position.close()
+        self._reset()
