@@ -11,6 +11,7 @@
 #include "tensorkeep/ops/mean.h"
 #include "tensorkeep/ops/parts.h"
 #include "tensorkeep/ops/select.h"
+#include "tensorkeep/store/device.h"
 #include "tensorkeep/tasks/average.h"
 #include "tensorkeep/tasks/convert.h"
 #include "tensorkeep/tasks/forward.h"

@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+import sys
 
 import keras
 import keras_models
@@ -80,6 +81,25 @@ class Module(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
+def names_of_trainers(block):
+    if "tk.transformers" in block:
+        sys.path.append(str(ROOT / "tests/python/trainings"))
+        from with_trainer import tiny_model, trainer_for
+
+        return {"trainer": trainer_for(tiny_model(), num_train_epochs=1)}
+    if "accelerator" in block:
+        import accelerate
+
+        return {"accelerator": accelerate.Accelerator(cpu=True)}
+    if "nnx" in block:
+        import jax
+        import optax
+        from flax import nnx
+
+        return {"jax": jax, "optax": optax, "nnx": nnx}
+    return {}
+
+
 def names_for(block, folder):
     """What a fragment of Python takes for granted."""
     model, loader = torch.nn.Linear(2, 1), StatefulDataLoader(torch.tensor(X), 5)
@@ -89,6 +109,7 @@ def names_for(block, folder):
     if "tk.tensorflow" in block:
         model = Recogniser()
     return {
+        **names_of_trainers(block),
         "tk": tk,
         "tf": tf,
         "Trainer": lightning.Trainer,
