@@ -26,13 +26,13 @@ class CheckpointIO(pl.plugins.io.TorchCheckpointIO):  # type: ignore[misc]
     """
 
     def __init__(self) -> None:
+        self._is_between_trainings = False
         self._open()
 
     def _open(self) -> None:
         self._saver, self._pid = _core.Saver(), os.getpid()
         self._remover = ThreadPoolExecutor(1, "tensorkeep-removals")
         self._removals: list[Future[None]] = []
-        self._is_between_trainings = False
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()

@@ -108,7 +108,7 @@ class LoopPosition:
     def _load_within_epoch(self) -> None:
         for loader, keeper, state in zip(self._loaders(), self._keepers, self._saved_loader_states(), strict=True):
             pl.loops.fit_loop._set_sampler_epoch(loader, self._loop.epoch_progress.current.processed)
-            if not _fits(keeper, state):
+            if not _fits(loader, keeper, state):
                 warn(f"the position in the data cannot be restored: a {type(loader).__name__} begins its epoch again")
                 continue
             keeper.load_state_dict(state)
@@ -117,11 +117,13 @@ class LoopPosition:
         _loaders.put_back(_state.global_generators(), self._saved.get("generators", {}))
 
     def _load_between_epochs(self) -> None:
-        for keeper, state in zip(self._keepers, self._saved_loader_states(), strict=True):
-            if isinstance(keeper, _loaders.Position) and _fits(keeper, state):
+        for loader, keeper, state in zip(self._loaders(), self._keepers, self._saved_loader_states(), strict=True):
+            if not _fits(loader, keeper, state):
+                continue
+            if _loaders.is_position(state):
                 keeper.load_state_dict({**state, "batches": None})
-            elif _fits(keeper, state):
-                _loaders.load_between_epochs(keeper, state)
+            else:
+                _loaders.load_between_epochs(loader, state)
 
     def _start_epoch(self, start: Callable[[], None]) -> None:
         if self._checkpoint is not None and self._is_at_epoch_end and self._is_active():
@@ -160,6 +162,7 @@ class LoopPosition:
         restore({}, checkpoint)
 
 
-def _fits(keeper: Any, state: Any) -> bool:
-    is_position = isinstance(state, dict) and "marks" in state
-    return keeper is not None and state is not None and isinstance(keeper, _loaders.Position) == is_position
+def _fits(loader: Any, keeper: Any, state: Any) -> bool:
+    if _loaders.is_position(state):
+        return isinstance(keeper, _loaders.Position)
+    return state is not None and _state.has_state_dict(loader)

@@ -20,8 +20,30 @@ def _is_prepared(value: object) -> bool:
     return is_instance(value, "accelerate.data_loader", "DataLoaderAdapter")
 
 
-def needs_position(value: object) -> bool:
-    return is_loader(value) and (_is_prepared(value) or not _state.has_state_dict(value))
+def _forgets_its_order(loader: Any) -> bool:
+    """torchdata's loader counts the indices of a sampler that has no state, but does not keep what they came from."""
+    sampler = getattr(loader.batch_sampler, "sampler", None) if loader.batch_sampler is not None else loader.sampler
+    is_random = is_instance(
+        sampler, "torch.utils.data", "RandomSampler", "WeightedRandomSampler", "SubsetRandomSampler"
+    )
+    is_random = is_random or type(sampler).__name__ == "DistributedSamplerWrapper"
+    return is_random and not _state.has_state_dict(sampler) and not _state.has_state_dict(loader.dataset)
+
+
+def _is_torchdatas(loader: object) -> bool:
+    return is_instance(loader, "torchdata.stateful_dataloader", "StatefulDataLoader")
+
+
+def needs_position(value: Any) -> bool:
+    if not is_loader(value):
+        return False
+    return (
+        _is_prepared(value) or not _state.has_state_dict(value) or (_is_torchdatas(value) and _forgets_its_order(value))
+    )
+
+
+def is_position(state: object) -> bool:
+    return isinstance(state, Mapping) and "marks" in state
 
 
 def has_lasting_workers(loader: Any) -> bool:
@@ -37,7 +59,7 @@ def start_lasting_workers(loader: Any) -> None:
 def load_between_epochs(loader: Any, state: Any) -> None:
     """For a loader with a state of its own, whose generator decides the next shuffle. Its next pass is a new one."""
     loader.load_state_dict(state)
-    if is_instance(loader, "torchdata.stateful_dataloader", "StatefulDataLoader"):
+    if _is_torchdatas(loader):
         loader.state_dict()
         loader._initial_iter_for_state_dict = False
     else:
@@ -91,6 +113,8 @@ class Position:
         self._marks: dict[str, Any] = {}
         self._resumed: Mapping[str, Any] | None = None
         self._was_left = False
+        #: Set while the loader goes on from a state of its own, within a pass whose start we have not seen.
+        self._is_on_its_own = False
         own_iter = self._class.__iter__
         members = {"__iter__": lambda one: self._iterate(lambda: own_iter(one)) if one is loader else own_iter(one)}
         self._set_class(type(self._class.__name__, (self._class,), {**members, "__module__": self._class.__module__}))
@@ -111,6 +135,8 @@ class Position:
             self.batches = None
 
     def state_dict(self) -> dict[str, Any]:
+        if self._is_on_its_own:
+            return dict(self._loader.state_dict())
         if self._resumed:
             return dict(self._resumed)
         state = {
@@ -125,10 +151,11 @@ class Position:
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if "batches" not in state:
-            # Version 0.1.0 saved a prepared loader's own state.
+        if not is_position(state):
+            # A bare Run saves the loader's own state.
             self._loader.load_state_dict(state)
             self._loader.state_dict()
+            self._is_on_its_own = True
             return
         if _state.has_state_dict(self._base):
             self._base.load_state_dict({})
@@ -148,7 +175,9 @@ class Position:
         while holders:
             name, holder = holders.popitem()
             found[name] = getattr(holder, "generator", None)
-            for inner in ("sampler", "batch_sampler"):
+            # Lightning puts a sampler into a dataset, to share it out among ranks.
+            is_wrapper = type(holder).__name__ in ("DistributedSamplerWrapper", "_DatasetSamplerWrapper")
+            for inner in ("dataset", "_sampler") if is_wrapper else ("sampler", "batch_sampler"):
                 if getattr(holder, inner, None) is not None:
                     holders[f"{name}.{inner}"] = getattr(holder, inner)
         return {name: generator for name, generator in found.items() if _state.generator_access(generator)}
@@ -170,6 +199,10 @@ class Position:
 
     def _iterate(self, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         resumed, self._resumed, self._was_left = self._resumed, None, False
+        if self._is_on_its_own and not self._marks:
+            self._marks = {"start": None}
+            return start()
+        self._is_on_its_own = False
         if resumed:
             self.batches, self._marks = resumed["batches"], dict(resumed["marks"])
             with self._generators_kept():

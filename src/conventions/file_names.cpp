@@ -129,6 +129,11 @@ std::string with_plain_stem(std::string_view file_name) {
   return text("model{}", file_name.substr(stem_of(file_name).size()));
 }
 
+std::optional<std::string_view> weights_file_beside(std::string_view side_file) {
+  if (side_file == "adapter_config.json") return "adapter_model.safetensors";
+  return std::nullopt;
+}
+
 bool loader_reads_shards(std::string_view file_name) {
   return !file_name.starts_with("adapter_model.") && !file_name.starts_with("pytorch_lora_weights.");
 }

@@ -38,6 +38,8 @@ std::string model_name_of(std::string_view file_name);
 std::string file_name_in_format(std::string_view file_name, std::string_view default_file);
 /// "model.weights.h5" for "epoch-03.weights.h5".
 std::string with_plain_stem(std::string_view file_name);
+/// What the loader that reads this side file calls the weights, where that is not "model.safetensors".
+std::optional<std::string_view> weights_file_beside(std::string_view side_file);
 /// PEFT and diffusers' LoRA loaders read one file only.
 bool loader_reads_shards(std::string_view file_name);
 /// "unet_ema", "ema_model".

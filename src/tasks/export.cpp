@@ -164,6 +164,9 @@ class Exporter {
   /// Loaders look for "diffusion_pytorch_model" or "adapter_model", and tell the parts of a save by their names.
   std::string file_name_for(const PartOutput& one, const Format& format, const Format* source_format) {
     std::string name = base_name(one.part.file);
+    if (source_format && source_format->is_run_step) {
+      for (const SaveFile& file : sources_[0].files) name = weights_file_beside(file.name).value_or(name);
+    }
     const bool is_loaders_name = main_file_preference(name).has_value();
     const bool keeps_kind_of_file =
         &format == source_format && has_checkpoint_extension(name) && !as_piece(name) && !format.opens_by_prefix;

@@ -5,13 +5,11 @@ from pathlib import Path
 
 import keras
 import keras_models
-import lightning
 import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-import torch
-from support import assert_same, cli, flip
+from support import assert_same, cli
 
 import tensorkeep as tk
 
@@ -167,35 +165,15 @@ def test_keras_files_and_tensorflow_modules():
     assert (module.parts["w"], state["count"]) == ([1], 3)
 
 
-class Module(lightning.LightningModule):
-    def __init__(self, root=Path("data")):
-        super().__init__()
-        self.save_hyperparameters()
-        self.fc = torch.nn.Linear(300, 1)
-
-    def training_step(self, batch):
-        return self.fc(batch).sum()
-
-    def configure_optimizers(self):
-        return torch.optim.Adam(self.parameters())
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_lightning_checkpoint_io():
-    def train(epochs, **options):
-        saving = lightning.pytorch.callbacks.ModelCheckpoint("out", save_last=True)
-        plugins = [tk.lightning.CheckpointIO()]
-        trainer = lightning.Trainer(
-            max_epochs=epochs, logger=False, callbacks=[saving], plugins=plugins, enable_progress_bar=False
-        )
-        trainer.fit(module := Module(), torch.utils.data.DataLoader(torch.ones(2, 300)), weights_only=False, **options)
-        return module
-
-    train(2)
-    module = train(3, ckpt_path="out/last.ckpt")
-    assert sorted(os.listdir("out")) == ["epoch=2-step=6.ckpt", "last.ckpt"]
-    loaded = Module.load_from_checkpoint("out/last.ckpt", weights_only=False)
-    assert torch.equal(loaded.fc.weight, module.fc.weight) and loaded.hparams.root == Path("data")
-    flip("out/last.ckpt", Path("out/last.ckpt").read_bytes().index(module.fc.weight.detach().numpy().tobytes()))
-    with pytest.raises(tk.DamagedError):
-        train(4, ckpt_path="out/last.ckpt")
+@both
+def test_our_callbacks_do_not_make_keras_wait_for_each_batch(library, monkeypatch):
+    monkeypatch.setattr(keras.src.backend, "IS_THREAD_SAFE", True)
+    callbacks = [
+        tk.keras.Checkpoint("run", every_steps=3),
+        tk.keras.Progress(file=io.StringIO()),
+        tk.keras.MemoryWatch(),
+    ]
+    holder = library.callbacks.CallbackList(callbacks)
+    assert holder._async_train if library is keras else holder._batch_hooks_support_tf_logs
+    fit(compiled(library, 0), 2, *callbacks)
+    assert [entry.step for entry in tk.Run("run").history()] == [3, 6, 8]

@@ -13,6 +13,7 @@ KILLS, RESUMES = [4, 8, 11, 13], [3, 7, 11, 13]
 
 TRAININGS = [
     ("torch", "stateful_loader", 1),
+    ("torch", "weighted_sampler", 1),
     ("torch", "plain_loader", 1),
     ("torch", "lasting_workers", 1),
     ("torch", "own_generator", 1),

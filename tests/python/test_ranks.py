@@ -104,6 +104,21 @@ def test_a_rank_that_fails_or_dies_is_named_and_a_retry_is_whole():
     assert len(list(Path("run").glob("step-000000002*"))) == 1
 
 
+def test_strided_shards_stages_replicas_and_partitioned_optimizers():
+    command = [sys.executable, Path(__file__).with_name("shard_layouts.py")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-4000:]
+
+
+def test_plain_replicas_a_rounding_apart_are_one_model():
+    runs = [tk.Run("run", rank=rank, world_size=2) for rank in range(2)]
+    for rank, run in enumerate(runs):
+        run.save(1, {"model": {"layer.weight": np.float32([1, 2 + 3e-7 * rank])}})
+    for run in runs:
+        run.close()
+    assert tk.load(tk.convert("run", "model.safetensors", model_only=True))["layer.weight"].tolist() == [1, 2]
+
+
 def test_weights_that_each_rank_holds_a_part_of_are_not_taken_for_the_model():
     runs = [tk.Run("run", rank=rank, world_size=2) for rank in range(2)]
     for rank, run in enumerate(runs):

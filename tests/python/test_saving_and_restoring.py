@@ -16,7 +16,6 @@ from support import flip, python
 from torch import nn
 
 import tensorkeep as tk
-from tensorkeep import _arrays
 
 TRAIN = [sys.executable, Path(__file__).with_name("train_torch.py")]
 
@@ -231,16 +230,6 @@ def test_jax_state():
         (a == b) is True or (a == b).all() for a, b in zip(jax.tree.leaves(live), jax.tree.leaves(saved), strict=True)
     )
     assert isinstance(live["train"].params["dense"]["kernel"], jax.Array)
-
-
-def test_the_path_that_device_tensors_take(monkeypatch):
-    """On the CPU: the framework copies into our buffers, from our threads."""
-    tensor = torch.randn(3000, 700).t()
-    leaf = _arrays.Leaf(_arrays.device_reader(tensor), "float32", (700, 3000))
-    monkeypatch.setattr(_arrays, "to_leaf", lambda array: (leaf, 0))
-    with tk.Run("run") as run:
-        run.save(1, tk.Checkpoint(tk._pack.pack({"w": tensor})))
-    assert torch.equal(tk.load("run", "torch")["w"], tensor)
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])

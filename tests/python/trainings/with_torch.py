@@ -3,6 +3,7 @@
 import contextlib
 
 import torch
+import torch._dynamo  # The first optimizer would import it, in each forked process.
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -74,6 +75,11 @@ def plain(job, make_loader):
 
 def stateful_loader(job):
     plain(job, lambda: StatefulDataLoader(Noisy(24), 4, shuffle=True))
+
+
+def weighted_sampler(job):
+    sampler = torch.utils.data.WeightedRandomSampler(range(1, 25), 24)
+    plain(job, lambda: StatefulDataLoader(Noisy(24), 4, sampler=sampler))
 
 
 def plain_loader(job):

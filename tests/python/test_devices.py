@@ -1,0 +1,90 @@
+"""The way that an accelerator's tensors take, with the CPU's standing in for them."""
+
+import ctypes
+
+import pytest
+import torch
+
+import tensorkeep as tk
+from tensorkeep import _arrays, _devices
+
+
+@pytest.fixture
+def events(monkeypatch):
+    """Copies arrive only when they are waited for, as a GPU's may."""
+    seen, under_way = [], []
+
+    class Pin:
+        def __init__(self, memory):
+            self.start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+            seen.append("pin")
+            pinned[:] = [self.start, self.start + len(memory)]
+
+        def __del__(self):
+            seen.append("unpin")
+
+    def start_copy(copier, tensor, host):
+        assert pinned[0] <= host.data_ptr() <= pinned[1] - host.nbytes
+        under_way.append((host, tensor))
+
+    def wait(copier):
+        seen.append(f"wait for {len(under_way)}")
+        while under_way:
+            torch.Tensor.copy_(*under_way.pop())
+
+    pinned = []
+    monkeypatch.setattr(_arrays, "is_on_device", lambda tensor: tensor.dtype != torch.uint8)
+    monkeypatch.setattr(_devices.Copier, "pin", lambda copier, memory: Pin(memory))
+    monkeypatch.setattr(_devices.Copier, "start_copy", start_copy)
+    monkeypatch.setattr(_devices.Copier, "wait", wait)
+    return seen
+
+
+def awkward_tensors():
+    tied = torch.randn(5)
+    return {
+        "transposed": torch.randn(3000, 700).t(),
+        "channels last": torch.randn(64, 32, 30, 30).to(memory_format=torch.channels_last),
+        "half": torch.randn(3).bfloat16(),
+        "scalar": torch.tensor(2),
+        "flags": torch.rand(3) > 0.5,
+        "empty": torch.ones(0, 2),
+        "a": tied,
+        "b": tied,
+    }
+
+
+def assert_saved(state, step):
+    torch.testing.assert_close(tk.Run("run").open(step).load("torch")["model"], state, rtol=0, atol=0)
+
+
+def test_the_buffer_is_pinned_once_and_each_save_waits_once(events):
+    states = [awkward_tensors(), awkward_tensors(), {"larger": torch.randn(6_000_000)}]
+    with tk.Run("run") as run:
+        for step, state in enumerate(states):
+            run.save(step, {"model": state})
+    assert events == ["pin", "wait for 6", "wait for 6", "unpin", "pin", "wait for 1", "unpin"]
+    for step, state in enumerate(states):
+        assert_saved(state, step)
+
+
+def test_without_room_for_a_copy_they_are_read_by_ranges(events):
+    with pytest.warns(tk.TensorkeepWarning, match="does not fit"), tk.Run("run", memory_limit=1000) as run:
+        run.save(1, {"model": (state := awkward_tensors())})
+    assert events == []
+    assert_saved(state, 1)
+
+
+def test_tensors_without_an_address_are_not_tied(monkeypatch):
+    monkeypatch.setattr(_arrays, "address_of", lambda tensor: 0)
+    with tk.Run("run") as run:
+        run.save(1, {"model": (state := {"a": torch.zeros(3), "b": torch.ones(3)})})
+    assert_saved(state, 1)
+
+
+def test_a_tensor_with_no_live_one_goes_back_to_its_device(monkeypatch):
+    monkeypatch.setattr(_devices, "home_of", lambda tensor: {2: "meta", 3: "cuda:7"}.get(len(tensor)))
+    with tk.Run("run") as run:
+        run.save(1, {"kept": [torch.ones(1), torch.ones(2), torch.ones(3)]})
+    run.restore(state := {"kept": []})
+    assert [tensor.device.type for tensor in state["kept"]] == ["cpu", "meta", "cpu"]

@@ -1,0 +1,139 @@
+"""Hugging Face's Trainer, saving through a run."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+import transformers
+from support import assert_same, cli, flip, mean_of
+
+import tensorkeep as tk
+
+sys.path.append(str(Path(__file__).with_name("trainings")))
+from with_trainer import tiny_model, trainer_for, with_lora
+
+#: With evaluations after steps 6, 12, 18 and 24.
+SCORES = {6: 0.5, 12: 0.9, 18: 0.7, 24: 0.1}
+BEST = {"metric_for_best_model": "accuracy", "save_strategy": "epoch"}
+
+
+class Scored(transformers.Trainer):
+    def evaluation_loop(self, *arguments, **keywords):
+        output = super().evaluation_loop(*arguments, **keywords)
+        output.metrics["eval_accuracy"] = SCORES[self.state.global_step]
+        self.weights_at = getattr(self, "weights_at", {}) | {self.state.global_step: weights_of(self.model)}
+        return output
+
+
+def weights_of(model):
+    return {name: tensor.numpy().copy() for name, tensor in model.state_dict().items()}
+
+
+def kept(run):
+    return [entry.step for entry in run.history() if entry.state == "complete"]
+
+
+def test_the_best_are_kept_loaded_and_averaged():
+    from tokenizers import Tokenizer, models
+
+    trainer = trainer_for(tiny_model(), kind=Scored, load_best_model_at_end=True, **BEST)
+    words = Tokenizer(models.WordLevel({"end": 0, "a": 1}, "end"))
+    trainer.processing_class = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="end")
+    run = tk.transformers.attach(trainer, tk.Run("run", keep_last=1, keep_best=2))
+    trainer.train()
+    assert kept(run) == [12, 18, 24] and not list(Path("out").glob("checkpoint-*"))
+    assert trainer.state.best_model_checkpoint == run.best()[0].path
+    assert_same(weights_of(trainer.model), trainer.weights_at[12])
+    assert "tied" not in cli("average", "run", "--best", 2, "-o", "mean/").stderr
+    loaded, report = transformers.AutoModelForCausalLM.from_pretrained("mean", output_loading_info=True)
+    assert not any(report.values()) and transformers.AutoTokenizer.from_pretrained("mean")("a").input_ids == [1]
+    expected = {name: mean_of([trainer.weights_at[step][name] for step in (12, 18)]) for name in weights_of(loaded)}
+    assert_same(weights_of(loaded), expected)
+
+
+@pytest.mark.parametrize("keep_resumable", [None, 1])
+def test_a_lora_run_holds_the_adapter_that_peft_loads(keep_resumable):
+    trainer = trainer_for(with_lora(tiny_model()), kind=Scored, load_best_model_at_end=True, **BEST)
+    run = tk.transformers.attach(trainer, tk.Run("run", keep_resumable=keep_resumable))
+    trainer.train()
+    assert_same(weights_of(trainer.model), trainer.weights_at[12])
+    assert not any("wpe" in name for name in tk.open(run))
+    cli("average", "run", "--best", 1, "-o", "adapter/")
+    assert {"adapter_config.json", "adapter_model.safetensors"} <= set(os.listdir("adapter"))
+    assert_same(weights_of(peft.PeftModel.from_pretrained(tiny_model(), "adapter")), trainer.weights_at[12])
+
+
+def test_the_trainers_limit_and_metric_count_where_the_run_has_none():
+    trainer = trainer_for(tiny_model(), kind=Scored, save_total_limit=1, **BEST)
+    run = tk.transformers.attach(trainer, "run")
+    trainer.train()
+    assert kept(run) == [12, 24] and cli("best", "run").stdout.strip().endswith(Path(run.best()[0].path).name)
+    with pytest.raises(tk.Error, match="wants the max eval_accuracy"):
+        tk.transformers.attach(
+            trainer_for(tiny_model(), load_best_model_at_end=True, **BEST), tk.Run("a", metric="wer")
+        )
+
+
+def train(run="run", resume=None, **options):
+    trainer = trainer_for(tiny_model(), **options)
+    run and tk.transformers.attach(trainer, run)
+    trainer.train(resume)
+    return trainer
+
+
+def test_a_finished_training_takes_no_further_step():
+    first, second = train(max_steps=8), train(max_steps=8)
+    assert second.state.global_step == 8 and kept(tk.Run("run")) == [2, 4, 6, 8]
+    assert_same(weights_of(second.model), weights_of(first.model))
+
+
+def test_it_takes_over_from_the_trainers_own_checkpoints_and_never_goes_back_to_them():
+    train(None, max_steps=4)
+    train(resume=True, max_steps=8)
+    with pytest.warns(tk.TensorkeepWarning, match="going on from step 8"):
+        train(resume="out/checkpoint-4", max_steps=10)
+    run = tk.Run("run")
+    assert kept(run) == [6, 8, 10]
+    with pytest.warns(tk.TensorkeepWarning, match="rolls the run back"):
+        train(resume=run.history()[0].path, max_steps=7)
+    assert run.latest().step == 7
+
+
+def test_a_damaged_step_is_passed_over():
+    train(max_steps=4)
+    flip(Path(tk.Run("run").latest().path, "rank-00000.state.safetensors"), -1)
+    with pytest.warns(tk.TensorkeepWarning, match="passed over step 4"):
+        train(max_steps=3)
+    assert tk.Run("run").latest().step == 3
+
+
+def test_sigterm_saves_and_early_stopping_keeps_its_patience():
+    class Preempt(transformers.TrainerCallback):
+        def on_step_begin(self, arguments, state, control, **others):
+            state.global_step == 18 and os.kill(os.getpid(), signal.SIGTERM)
+
+    def callbacks():
+        return [transformers.EarlyStoppingCallback(2)]
+
+    with pytest.raises(SystemExit, match="143"):
+        train(kind=Scored, callbacks=[*callbacks(), Preempt()], num_train_epochs=9, **BEST)
+    assert tk.Run("run").latest().step == 19
+    assert train(kind=Scored, callbacks=callbacks(), num_train_epochs=9, **BEST).state.global_step == 24
+
+
+def test_what_a_subclass_keeps_is_named_or_given():
+    class Averaging(transformers.Trainer):
+        def _save_checkpoint(self, *arguments):
+            raise AssertionError
+
+    with pytest.warns(tk.TensorkeepWarning, match=r"Averaging\._save_checkpoint is no longer called"):
+        tk.transformers.attach(trainer_for(tiny_model(), kind=Averaging), "run")
+    for steps, state in [(2, {"seen": torch.ones(2)}), (3, {"seen": torch.zeros(2)})]:
+        trainer = trainer_for(tiny_model(), kind=Averaging, max_steps=steps)
+        tk.transformers.attach(trainer, "run", state=state)
+        trainer.train()
+    assert state["seen"].tolist() == [1, 1]
