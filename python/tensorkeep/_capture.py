@@ -107,10 +107,11 @@ def capture(value: Any, path: str = "", *, keep_objects: bool = False) -> Any:
     return _Capture(keep_objects).tree_of(value, path)
 
 
-def capture_for_run(root: Any, training_weights: Mapping[int, Any]) -> dict[Any, Any]:
+def capture_for_run(root: Any, training_weights: Mapping[int, Any], has_other_ranks: bool) -> dict[Any, Any]:
     work = _RunCapture(root, training_weights)
     tree = {**work.tree_of(root, ""), _state.RANDOM_STATE_KEY: capture(_state.global_generators())}
-    return {**tree, _state.HOMES_KEY: work.homes} if work.homes else tree
+    # All ranks must have the same keys at the root.
+    return {**tree, _state.HOMES_KEY: work.homes} if work.homes or has_other_ranks else tree
 
 
 def require_savable(state: Any) -> None:

@@ -1,6 +1,8 @@
 """JAX's arrays, on one device or across hosts; its own kinds of container; and Flax nnx."""
 
+import functools
 import importlib
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -53,7 +55,7 @@ def from_shards(live: Any, shards: list[Any], home: str | None) -> Any:
         new = jax.device_put(shards[0], numbers.sharding if numbers.committed else None)
     else:
         on_devices = [
-            jax.device_put(new, old.device) for new, old in zip(shards, numbers.addressable_shards, strict=True)
+            jax.device_put(new, old.data.sharding) for new, old in zip(shards, numbers.addressable_shards, strict=True)
         ]
         new = jax.make_array_from_single_device_arrays(numbers.shape, numbers.sharding, on_devices)
     if not is_key(live):
@@ -92,7 +94,12 @@ def children(value: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], Any
     state = value if isinstance(value, nnx.State) else nnx.state(value)
 
     def update(parts: dict[Any, Any]) -> Any:
-        nnx.replace_by_pure_dict(state, parts)
+        for path, leaf in list(nnx.to_flat_state(state)):
+            new = functools.reduce(operator.getitem, path, parts)
+            if isinstance(leaf, nnx.Variable):
+                leaf.set_value(new)
+            else:
+                functools.reduce(operator.getitem, path[:-1], state)[path[-1]] = new
         if state is not value:
             nnx.update(value, state)
         return value

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _capture, _checkpoint, _keras_files, _keras_monitors, _keras_plan, _keras_random, _memory, _progress
 from ._errors import warn
+from ._loaded import is_instance
 from ._options import PathLike
 from ._patches import Patches
 from ._restore import restore
@@ -135,6 +136,7 @@ class Checkpoint(SavingCallback, _Callback):
     def on_train_begin(self, logs: Logs = None) -> None:
         self.model._tensorkeep_run_path = self.run.path
         self._metadata, self._is_stopping = _keras_plan.metadata_for(self.model, "model"), False
+        _keras_monitors.warn_of_swapped_weights(self._others)
         self.run.should_stop()
         state = self._state()
 
@@ -161,13 +163,17 @@ class Checkpoint(SavingCallback, _Callback):
         _keras_random.pass_over_epochs(epoch)
 
     def _set_first_epoch(self, epoch: int | None) -> None:
-        if type(self.model).fit.__module__.startswith("tf_keras"):
-            self.model._training_state = None if epoch is None else _StartingEpoch(epoch)
-        else:
+        if not is_instance(self.model, "tf_keras", "Model"):
             self.model._initial_epoch = epoch
+        elif epoch is not None:
+            self.model._training_state = _StartingEpoch(epoch)
+        elif isinstance(getattr(self.model, "_training_state", None), _StartingEpoch):
+            self.model._training_state = None
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._position = {"epoch": epoch, "batch": 0}
+        # Now, as `fit` may raise and never tell us that it has ended.
+        self._set_first_epoch(None)
 
     def _end_batch(self, tell_callbacks: Callable[..., None], batch: int, *arguments: Any, **keywords: Any) -> None:
         tell_callbacks(batch, *arguments, **keywords)

@@ -1,6 +1,7 @@
 """What is random in Keras's `fit`, and lies outside the model's variables: tf-keras's dropout, and the data's order."""
 
 import inspect
+import sys
 from typing import Any
 
 from ._errors import warn
@@ -38,11 +39,31 @@ def pass_over_epochs(count: int) -> None:
     """From within `fit`, which would shuffle a resumed training's data as it did the first epoch's."""
     found = _locals_of_fit()
     if "epoch_iterator" in found:
-        is_exact = _pass_in_keras_3(found["epoch_iterator"], count)
+        has_epochs = _pass_in_keras_3(found["epoch_iterator"], count)
     else:
-        is_exact = "data_handler" in found and _pass_in_tf_keras(found["data_handler"], count)
-    if count and not is_exact:
+        has_epochs = "data_handler" in found and _pass_in_tf_keras(found["data_handler"], count)
+    if count and not has_epochs:
         warn("the position in the data cannot be restored: it is one stream through all epochs, which begins again")
+    elif count and (hook := _own_hook_of(found.get("x"))):
+        warn(f"what {hook} has done, such as shuffling, cannot be restored")
+    elif count and _draws_ahead(found.get("epoch_iterator")):
+        warn("with steps_per_epoch on PyTorch, the random numbers from here on differ from an unbroken run's")
+
+
+def _own_hook_of(data: Any) -> str | None:
+    for name in ("on_epoch_begin", "on_epoch_end"):
+        if (hook := getattr(data, name, None)) and not hook.__module__.startswith(("keras.", "tf_keras.")):
+            return f"{type(data).__name__}.{name}"
+    return None
+
+
+def _backend() -> str:
+    return str(sys.modules["keras"].backend.backend())
+
+
+def _draws_ahead(epochs: Any) -> bool:
+    """The next epoch's loader is then started before the save, and that draws a number."""
+    return epochs is not None and epochs.steps_per_epoch is not None and _backend() == "torch"
 
 
 def _pass_in_keras_3(epochs: Any, count: int) -> bool:
@@ -50,9 +71,9 @@ def _pass_in_keras_3(epochs: Any, count: int) -> bool:
     if hasattr(adapter, "_epoch"):
         adapter._epoch += count
     elif type(adapter).__name__ == "TFDatasetAdapter":
-        # Each iterator draws the next shuffle. Keras makes two an epoch, once it knows the epoch's length.
-        made = 2 * count - (adapter.num_batches is None) if epochs.steps_per_epoch is None else count
-        for _ in range(made):
+        # Each iterator draws the next shuffle. On TensorFlow, Keras makes two an epoch once it knows its length.
+        makes_two = _backend() == "tensorflow" and epochs.steps_per_epoch is None
+        for _ in range(2 * count - (adapter.num_batches is None) if makes_two else count):
             iter(adapter._dataset)
     elif type(adapter).__name__ == "GeneratorDataAdapter":
         return False

@@ -2,13 +2,16 @@
 
 import os
 import signal
+import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import _checkpoint, _lightning_state
+from ._entry import Entry
 from ._errors import Error, warn
-from ._lightning import pl, scalars
-from ._lightning_loop import LoopPosition
+from ._lightning import pl
+from ._lightning_loop import ROLES, LoopPosition
+from ._lightning_scores import Scores
 from ._options import PathLike
 from ._patches import Patches
 from ._run import Run
@@ -45,29 +48,43 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
     def _reset(self) -> None:
         self._patches = Patches()
         self._position: LoopPosition | None = None
-        self._before_validation: Mapping[str, Any] = {}
-        #: For each metric that validation logs, the step that it was measured at.
-        self._measured_at: dict[str, int] = {}
+        self._scores = Scores()
+        self._validated_at = self._step_before_batch = -1
         self._has_new_scores = False
         self._is_between_batches = False
         self._epoch_scores: dict[str, float] = {}
         self._requeues = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_patches": Patches(), "_position": None, "_before_validation": {}}
+        return {**vars(self), "_patches": Patches(), "_position": None, "_scores": Scores()}
+
+    def _best(self) -> Entry | None:
+        has_metric = self.run.metric or self.run.rules["keep_best"]
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "passed over .* with no ")
+                best = self.run.best() if has_metric or any(entry.metrics for entry in self.run.history()) else []
+        except Error:
+            if has_metric:
+                raise
+            return None
+        return best[0] if best else None
+
+    @property
+    def best_model_score(self) -> float | None:
+        best = self._best()
+        return best.metrics.get(self.run.metric or "") if best else None
+
+    @property
+    def last_model_path(self) -> str:
+        latest = self.run.latest()
+        return latest.path if latest else ""
 
     @property
     def best_model_path(self) -> str:
         """The folder of the best step, or of the newest if no score decides. `trainer.test()` loads it."""
-        has_metric = self.run.metric or self.run.rules["keep_best"]
-        try:
-            entries = self.run.best() if has_metric or any(entry.metrics for entry in self.run.history()) else []
-        except Error:
-            if has_metric:
-                raise
-            entries = []
-        entry = entries[0] if entries else self.run.latest()
-        return entry.path if entry else ""
+        best = self._best()
+        return best.path if best else self.last_model_path
 
     @best_model_path.setter
     def best_model_path(self, path: str) -> None:
@@ -75,6 +92,8 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         self._release()
+        if trainer.fast_dev_run:
+            return
         self._patches.wrap(
             trainer._checkpoint_connector, "resume_start", self._choose_checkpoint(trainer, stage == "fit")
         )
@@ -148,7 +167,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
                 patches.replace(connector, "restore_lr_schedulers", loading.restore_schedulers)
                 original()
             self._position.go_on_from(checkpoint, loading.saved)
-            self._measured_at = dict(loading.saved.get(_MEASURED_AT, {}))
+            self._scores.measured_at = dict(loading.saved.get(_MEASURED_AT, {}))
             self._schedule.mark_saved(trainer.global_step)
             # Its tensors are as large as the model.
             loading.saved = {}
@@ -162,6 +181,8 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
         return hand_over
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
+        if self._position is None:
+            return
         handler = signal.getsignal(signal.SIGUSR1)
         self._requeues = isinstance(handler, pl.trainer.connectors.signal_connector._HandlersCompose)
         # Lightning's handler for SIGTERM calls a collective, and would end the training before the step is saved.
@@ -170,56 +191,49 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
             trainer._signal_connector._register_signal(signal.SIGTERM, before)
         self.run.should_stop()
 
-    def on_train_batch_start(self, *arguments: Any) -> None:
-        self._is_between_batches = False
+    def on_train_batch_start(self, trainer: Any, *arguments: Any) -> None:
+        self._is_between_batches, self._step_before_batch = False, trainer.global_step
+        self._scores.pass_over(trainer)
 
     def on_train_batch_end(self, *arguments: Any) -> None:
         self._is_between_batches = True
 
-    def on_validation_start(self, trainer: Any, module: Any) -> None:
-        self._before_validation = dict(trainer.callback_metrics)
-
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        if trainer.sanity_checking or trainer.state.fn != "fit":
-            return
-        fresh = [
-            name for name, value in trainer.callback_metrics.items() if value is not self._before_validation.get(name)
-        ]
-        self._measured_at |= dict.fromkeys(fresh, trainer.global_step)
-        self._has_new_scores = True
-
-    def _fresh_metrics(self, trainer: Any) -> dict[str, float]:
-        """Lightning goes on showing the last validation's scores, which other weights earned."""
-        step, metrics = trainer.global_step, scalars(trainer.callback_metrics)
-        return {name: value for name, value in metrics.items() if self._measured_at.get(name, step) == step}
+        if not trainer.sanity_checking and trainer.state.fn == "fit":
+            self._validated_at, self._has_new_scores = trainer.global_step, True
 
     def _is_last_step(self, trainer: Any) -> bool:
-        return bool(trainer.should_stop or trainer.global_step == trainer.max_steps)
+        is_stopping = trainer.should_stop and trainer.fit_loop._can_stop_early
+        return bool(is_stopping or trainer.global_step == trainer.max_steps)
 
     def _after_batch(self, trainer: Any) -> None:
         loop = trainer.fit_loop.epoch_loop
+        self._scores.look(trainer)
         has_scores, self._has_new_scores = self._has_new_scores, False
+        is_due = has_scores or self._is_last_step(trainer)
+        is_accumulating = trainer.global_step == self._step_before_batch
         # The last batch's save waits for the epoch's end, and for its scores.
-        if loop._num_ready_batches_reached() or (loop._should_accumulate() and not has_scores):
+        if loop._num_ready_batches_reached() or (is_accumulating and not is_due):
             return
 
         def save() -> None:
-            self._save(trainer, self._fresh_metrics(trainer) if has_scores else None, at_epoch_end=False)
+            self._save(trainer, self._scores.of_this_step(trainer) if has_scores else None, at_epoch_end=False)
 
-        is_due = has_scores or trainer.global_step == trainer.max_steps
         if self._schedule.end_step(trainer.global_step, save, is_due=is_due):
             self._stop()
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        self._epoch_scores = self._fresh_metrics(trainer)
+        if self._position is None:
+            return
+        self._epoch_scores = self._scores.of_this_step(trainer)
         self._write_template(
             trainer, {**self._epoch_scores, "epoch": trainer.current_epoch, "step": trainer.global_step}
         )
 
     def _after_epoch(self, trainer: Any) -> None:
         step, scores = trainer.global_step, self._epoch_scores
-        if step == trainer.max_steps and not trainer.fit_loop.epoch_loop._num_ready_batches_reached():
-            # Lightning ends the epoch that `max_steps` cuts short, but a longer training goes on within it.
+        if self._is_last_step(trainer) and not trainer.fit_loop.epoch_loop._num_ready_batches_reached():
+            # Lightning ends the epoch that it cuts short, but a longer training goes on within it.
             self.run.wait()
             if scores and self.run.rank == 0 and self._schedule.saved_step == step:
                 self.run.score(step, scores)
@@ -235,10 +249,10 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
 
     def _save(self, trainer: Any, metrics: Mapping[str, float] | None, at_epoch_end: bool) -> None:
         assert self._position
-        saved = {**_lightning_state.capture(trainer), _MEASURED_AT: self._measured_at}
+        saved = {**_lightning_state.capture(trainer), _MEASURED_AT: self._scores.measured_at}
         self._position.add_to(saved, at_epoch_end)
         if trainer.is_global_zero or self.run.world_size > 1:
-            self.run.save(trainer.global_step, saved, metrics)
+            self.run.save(trainer.global_step, saved, metrics, roles=ROLES)
         else:
             self.run.wait()
 
@@ -249,7 +263,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
             return
         if number != signal.SIGTERM:
             self._schedule.exit_unless_handled()
-        raise pl.utilities.exceptions.SIGTERMException
+        raise pl.utilities.exceptions.SIGTERMException(128 + signal.SIGTERM)
 
     def _write_template(self, trainer: Any, fields: Mapping[str, float]) -> None:
         if not self._template:
@@ -257,7 +271,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
         try:
             path = self._path_for(fields)
         except KeyError:
-            if trainer.enable_validation and trainer.global_step not in self._measured_at.values():
+            if trainer.enable_validation and trainer.global_step != self._validated_at:
                 return
             raise
         trainer.save_checkpoint(path)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import _capture, _loaders, _state
+from . import _capture, _lightning_epoch, _loaders, _sharding, _state
 from ._checkpoint import Checkpoint
 from ._errors import warn
 from ._lightning import pl, scalars
@@ -15,6 +15,7 @@ from ._restore import restore
 
 AT_EPOCH_END = "at_epoch_end"
 _KEY = "tensorkeep_loop"
+ROLES = {_KEY: "other"}
 
 
 class LoopPosition:
@@ -34,10 +35,14 @@ class LoopPosition:
         self._checkpoint: Checkpoint | None = None
         self._saved: Mapping[str, Any] = {}
         self._is_at_epoch_end = False
+        #: Of what was logged in the epoch that is resumed.
+        self._sums: dict[str, Any] = {}
         patches.wrap(self._loop, "_load_combined_loader_states", self._set_up_loaders)
+        patches.wrap(self._loop._data_source, "dataloader", self._make_loaders)
         patches.wrap(self._loop, "on_advance_start", self._start_epoch)
         patches.wrap(self._loop.epoch_loop, "reset", self._reset)
         patches.wrap(self._loop.epoch_loop, "advance", self._advance)
+        patches.wrap(self._loop.epoch_loop, "on_advance_end", self._validate)
 
     def close(self) -> None:
         for keeper in self._keepers:
@@ -53,6 +58,7 @@ class LoopPosition:
             "loaded_in_epoch": self._loop._last_train_dl_reload_epoch,
             "validation_workers": [_loaders.has_lasting_workers(one) for one in self._validation_loaders()],
             "metrics": scalars(self._trainer.callback_metrics),
+            "epoch": _lightning_epoch.capture(self._trainer, at_epoch_end),
         }
 
     def go_on_from(self, checkpoint: Checkpoint, saved: dict[str, Any]) -> None:
@@ -91,6 +97,17 @@ class LoopPosition:
         states = list(self._saved["loaders"])
         return states if len(states) == len(self._keepers) else [None] * len(self._keepers)
 
+    def _make_loaders(self, make: Callable[[], Any]) -> Any:
+        """They may depend on the epoch that they are made in."""
+        progress = self._loop.epoch_progress.current
+        epoch = progress.completed
+        if self._checkpoint is not None:
+            progress.completed = self._saved.get("loaded_in_epoch", epoch)
+        try:
+            return make()
+        finally:
+            progress.completed = epoch
+
     def _set_up_loaders(self, load_own_states: Callable[[], None]) -> None:
         """Lightning calls this just before it starts a new set of loaders."""
         load_own_states()
@@ -114,7 +131,7 @@ class LoopPosition:
             keeper.load_state_dict(state)
             if keeper is loader:
                 _loaders.warn_of_workers(loader)
-        _loaders.put_back(_state.global_generators(), self._saved.get("generators", {}))
+        _state.set_generators(_state.global_generators(), self._saved.get("generators", {}))
 
     def _load_between_epochs(self) -> None:
         for loader, keeper, state in zip(self._loaders(), self._keepers, self._saved_loader_states(), strict=True):
@@ -129,6 +146,7 @@ class LoopPosition:
         if self._checkpoint is not None and self._is_at_epoch_end and self._is_active():
             self._load_between_epochs()
             self._finish_resuming()
+        self._sums = {}
         start()
 
     def _reset(self, reset: Callable[[], None]) -> None:
@@ -146,6 +164,20 @@ class LoopPosition:
             generators = _capture.capture(_state.global_generators())
             self._before_fetch = {"loaders": copy.deepcopy(self._loader_states()), "generators": generators}
         advance(fetcher)
+        if self._sums:
+            _lightning_epoch.add_sums(self._trainer, self._sums)
+
+    def _validate(self, validate: Callable[[Any], None], fetcher: Any) -> None:
+        """A request to stop brings a validation that an unbroken training does not have, and that draws numbers."""
+        trainer, generators = self._trainer, {}
+        if trainer.should_stop and self._is_active():
+            trainer.should_stop = False
+            if not self._loop.epoch_loop._should_check_val_fx(fetcher):
+                generators = _capture.capture(_state.global_generators())
+            trainer.should_stop = True
+        validate(fetcher)
+        if generators:
+            _state.set_generators(_state.global_generators(), generators)
 
     def _finish_resuming(self) -> None:
         """By now all that draws random numbers on the way to the first batch has done so."""
@@ -159,6 +191,10 @@ class LoopPosition:
         self._loop._last_train_dl_reload_epoch = self._saved.get("loaded_in_epoch", self._trainer.current_epoch)
         for name, value in self._saved.get("metrics", {}).items():
             self._trainer.callback_metrics.setdefault(name, sys.modules["torch"].tensor(value))
+        if "epoch" in self._saved:
+            _lightning_epoch.restore(self._trainer, self._saved["epoch"], self._is_at_epoch_end)
+            self._sums = dict(self._saved["epoch"].get("sums", {}))
+        _sharding.warn_of_new_buckets(self._trainer.strategy.model)
         restore({}, checkpoint)
 
 

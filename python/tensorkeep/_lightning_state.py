@@ -15,6 +15,20 @@ from ._restore import prepare_restore, read_part
 _SETTINGS = ("hyper_parameters", "hparams_name", "hparams_type")
 
 
+def _is_plain(value: Any) -> bool:
+    if type(value) in (dict, list, tuple):
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+    return type(value) in _state.SCALARS
+
+
+def _plain_settings(saved: dict[str, Any]) -> dict[str, Any]:
+    """For `load_from_checkpoint`. It would take a default for one that is left out, so these are all or none."""
+    given = saved.get("hyper_parameters")
+    if not isinstance(given, dict) or not _is_plain(dict(given)):
+        return {}
+    return {"hyper_parameters": dict(given), **{key: saved[key] for key in ["hparams_name"] if key in saved}}
+
+
 def require_supported(strategy: Any) -> None:
     if isinstance(strategy, pl.strategies.DeepSpeedStrategy):
         raise Error(
@@ -49,9 +63,11 @@ def capture(trainer: Any) -> dict[str, Any]:
         patches.replace(trainer.strategy, "lightning_module_state_dict", lambda: weights)
         patches.replace(trainer.strategy, "optimizer_state", lambda optimizer: next(given))
         saved: dict[str, Any] = trainer._checkpoint_connector.dump_checkpoint(False)
+    settings = _plain_settings(saved)
     for key in _SETTINGS:
         saved.pop(key, None)
         saved.pop(f"datamodule_{key}", None)
+    saved |= settings
     # The parameters themselves, so that the run can tell which of the optimizers' is which.
     for name, parameter in () if _sharding.has_fsdp1(model) else model.named_parameters(remove_duplicate=False):
         if name in detached and saved["state_dict"].get(name) is detached[name]:
@@ -67,7 +83,7 @@ class Loading:
     def __init__(self, trainer: Any, checkpoint: Checkpoint, *, is_fitting: bool) -> None:
         self._trainer = trainer
         self._finish: Callable[[], None] = lambda: None
-        skipped = {_state.RANDOM_STATE_KEY, _state.HOMES_KEY}
+        skipped = {_state.RANDOM_STATE_KEY, _state.HOMES_KEY, *_SETTINGS}
         if _loads_from_files(trainer.strategy):
             skipped |= {"state_dict", "optimizer_states"}
         elif not is_fitting:

@@ -13,5 +13,10 @@ def is_torch(value: object) -> bool:
     return is_instance(value, "torch", "Tensor")
 
 
+def is_lazy(value: object) -> bool:
+    """A PyTorch weight that gets its shape when its layer is first called."""
+    return is_instance(value, "torch.nn.parameter", "UninitializedTensorMixin")
+
+
 def is_jax(value: object) -> bool:
     return is_instance(value, "jax", "Array")

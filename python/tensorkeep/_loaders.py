@@ -1,11 +1,10 @@
 """Where a PyTorch data loader is in its epoch, for those that do not keep that themselves, or not rightly."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from . import _capture, _state
+from . import _capture, _samplers, _state
 from ._errors import warn
 from ._loaded import is_instance
 
@@ -66,32 +65,18 @@ def load_between_epochs(loader: Any, state: Any) -> None:
         iter(loader)
 
 
+def batches_given(keeper: Any) -> int:
+    """In the pass that is under way, or is to be gone on with."""
+    if isinstance(keeper, Position):
+        state = keeper.state_dict()
+        return int(state["batches"] or 0) if is_position(state) else batches_given(keeper._base)
+    batches = getattr(keeper, "_iterator", None)
+    return 0 if getattr(batches, "_finished", False) else getattr(batches, "_num_yielded", 0)
+
+
 def warn_of_workers(loader: Any) -> None:
     if getattr(loader, "num_workers", 0):
         warn("the loader's workers start afresh, so any random numbers that they draw differ from an unbroken run's")
-
-
-class _SkippingSampler:
-    """Leaves out the start of one pass, without the data being loaded."""
-
-    def __init__(self, sampler: Any) -> None:
-        self.inner, self.skipped = sampler, 0
-
-    def __iter__(self) -> Iterator[Any]:
-        # A loader with workers asks twice, and uses the second.
-        indices = iter(self.inner)
-
-        def rest() -> Iterator[Any]:
-            skipped, self.skipped = self.skipped, 0
-            yield from itertools.islice(indices, skipped, None)
-
-        return rest()
-
-    def __len__(self) -> int:
-        return len(self.inner)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.inner, name)
 
 
 class Position:
@@ -99,6 +84,9 @@ class Position:
 
     After `load_state_dict`, the loader's next pass draws the same order again, and goes on where the saved one was.
     Until `close`, the loader is of a subclass of its own class.
+
+    Attributes:
+        may_be_peeked_at: While it is set, a pass that another follows does not count.
     """
 
     def __init__(self, loader: Any) -> None:
@@ -113,8 +101,11 @@ class Position:
         self._marks: dict[str, Any] = {}
         self._resumed: Mapping[str, Any] | None = None
         self._was_left = False
+        self._sampler = _samplers.WatchedSampler()
         #: Set while the loader goes on from a state of its own, within a pass whose start we have not seen.
         self._is_on_its_own = False
+        self.may_be_peeked_at = False
+        self._before_peek: tuple[dict[str, Any], _Snapshot] | None = None
         own_iter = self._class.__iter__
         members = {"__iter__": lambda one: self._iterate(lambda: own_iter(one)) if one is loader else own_iter(one)}
         self._set_class(type(self._class.__name__, (self._class,), {**members, "__module__": self._class.__module__}))
@@ -142,7 +133,7 @@ class Position:
         state = {
             "batches": self.batches,
             "marks": {} if self.batches is None else dict(self._marks),
-            "generators": _capture.capture(self._own_generators()),
+            "generators": _samplers.seeds_of(self._loader),
             "passes": getattr(self._loader, "iteration", 0),
             "has_lasting_workers": has_lasting_workers(self._base),
         }
@@ -164,30 +155,17 @@ class Position:
                 start_lasting_workers(self._base)
         if _is_prepared(self._loader):
             self._loader.set_epoch(state["passes"])
-        put_back(self._own_generators(), state["generators"])
+        _samplers.set_seeds(self._loader, state["generators"])
         self.batches, self._resumed = None, None if state["batches"] is None else state
         if self._resumed or state["has_lasting_workers"]:
             warn_of_workers(self._base)
 
-    def _own_generators(self) -> dict[str, Any]:
-        found = {"ranks": getattr(self._loader, "synchronized_generator", None)}
-        holders = {"loader": self._base}
-        while holders:
-            name, holder = holders.popitem()
-            found[name] = getattr(holder, "generator", None)
-            # Lightning puts a sampler into a dataset, to share it out among ranks.
-            is_wrapper = type(holder).__name__ in ("DistributedSamplerWrapper", "_DatasetSamplerWrapper")
-            for inner in ("dataset", "_sampler") if is_wrapper else ("sampler", "batch_sampler"):
-                if getattr(holder, inner, None) is not None:
-                    holders[f"{name}.{inner}"] = getattr(holder, inner)
-        return {name: generator for name, generator in found.items() if _state.generator_access(generator)}
-
-    def _generators(self) -> dict[str, Any]:
-        on_cpu = {name: one for name, one in _state.global_generators().items() if name in ("python", "numpy", "torch")}
-        return on_cpu | self._own_generators()
-
     def _snapshot(self) -> _Snapshot:
-        return dict(_capture.capture(self._generators()))
+        return {**_capture.capture(_state.generators_on_cpu()), **_samplers.seeds_of(self._loader)}
+
+    def _put_back(self, snapshot: _Snapshot) -> None:
+        _state.set_generators(_state.generators_on_cpu(), snapshot)
+        _samplers.set_seeds(self._loader, snapshot)
 
     @contextlib.contextmanager
     def _generators_kept(self) -> Iterator[None]:
@@ -195,9 +173,11 @@ class Position:
         try:
             yield
         finally:
-            put_back(self._generators(), snapshot)
+            self._put_back(snapshot)
 
     def _iterate(self, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        if self.may_be_peeked_at:
+            self._undo_peek()
         resumed, self._resumed, self._was_left = self._resumed, None, False
         if self._is_on_its_own and not self._marks:
             self._marks = {"start": None}
@@ -212,9 +192,18 @@ class Position:
         self.batches = 0
         self._marks = {"start": self._snapshot(), "was_started": was_started}
         self._marks["had_lasting_workers"] = has_lasting_workers(self._base) and not was_started
-        if was_started:
-            self._start_early()
-        return self._counted(start())
+        with self._watching():
+            if was_started:
+                self._start_early()
+            return self._counted(start())
+
+    def _undo_peek(self) -> None:
+        if self._before_peek is None:
+            self._before_peek = self.state_dict(), self._snapshot()
+            return
+        self._marks = {}
+        self.load_state_dict(self._before_peek[0])
+        self._put_back(self._before_peek[1])
 
     def _start_early(self) -> None:
         with self._generators_kept():
@@ -230,7 +219,7 @@ class Position:
                 if not self.batches or fetches_ahead:
                     marks["latest" if self.batches else "first"] = self._snapshot()
                 try:
-                    batch = next(batches)
+                    batch = next(batches) if self.batches else self._first_of(batches)
                 except StopIteration:
                     self.batches = None
                     return
@@ -239,6 +228,12 @@ class Position:
         except GeneratorExit:
             self._was_left = marks is self._marks
             raise
+
+    def _first_of(self, batches: Iterator[Any]) -> Any:
+        with self._watching():
+            batch = next(batches)
+        self._marks["order"] = self._sampler.first_indices
+        return batch
 
     def _go_on(self, start: Callable[[], Iterator[Any]], state: Mapping[str, Any]) -> Iterator[Any]:
         """A stream is read again up to its place; of other data only the last two batches are."""
@@ -250,38 +245,55 @@ class Position:
             self._base.state_dict()
             return start()
         marks, given = state["marks"], state["batches"]
+        if not given:
+            self._put_back(marks["start"])
+            return start()
         skipped = 0 if self._is_stream or self._is_dispatched else max(given - 2, 0)
-        with self._skipping() as sampler:
+        with self._watching(), self._noting_draws() as stream:
             if marks["had_lasting_workers"]:
                 start_lasting_workers(self._base)
-            sampler.skipped = skipped
-            put_back(self._generators(), marks["start"])
+            self._sampler.skipped = skipped
+            self._put_back(marks["start"])
             if marks["was_started"]:
                 self._start_early()
             batches = start()
             for number in range(skipped, given):
                 if number == skipped:
-                    put_back(self._generators(), marks["first"])
+                    self._put_back(marks["first"])
                 elif number == given - 1 and "latest" in marks:
-                    put_back(self._generators(), marks["latest"])
+                    self._put_back(marks["latest"])
+                    stream.forget()
                 next(batches, None)
+        if stream.has_drawn:
+            warn("the stream draws from the global random generators; if they order it, its place is not exact")
+        if marks["order"] != self._sampler.first_indices:
+            warn("the sampler gives another order than before, so this epoch sees some data twice and some not at all")
         return batches
 
     @contextlib.contextmanager
-    def _skipping(self) -> Iterator[_SkippingSampler]:
+    def _noting_draws(self) -> Iterator[_samplers.WatchedStream]:
+        """The training drew from them between the batches, and a replay cannot."""
+        stream = _samplers.WatchedStream(self._base.collate_fn)
+        if self._is_stream and not self._base.num_workers:
+            self._base.collate_fn = stream
+        try:
+            yield stream
+        finally:
+            self._base.collate_fn, stream.is_watching = stream.collate, False
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        """A pass that starts within it goes through `_sampler`."""
+        if self._is_stream:
+            yield
+            return
         # A loader refuses a new sampler by assignment.
         members = vars(self._base)
         name = "sampler" if members["batch_sampler"] is None else "batch_sampler"
-        sampler = _SkippingSampler(members[name])
-        if not self._is_stream:
-            members[name] = sampler
+        self._sampler.inner, members[name] = members[name], self._sampler
+        if has_lasting_workers(self._base):
+            self._base._iterator._index_sampler = self._sampler
         try:
-            yield sampler
+            yield
         finally:
-            members[name] = sampler.inner
-
-
-def put_back(generators: Mapping[str, Any], snapshot: _Snapshot) -> None:
-    for name, generator in generators.items():
-        if name in snapshot and (access := _state.generator_access(generator)):
-            access[1](snapshot[name])
+            members[name] = self._sampler.inner

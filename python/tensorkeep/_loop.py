@@ -26,6 +26,7 @@ class Checkpointer:
     Attributes:
         step: Steps done so far, counting those of earlier processes.
         epoch: Epochs done so far.
+        first_batch: The number of the batch that this epoch's loop starts with: `enumerate(loader, first_batch)`.
 
     Example:
         >>> saver = tk.Checkpointer(run, state, every_minutes=10)
@@ -50,7 +51,7 @@ class Checkpointer:
         self._schedule = Schedule(self.run, every_steps, every_minutes, every_epochs)
         self._positions = {key: _loaders.Position(part) for key, part in state.items() if _loaders.needs_position(part)}
         self._handled_exception = sys.exc_info()[1]
-        self.step, self.epoch, self._epoch_began_at = 0, 0, 0
+        self.step, self.epoch, self.first_batch, self._epoch_began_at = 0, 0, 0, 0
         try:
             self._resume()
         except BaseException:
@@ -72,10 +73,13 @@ class Checkpointer:
         if isinstance(self._state, dict):
             self._state.update({key: part for key, part in whole.items() if key not in self._positions})
         loaders = [part for _, part in _state.objects_in(whole) if _is_loader(part)]
+        for position in self._positions.values():
+            position.may_be_peeked_at = self.step > 0
         if self.step == self._epoch_began_at:
             return
+        self.first_batch = max(map(_loaders.batches_given, [*loaders, *self._positions.values()]), default=0)
         if not loaders and not self._positions:
-            warn("the position in the data cannot be restored: put the data loader in the state")
+            warn("the position in the data cannot be restored: put the loader in the state, or find it from the step")
         for loader in loaders:
             _loaders.warn_of_workers(loader)
 
@@ -91,7 +95,9 @@ class Checkpointer:
         While an exception is handled that came after the last step, it saves only if no further step had begun.
         """
         exception = sys.exc_info()[1]
-        is_whole = exception is None or exception is self._handled_exception or self._witness.is_unchanged()
+        # Other ranks may be elsewhere, and would not join the save.
+        is_unchanged = self.run.world_size == 1 and self._witness.is_unchanged()
+        is_whole = exception is None or exception is self._handled_exception or is_unchanged
         if not is_whole and self.step != self._schedule.saved_step:
             warn(f"step {self.step} was not saved, as {type(exception).__name__} may have interrupted the next")
         self._close(saves=is_whole)
@@ -101,11 +107,10 @@ class Checkpointer:
         is_last_steps = saves and self.run.restore_count == self._restore_count
         try:
             if is_last_steps and self.step != self._schedule.saved_step:
-                if self._is_accumulating():
-                    warn(f"step {self.step} is saved without the gradients that have been accumulated")
-                self.run.save(self.step, self._whole_state())
+                self._save(None)
                 self._schedule.mark_saved(self.step)
         finally:
+            self._witness.close()
             self._release_loaders()
             self.run.close()
 
@@ -121,7 +126,7 @@ class Checkpointer:
 
     def end_epoch(self, metrics: Metrics = None) -> bool:
         """Call after each epoch, with its scores. An epoch without a call of `end_step` counts as one step."""
-        self.epoch += 1
+        self.epoch, self.first_batch = self.epoch + 1, 0
         self.step += self.step == self._epoch_began_at
         self._epoch_began_at = self.step
         for position in self._positions.values():
@@ -134,6 +139,8 @@ class Checkpointer:
     def _after_step(self, stopping: bool) -> bool:
         self._handled_exception = sys.exc_info()[1]
         self._witness.look()
+        for position in self._positions.values():
+            position.may_be_peeked_at = False
         if stopping:
             self._schedule.exit_unless_handled()
         return stopping
@@ -146,4 +153,6 @@ class Checkpointer:
         return {**self._state, **self._positions, "epochs_done": self.epoch, "epoch_began_at": self._epoch_began_at}
 
     def _save(self, metrics: Metrics) -> None:
+        if self._is_accumulating():
+            warn(f"step {self.step} is saved without the gradients that have been accumulated")
         self.run.save(self.step, self._whole_state(), metrics)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import _sharding, _state
-from ._loaded import is_instance
+from ._loaded import is_instance, is_torch
 from ._slots import Saved
 
 #: Beside "state" and "param_groups". The names of the parameters, in the groups' order; None where there is none.
@@ -25,12 +25,12 @@ def is_optimizer(value: object) -> bool:
     return is_instance(value, "torch.optim", "Optimizer")
 
 
-def _inner(optimizer: Any) -> Any:
+def inner(optimizer: Any) -> Any:
     return optimizer.optimizer if is_instance(optimizer, "accelerate.optimizer", "AcceleratedOptimizer") else optimizer
 
 
 def _is_partitioned(optimizer: Any) -> bool:
-    return is_instance(_inner(optimizer), "torch.distributed.optim", "ZeroRedundancyOptimizer")
+    return is_instance(inner(optimizer), "torch.distributed.optim", "ZeroRedundancyOptimizer")
 
 
 def _parameters(groups: Any) -> list[Any]:
@@ -70,8 +70,8 @@ def state_of(optimizer: Any, names: ParameterNames, training_weights: Mapping[in
     saved: dict[str, Any]
     if _is_partitioned(optimizer):
         # Each rank gives its own share, under the numbers that the whole has, and so nothing needs gathering.
-        own = _inner(optimizer).optim.state
-        saved = sys.modules["torch"].optim.Optimizer.state_dict(_inner(optimizer))
+        own = inner(optimizer).optim.state
+        saved = sys.modules["torch"].optim.Optimizer.state_dict(inner(optimizer))
         saved["state"] = {number: own[one] for number, one in enumerate(parameters) if one in own}
     else:
         saved = dict(optimizer.state_dict())
@@ -83,7 +83,7 @@ def state_of(optimizer: Any, names: ParameterNames, training_weights: Mapping[in
         saved = _rekeyed(saved, dict(zip(_parameters(saved["param_groups"]), found, strict=True)))
     if any(found):
         saved[_NAMES] = found
-    if weights := training_weights.get(id(_inner(optimizer))):
+    if weights := training_weights.get(id(inner(optimizer))):
         saved[_TRAINING_WEIGHTS] = dict(zip(_parameters(saved["param_groups"]), weights, strict=True))
     if scaler := getattr(optimizer, "scaler", None):
         saved[_SCALER] = scaler.state_dict()
@@ -112,7 +112,7 @@ def _is_in_train_mode(optimizer: Any) -> bool:
 @contextlib.contextmanager
 def in_evaluation_mode(state: Any) -> Iterator[dict[int, list[Any]]]:
     """Gives each such optimizer's training weights by its id, and puts them back, as switching modes would round."""
-    optimizers = {id(_inner(value)): _inner(value) for _, value in _state.objects_in(state) if is_optimizer(value)}
+    optimizers = {id(inner(value)): inner(value) for _, value in _state.objects_in(state) if is_optimizer(value)}
     switched = [optimizer for optimizer in optimizers.values() if _is_in_train_mode(optimizer)]
     weights = {id(one): [p.detach().clone() for p in _parameters(one.param_groups)] for one in switched}
     try:
@@ -201,6 +201,17 @@ def layout_of(optimizer: Any, saved: Any) -> dict[str, Any]:
     return {"state": slots, _TRAINING_WEIGHTS: dict(pairs)}
 
 
+def _lay_out_as_parameters(optimizer: Any) -> None:
+    """A fused step takes for granted that the slots of a channels-last weight are so too."""
+    torch = sys.modules["torch"]
+    for parameter, slots in (optimizer.optim if _is_partitioned(optimizer) else optimizer).state.items():
+        if not is_torch(parameter) or parameter.is_contiguous():
+            continue
+        for name, slot in slots.items():
+            if type(slot) is torch.Tensor and slot.shape == parameter.shape:
+                slots[name] = torch.empty_like(parameter, dtype=slot.dtype, device=slot.device).copy_(slot)
+
+
 def load(optimizer: Any, saved: dict[str, Any], *, goes_on: bool) -> None:
     """Takes what `fitted` gave. Unless the training `goes_on`, the model keeps its weights for evaluation."""
     state = {key: part for key, part in saved.items() if key not in (_TRAINING_WEIGHTS, _SCALER)}
@@ -208,7 +219,8 @@ def load(optimizer: Any, saved: dict[str, Any], *, goes_on: bool) -> None:
     if _is_standard(state):
         state = _rekeyed(state, {key: number for number, key in enumerate(keys)})
     optimizer.load_state_dict(state)
+    _lay_out_as_parameters(inner(optimizer))
     if _SCALER in saved and (scaler := getattr(optimizer, "scaler", None)):
         scaler.load_state_dict(saved[_SCALER])
     if _TRAINING_WEIGHTS in saved and goes_on:
-        _go_on_from(_inner(optimizer), [saved[_TRAINING_WEIGHTS][key] for key in keys])
+        _go_on_from(inner(optimizer), [saved[_TRAINING_WEIGHTS][key] for key in keys])

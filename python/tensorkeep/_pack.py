@@ -56,7 +56,9 @@ def pack(tree: Any, roles: dict[str, str] | None = None) -> _core.Checkpoint:
     return _core.pack(file.getvalue(), pickler.leaves, pickler.frameworks, stated)
 
 
-def pack_for_run(state: Any, roles: Mapping[str, str], training_weights: Mapping[int, Any]) -> _core.Checkpoint:
+def pack_for_run(
+    state: Any, roles: Mapping[str, str], training_weights: Mapping[int, Any], has_other_ranks: bool
+) -> _core.Checkpoint:
     """A training's state, with the global random generators and the roles that its objects' types tell."""
     root = _state.as_root(state)
-    return pack(_capture.capture_for_run(root, training_weights), {**_state.roles_in(root), **roles})
+    return pack(_capture.capture_for_run(root, training_weights, has_other_ranks), {**_state.roles_in(root), **roles})

@@ -8,7 +8,7 @@ from typing import Any
 from . import _arrays, _core, _devices, _jax, _keras_files, _keras_state, _optimizers, _sharding, _state, _subclasses
 from ._checkpoint import Checkpoint, allocate, opened
 from ._errors import Error, MismatchError
-from ._loaded import is_instance, is_torch
+from ._loaded import is_instance, is_lazy, is_torch
 from ._opaque import Opaque
 from ._options import PathLike
 from ._plain import like, refill
@@ -49,6 +49,8 @@ class _Restoration:
         if _arrays.is_array(value):
             self.loose[path] = Slot(value, self.homes.get(path))
             return self.loose[path].finish
+        if saved is _ABSENT and _jax.is_nnx(value, "Module"):
+            return self._plan_exported_nnx(value, path)
         variables = self._keras_variables(value, saved, path)
         is_stateful = variables is not None or _state.has_state_dict(value) or _state.generator_access(value)
         if not is_stateful and (container := _state.children(value)) and _holds_state(value):
@@ -66,6 +68,17 @@ class _Restoration:
         if _optimizers.is_optimizer(value):
             return self._plan_optimizer(value, saved, path)
         return self._plan_whole(value, saved, path)
+
+    def _plan_exported_nnx(self, module: Any, path: str) -> Finish:
+        """From a file that holds the model alone."""
+        container = _state.children(module)
+        assert container
+        (parts, update), others, self.loose = container, self.loose, {}
+        finish = self.plan(parts, _ABSENT, "")
+        self.match(self.loose, place=path, is_the_model=True)
+        self.loose = others
+        self.claimed.append(path)
+        return lambda: update(finish())
 
     def _slots_of(self, tensor: Any, saved: Any, name: str) -> dict[str, Slot]:
         """One for a plain tensor, and one for each inside a subclass."""
@@ -115,6 +128,9 @@ class _Restoration:
         return variables
 
     def _plan_module(self, module: Any, saved: Any, path: str) -> Finish:
+        for name, value in (*module.named_parameters(), *module.named_buffers()):
+            if is_lazy(value) and isinstance(one := _child(saved, name), Saved):
+                value.materialize(one.tensor.shape)
         with _sharding.giving_shards(module):
             state = module.state_dict()
         slots: dict[str, Slot] = {}
@@ -135,6 +151,8 @@ class _Restoration:
             # For the module's own hooks. Tensors that are the parameters themselves are not copied again.
             with _sharding.giving_shards(module):
                 module.load_state_dict(state, strict=False)
+            if self.goes_on:
+                _sharding.warn_of_new_buckets(module)
             return module
 
         return finish
@@ -277,7 +295,11 @@ def prepare_restore(
     }
     if work.loose:
         saved_parts = work.tree.items() if isinstance(work.tree, dict) and not bare else ()
-        unasked = [str(key) for key, part in saved_parts if key not in root and not isinstance(part, Saved)]
+        # Beside arrays, another is one too many. Beside a model, it is some other state.
+        is_flat = any(map(_arrays.is_array, root.values()))
+        unasked = [
+            str(key) for key, part in saved_parts if key not in root and not (is_flat and isinstance(part, Saved))
+        ]
         work.match(work.loose, ignored=work.claimed + unasked)
     checkpoint._core.report_problems(work.problems, partial and work.is_restoring_anything)
 

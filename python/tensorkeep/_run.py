@@ -202,9 +202,8 @@ class Run:
                 if isinstance(state, Checkpoint):
                     packed = state._core
                 else:
-                    packed = pack_for_run(
-                        state, roles or {}, modes.enter_context(_optimizers.in_evaluation_mode(state))
-                    )
+                    training_weights = modes.enter_context(_optimizers.in_evaluation_mode(state))
+                    packed = pack_for_run(state, roles or {}, training_weights, self.world_size > 1)
                 packed.metadata |= metadata or {}
                 step, scores = operator.index(step), _state.as_metrics(metrics)
                 side_files = self._files | read_side_files(files)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from . import _subclasses
-from ._errors import Error
+from ._errors import Error, warn
 from ._loaded import is_instance
 
 Shape = tuple[int, ...]
@@ -108,6 +108,16 @@ def empty_like(template: Any, dtype: Any) -> Any:
 def is_of_one_stage(value: Any) -> bool:
     """Whether only some of the job's ranks hold it, as when a pipeline's stages are each sharded."""
     return is_dtensor(value) and value.device_mesh.size() < sys.modules["torch.distributed"].get_world_size()
+
+
+def warn_of_new_buckets(module: Any) -> None:
+    """After a resume. DDP groups its gradients anew after a process's first step, and the groups order the sum."""
+    module = getattr(module, "_orig_mod", module)
+    if not is_instance(module, "torch.nn.parallel", "DistributedDataParallel") or module._has_rebuilt_buckets:
+        return
+    group = module.process_group
+    if group.size() > 2 and group.rank() == 0 and (module.static_graph or not module.find_unused_parameters):
+        warn("DDP adds up the first step's gradients in another order, so that step may round differently")
 
 
 def has_fsdp1(module: Any) -> bool:

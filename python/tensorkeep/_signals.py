@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
@@ -13,6 +14,7 @@ from . import _workers
 DEFAULT_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 #: How long a signal waits for a program that has never asked about it, before it takes its usual effect.
 _GRACE_SECONDS = 5.0
+_listening: "weakref.WeakSet[StopRequest]" = weakref.WeakSet()
 
 
 class StopRequest:
@@ -39,13 +41,14 @@ class StopRequest:
         self._heard_of_at: dict[int, float] = {}
         self._timer: threading.Timer | None = None
         self._pid = os.getpid()
-        if self.numbers:
-            _workers.shield_from(self.numbers, self)
+        _workers.shield_from(self.numbers, self)
 
     def listen(self) -> None:
         """Also takes its place in front of a handler that was installed since the last call."""
+        _workers.shield_from(self.numbers, self)
         if threading.current_thread() is not threading.main_thread():
             return
+        _listening.add(self)
         for number in self.numbers:
             current = signal.getsignal(number)
             is_a_runs = isinstance(getattr(current, "__self__", None), StopRequest)
@@ -86,19 +89,31 @@ class StopRequest:
             self._call_previous(number, None)
 
     def close(self) -> None:
-        unanswered = self.received if self._cancel_timer() else None
+        """A signal that the program was never told of, and has no handler for, then takes its usual effect."""
+        self._cancel_timer()
+        is_unanswered = self.received and not self.is_agreed and not callable(self._handler_before(self.received))
+        unanswered = self.received if is_unanswered else None
         try:
             self.release()
         finally:
             if threading.current_thread() is threading.main_thread():
-                for number, previous in self._previous.items():
-                    if signal.getsignal(number) == self._handle:
-                        signal.signal(number, previous[-1])
-                self._previous = {}
+                self._give_signals_back()
             self._is_polled = False
+            _workers.drop_shield(self)
             self._clear()
         if unanswered:
             os.kill(os.getpid(), unanswered)
+
+    def _give_signals_back(self) -> None:
+        for number, previous in self._previous.items():
+            if signal.getsignal(number) == self._handle:
+                signal.signal(number, previous[-1])
+            # Runs may be closed in any order.
+            for other in _listening:
+                stack = other._previous.get(number, [])
+                stack[:] = [previous[-1] if handler == self._handle else handler for handler in stack]
+        self._previous = {}
+        _listening.discard(self)
 
     def adopt(self) -> None:
         """In a forked process that trains in its parent's stead."""
@@ -129,11 +144,10 @@ class StopRequest:
         if number not in self._held:
             self._held.append(number)
 
-    def _cancel_timer(self) -> bool:
+    def _cancel_timer(self) -> None:
         timer, self._timer = self._timer, None
         if timer:
             timer.cancel()
-        return timer is not None
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         now = time.monotonic()

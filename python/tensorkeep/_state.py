@@ -1,5 +1,6 @@
 """What a training state is made of: containers, objects that have a state, and random generators."""
 
+import copy
 import dataclasses
 import random
 import sys
@@ -57,6 +58,22 @@ def global_generators() -> dict[str, Any]:
     return generators
 
 
+def generators_on_cpu() -> dict[str, Any]:
+    return {name: one for name, one in global_generators().items() if name in ("python", "numpy", "torch")}
+
+
+def set_generators(generators: Mapping[str, Any], states: Mapping[str, Any]) -> None:
+    for name, generator in generators.items():
+        if name in states and (access := generator_access(generator)):
+            access[1](states[name])
+
+
+def _is_setting(field: Any, value: object) -> bool:
+    """Flax and JAX mark the fields of a dataclass that are no state. Equinox keeps functions in others too."""
+    is_function = callable(value) and hasattr(value, "__name__")
+    return is_function or bool(field.metadata.get("static")) or not field.metadata.get("pytree_node", True)
+
+
 def children(value: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], Any]] | None:
     """A container's parts, and a function that puts new ones in: in place if it can, else into a new container."""
     if of_nnx := _jax.children(value):
@@ -76,15 +93,14 @@ def children(value: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], Any
     if isinstance(value, tuple):
         return dict(enumerate(value)), lambda parts: tuple(parts.values())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        # Flax marks the fields that hold functions.
-        names = [field.name for field in dataclasses.fields(value) if field.metadata.get("pytree_node", True)]
+        names = [one.name for one in dataclasses.fields(value) if not _is_setting(one, getattr(value, one.name))]
 
         def assign(parts: dict[Any, Any]) -> Any:
-            if value.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-                return dataclasses.replace(value, **parts)
+            is_frozen = value.__dataclass_params__.frozen  # type: ignore[attr-defined]
+            new = copy.copy(value) if is_frozen else value
             for name, part in parts.items():
-                setattr(value, name, part)
-            return value
+                (object.__setattr__ if is_frozen else setattr)(new, name, part)
+            return new
 
         return {name: getattr(value, name) for name in names}, assign
     return None if type(value) in SCALARS or is_array(value) else _jax.children_of_node(value)
@@ -117,7 +133,7 @@ def role_of(value: Any) -> str | None:
 def roles_in(value: Any, path: str = "") -> dict[str, str]:
     """The roles that are known, by their paths in the tree that `capture` gives."""
     if type(value) in SCALARS or is_array(value):
-        return {}
+        return {path: "other"} if _jax.is_key(value) else {}
     if role := role_of(value):
         return {path: role}
     roles: dict[str, str] = {}

@@ -24,6 +24,8 @@ def unwrapped(tensor: Any) -> Any:
     """One that only wraps its values, as the weights of a float8 training do, stands for those."""
     if not _flattens(tensor):
         return tensor
+    if is_instance(tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
+        return unwrapped(tensor.trigger_wait())
     inner = list(inner_tensors(tensor).values())
     has_same_values = len(inner) == 1 and inner[0].shape == tensor.shape and inner[0].dtype == tensor.dtype
     return unwrapped(inner[0]) if has_same_values else tensor

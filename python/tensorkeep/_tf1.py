@@ -11,7 +11,7 @@ def is_in_graph(value: Any) -> bool:
     if not is_instance(value, "tensorflow", "Variable"):
         return False
     # Those that were made eagerly have no initializer to run.
-    return is_instance(getattr(value, "initializer", None), "tensorflow", "Operation")
+    return is_instance(getattr(value, "initializer", None), "tensorflow", "Operation", "Tensor")
 
 
 def session_of(variable: Any) -> Any:
@@ -30,4 +30,6 @@ def read(variable: Any) -> Any:
 
 def assign(variable: Any, values: Any) -> None:
     """Through its initializer, so that nothing is added to the graph, which may be finalized."""
-    session_of(variable).run(variable.initializer, {variable.initializer.inputs[1]: values})
+    # `init_from_checkpoint` leaves the operation's output there.
+    initializer = getattr(variable.initializer, "op", variable.initializer)
+    session_of(variable).run(initializer, {initializer.inputs[1]: values})

@@ -1,14 +1,14 @@
-"""A Trainer's model in a run: under the names, and with the files, that `from_pretrained` wants."""
+"""A Trainer's model in a run, under the names that `from_pretrained` wants."""
 
-import copy
+import functools
 import importlib
-import tempfile
 import warnings
-from pathlib import Path
+import zlib
 from typing import Any
 
-from . import _sharding
+from . import _sharding, _subclasses
 from ._checkpoint import Checkpoint
+from ._errors import warn
 from ._loaded import is_instance
 from ._restore import restore
 
@@ -16,37 +16,65 @@ from ._restore import restore
 _LIVE = "adapted"
 #: Weights of the base that are trained beside the adapter, and so are a model of their own.
 _UNFROZEN = "unfrozen"
+#: By their names, checksums of a sample of each weight that is not saved, and of the adapter's scale.
+_BASE = "base_samples"
+#: What changes outside the model: a loss's own parameters, and a reference model that follows it.
+_OUTSIDE = "outside_model"
 
-ROLES = {"model": "model", _UNFROZEN: "model", _LIVE: "other"}
+ROLES = {"model": "model", _UNFROZEN: "model", _LIVE: "other", _BASE: "other", _OUTSIDE: "other"}
 
 
-def bare_model(trainer: Any) -> Any:
+def is_pretrained(model: Any) -> bool:
+    return is_instance(model, "transformers.modeling_utils", "PreTrainedModel")
+
+
+def outer_model(trainer: Any) -> Any:
     return trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
 
 
-def _is_peft(model: Any) -> bool:
+def bare_model(trainer: Any) -> Any:
+    """Of a wrapper that saves itself and adds no weights, the model inside."""
+    outer = outer_model(trainer)
+    if is_pretrained(outer) or is_peft(outer) or not hasattr(outer, "save_pretrained") or trainer.is_fsdp_enabled:
+        return outer
+    inner = next(filter(is_pretrained, outer.modules()), outer)
+    return inner if len(inner.state_dict()) == len(outer.state_dict()) else outer
+
+
+def is_peft(model: Any) -> bool:
     return is_instance(model, "peft", "PeftModel")
 
 
-def _is_adapted(model: Any) -> bool:
+def is_adapted(model: Any) -> bool:
     """Of an adapted model, as in the Trainer's own checkpoints, the frozen base is left out."""
-    return _is_peft(model) or getattr(model, "_hf_peft_config_loaded", False)
+    return is_peft(model) or getattr(model, "_hf_peft_config_loaded", False)
 
 
-def _adapter_name(model: Any) -> str:
-    return str(model.active_adapters[0] if _is_peft(model) else model.active_adapters()[0])
+def adapter_name(model: Any) -> str:
+    return str(model.active_adapters[0] if is_peft(model) else model.active_adapters()[0])
 
 
-def _live_parts(model: Any) -> dict[str, dict[str, Any]]:
+def _live_parts(model: Any, adapter: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """An adapter may hold tensors of the base too: biases, and embeddings that were resized."""
     marks = {*model.peft_config, "prompt_encoder"}
     parts: dict[str, dict[str, Any]] = {_LIVE: {}, _UNFROZEN: {}}
     buffers = {name for name, _ in model.named_buffers()}
     for name, tensor in model.state_dict(keep_vars=True).items():
-        if not marks.isdisjoint(name.split(".")) or name in buffers:
+        if not marks.isdisjoint(name.split(".")) or name in buffers or name in adapter:
             parts[_LIVE][name] = tensor
         elif getattr(tensor, "requires_grad", False):
             parts[_UNFROZEN][name] = tensor
     return {key: part for key, part in parts.items() if part}
+
+
+def _samples_of_base(model: Any, saved_names: set[str]) -> dict[str, int]:
+    config = model.peft_config[adapter_name(model)]
+    samples = {"the adapter's scale": [getattr(config, name, None) for name in ("lora_alpha", "use_rslora")]}
+    for name, weight in model.named_parameters():
+        is_plain = not (_sharding.is_sharded(weight) or _subclasses.is_composite(weight) or weight.is_meta)
+        if is_plain and name not in saved_names:
+            samples[name] = weight.detach().flatten()[:16].tolist()
+    return {name: zlib.crc32(repr(sample).encode()) for name, sample in samples.items()}
 
 
 class ModelState:
@@ -57,14 +85,41 @@ class ModelState:
     def _model(self) -> Any:
         return self._trainer.model if _sharding.has_fsdp1(self._trainer.model) else bare_model(self._trainer)
 
+    @functools.cached_property
+    def _base_samples(self) -> dict[str, int]:
+        return _samples_of_base(self._model(), {name for part in self._live_weights().values() for name in part})
+
+    def _live_weights(self) -> dict[str, Any]:
+        model = self._model()
+        return _live_parts(model, self._adapter_of(model)) if is_adapted(model) else {"model": model}
+
+    def _outside(self) -> dict[str, Any]:
+        trainer = self._trainer
+        known = {id(one) for model in (trainer.model, trainer.model_wrapped) for one in model.parameters()}
+        trained = [one for group in trainer.optimizer.param_groups for one in group["params"] if id(one) not in known]
+        parts = {"parameters": trained} if trained else {}
+        if getattr(trainer.args, "sync_ref_model", False):
+            parts["reference"] = trainer.ref_model
+        return {_OUTSIDE: parts} if parts else {}
+
     def to_restore(self) -> dict[str, Any]:
-        model = bare_model(self._trainer)
-        return _live_parts(model) if _is_adapted(model) else {"model": self._model()}
+        return self._live_weights() | self._outside()
+
+    def warn_of_another_base(self, checkpoint: Checkpoint) -> None:
+        for name, sample in checkpoint.tree.get(_BASE, {}).items():
+            if self._base_samples.get(name, sample) != sample:
+                warn(f"the adapter goes on with another base than it was trained with: {name} differs")
+                return
 
     def to_save(self) -> dict[str, Any]:
+        return self._weights_to_save() | self._outside()
+
+    def _weights_to_save(self) -> dict[str, Any]:
         model = self._model()
-        if _is_adapted(model):
-            return {"model": self._adapter_of(model), **_live_parts(model)}
+        if is_adapted(model):
+            adapter, prefix = self._adapter_of(model), "" if is_peft(model) else "base_model.model."
+            as_file = {prefix + key: one for key, one in adapter.items()}
+            return {"model": as_file, **_live_parts(model, adapter), _BASE: self._base_samples}
         copies = getattr(model, "all_tied_weights_keys", None)
         if not copies or _sharding.has_fsdp1(model):
             return {"model": model}
@@ -73,7 +128,7 @@ class ModelState:
         return {"model": {name: one for name, one in weights.items() if weights.get(copies.get(name)) is not one}}
 
     def _adapter_of(self, model: Any) -> dict[str, Any]:
-        name = _adapter_name(model)
+        name = adapter_name(model)
         peft = importlib.import_module("peft")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Setting `save_embedding_layers`")
@@ -84,56 +139,19 @@ class ModelState:
             # To decide that, PEFT may ask the Hub, which it need not do again.
             without = peft.get_peft_model_state_dict(model, adapter_name=name, save_embedding_layers=False)
             self._saves_embeddings = len(adapter) > len(without)
-        return dict(adapter) if _is_peft(model) else {f"base_model.model.{key}": one for key, one in adapter.items()}
+        return dict(adapter)
 
     def restore_weights(self, checkpoint: Checkpoint) -> None:
         """Also from a step that has kept only its model, of which an adapter's live names have gone."""
-        live, tree = self.to_restore(), checkpoint.tree
+        live, tree = self._live_weights(), checkpoint.tree
         if _LIVE not in live or set(tree.get(_LIVE, ())) == set(live[_LIVE]):
             restore(live, checkpoint, generators=False)
             return
         model = bare_model(self._trainer)
         adapter = checkpoint.load("torch")["model"]
-        if not _is_peft(model):
+        if not is_peft(model):
             adapter = {key.removeprefix("base_model.model."): one for key, one in adapter.items()}
-        name = _adapter_name(model)
+        name = adapter_name(model)
         importlib.import_module("peft").set_peft_model_state_dict(model, adapter, name)
         if _UNFROZEN in live:
             restore({_UNFROZEN: live[_UNFROZEN]}, checkpoint, generators=False)
-
-    def side_files(self) -> dict[str, bytes]:
-        """The configuration, the tokenizer and any code, as the model and its processor write them."""
-        trainer, model = self._trainer, bare_model(self._trainer)
-        processor = trainer.processing_class or getattr(trainer.data_collator, "tokenizer", None)
-        with tempfile.TemporaryDirectory() as folder:
-            if _is_adapted(model):
-                name = _adapter_name(model)
-                _write_adapter_config(model, model.peft_config[name], folder)
-            elif is_instance(model, "transformers.modeling_utils", "PreTrainedModel"):
-                _write_config(model, folder)
-            if processor is not None and trainer.is_world_process_zero():
-                processor.save_pretrained(folder)
-            files = [path for path in Path(folder).rglob("*") if path.is_file()]
-            return {str(path.relative_to(folder)): path.read_bytes() for path in files}
-
-
-def _write_config(model: Any, folder: str) -> None:
-    model.config.dtype = str(model.dtype).removeprefix("torch.")
-    model.config.architectures = [type(model).__name__.removeprefix("FSDP")]
-    if model._auto_class is not None:
-        importlib.import_module("transformers.dynamic_module_utils").custom_object_save(
-            model, folder, config=model.config
-        )
-    model.config.save_pretrained(folder)
-    if model.can_generate():
-        model.generation_config.save_pretrained(folder)
-
-
-def _write_adapter_config(model: Any, live_config: Any, folder: str) -> None:
-    config = copy.deepcopy(live_config)
-    base = model.get_base_model() if _is_peft(model) else model
-    config.inference_mode = True
-    config.base_model_name_or_path = config.base_model_name_or_path or getattr(base, "name_or_path", None) or None
-    # Without a task, this is how AutoPeftModel finds the class.
-    mapping = {"base_model_class": type(base).__name__, "parent_library": type(base).__module__}
-    config.save_pretrained(folder, auto_mapping_dict=None if config.task_type else mapping)

@@ -21,6 +21,10 @@ def shield_from(numbers: tuple[int, ...], owner: object) -> None:
     _shielded[owner] = numbers
 
 
+def drop_shield(owner: object) -> None:
+    _shielded.pop(owner, None)
+
+
 def _is_forked_by_loader() -> bool:
     frame = inspect.currentframe()
     while frame:

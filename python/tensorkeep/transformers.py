@@ -6,7 +6,8 @@ from typing import Any
 
 from ._options import PathLike
 from ._run import Run, as_run
-from ._transformers_training import Training, take_settings
+from ._transformers_settings import require_resumable, take_settings
+from ._transformers_training import Training
 
 __all__ = ["attach"]
 
@@ -27,14 +28,18 @@ def attach(trainer: Any, run: Run | PathLike, *, state: Mapping[str, Any] | None
     """
     run = as_run(run)
     saves_scored_steps = bool(run.metric or run.rules["keep_best"])
-    take_settings(trainer, run, has_more_state=state is not None)
+    require_resumable(trainer, state)
+    take_settings(trainer.args, run)
     # Attaching again replaces the run.
     own_train = getattr(trainer.train, "_tensorkeep_own_train", trainer.train)
 
     @functools.wraps(own_train)
     def train(resume_from_checkpoint: Any = None, *arguments: Any, **keywords: Any) -> Any:
         with Training(trainer, run, {} if state is None else state, saves_scored_steps) as training:
-            return own_train(training.choose_start(resume_from_checkpoint), *arguments, **keywords)
+            start = training.resumption.choose_start(resume_from_checkpoint)
+            if arguments:
+                return own_train(start, *arguments, **keywords)
+            return own_train(resume_from_checkpoint=start, **keywords)
 
     train._tensorkeep_own_train = own_train  # type: ignore[attr-defined]
     trainer.train = train

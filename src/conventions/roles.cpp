@@ -262,6 +262,10 @@ std::optional<std::int64_t> recorded_step(const Value& tree) {
 
 }  // namespace
 
+bool is_loaded_whole(const Checkpoint& checkpoint, std::string_view file_name) {
+  return file_name.ends_with(".ckpt") && !checkpoint.tree["pytorch-lightning_version"].is_null();
+}
+
 bool is_main_weight_set(std::string_view path) {
   constexpr std::array kNames = {"state_dict", "model", "model_state_dict", "model_state", "module", "net", "network"};
   return std::ranges::all_of(split(path, '/'),

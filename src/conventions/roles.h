@@ -21,6 +21,9 @@ inline constexpr std::string_view kGeneratorsKey = "tensorkeep_rng_state";
 /// Whether a set of weights has one of the names that trainers give the model itself.
 bool is_main_weight_set(std::string_view path);
 
+/// Whether its trainer loads a file of this name only with the state around the model, as Lightning does a ".ckpt".
+bool is_loaded_whole(const Checkpoint& checkpoint, std::string_view file_name);
+
 /// The role that a name alone suggests, in any framework's spelling: names outlive conversions.
 Role role_from_name(std::string_view name);
 

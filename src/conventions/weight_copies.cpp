@@ -23,16 +23,21 @@ const std::string& key_in_part(const Tensor& tensor) {
   return tensor.name_in_part.empty() ? tensor.name : tensor.name_in_part;
 }
 
-/// Whether `other` is the network of `model` once more. It may lack buffers and the second names of tied weights, and
-/// may have counters of its own. What is known to be a moving average may lack frozen weights too.
+/// Whether `other` is the network of `model` once more. Either may lack the second names of tied weights. It may
+/// lack buffers, and have counters of its own. What is known to be a moving average may lack frozen weights too.
 bool is_named_copy(const FoundPart& other, const FoundPart& model) {
   std::unordered_map<std::string_view, const Tensor*> by_key;
   for (const Tensor* tensor : model.tensors) by_key.emplace(key_in_part(*tensor), tensor);
+  std::unordered_set<const Source*> paired;
+  for (const Tensor* tensor : other.tensors) {
+    if (by_key.contains(key_in_part(*tensor))) paired.insert(tensor->source.get());
+  }
   std::unordered_set<const Source*> covered;
   for (const Tensor* tensor : other.tensors) {
     if (tensor->kind == TensorKind::kBookkeeping) continue;
     const auto twin = by_key.find(key_in_part(*tensor));
-    if (twin == by_key.end() && tensor->kind == TensorKind::kCounter) continue;
+    if (twin == by_key.end() && (tensor->kind == TensorKind::kCounter || paired.contains(tensor->source.get())))
+      continue;
     if (twin == by_key.end() || twin->second->shape != tensor->shape) return false;
     covered.insert(twin->second->source.get());
   }

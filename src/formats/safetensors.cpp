@@ -147,6 +147,7 @@ OutputPlan write_safetensors(const Checkpoint& checkpoint, const Target& target)
   };
   const auto shards = split_into_shards(checkpoint.tensors, target.shard_size);
   if (shards.size() == 1 && single == target.path) {
+    plan.old_main_files = {single + ".index.json"};
     plan.add(single, lay_out(shards[0], metadata));
     return plan;
   }

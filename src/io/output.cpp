@@ -122,6 +122,7 @@ void replace_several(const Replacement& replacement, FileSystem& fs) {
 void OutputPlan::prepend(OutputPlan other) {
   bytes += other.bytes;
   inner.insert(inner.end(), other.inner.begin(), other.inner.end());
+  old_main_files.insert(old_main_files.end(), other.old_main_files.begin(), other.old_main_files.end());
   inner.emplace_back(other.files.back().path, std::move(other.supersedes));
   files.insert(files.begin(), other.files.begin(), other.files.end());
 }
@@ -160,7 +161,8 @@ void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Cont
     throw;
   }
   if (replacing && paths.size() > 1) {
-    Replacement replacement{top, std::move(staged), {paths.back()}, superseded};
+    Replacement replacement{top, std::move(staged), plan.old_main_files, superseded};
+    replacement.main_files.push_back(paths.back());
     for (const auto& output : plan.inner) replacement.main_files.push_back(output.first);
     replacement.is_set_aside = std::ranges::any_of(asides, [&](const Aside& aside) { return is_in_force(fs, aside); });
     replace_several(replacement, fs);

@@ -21,6 +21,8 @@ struct OutputPlan {
   std::uint64_t bytes = 0;
   /// Says which other names in the last file's folder would be taken for parts of this output, as old shards would.
   std::function<bool(const std::string& name)> supersedes;
+  /// Files that would make such parts visible, as an old index would.
+  std::vector<std::string> old_main_files;
 
   /// The outputs that were put in front of this one by prepend(): the file that makes each visible, and its rule.
   std::vector<std::pair<std::string, std::function<bool(const std::string& name)>>> inner;

@@ -35,7 +35,7 @@ struct Replacement {
   std::string folder;
   /// The last makes the others visible.
   std::vector<StagedFile> files;
-  /// That last one, and those that do the same for the outputs within this one.
+  /// That last one, and those that do the same for the old output, and for the outputs within this one.
   std::vector<std::string> main_files;
   std::vector<std::string> obsolete;
   /// An earlier try has put the old files aside already.

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "containers/tree_json.h"
 #include "io/partial_outputs.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -31,10 +32,18 @@ void note_misspelt_metric(const std::string& metric, const Entry& entry, const O
   } catch (const Error&) {
     std::vector<std::string> names;
     for (const auto& score : entry.metrics) names.push_back(score.first);
-    if (const auto near = closest(metric, names))
+    // Both ways, as "train_loss" is no slip for "val_loss".
+    if (const auto near = closest(metric, names); near && closest(*near, {metric}))
       observer.note(text("the run's metric is {}, but step {} has no such score; did you mean {}?", quote(metric),
                          entry.step, quote(*near)));
   }
+}
+
+Value to_value(const Metrics& metrics) {
+  const Value scores = Value::map();
+  for (const auto& [name, score] : metrics) scores.add(name, score);
+  std::vector<std::string> left_out;
+  return encode_tree(scores, left_out);
 }
 
 Value to_value(const RunWriter::Start& start) {
@@ -206,15 +215,20 @@ void RunWriter::save(Team& team, std::int64_t step, StepPart state, const Metric
     take_boxes_apart(state.checkpoint);
     Value inventory = inventory_of(state.checkpoint, team.rank(), state.hashes);
     inventory.add("step", step);
+    inventory.add("metrics", to_value(metrics));
     return inventory;
   };
+  // Only a pipeline's last stage has a loss.
+  Metrics of_all;
   const auto share_out = [&](const std::vector<Value>& inventories) {
     for (std::size_t rank = 0; rank < inventories.size(); ++rank) {
       if (const std::int64_t theirs = inventories[rank]["step"].integer(); theirs != step)
         fail("rank {} saves step {}, but rank 0 saves step {}", rank, theirs, step);
+      const Value scores = decode_tree(inventories[rank]["metrics"]);
+      for (const auto& [name, score] : scores.entries()) of_all.emplace(name.str(), score.number());
     }
     Value plan = plan_shares(inventories, last_writers_);
-    plan.add("start", to_value(begin(step, metrics, observer)));
+    plan.add("start", to_value(begin(step, of_all, observer)));
     // A rank that is given up on may still be writing.
     may_have_debris_ = true;
     return plan;
@@ -229,7 +243,7 @@ void RunWriter::save(Team& team, std::int64_t step, StepPart state, const Metric
   bool committing = false;
   const auto commit_all = [&](const std::vector<Value>& receipts) {
     committing = true;
-    return Value(commit(start.attempt, step, receipts, metrics, observer).name);
+    return Value(commit(start.attempt, step, receipts, of_all, observer).name);
   };
   try {
     team.agree(write_share, commit_all, observer);

@@ -77,6 +77,13 @@ class Differences {
     for (const auto& [key, value] : own.entries()) {
       const std::string name = key_text(key, keys.items().size());
       keys.push_back(key);
+      const bool is_plain = !value.is(Value::Kind::kTensor) && !value.is(Value::Kind::kMap) && !value.is_sequence();
+      if (!of_first.contains(name) && is_plain) {
+        // For another number of ranks; and as its own too, since an earlier rank may add another under this name.
+        additions.push_back(Value::list({path, key, value}));
+        patches.add(below(path, name), value);
+        continue;
+      }
       if (!of_first.contains(name)) {
         of_first[name] = place_for(value);
         additions.push_back(Value::list({path, key, of_first[name]}));

@@ -6,6 +6,7 @@
 
 #include "containers/json.h"
 #include "conventions/metrics.h"
+#include "conventions/roles.h"
 #include "io/paths.h"
 #include "io/scratch_folder.h"
 #include "runs/list.h"
@@ -262,7 +263,7 @@ Average write_average(Choice choice, const std::string& output, const AverageOpt
     std::string format;
     const auto changes_format = [&](const Checkpoint& input) {
       if (format.empty()) format = output_format(input, output, save_options);
-      return format != input.format;
+      return format != input.format && !(save_options.format.empty() && is_loaded_whole(input, output));
     };
     PartAverage result = average_part(choice, part, options, changes_format, context);
     if (parts.size() == 1 && !format.empty()) settled.format = format;

@@ -109,6 +109,7 @@ TEST_F(Output, WithoutLinksEveryCrashLeavesTheOldOrTheNewAndTheNextWriteTidiesUp
     std::optional<std::uint64_t> old_shards, new_shards;
   } cases[] = {{"/m/", 4, 4}, {"/m/", 4, 8}, {"/m/", 8, std::nullopt}, {"/m/", std::nullopt, 4}, {"/m/ckpt.index"}};
   const auto without_links = [](std::string_view call, const std::string&) { return call == "link" ? EPERM : 0; };
+  std::mt19937 luck(1);
   for (const auto& c : cases) {
     use(std::make_shared<SimulatedDisk>());
     const std::string format = std::string_view(c.path).ends_with('/') ? "safetensors" : "tf";
@@ -116,7 +117,7 @@ TEST_F(Output, WithoutLinksEveryCrashLeavesTheOldOrTheNewAndTheNextWriteTidiesUp
     const auto replace = [&](float value, std::optional<std::uint64_t> shards) {
       std::vector<std::shared_ptr<SimulatedDisk>> moments;
       disk->fault = [&](std::string_view call, const std::string& path) {
-        if (call == "rename" || call == "remove") moments.push_back(disk->after_crash());
+        if (call == "rename" || call == "remove") moments.push_back(disk->after_crash(&luck));
         return without_links(call, path);
       };
       save(three_at(value), c.path, {.format = format, .force = true, .shard_size = shards}, context);

@@ -1,6 +1,8 @@
 """Four ranks save and restore tensors that they hold in every way. Usage: shard_layouts.py"""
 
+import contextlib
 import os
+import time
 
 import pytest
 import torch
@@ -109,6 +111,20 @@ def a_partitioned_optimizer_is_saved_whole(line, grid, rank):
     torch.testing.assert_close(*(state["optimizer"].state_dict()["state"] for state in (alone, expected)))
 
 
+def a_collective_is_waited_for(line, grid, rank):
+    from torch.distributed._functional_collectives import all_reduce
+
+    time.sleep(0.2 * (rank == 3))
+    save("pending", {"sum": all_reduce(torch.ones(2), "sum", line)}).restore(live := {"sum": torch.zeros(2)})
+    assert live["sum"].tolist() == [4, 4]
+
+
+def ddp_says_that_its_first_sum_may_differ(line, grid, rank):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+    with pytest.warns(tk.TensorkeepWarning, match="in another order") if rank == 0 else contextlib.nullcontext():
+        save("replicated", model).restore(model)
+
+
 def ranks_outlast_their_group(line, grid, rank):
     state = {"mine": torch.full((2,), float(rank))}
     with tk.Checkpointer(tk.Run("disbanded", timeout=60), state) as saver:
@@ -129,6 +145,8 @@ def main(rank):
     replicas_keep_their_own_values(*meshes, rank)
     stages_make_one_model(*meshes, rank)
     a_partitioned_optimizer_is_saved_whole(*meshes, rank)
+    a_collective_is_waited_for(*meshes, rank)
+    ddp_says_that_its_first_sum_may_differ(*meshes, rank)
     ranks_outlast_their_group(*meshes, rank)
     os._exit(0)
 

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import os
 import signal
@@ -177,3 +178,48 @@ def test_our_callbacks_do_not_make_keras_wait_for_each_batch(library, monkeypatc
     assert holder._async_train if library is keras else holder._batch_hooks_support_tf_logs
     fit(compiled(library, 0), 2, *callbacks)
     assert [entry.step for entry in tk.Run("run").history()] == [3, 6, 8]
+
+
+@both
+def test_a_model_with_its_own_fit_resumes_and_is_told_what_its_data_forgets(library):
+    class Own(library.Sequential):
+        def fit(self, *arguments, **keywords):
+            return super().fit(*arguments, **keywords)
+
+    class Batches(library.utils.Sequence):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, number):
+            return X, Y
+
+        def on_epoch_end(self):
+            pass
+
+    def train(epochs):
+        model = Own([library.Input((4,)), library.layers.Dense(4)])
+        model.compile("sgd", "mse")
+        return model.fit(Batches(), epochs=epochs, verbose=0, callbacks=[tk.keras.Checkpoint("run")]).epoch
+
+    train(1)
+    with pytest.warns(tk.TensorkeepWarning, match=r"Batches\.on_epoch_end"):
+        assert train(2) == [1]
+
+
+def test_weights_that_were_swapped_for_their_average_are_swapped_back():
+    def train(run, last_epoch=None, swaps=True):
+        def interrupt(epoch, logs):
+            if epoch == last_epoch:
+                raise InterruptedError
+
+        model = compiled(keras, 0)
+        model.compile(keras.optimizers.Adam(0.1, use_ema=True, ema_momentum=0.5), "mse")
+        others = [keras.callbacks.SwapEMAWeights(swaps), keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)]
+        with tk.Run(run) as opened, contextlib.suppress(InterruptedError):
+            fit(model, 3, *others, tk.keras.Checkpoint(opened))
+        return state_of(model)
+
+    train("run", 2)
+    assert_same(train("run"), train("unbroken"))
+    with pytest.warns(tk.TensorkeepWarning, match="swap_on_epoch=True"):
+        train("other", 0, swaps=False)

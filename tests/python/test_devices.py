@@ -1,9 +1,12 @@
 """The way that an accelerator's tensors take, with the CPU's standing in for them."""
 
 import ctypes
+import subprocess
+import sys
 
 import pytest
 import torch
+from support import ROOT
 
 import tensorkeep as tk
 from tensorkeep import _arrays, _devices
@@ -88,3 +91,9 @@ def test_a_tensor_with_no_live_one_goes_back_to_its_device(monkeypatch):
         run.save(1, {"kept": [torch.ones(1), torch.ones(2), torch.ones(3)]})
     run.restore(state := {"kept": []})
     assert [tensor.device.type for tensor in state["kept"]] == ["cpu", "meta", "cpu"]
+
+
+def test_the_script_for_a_gpu_passes_on_the_cpu():
+    command = [sys.executable, ROOT / "benchmarks/gpu.py", "--device=cpu", "--layers=1", "--rounds=1", "--folder=."]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 and done.stdout.count(": yes") == 2, done.stdout + done.stderr

@@ -1,6 +1,7 @@
 """States that take more than copying tensors back: optimizers, subclasses, JAX's types, TensorFlow 1 graphs."""
 
 import copy
+import dataclasses
 import pickle
 
 import numpy as np
@@ -197,3 +198,56 @@ def test_a_run_can_be_sent_to_another_process():
         for step in (1, 2):
             run.save(step, {"w": np.ones(1)})
     assert [entry.state for entry in run.history()] == ["removed", "complete"]
+
+
+def test_a_lazy_layer_takes_the_saved_shape():
+    saved, live = nn.LazyLinear(1), nn.LazyLinear(1)
+    with tk.Checkpointer("run", {"model": saved}) as saver:
+        expected = saved(torch.ones(3))
+        saver.end_step()
+    tk.Checkpointer("run", {"model": live}).close()
+    assert torch.equal(live(torch.ones(3)), expected)
+
+
+def test_a_frozen_dataclass_keeps_its_functions_and_needs_no_constructor():
+    @dataclasses.dataclass(frozen=True, init=False)
+    class Layer:
+        steps: int
+        activation: object
+
+        def __init__(self, seed):
+            vars(self).update(steps=seed, activation=np.tanh)
+
+    save({"layer": Layer(1)}).restore(live := {"layer": Layer(2)})
+    assert live["layer"] == Layer(1)
+
+
+def test_an_nnx_model_takes_its_average_and_its_export():
+    import jax
+    from flax import nnx
+
+    def new(seed):
+        model = nnx.Linear(2, 1, rngs=nnx.Rngs(seed))
+        model.extras = nnx.Variable({"scale": jax.numpy.full(1, float(seed))})
+        return model
+
+    with tk.Run("run", metric="loss") as run:
+        for step in (1, 3):
+            run.save(step, {"model": new(step), "key": jax.random.key(step)}, {"loss": step})
+    run.restore({"model": (first := new(0))}, best=2)
+    tk.average(run, "mean.msgpack", best=2)
+    tk.restore(second := new(0), "mean.msgpack")
+    for model in (first, second):
+        assert model.extras.get_value()["scale"] == 2
+        np.testing.assert_allclose(model.kernel[...], (new(1).kernel[...] + new(3).kernel[...]) / 2, atol=1e-7)
+
+
+def test_a_variable_that_starts_from_a_checkpoint_is_restored_too():
+    import tensorflow.compat.v1 as tf
+
+    with tf.Graph().as_default(), tf.Session() as session:
+        variable = tf.get_variable("w", initializer=[1.0], use_resource=False)
+        session.run(variable.initializer)
+        tf.train.init_from_checkpoint(tf.train.Saver().save(session, "start/model"), {"w": variable})
+        save({"w": np.float32([7])}).restore({"w": variable})
+        assert session.run(variable) == [7]

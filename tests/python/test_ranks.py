@@ -110,6 +110,19 @@ def test_strided_shards_stages_replicas_and_partitioned_optimizers():
     assert done.returncode == 0, done.stderr[-4000:]
 
 
+def test_stages_add_their_scores_and_their_plain_values():
+    runs = [tk.Run("run", rank=rank, world_size=3) for rank in range(3)]
+    for rank, run in enumerate(runs):
+        slots = {rank: {"moment": np.ones(1), "step": 5 + rank}} | ({"shared": rank} if rank else {})
+        scores = {"seen": rank} | ({"loss": 0.5} if rank == 2 else {})
+        run.save(1, {"optimizer": slots}, scores, roles={"optimizer": "optimizer"})
+    for run in runs:
+        run.close()
+    assert tk.Run("run").latest().metrics == {"seen": 0, "loss": 0.5}
+    assert [tk.load("run")["optimizer"][rank]["step"] for rank in range(3)] == [5, 6, 7]
+    assert [run.open(1).tree["optimizer"].get("shared") for run in runs] == [None, 1, 2]
+
+
 def test_plain_replicas_a_rounding_apart_are_one_model():
     runs = [tk.Run("run", rank=rank, world_size=2) for rank in range(2)]
     for rank, run in enumerate(runs):

@@ -1,6 +1,7 @@
 """Signals, and the end of a loop."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -136,3 +137,36 @@ def test_no_rank_waits_at_a_steps_end_and_all_stop_at_the_same():
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(train, range(2))
     assert first == second > 5 and saved_steps() == [first]
+
+
+def test_a_fused_step_counts_as_begun():
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    saver = tk.Checkpointer("run", {"model": model, "optimizer": optimizer})
+    model(torch.ones(1)).backward()
+    try:
+        saver.end_step()
+        optimizer.step()
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        with pytest.warns(tk.TensorkeepWarning, match="step 1 was not saved"):
+            saver.close()
+
+
+def test_a_signal_after_the_last_step_ends_the_program_once_that_is_saved():
+    script = """
+        import os, signal, numpy as np, tensorkeep as tk
+        with tk.Checkpointer("run", {"w": np.ones(1)}) as saver:
+            saver.end_step()
+            os.kill(os.getpid(), signal.SIGTERM)
+    """
+    assert subprocess.run(python(script), timeout=100).returncode == -signal.SIGTERM and saved_steps() == [1]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_runs_give_the_signals_back_in_whatever_order_they_are_closed(order):
+    with handling(signal.SIGTERM, print):
+        runs = [tk.Run(f"run{number}").__enter__() for number in range(3)]
+        for number in order:
+            runs[number].close()
+        assert signal.getsignal(signal.SIGTERM) is print

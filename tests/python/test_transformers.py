@@ -14,7 +14,7 @@ from support import assert_same, cli, flip, mean_of
 import tensorkeep as tk
 
 sys.path.append(str(Path(__file__).with_name("trainings")))
-from with_trainer import tiny_model, trainer_for, with_lora
+from with_trainer import rows, tiny_model, trainer_for, with_lora
 
 #: With evaluations after steps 6, 12, 18 and 24.
 SCORES = {6: 0.5, 12: 0.9, 18: 0.7, 24: 0.1}
@@ -137,3 +137,121 @@ def test_what_a_subclass_keeps_is_named_or_given():
         tk.transformers.attach(trainer, "run", state=state)
         trainer.train()
     assert state["seen"].tolist() == [1, 1]
+
+
+class StopAt(transformers.TrainerCallback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_step_end(self, arguments, state, control, **others):
+        control.should_training_stop |= state.global_step == self.step
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(rows(14))
+
+
+class WithOwnLoss(transformers.Trainer):
+    """As sentence-transformers' SoftmaxLoss has weights."""
+
+    def create_optimizer(self):
+        self.scale = torch.nn.Parameter(torch.ones(1))
+        self.optimizer = torch.optim.Adam([*self.model.parameters(), self.scale], 0.1)
+
+    def compute_loss(self, model, inputs, return_outputs=False, **others):
+        outputs, self.scale.grad = model(**inputs), None
+        return (outputs.loss, outputs) if return_outputs else outputs.loss * self.scale.sum()
+
+
+@pytest.mark.filterwarnings("error::tensorkeep.TensorkeepWarning")
+@pytest.mark.parametrize(
+    ("stops", "is_stream", "options"),
+    [([3, 9], False, {"save_strategy": "epoch"}), ([3], False, {"kind": WithOwnLoss}), ([3, 4, 6, 10, 11], True, {})],
+)
+def test_a_training_that_a_callback_stops_goes_on_exactly(stops, is_stream, options):
+    def train_until(stop, run):
+        trainer = trainer_for(tiny_model(), callbacks=[StopAt(stop)], max_steps=11, **options)
+        trainer.train_dataset = Stream() if is_stream else trainer.train_dataset
+        run and tk.transformers.attach(trainer, run)
+        trainer.train()
+        return weights_of(trainer.model)
+
+    for stop in stops:
+        train_until(stop, "run")
+    assert_same(train_until(None, "run"), train_until(None, None))
+
+
+def test_scores_count_that_come_after_the_callbacks_or_after_the_last_step():
+    class Late(transformers.Trainer):
+        def train(self, **keywords):
+            return super().train(**keywords)
+
+        def evaluate(self, *arguments, **keywords):
+            return super().evaluate(*arguments, **keywords) | {"eval_steps": self.state.global_step}
+
+    train(tk.Run("run", metric="eval_steps", mode="max"), kind=Late, max_steps=9)
+    assert [entry.step for entry in tk.Run("run").best(2)] == [9, 6]
+    assert train(tk.Run("other", metric="wer"), max_steps=2).state.best_model_checkpoint is None
+
+
+def test_a_best_between_two_saves_is_loaded():
+    options = {**BEST, "save_strategy": "steps", "eval_strategy": "steps", "eval_steps": 6, "save_steps": 18}
+    trainer = train(kind=Scored, load_best_model_at_end=True, **options)
+    assert_same(weights_of(trainer.model), trainer.weights_at[12])
+
+
+def test_a_training_that_stopped_early_stays_stopped():
+    for patience, steps in [(1, 18), (1, 18), (2, 24)]:
+        callbacks = [transformers.EarlyStoppingCallback(patience)]
+        assert train(kind=Scored, callbacks=callbacks, num_train_epochs=9, **BEST).state.global_step == steps
+
+
+def test_an_adapter_takes_its_share_of_the_base_and_knows_the_rest():
+    def train_on(change):
+        model = tiny_model()
+        change(model).data.add_(1)
+        trainer = trainer_for(with_lora(model, bias="all"), max_steps=2)
+        tk.transformers.attach(trainer, "run")
+        trainer.train()
+        return weights_of(trainer.model)
+
+    first = train_on(lambda model: torch.ones(1))
+    assert_same(train_on(lambda model: model.transformer.h[0].ln_1.bias), first)
+    cli("average", "run", "--last", 1, "-o", "adapter/")
+    assert all(name.startswith("base_model.") for name in tk.open("adapter"))
+    with pytest.warns(tk.TensorkeepWarning, match="another base.*wpe.weight differs"):
+        train_on(lambda model: model.transformer.wpe.weight)
+
+
+def test_the_export_has_the_last_configuration_and_no_moving_average():
+    class Writer(transformers.TrainerCallback):
+        def on_save(self, arguments, state, control, model, **others):
+            model.config.note = state.global_step
+            state.global_step == 2 and Path("out/checkpoint-2/note").touch()
+
+    trainer = trainer_for(tiny_model(), callbacks=[Writer()], max_steps=4)
+    with pytest.raises(tk.Error, match="own state has a 'scheduler'"):
+        tk.transformers.attach(trainer, "run", state={"scheduler": 1})
+    tk.transformers.attach(trainer, "run", state={"ema": tiny_model()})
+    trainer.train()
+    cli("convert", "run", "model/")
+    loaded, report = transformers.AutoModelForCausalLM.from_pretrained("model", output_loading_info=True)
+    assert not any(report.values()) and loaded.config.note == 4 and os.listdir("out") == ["checkpoint-2"]
+
+
+def test_a_wrapper_that_saves_itself_is_exported_as_it_would():
+    class Wrapper(torch.nn.Sequential):
+        def forward(self, input_ids, labels):
+            return self[0](input_ids=input_ids, labels=labels)
+
+        def save_pretrained(self, folder):
+            self[0].save_pretrained(folder)
+            Path(folder, "pooling.json").write_text("{}")
+
+    trainer = trainer_for(Wrapper(tiny_model()), max_steps=2, eval_strategy="no")
+    tk.transformers.attach(trainer, "run")
+    trainer.train()
+    cli("average", "run", "--last", 1, "-o", "model/")
+    assert Path("model/pooling.json").exists()
+    assert_same(weights_of(transformers.GPT2LMHeadModel.from_pretrained("model")), weights_of(trainer.model[0]))

@@ -15,9 +15,9 @@ def tiny_model():
     return GPT2LMHeadModel(config)
 
 
-def with_lora(model):
+def with_lora(model, **more):
     config = peft.LoraConfig(
-        r=2, lora_dropout=0.1, fan_in_fan_out=True, task_type="CAUSAL_LM", modules_to_save=["ln_f"]
+        r=2, lora_dropout=0.1, fan_in_fan_out=True, task_type="CAUSAL_LM", modules_to_save=["ln_f"], **more
     )
     return peft.get_peft_model(model, config)
 

@@ -36,7 +36,7 @@ def train(device: torch.device, folder: Path, kill_at: int) -> None:
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Dropout(), nn.Flatten(), nn.Linear(576, 1)]
     model = nn.Sequential(*layers).to(device, memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(model.parameters(), 0.01, fused=device.type == "cuda")
+    optimizer = torch.optim.AdamW(model.parameters(), 0.01, fused=True)
     scaler = torch.amp.GradScaler(device.type, init_scale=256, growth_interval=4)
     loader = torch.utils.data.DataLoader(torch.randn(24, 3, 8, 8), 4, shuffle=True)
     noisy = torch.device("cuda", torch.cuda.device_count() - 1) if device.type == "cuda" else device

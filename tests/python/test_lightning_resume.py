@@ -1,0 +1,149 @@
+"""What Lightning's hooks, callbacks and logging have built up when a training is interrupted."""
+
+import contextlib
+import warnings
+
+import lightning
+import pytest
+import torch
+import torchmetrics
+from lightning.pytorch import callbacks
+from support import cli
+from torch.utils.data import DataLoader
+
+import tensorkeep as tk
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+
+
+class Module(lightning.LightningModule):
+    """An epoch has eight batches. A fused step goes wrong unless its slots are channels-last too."""
+
+    def __init__(self, rate=0.1):
+        super().__init__()
+        self.save_hyperparameters()
+        self.backbone = torch.nn.Conv2d(2, 2, 2).to(memory_format=torch.channels_last)
+        self.head, self.mean = torch.nn.Linear(2, 1), torchmetrics.MeanMetric()
+
+    def loss(self, batch):
+        return (
+            self.head(torch.nn.functional.dropout(self.backbone(batch).flatten(1), 0.2, self.training)).square().mean()
+        )
+
+    def training_step(self, batch):
+        self.mean(loss := self.loss(batch))
+        self.log_dict({"loss": loss, "mean": self.mean}, on_step=False, on_epoch=True)
+        return loss
+
+    def validation_step(self, batch):
+        self.log("val_loss", self.loss(batch))
+
+    def train_dataloader(self):
+        return DataLoader(torch.arange(128.0).view(16, 2, 2, 2).sin() + self.current_epoch, 2, shuffle=True)
+
+    def val_dataloader(self):
+        return DataLoader(torch.ones(1, 2, 2, 2))
+
+    def configure_optimizers(self):
+        return torch.optim.Adam([one for one in self.parameters() if one.requires_grad], self.hparams.rate, fused=True)
+
+
+class Manual(Module):
+    automatic_optimization = False
+
+    def training_step(self, batch, batch_idx):
+        self.manual_backward(self.loss(batch))
+        if batch_idx % 2:
+            self.optimizers().step()
+            self.optimizers().zero_grad()
+
+
+class Interrupt(lightning.Callback):
+    def __init__(self, batch, is_gentle=False):
+        self.batch, self.is_gentle = batch, is_gentle
+
+    def on_train_batch_start(self, trainer, *arguments):
+        if trainer.fit_loop.total_batch_idx == self.batch and not self.is_gentle:
+            raise InterruptedError
+        trainer.should_stop |= trainer.fit_loop.total_batch_idx == self.batch
+
+
+def fit(run, more=(), kind=Module, ckpt_path=None, **options):
+    torch.manual_seed(0)
+    module = kind(0.05)
+    ours = [tk.lightning.Checkpoint(run, every_steps=1)] if run else []
+    trainer = lightning.Trainer(**{"max_epochs": 4, "callbacks": [*more, *ours], **QUIET, **options})
+    with contextlib.suppress(InterruptedError):
+        trainer.fit(module, ckpt_path=ckpt_path)
+    scores = {name: float(score) for name, score in trainer.callback_metrics.items()}
+    return [one.tolist() for one in module.parameters()], scores
+
+
+@pytest.mark.parametrize(
+    ("interrupt", "make_more", "options"),
+    [
+        (Interrupt(27), list, {}),
+        (Interrupt(27, is_gentle=True), list, {}),
+        (Interrupt(27), list, {"kind": Manual}),
+        (Interrupt(27), list, {"reload_dataloaders_every_n_epochs": 2}),
+        (Interrupt(24), list, {"reload_dataloaders_every_n_epochs": 2}),
+        (Interrupt(16), list, {"reload_dataloaders_every_n_epochs": 2}),
+        (Interrupt(12), lambda: [callbacks.GradientAccumulationScheduler({0: 2})], {}),
+        (Interrupt(20), lambda: [callbacks.BackboneFinetuning(1)], {}),
+    ],
+)
+def test_the_weights_and_the_epochs_scores_are_an_unbroken_trainings(interrupt, make_more, options):
+    fit("run", [*make_more(), interrupt], **options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", tk.TensorkeepWarning)
+        assert fit("run", make_more(), **options) == fit(None, make_more(), **options)
+
+
+def test_a_hook_that_is_not_called_again_is_named():
+    class Warming(Module):
+        def on_train_epoch_start(self):
+            self.warmth = self.current_epoch
+
+    fit("run", [Interrupt(3)], Warming)
+    with pytest.warns(tk.TensorkeepWarning, match=r"Warming\.on_train_epoch_start is not called"):
+        fit("run", kind=Warming)
+
+
+def test_a_score_is_only_that_of_the_step_that_logged_it():
+    class Sparse(Module):
+        def on_train_epoch_end(self):
+            self.current_epoch == 1 and self.log("fid", 1.0)
+
+        def on_train_batch_end(self, outputs, batch, batch_idx):
+            self.global_step in (8, 20) and self.log("probe", 1.0)
+
+    fit("run", kind=Sparse)
+    scored = {name: [one.step for one in tk.Run("run").history() if name in one.metrics] for name in ("fid", "probe")}
+    assert scored == {"fid": [16], "probe": [8]}
+
+
+def test_a_trial_run_neither_saves_nor_resumes():
+    fit("run", fast_dev_run=True)
+    assert fit("run") == fit(None)
+    fit("run", fast_dev_run=True)
+    assert tk.Run("run").latest().step == 32
+
+
+def test_an_average_loads_with_its_hyperparameters():
+    fit("run")
+    cli("average", "run", "--best", 2, "--metric", "val_loss", "-o", "best.ckpt")
+    loaded, expected = Module.load_from_checkpoint("best.ckpt"), Module()
+    tk.Run("run", metric="val_loss").restore({"state_dict": expected}, best=2)
+    assert loaded.hparams.rate == 0.05 and loaded.head.weight.tolist() == expected.head.weight.tolist()
+
+
+def test_the_plugin_keeps_the_strides_of_slots_and_links_to_whole_files():
+    def train(epochs, ckpt_path=None):
+        files = callbacks.ModelCheckpoint("new", save_last="link")
+        return fit(None, [files], ckpt_path=ckpt_path, max_epochs=epochs, plugins=[tk.lightning.CheckpointIO()])
+
+    train(1)
+    slots = tk.lightning.CheckpointIO().load_checkpoint("new/last.ckpt")["optimizer_states"][0]["state"]
+    assert slots[0]["exp_avg"].stride() == Module().backbone.weight.stride()
+    assert train(2, "new/last.ckpt")[1]["loss"] > 0
