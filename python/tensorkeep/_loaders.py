@@ -152,7 +152,7 @@ class Position:
             self._base.load_state_dict({})
         if state["has_lasting_workers"] and state["batches"] is None:
             with self._generators_kept():
-                start_lasting_workers(self._base)
+                self._start_lasting_workers()
         if _is_prepared(self._loader):
             self._loader.set_epoch(state["passes"])
         _samplers.set_seeds(self._loader, state["generators"])
@@ -196,6 +196,12 @@ class Position:
             if was_started:
                 self._start_early()
             return self._counted(start())
+
+    def _start_lasting_workers(self) -> None:
+        """That is no pass."""
+        if self._base.persistent_workers and not has_lasting_workers(self._base):
+            own_class: Any = self._class if self._base is self._loader else type(self._base)
+            own_class.__iter__(self._base)
 
     def _undo_peek(self) -> None:
         if self._before_peek is None:
@@ -251,7 +257,7 @@ class Position:
         skipped = 0 if self._is_stream or self._is_dispatched else max(given - 2, 0)
         with self._watching(), self._noting_draws() as stream:
             if marks["had_lasting_workers"]:
-                start_lasting_workers(self._base)
+                self._start_lasting_workers()
             self._sampler.skipped = skipped
             self._put_back(marks["start"])
             if marks["was_started"]:

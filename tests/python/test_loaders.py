@@ -82,6 +82,7 @@ LOADERS = {
     "epoch": lambda: DataLoader(range(12), 2, sampler=CountingEpochs()),
     "seed": lambda: DataLoader(range(12), 2, sampler=SeedableRandomSampler(range(12))),
     "stateful": lambda: StatefulDataLoader(range(12), 2, shuffle=True),
+    "lasting workers": lambda: DataLoader(range(12), 2, shuffle=True, num_workers=1, persistent_workers=True),
     "started workers": started_workers,
     "random collator": lambda: DataLoader(Stream(False), 2, collate_fn=lambda rows: torch.tensor(rows) + torch.rand(2)),
 }
