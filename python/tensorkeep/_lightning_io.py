@@ -26,7 +26,8 @@ def _calling_callback() -> Any:
 def _slots_in(checkpoint: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]:
     for number, optimizer in enumerate(checkpoint.get("optimizer_states", ())):
         for key, slots in optimizer.get("state", {}).items():
-            yield from ((f"{number}/{key}/{name}", slots, name) for name in slots if is_torch(slots[name]))
+            if isinstance(slots, dict):
+                yield from ((f"{number}/{key}/{name}", slots, name) for name in slots if is_torch(slots[name]))
 
 
 def _with_strides_noted(checkpoint: dict[str, Any]) -> dict[str, Any]:

@@ -37,6 +37,8 @@ class LoopPosition:
         self._is_at_epoch_end = False
         #: Of what was logged in the epoch that is resumed.
         self._sums: dict[str, Any] = {}
+        #: What is not frozen as it was. The hooks at an epoch's start may yet see to that.
+        self._switched: set[str] = set()
         patches.wrap(self._loop, "_load_combined_loader_states", self._set_up_loaders)
         patches.wrap(self._loop._data_source, "dataloader", self._make_loaders)
         patches.wrap(self._loop, "on_advance_start", self._start_epoch)
@@ -52,6 +54,8 @@ class LoopPosition:
 
     def add_to(self, saved: dict[str, Any], at_epoch_end: bool) -> None:
         saved["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)
+        if at_epoch_end and self._sums:
+            warn(f"{min(self._sums)} was last logged before the resume, so this epoch lacks it")
         saved[AT_EPOCH_END] = at_epoch_end
         saved[_KEY] = {
             **({"loaders": self._loader_states()} if at_epoch_end or not self._before_fetch else self._before_fetch),
@@ -159,6 +163,8 @@ class LoopPosition:
         if self._checkpoint is not None and self._is_active():
             self._end_restart()
             self._finish_resuming()
+        if self._switched:
+            self._warn_of_switches()
         self._before_fetch = {}
         if getattr(fetcher, "batches", None) and self._is_active():
             generators = _capture.capture(_state.global_generators())
@@ -166,6 +172,11 @@ class LoopPosition:
         advance(fetcher)
         if self._sums:
             _lightning_epoch.add_sums(self._trainer, self._sums)
+
+    def _warn_of_switches(self) -> None:
+        switched, self._switched = self._switched, set()
+        if still := switched & _lightning_epoch.switched_otherwise(self._trainer, self._saved["epoch"]):
+            warn(f"{min(still)} is not as it was when the checkpoint was saved")
 
     def _validate(self, validate: Callable[[Any], None], fetcher: Any) -> None:
         """A request to stop brings a validation that an unbroken training does not have, and that draws numbers."""
@@ -193,6 +204,7 @@ class LoopPosition:
             self._trainer.callback_metrics.setdefault(name, sys.modules["torch"].tensor(value))
         if "epoch" in self._saved:
             _lightning_epoch.restore(self._trainer, self._saved["epoch"], self._is_at_epoch_end)
+            self._switched = _lightning_epoch.switched_otherwise(self._trainer, self._saved["epoch"])
             self._sums = dict(self._saved["epoch"].get("sums", {}))
         _sharding.warn_of_new_buckets(self._trainer.strategy.model)
         restore({}, checkpoint)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from . import _capture, _samplers, _state
+from . import _capture, _devices, _samplers, _state
 from ._errors import warn
 from ._loaded import is_instance
 
@@ -79,6 +79,10 @@ def warn_of_workers(loader: Any) -> None:
         warn("the loader's workers start afresh, so any random numbers that they draw differ from an unbroken run's")
 
 
+def _blank(kind: type) -> Any:
+    return object.__new__(kind)
+
+
 class Position:
     """Follows a loader: how many batches it has given, and the random generators that it drew their order from.
 
@@ -86,7 +90,7 @@ class Position:
     Until `close`, the loader is of a subclass of its own class.
 
     Attributes:
-        may_be_peeked_at: While it is set, a pass that another follows does not count.
+        is_just_resumed: While it is set, no step has been taken since a resume.
     """
 
     def __init__(self, loader: Any) -> None:
@@ -104,10 +108,12 @@ class Position:
         self._sampler = _samplers.WatchedSampler()
         #: Set while the loader goes on from a state of its own, within a pass whose start we have not seen.
         self._is_on_its_own = False
-        self.may_be_peeked_at = False
-        self._before_peek: tuple[dict[str, Any], _Snapshot] | None = None
+        self.is_just_resumed = False
         own_iter = self._class.__iter__
-        members = {"__iter__": lambda one: self._iterate(lambda: own_iter(one)) if one is loader else own_iter(one)}
+        members: dict[str, Any] = {
+            "__iter__": lambda one: self._iterate(lambda: own_iter(one)) if one is loader else own_iter(one)
+        }
+        members["__reduce_ex__"] = lambda one, protocol: (_blank, (self._class,), vars(one))
         self._set_class(type(self._class.__name__, (self._class,), {**members, "__module__": self._class.__module__}))
 
     def _set_class(self, kind: type) -> None:
@@ -133,7 +139,7 @@ class Position:
         state = {
             "batches": self.batches,
             "marks": {} if self.batches is None else dict(self._marks),
-            "generators": _samplers.seeds_of(self._loader),
+            "generators": {**_capture.capture(_state.global_generators()), **_samplers.seeds_of(self._loader)},
             "passes": getattr(self._loader, "iteration", 0),
             "has_lasting_workers": has_lasting_workers(self._base),
         }
@@ -176,8 +182,8 @@ class Position:
             self._put_back(snapshot)
 
     def _iterate(self, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        if self.may_be_peeked_at:
-            self._undo_peek()
+        if self.is_just_resumed and self._was_left:
+            warn("the resumed pass over the data was left before a step; look at a batch before resuming, not after")
         resumed, self._resumed, self._was_left = self._resumed, None, False
         if self._is_on_its_own and not self._marks:
             self._marks = {"start": None}
@@ -185,6 +191,7 @@ class Position:
         self._is_on_its_own = False
         if resumed:
             self.batches, self._marks = resumed["batches"], dict(resumed["marks"])
+            self._undo_reseeding(resumed)
             with self._generators_kept():
                 return self._counted(self._go_on(start, resumed))
         # Accelerate starts a stateful loader when it prepares it, which was before we could watch.
@@ -203,13 +210,15 @@ class Position:
             own_class: Any = self._class if self._base is self._loader else type(self._base)
             own_class.__iter__(self._base)
 
-    def _undo_peek(self) -> None:
-        if self._before_peek is None:
-            self._before_peek = self.state_dict(), self._snapshot()
-            return
-        self._marks = {}
-        self.load_state_dict(self._before_peek[0])
-        self._put_back(self._before_peek[1])
+    def _undo_reseeding(self, state: Mapping[str, Any]) -> None:
+        """A loop that seeds at the top of each epoch has put generators where they were when the pass began."""
+        now, start, saved = self._snapshot(), state["marks"]["start"], state["generators"]
+        reseeded = {name for name in now.keys() & start.keys() if _samplers.are_equal(now[name], start[name])}
+        if "torch" in reseeded:
+            reseeded |= _devices.generators().keys()
+        states = {name: one for name, one in saved.items() if name in reseeded}
+        _state.set_generators(_state.global_generators(), states)
+        _samplers.set_seeds(self._loader, states)
 
     def _start_early(self) -> None:
         with self._generators_kept():

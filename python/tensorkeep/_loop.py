@@ -74,7 +74,7 @@ class Checkpointer:
             self._state.update({key: part for key, part in whole.items() if key not in self._positions})
         loaders = [part for _, part in _state.objects_in(whole) if _is_loader(part)]
         for position in self._positions.values():
-            position.may_be_peeked_at = self.step > 0
+            position.is_just_resumed = self.step > 0
         if self.step == self._epoch_began_at:
             return
         self.first_batch = max(map(_loaders.batches_given, [*loaders, *self._positions.values()]), default=0)
@@ -140,7 +140,7 @@ class Checkpointer:
         self._handled_exception = sys.exc_info()[1]
         self._witness.look()
         for position in self._positions.values():
-            position.may_be_peeked_at = False
+            position.is_just_resumed = False
         if stopping:
             self._schedule.exit_unless_handled()
         return stopping

@@ -29,6 +29,7 @@ class WritingOptions(TypedDict, total=False):
     """What to change on the way to the output. Each is the command's option of that name; `format` is `--to`."""
 
     format: str | None
+    like: PathLike | None
     dtype: Any
     part: str | None
     role: Roles | None

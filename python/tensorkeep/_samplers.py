@@ -6,6 +6,8 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from . import _capture, _state
 
 _MOST_INDICES_KEPT = 64
@@ -57,6 +59,13 @@ class WatchedStream:
         return batch
 
 
+def are_equal(first: Any, second: Any) -> bool:
+    """Of two generators' states."""
+    if isinstance(first, Mapping):
+        return isinstance(second, Mapping) and all(are_equal(part, second.get(key)) for key, part in first.items())
+    return bool(np.array_equal(first, second))
+
+
 def _global_states() -> bytes:
     states = _capture.capture(_state.generators_on_cpu())
     return pickle.dumps({**states, "torch": states["torch"].numpy()})
@@ -73,12 +82,14 @@ def _members(loader: Any) -> Iterator[tuple[str, Any, str]]:
         for name, value in list(getattr(holder, "__dict__", {}).items()):
             if name.lstrip("_") in ("base_dataloader", "dataset", "sampler", "batch_sampler"):
                 holders[f"{path}.{name}"] = value.inner if isinstance(value, WatchedSampler) else value
+            elif name == "datasets" and isinstance(value, list | tuple):
+                holders |= {f"{path}.{number}": one for number, one in enumerate(value)}
             else:
                 yield f"{path}.{name}", holder, name
 
 
 def _is_seed(name: str, value: object) -> bool:
-    return type(value) is int and name.rpartition("_")[2] in ("seed", "epoch") and "per_" not in name
+    return type(value) is int and name.lstrip("_") in ("seed", "initial_seed", "epoch", "current_epoch")
 
 
 def seeds_of(loader: Any) -> dict[str, Any]:

@@ -55,6 +55,9 @@ class Resumption:
         #: Of data without a length, the Trainer counts the passes from 0 again.
         self._earlier_passes = 0
 
+    def is_pending(self) -> bool:
+        return self._resumed is not None
+
     def choose_start(self, given: Any) -> Any:
         """What the Trainer is to resume from. Of the run's newest step and a folder of the Trainer's, the further."""
         is_path = isinstance(given, str | os.PathLike)
@@ -158,6 +161,8 @@ class Resumption:
             assert self._resumed is not None
             self._earlier_passes = self._resumed.tree["epochs_done"]
             given["steps_trained_in_current_epoch"] = saved["batches"] or 0
+        elif is_counted and self._resumed is not None and self._resumed.tree["epochs_done"] != given["epoch"]:
+            warn("the epochs are not as long as they were, so the position in the data is found by counting")
         given["epoch"] += self._earlier_passes
         given["epochs_trained"] += self._earlier_passes
         run_epoch(**given)

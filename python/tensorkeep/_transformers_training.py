@@ -71,6 +71,9 @@ class Training(_transformers.TrainerCallback):  # type: ignore[misc]
 
     def _evaluate(self, evaluate: Callable[..., Mapping[str, Any]], *arguments: Any, **keywords: Any) -> Any:
         """A subclass may add scores after the callbacks have been told."""
+        if self.resumption.is_pending():
+            # That of `eval_on_start` would use up EarlyStoppingCallback's patience.
+            return {}
         metrics = evaluate(*arguments, **keywords)
         self._scored_step, self._has_new_scores = self._trainer.state.global_step, True
         self._scores = {

@@ -13,6 +13,11 @@ from ._loaded import is_instance, is_lazy, is_torch
 _MOST_BYTES_COMPARED = 1 << 16
 
 
+def _takes_hooks(optimizer: Any) -> bool:
+    """Not one that wraps another, and skips its base class's constructor."""
+    return hasattr(optimizer, "_optimizer_step_pre_hooks")
+
+
 class Witness:
     """It watches PyTorch's count of writes to each tensor, its optimizers and generators, and the loaders' places.
 
@@ -30,6 +35,8 @@ class Witness:
         for _, value in _state.objects_in(state):
             if is_instance(value, "torch.nn", "Module"):
                 self._tensors += [*value.parameters(), *value.buffers()]
+            elif _optimizers.is_optimizer(value) and not _takes_hooks(_optimizers.inner(value)):
+                self._can_tell = False
             elif _optimizers.is_optimizer(value):
                 # A fused step does not count its writes.
                 self._hooks.append(_optimizers.inner(value).register_step_pre_hook(self._count_step))

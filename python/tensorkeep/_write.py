@@ -85,6 +85,7 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
 
     Args:
         format: By default, that of the output's extension, or else the source's.
+        like: A model's folder, whose names, ties, configuration and tokenizer the output gets.
         dtype: Cast the model's floats.
         part: The one model meant, where the save holds several. Without it a folder gets them all.
         model_only: Drop optimizer state, and unwrap containers such as `state_dict`.
@@ -128,7 +129,7 @@ def average(
         best, last, ema: How many of the run's best or newest to take; the decay of a moving average over them.
         weights: One per input; for a run, from oldest to newest. They may be negative.
         metric, mode: What is best, where the run does not tell. `log` names a file of scores.
-        format, dtype, model_only, keep, drop, rename, shard_size, force: As for `convert`.
+        format, like, dtype, model_only, keep, drop, rename, shard_size, force: As for `convert`.
 
     Raises:
         MismatchError: A name, shape or dtype differs; the message gives both files.
@@ -140,8 +141,8 @@ def average(
     sources = [os.fsencode(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     settings = for_core(**with_settings_of(paths, options))
     if output is None:
-        if evaluate:
-            raise TypeError("evaluate= needs an output")
+        if evaluate or options.get("like"):
+            raise TypeError("evaluate= and like= need an output")
         return Checkpoint(_core.averaged(sources, settings))
 
     def scores(path: str) -> dict[str, float]:

@@ -10,6 +10,8 @@ os.environ.update(
     JAX_PLATFORMS="cpu",
 )
 
+import signal
+
 import pytest
 from support import ROOT
 
@@ -17,6 +19,14 @@ from support import ROOT
 @pytest.fixture(autouse=True)
 def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def with_default_signals():
+    """A test that leaves its run open leaves that run's handlers."""
+    yield
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

@@ -82,10 +82,6 @@ def slurm(monkeypatch):
     }
     for name, value in job.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
-    # Lightning does not requeue where it finds a handler, and other tests leave runs open.
-    before = signal.signal(signal.SIGUSR1, signal.SIG_DFL)
-    yield
-    signal.signal(signal.SIGUSR1, before)
 
 
 def test_slurm_requeues_after_the_save_and_its_file_is_not_gone_back_to(slurm):

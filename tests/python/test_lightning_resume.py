@@ -110,6 +110,16 @@ def test_a_hook_that_is_not_called_again_is_named():
         fit("run", kind=Warming)
 
 
+def test_a_layer_that_is_no_longer_frozen_is_named():
+    class Freezing(Module):
+        def on_train_epoch_end(self):
+            self.head.eval()
+
+    fit("run", [Interrupt(8)], Freezing)
+    with pytest.warns(tk.TensorkeepWarning, match=r"head\.training is not as it was"):
+        fit("run", kind=Freezing)
+
+
 def test_a_score_is_only_that_of_the_step_that_logged_it():
     class Sparse(Module):
         def on_train_epoch_end(self):

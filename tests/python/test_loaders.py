@@ -1,6 +1,8 @@
 """A loader's place within an epoch. test_exact_resume.py has the usual loaders, with whole trainings."""
 
 import contextlib
+import itertools
+import pickle
 import random
 
 import numpy as np
@@ -13,12 +15,13 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import tensorkeep as tk
 
 
-def train(loader, run, stop_at=None, peeks=False):
+def train(loader, run, stop_at=None, peeks=False, reseeds=False):
     """Each step's place in its epoch, its batch, and a random number."""
     seen = []
     with contextlib.suppress(InterruptedError), tk.Checkpointer(run, {"loader": loader}, every_steps=1) as saver:
         peeks and next(iter(loader))
-        for _ in range(saver.epoch, 2):
+        for epoch in range(saver.epoch, 2):
+            reseeds and torch.manual_seed(epoch)
             for number, batch in enumerate(loader, saver.first_batch):
                 seen.append((number, batch.tolist(), torch.rand(1).item()))
                 saver.end_step()
@@ -47,6 +50,11 @@ class WithGenerator(Shuffler):
 
     def __iter__(self):
         return iter(self.rng.permutation(12).tolist())
+
+
+class Noisy(WithGenerator):
+    def __getitem__(self, index):
+        return self.rng.random()
 
 
 class CountingEpochs(Shuffler):
@@ -79,6 +87,7 @@ def started_workers():
 
 LOADERS = {
     "generator": lambda: DataLoader(range(12), 2, sampler=WithGenerator()),
+    "concatenated": lambda: DataLoader(torch.utils.data.ConcatDataset([Noisy(), Noisy()]), 4),
     "epoch": lambda: DataLoader(range(12), 2, sampler=CountingEpochs()),
     "seed": lambda: DataLoader(range(12), 2, sampler=SeedableRandomSampler(range(12))),
     "stateful": lambda: StatefulDataLoader(range(12), 2, shuffle=True),
@@ -96,10 +105,31 @@ def test_it_goes_on_with_the_same_batches(name, stop_at):
     assert broken == unbroken
 
 
-@pytest.mark.parametrize("stop_at", [3, 8])
-def test_a_look_at_a_batch_before_the_loop_does_not_count(stop_at):
-    broken, unbroken = broken_and_unbroken(lambda: DataLoader(range(12), 2, shuffle=True), stop_at, peeks=True)
+@pytest.mark.parametrize("stop_at", [3, 6, 8])
+def test_a_loop_may_seed_each_epoch(stop_at):
+    broken, unbroken = broken_and_unbroken(lambda: DataLoader(range(12), 2, shuffle=True), stop_at, reseeds=True)
     assert broken == unbroken
+
+
+def test_a_look_at_a_batch_after_the_resume_is_named():
+    with pytest.warns(tk.TensorkeepWarning, match="left before a step"):
+        broken_and_unbroken(lambda: DataLoader(range(12), 2), 3, peeks=True)
+
+
+def test_an_endless_loop_goes_on_from_a_passs_last_batch():
+    def endless(loader):
+        while True:
+            yield from loader
+
+    seen = []
+    for steps in (2, 3):
+        loader = DataLoader(range(4), 2)
+        with tk.Checkpointer("run", {"loader": loader}) as saver:
+            assert len(list(pickle.loads(pickle.dumps(loader)))) == 2
+            for batch in itertools.islice(endless(loader), steps):
+                seen.append(int(batch[0]))
+                saver.end_step()
+    assert seen == [0, 2, 0, 2, 0]
 
 
 def test_an_order_that_cannot_be_drawn_again_is_named():

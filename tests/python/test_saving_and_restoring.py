@@ -41,7 +41,7 @@ def test_a_training_that_is_stopped_gives_the_same_losses(loop):
     assert len(unbroken) == 24
     # An epoch has six steps: killed within one, terminated within one, and killed just after one's end.
     resumed = losses_of(loop, "run", "KILL", 4, status=-signal.SIGKILL)
-    resumed |= losses_of(loop, "run", "TERM", 9, status=128 + signal.SIGTERM if loop == "plain" else 0)
+    resumed |= losses_of(loop, "run", "TERM", 9, status=128 + signal.SIGTERM)
     assert tk.Run("run").latest().step == 9 and Path("handled").read_text() == "9"
     resumed |= losses_of(loop, "run", "KILL", 13, status=-signal.SIGKILL)
     assert tk.Run("run").latest().step == 12

@@ -207,6 +207,19 @@ def test_a_training_that_stopped_early_stays_stopped():
         assert train(kind=Scored, callbacks=callbacks, num_train_epochs=9, **BEST).state.global_step == steps
 
 
+def test_an_evaluation_at_the_start_is_not_repeated_by_a_resume():
+    class Improving(transformers.Trainer):
+        def evaluation_loop(self, *arguments, **keywords):
+            output = super().evaluation_loop(*arguments, **keywords)
+            output.metrics["eval_accuracy"] = self.state.global_step
+            return output
+
+    for steps in (6, 8):
+        callbacks = [transformers.EarlyStoppingCallback(1)]
+        trainer = train(kind=Improving, callbacks=callbacks, eval_on_start=True, max_steps=steps, **BEST)
+        assert trainer.state.global_step == steps
+
+
 def test_an_adapter_takes_its_share_of_the_base_and_knows_the_rest():
     def train_on(change):
         model = tiny_model()
