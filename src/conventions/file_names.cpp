@@ -179,6 +179,8 @@ bool names_copy_for_resuming(std::string_view name) {
   return kCopy.match(name).has_value();
 }
 
+bool names_model_states(std::string_view name) { return name.ends_with("model_states.pt"); }
+
 bool holds_master_weights(std::string_view name) {
   return contains(name, "zero_pp_rank_") && contains(name, "optim_states");
 }

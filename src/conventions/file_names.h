@@ -55,6 +55,8 @@ bool names_training_record(std::string_view name);
 bool names_copy_for_resuming(std::string_view name);
 /// DeepSpeed's optimizer files, which also hold the float32 weights.
 bool holds_master_weights(std::string_view name);
+/// DeepSpeed's "mp_rank_00_model_states.pt" and "layer_01-model_states.pt".
+bool names_model_states(std::string_view name);
 /// Configuration, tokenizer, code, documentation or pictures.
 bool names_side_file(std::string_view name);
 /// A file in a save's folder that may hold its scores: "metrics.json", "eval_results.json".

@@ -51,6 +51,8 @@ struct Part {
   std::string refusal;
   /// What it lacks to be whole, such as the index of its shards. Empty if nothing is known to be missing.
   std::string lack;
+  /// Set if it was put together from these files, which have no index. `headers` is then the whole.
+  std::vector<std::string> pieces;
   /// What whoever exports it should know.
   std::string caveat;
   /// Its headers, if they had to be read to tell what it is.

@@ -99,7 +99,6 @@ class ClaimFinder {
     if (!has(claim.main) && !indexes.empty()) {
       claim.main = indexes.front();
       claim.others.insert(claim.others.end(), indexes.begin(), indexes.end());
-      claim.refusal = "each rank wrote its shards with an index of its own, and those cannot be joined";
     } else if (!has(claim.main)) {
       claim.main = claim.others.front();
       claim.lack = ".metadata, the index of its shards, is missing";

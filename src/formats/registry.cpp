@@ -23,6 +23,7 @@ std::span<const Format> formats() {
       manifest_format(),
       safetensors_format(),
       torch_format(),
+      torch::distributed_format(),
       keras_format(),
       npz_format(),
       gguf_format(),

@@ -111,6 +111,7 @@ SaveOptions save_options_from(const Settings& settings) {
   SaveOptions options{.quantise = dtype_from(settings, "quantize")};
   if (!options.quantise && dtype_quantises(settings)) options.quantise = dtype_from(settings, "dtype");
   settings.read("to", options.format);
+  settings.read("like", options.like);
   settings.read("force", options.force);
   settings.read("in_place", options.in_place);
   for (const std::string& size : settings.all("shard_size")) options.shard_size = parse_size(size);

@@ -118,6 +118,13 @@ void Layout::add(SourcePtr source) {
   later_.push_back(false);
 }
 
+void Layout::append(const Layout& other) {
+  for (std::size_t i = 0; i < other.pieces_.size(); ++i) {
+    add(other.pieces_[i]);
+    later_.back() = other.later_[i];
+  }
+}
+
 void Layout::add_later(std::uint64_t size, std::function<std::string()> make) {
   add(decoded_source(size, std::move(make)));
   later_.back() = true;

@@ -18,6 +18,7 @@ class Layout {
   explicit Layout(SourcePtr source) { add(std::move(source)); }
 
   void add(SourcePtr source);
+  void append(const Layout& other);
   void add(std::string bytes) { add(memory_source(std::move(bytes))); }
   /// Bytes that depend on earlier ones, such as a checksum. `make` runs once everything before has been read.
   void add_later(std::uint64_t size, std::function<std::string()> make);

@@ -8,6 +8,7 @@
 #include "conventions/file_names.h"
 #include "conventions/save_names.h"
 #include "io/paths.h"
+#include "saves/join.h"
 #include "saves/outline.h"
 #include "tensorkeep/core/text.h"
 
@@ -70,23 +71,6 @@ void join_pieces(Save& save) {
     parts.push_back(std::move(joined));
   }
   save.parts = std::move(parts);
-}
-
-/// Under ZeRO the optimizer's files hold the float32 weights: under stage 3, the only ones.
-void add_master_weights(Save& save) {
-  for (SaveFile& file : save.files) {
-    if (!holds_master_weights(base_name(file.name))) continue;
-    for (Part& part : save.parts) {
-      if (folder_of(part.file) != folder_of(file.name)) continue;
-      if (part.refusal.empty()) {
-        part.caveat = "these are the weights in the training's precision; DeepSpeed's float32 ones were not read";
-      } else if (base_name(part.file).starts_with("zero_pp")) {
-        part.refusal = "it is a ZeRO-3 save, whose shards cannot be joined\n  hint: run zero_to_fp32.py on it first";
-        file.kind = FileKind::kModel;
-        file.part = part.name;
-      }
-    }
-  }
 }
 
 /// The subfolders that "modules.json" or "model_index.json" names, and for each whether it must have weights.
@@ -179,7 +163,7 @@ std::string other_sign_of_training(const Save& save) {
   std::set<std::string> aliases;
   std::map<std::string, std::set<double>> numbers_by_series;
   for (const Part& part : save.parts) {
-    if (!part.refusal.empty() || part.file.empty()) continue;
+    if (!part.refusal.empty() || !part.pieces.empty() || part.file.empty()) continue;
     const NumberedName name(base_name(part.file));
     if (is_alias(name.name)) aliases.insert(part.file);
     if (aliases.size() > 1 && is_best_alias(base_name(*aliases.begin())) != is_best_alias(name.name)) return name.name;
@@ -194,16 +178,16 @@ std::string other_sign_of_training(const Save& save) {
 
 }  // namespace
 
-std::string refusal_of_pieces(std::size_t count, const std::string& example) {
+std::string refusal_of_pieces(std::size_t count, const std::string& example, std::string_view why) {
   return text(
-      "it is sharded: {}, such as {}, and nothing that we read says how they join\n  hint: consolidate it with its "
+      "it is sharded: {}, such as {}, and {}\n  hint: consolidate it with its "
       "trainer's script; or, if each is the whole model, name one",
-      count == 1 ? "there is one piece" : text("there are {} pieces", count), quote(base_name(example)));
+      count == 1 ? "there is one piece" : text("there are {} pieces", count), quote(base_name(example)), why);
 }
 
 void assemble_parts(FileSystem& fs, Save& save) {
   join_pieces(save);
-  add_master_weights(save);
+  join_pieces_by_content(fs, save);
   mark_listed_modules(fs, save);
   give_side_files_to_parts(save);
   if (save.inner_run.empty()) save.inner_run = numbered_save_inside(save);

@@ -13,6 +13,7 @@ namespace tensorkeep {
 void assemble_parts(FileSystem& fs, Save& save);
 
 /// Part::refusal for a model in `count` pieces, of which `example` is one.
-std::string refusal_of_pieces(std::size_t count, const std::string& example);
+std::string refusal_of_pieces(std::size_t count, const std::string& example,
+                              std::string_view why = "nothing in them says how they join");
 
 }  // namespace tensorkeep

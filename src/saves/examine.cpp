@@ -74,8 +74,14 @@ class Examiner {
     if (!part.refusal.empty() && part.lack.empty()) return examine_pieces(part);
     mark_done(part);
     const Checkpoint checkpoint = open_part(fs_, save_, part);
-    require_all_ranks(save_, part, checkpoint);
     read_tensors(checkpoint, true);
+    // They hold more than the model.
+    for (const std::string& piece : part.pieces) read_tensors(read_file(fs_, save_.path_of(piece)), false);
+    // What was meant to be joined with it.
+    for (const SaveFile& file : save_.files) {
+      if (!part.caveat.empty() && file.part == part.name && file.name != part.file)
+        done_.erase(save_.path_of(file.name));
+    }
     if (checkpoint.tensors.empty()) found_.warnings.emplace_back("it holds no tensors");
     if (const auto empty = empty_weights(checkpoint); !empty.empty()) {
       found_.empty.push_back(text("{}: {} saved with the shape [0], and no values: {}", checkpoint.path,
@@ -99,7 +105,6 @@ class Examiner {
       if (file.kind != FileKind::kModel || file.part != part.name) continue;
       const auto piece = headers_if_known(fs_, save_, file);
       if (!piece) fail("{}: {}", save_.path, part.refusal);
-      if (file.name == part.file) require_all_ranks(save_, part, *piece);
       read_tensors(*piece, true);
     }
     found_.unchecked.emplace_back("the pieces of a sharded model were read one by one, but not put together");
@@ -207,22 +212,6 @@ class Examiner {
 }  // namespace
 
 Examination examine(const Save& save, const Context& context) { return Examiner(save, context).examine(); }
-
-void require_all_ranks(const Save& save, const Part& part, const Checkpoint& first_piece) {
-  const Value& ranks = first_piece.tree["dp_world_size"];
-  if (!ranks.is(Value::Kind::kInt)) return;
-  std::map<bool, std::int64_t> counts;
-  for (const SaveFile& file : save.files) {
-    const std::string name = base_name(file.name);
-    if (folder_of(file.name) == folder_of(part.file) && contains(name, "zero_pp_rank_"))
-      ++counts[holds_master_weights(name)];
-  }
-  for (const auto& [are_optimizers, count] : counts) {
-    if (count >= ranks.integer()) continue;
-    damaged("{}: {} ranks saved it, but only {} of their {} files are there", save.path, ranks.integer(), count,
-            are_optimizers ? "optimizer" : "model");
-  }
-}
 
 bool is_in_known_form(FileSystem& fs, const Save& save, const SaveFile& file) {
   try {

@@ -35,9 +35,6 @@ struct Examination {
 /// Reads every file. Throws only if the storage fails.
 Examination examine(const Save& save, const Context& context);
 
-/// DeepSpeed records how many ranks saved. Throws DamagedError if the files of some are missing.
-void require_all_ranks(const Save& save, const Part& part, const Checkpoint& first_piece);
-
 /// Whether a file of training state is in a form that we can judge, damaged or not.
 bool is_in_known_form(FileSystem& fs, const Save& save, const SaveFile& file);
 

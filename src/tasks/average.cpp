@@ -7,6 +7,7 @@
 #include "containers/json.h"
 #include "conventions/metrics.h"
 #include "conventions/roles.h"
+#include "formats/format.h"
 #include "io/paths.h"
 #include "io/scratch_folder.h"
 #include "runs/list.h"
@@ -262,8 +263,15 @@ Average write_average(Choice choice, const std::string& output, const AverageOpt
     // The first input settles the format, if the output's name does not.
     std::string format;
     const auto changes_format = [&](const Checkpoint& input) {
-      if (format.empty()) format = output_format(input, output, save_options);
-      return format != input.format && !(save_options.format.empty() && is_loaded_whole(input, output));
+      const bool is_for_loader =
+          !save_options.like.empty() || makes_model_folder(choice.saves.back(), *part.part, input, output);
+      if (format.empty())
+        format = output_format(input, output, is_for_loader ? for_model_folder(save_options, output) : save_options);
+      if (is_for_loader) return true;
+      if (save_options.format.empty() && is_loaded_whole(input, output)) return false;
+      // One pickle's structure fits another.
+      const auto keeps_objects = [](const std::string& name) { return find_format(name)->keeps == Keeps::kObjects; };
+      return format != input.format && !(keeps_objects(format) && keeps_objects(input.format));
     };
     PartAverage result = average_part(choice, part, options, changes_format, context);
     if (parts.size() == 1 && !format.empty()) settled.format = format;

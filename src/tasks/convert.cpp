@@ -15,20 +15,22 @@ std::string convert(const std::string& input, const std::string& output, const E
   Save source = with_side_files(save_at(locate(input, context), context), *context.fs);
   exclude_output(source, output, *context.fs);
   std::vector<PartOutput> outputs;
+  SaveOptions settled = options;
   for (const PartChoice& choice : parts_for_output(source, edits.part, output, options, context)) {
     Edits inner = edits;
     inner.part = choice.inner_part;
     Checkpoint checkpoint = open_and_warn(source, *choice.part, context);
-    // The configuration that goes with it is that of a model, whose loader knows no optimizer.
-    const bool makes_model_folder =
-        find_format(checkpoint.format)->is_run_step && is_model_folder(source) && !names_a_file(output);
-    if (makes_model_folder && !std::exchange(inner.selection.model_only, true))
-      context.note("writing the model alone (--model-only), as the step has a model's configuration");
+    if (!options.like.empty()) inner.selection.model_only = true;
+    if (makes_model_folder(source, *choice.part, checkpoint, output)) {
+      settled = for_model_folder(options, output);
+      if (!std::exchange(inner.selection.model_only, true))
+        context.note("writing the model alone (--model-only), as the save has a model's configuration");
+    }
     checkpoint = restructure(std::move(checkpoint), inner, context);
     if (edits.dtype) checkpoint = cast(std::move(checkpoint), *edits.dtype, context);
     outputs.push_back({*choice.part, std::move(checkpoint), !edits.part.empty()});
   }
-  return write_export(std::move(outputs), {source}, output, options, context);
+  return write_export(std::move(outputs), {source}, output, settled, context);
 }
 
 }  // namespace tensorkeep

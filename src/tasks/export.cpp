@@ -5,8 +5,11 @@
 #include "conventions/file_names.h"
 #include "formats/claims.h"
 #include "io/paths.h"
+#include "ops/fit.h"
+#include "saves/survey.h"
 #include "tasks/output_format.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/ops/select.h"
 
 namespace tensorkeep {
 namespace {
@@ -203,6 +206,34 @@ class Exporter {
   std::set<std::string> carried_over_;
 };
 
+/// The folder that `options.like` names stands in for the model's own save.
+std::string write_like(Checkpoint model, const std::string& output, const SaveOptions& options,
+                       const Context& context) {
+  FileSystem& fs = *context.fs;
+  std::vector<Save> sources{with_side_files(survey(fs, options.like), fs)};
+  Save& like = sources[0];
+  exclude_output(like, output, fs);
+  if (!like.inner_run.empty()) std::erase_if(like.parts, [](const Part& part) { return !part.is_main; });
+  if (like.parts.size() > 1)
+    fail("{}: it holds several models: {}\n  hint: give --like the folder of one", like.path,
+         some_of(like.part_names()));
+  if (like.parts.empty() && !is_model_folder(like))
+    fail("{}: it holds neither a model nor its configuration", like.path);
+  if (like.parts.empty()) {
+    context.note(text("{} holds no weights, so the names were not checked", like.path));
+    like.parts.push_back({.name = "model", .file = "model", .is_main = true});
+  } else {
+    const Checkpoint pattern = open_part(fs, like, like.parts[0]);
+    model = fit_to(std::move(model), select(pattern, {.model_only = true}), context);
+    // So that they are not replaced.
+    model.files.insert(model.files.end(), pattern.files.begin(), pattern.files.end());
+  }
+  // What else lies in a training's folder is no part of the model.
+  if (!like.inner_run.empty()) std::erase_if(like.files, [](const SaveFile& file) { return contains(file.name, "/"); });
+  const SaveOptions settled = for_model_folder(options, output);
+  return Exporter({{like.parts[0], std::move(model)}}, sources, output, settled, context).write();
+}
+
 void require_named_output(const std::string& output) {
   if (output.empty()) fail("the output's name is empty");
   if (output == "-") fail("a checkpoint cannot be written to standard output\n  hint: name a file");
@@ -214,8 +245,8 @@ std::vector<PartChoice> parts_for_output(const Save& save, const std::string& wa
                                          const SaveOptions& options, const Context& context) {
   require_named_output(output);
   const Format* format = options.format.empty() ? nullptr : &writable_format(options.format);
-  const bool holds_several =
-      is_folder_output(save, format, output, *context.fs) && !(format && is_always_folder(*format, output));
+  const bool holds_several = options.like.empty() && is_folder_output(save, format, output, *context.fs) &&
+                             !(format && is_always_folder(*format, output));
   if (!wanted.empty() || !holds_several || save.parts.size() < 2) {
     const PartChoice choice = choose_part(save, wanted, Purpose::kExport, context);
     require_whole_model(save, output, context);
@@ -227,8 +258,19 @@ std::vector<PartChoice> parts_for_output(const Save& save, const std::string& wa
   return all;
 }
 
+bool makes_model_folder(const Save& save, const Part& part, const Checkpoint& checkpoint, const std::string& output) {
+  const bool is_for_resuming = find_format(checkpoint.format)->is_run_step || !part.pieces.empty();
+  return is_for_resuming && is_model_folder(save) && !names_a_file(output);
+}
+
+SaveOptions for_model_folder(SaveOptions options, const std::string& output) {
+  if (options.format.empty() && !names_a_file(output)) options.format = "safetensors";
+  return options;
+}
+
 std::string write_export(std::vector<PartOutput> outputs, const std::vector<Save>& sources, const std::string& output,
                          const SaveOptions& options, const Context& context) {
+  if (!options.like.empty()) return write_like(std::move(outputs[0].checkpoint), output, options, context);
   Exporter exporter(std::move(outputs), sources, output, options, context);
   std::string written = exporter.write();
   exporter.note_left_out();

@@ -7,6 +7,7 @@
 #include "conventions/file_names.h"
 #include "core/limits.h"
 #include "io/paths.h"
+#include "ops/fit.h"
 #include "saves/survey.h"
 #include "tensorkeep/core/text.h"
 
@@ -29,15 +30,6 @@ std::string with_dtype(const std::string& json, const Checkpoint& checkpoint) {
     changed = true;
   }
   return changed ? to_json(config, {.indent = 2, .python_floats = true}) + "\n" : json;
-}
-
-bool have_same_bytes(const Source& first, const Source& second) {
-  if (first.size() != second.size()) return false;
-  bool same = true;
-  for_each_block(first.size(), kBlockBytes, [&](std::uint64_t offset, std::size_t size) {
-    if (same) same = read_range(first, offset, size) == read_range(second, offset, size);
-  });
-  return same;
 }
 
 /// Its name in a folder that holds `part` alone. Nothing if it has no place there.

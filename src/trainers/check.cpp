@@ -83,12 +83,10 @@ std::optional<OpenedSave> open_all_headers(FileSystem& fs, Entry& entry, Need ne
     }
     if (!part.refusal.empty()) {
       std::optional<Checkpoint> piece = check_piece_headers(fs, save, part);
-      if (piece) require_all_ranks(save, part, *piece);
       if (piece && !main) main = std::make_shared<const Checkpoint>(*std::move(piece));
       continue;
     }
     part.headers = std::make_shared<const Checkpoint>(open_with_weights(fs, save, part));
-    if (need == Need::kResume) require_all_ranks(save, part, *part.headers);
     if (!main || part.is_main) main = part.headers;
   }
   if (need == Need::kResume) check_state_headers(fs, save);

@@ -217,7 +217,7 @@ def test_a_step_that_lacks_one_of_its_ranks_is_damaged():
         Path("run").glob("global_step*/*zero_pp_rank_1_*optim_states.pt"), key=lambda path: path.stat().st_mtime
     )
     piece.unlink()
-    assert "ranks" in cli("verify", piece.parent, status=1).stdout
+    assert "rank 1 is missing" in cli("verify", piece.parent, status=1).stdout
 
 
 def test_the_last_save_with_a_rarely_saved_optimizer_stays():

@@ -12,7 +12,7 @@ import tensorkeep as tk
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ALL = sorted(path.name.removesuffix(".tar.gz") for path in (ROOT / "tests/fixtures/runs").iterdir())
-NOT_OPENED = {"orbax", "deepspeed_zero3"}
+NOT_OPENED = {"orbax"}
 #: What their own loaders take, or call it.
 PARTS = {"timm": "state_dict_ema", "ultralytics": "ema", "accelerate": "model", "speechbrain": "model"}
 #: Their loaders give objects, whose attributes are not the names in the files.
@@ -57,7 +57,9 @@ def test_the_average_of_the_best_is_the_mean_of_what_the_trainer_loads(trainer):
     assert truths
     for part, files in truths.items():
         saves = sorted(best_first(expected)[: 1 if trainer == "ultralytics" else 2], key=expected["saves"].index)
-        tk.average("run", "mean.safetensors", best=len(saves), part=part, model_only=True, force=True)
+        # Its frozen weights have no float32 copy.
+        dtype = "float32" if trainer.startswith("deepspeed") else None
+        tk.average("run", "mean.safetensors", best=len(saves), part=part, model_only=True, dtype=dtype, force=True)
         inputs = [load_file(files[save]) for save in saves]
         want = {
             name: mean_of([one[name] for one in inputs]) if value.dtype.kind == "f" else value
@@ -104,16 +106,9 @@ def test_any_cut_file_of_the_newest_save_is_found_and_the_one_before_stays(train
         os.utime(file, times)
 
 
-@each(NOT_OPENED)
-def test_what_cannot_be_opened_as_one_model_is_refused_by_name(trainer):
-    unpack_real_run(trainer)
-    assert {"orbax": "Orbax", "deepspeed_zero3": "ZeRO-3"}[trainer] in refused(
-        "average", "run", "--best", 2, "-o", "out/"
-    )
-
-
 def test_a_check_that_reads_nothing_is_no_pass_and_deletes_nothing():
     unpack_real_run("orbax")
     assert {one["status"] for one in cli_json("verify", "run", status=2)["checkpoints"]} == {"not checked"}
     assert "Orbax" in refused("verify", "run/20")
+    assert "Orbax" in refused("average", "run", "--best", 2, "-o", "out/")
     assert doomed() == []

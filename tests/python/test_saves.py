@@ -81,7 +81,7 @@ def test_pieces_are_not_exported_as_if_they_were_the_model():
 
 def test_verify_reads_each_piece_of_a_sharded_save():
     unpack_real_run("deepspeed_zero3")
-    piece = "run/global_step20/zero_pp_rank_1_mp_rank_00_optim_states.pt"
+    piece = "run/global_step20/bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt"
     truncate(piece, 1000)
     assert piece in cli("verify", "run", status=1).stdout
     assert chosen("latest") == ["global_step16"]

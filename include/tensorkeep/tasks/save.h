@@ -20,6 +20,8 @@ struct SaveOptions {
   std::optional<std::uint64_t> shard_size;
   /// For TF.js: float16, uint16 or uint8.
   std::optional<DType> quantise;
+  /// A model's folder. The output is the model alone, with that one's names, ties, configuration and tokenizer.
+  std::string like;
 };
 
 /// The format that save() would write.

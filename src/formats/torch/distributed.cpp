@@ -1,10 +1,13 @@
 #include <map>
 #include <set>
 
+#include "containers/pickle.h"
 #include "conventions/roles.h"
+#include "core/pattern.h"
 #include "core/tree.h"
 #include "core/views.h"
 #include "formats/torch/torch.h"
+#include "io/paths.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep::torch {
@@ -26,20 +29,41 @@ DType dtype_of(const Value& properties) {
 /// Each stored piece is a whole torch.save zip, somewhere inside a rank's file.
 class Reader {
  public:
-  Reader(const Input& input, const Value& metadata) : input_(input), metadata_(metadata) {
-    for (const auto& [index, place] : metadata.at("storage_data").entries()) {
-      places_[{index.at("fqn").str(), index["offset"].is_null() ? Shape() : sizes(index["offset"])}] = place;
-    }
+  explicit Reader(const Input& input) : input_(input) {}
+
+  /// The whole's index, or one rank's. What is replicated is then written by every rank, and the first counts.
+  void add_index(const Value& metadata) {
+    for (const auto& [index, place] : metadata.at("storage_data").entries())
+      places_.try_emplace({index.at("fqn").str(), index["offset"].is_null() ? Shape() : sizes(index["offset"])}, place);
     const Value& paths = metadata["planner_data"];
     for (const auto& [name, path] : paths.is(Kind::kMap) ? paths.entries() : Value().entries())
       paths_[name.str()] = path;
+    for (const auto& [name, described] : metadata.at("state_dict_metadata").entries()) {
+      if (!descriptions_.contains(name.str())) names_.push_back(name.str());
+      descriptions_[name.str()].push_back(described);
+    }
+  }
+
+  void add_other_ranks() {
+    const std::vector<std::string> names = input_.fs.list(folder_of(input_.path));
+    std::set<std::string> indexes;
+    for (const std::string& name : names) {
+      static const Pattern kOfRank(R"((__\d+)(_\d+\.distcp|\.metadata)$)");
+      if (const auto rank = kOfRank.match(name)) indexes.insert(text("{}.metadata", (*rank)[1]));
+    }
+    for (std::size_t rank = 0; rank < indexes.size(); ++rank) {
+      const std::string name = text("__{}.metadata", rank);
+      if (name == base_name(input_.path)) continue;
+      Cursor in(input_.open_part(name, checkpoint_));
+      with_context(name, [&] { add_index(read_pickle(in)); });
+    }
   }
 
   Checkpoint read() {
-    for (const Value::Entry& entry : metadata_.at("state_dict_metadata").entries()) {
-      const std::string& name = entry.first.str();
+    for (const std::string& name : names_) {
+      const std::vector<Value>& described = descriptions_[name];
       with_context(quote(name),
-                   [&] { entry.second["chunks"].is_null() ? add_value(name) : add_tensor(name, entry.second); });
+                   [&] { described[0]["chunks"].is_null() ? add_value(name) : add_tensor(name, described); });
     }
     checkpoint_.tree = with_lists(tree_.root(), "");
     // The ranks' plans are merged in any order.
@@ -62,15 +86,23 @@ class Reader {
     return with_context(path, [&] { return slice(file, place.at("offset").integer(), place.at("length").integer()); });
   }
 
-  void add_tensor(const std::string& name, const Value& described) {
+  void add_tensor(const std::string& name, const std::vector<Value>& by_ranks) {
+    const Value& described = by_ranks.front();
     Tensor tensor{.name = path_of(name),
                   .dtype = dtype_of(described.at("properties")),
                   .shape = sizes(described.at("size")),
                   .checksummed = true};
+    std::vector<Value> chunks;
+    for (const Value& one : by_ranks) {
+      if (sizes(one.at("size")) != tensor.shape || dtype_of(one.at("properties")) != tensor.dtype)
+        fail("the ranks hold it in different shapes or dtypes, and nothing says how they join");
+      chunks.insert(chunks.end(), one["chunks"].items().begin(), one["chunks"].items().end());
+    }
     std::vector<Piece> pieces;
-    for (const Value& chunk : described["chunks"].items()) {
+    std::set<std::pair<Shape, Shape>> boxes;
+    for (const Value& chunk : chunks) {
       Piece piece{.start = sizes(chunk.at("offsets")), .shape = sizes(chunk.at("sizes"))};
-      if (element_count(piece.shape) == 0) continue;
+      if (element_count(piece.shape) == 0 || !boxes.emplace(piece.start, piece.shape).second) continue;
       piece.source = deferred_source(byte_size(tensor.dtype, piece.shape),
                                      [zip = stored(name, piece.start), dtype = tensor.dtype] {
                                        const Checkpoint saved = read_zip(ZipReader(zip));
@@ -135,8 +167,10 @@ class Reader {
   }
 
   const Input& input_;
-  const Value& metadata_;
-  Checkpoint checkpoint_{.description = "PyTorch distributed checkpoint"};
+  std::vector<std::string> names_;
+  /// What each index says of a name.
+  std::map<std::string, std::vector<Value>> descriptions_;
+  Checkpoint checkpoint_{.format = "dcp", .description = "PyTorch distributed checkpoint"};
   TreeBuilder tree_;
   std::map<std::pair<std::string, Shape>, Value> places_;
   std::map<std::string, Value> paths_;
@@ -151,6 +185,11 @@ bool is_distributed_metadata(const Value& unpickled) {
   return unpickled.class_name().starts_with("torch.distributed.") && !unpickled["state_dict_metadata"].is_null();
 }
 
-Checkpoint read_distributed(const Input& input, const Value& metadata) { return Reader(input, metadata).read(); }
+Checkpoint read_distributed(const Input& input, const Value& metadata) {
+  Reader reader(input);
+  reader.add_index(metadata);
+  if (base_name(input.path).starts_with("__")) reader.add_other_ranks();
+  return reader.read();
+}
 
 }  // namespace tensorkeep::torch

@@ -4,6 +4,7 @@
 #include "conventions/roles.h"
 #include "core/limits.h"
 #include "core/tree.h"
+#include "formats/torch/pieces.h"
 #include "formats/torch/rebuild.h"
 #include "formats/torch/torch.h"
 #include "tensorkeep/core/text.h"
@@ -126,7 +127,12 @@ Checkpoint read_legacy(Cursor& in) {
 }
 
 std::optional<Checkpoint> read(const Input& input) {
-  if (input.zip()) return is_torch_zip(*input.zip()) ? std::optional(read_zip(*input.zip())) : std::nullopt;
+  if (input.zip() && !is_torch_zip(*input.zip())) return std::nullopt;
+  if (input.zip()) {
+    Checkpoint checkpoint = read_zip(*input.zip());
+    unwrap_whole_dtensors(checkpoint);
+    return checkpoint;
+  }
   if (input.head.size() < 3 || input.head[0] != '\x80' || input.head[1] < 2 || input.head[1] > 5) return std::nullopt;
   Cursor in(input.file);
   const Value first = read_pickle(in);

@@ -132,6 +132,9 @@ class Rebuilder {
       if (leaf && what != "parameter") remember(*leaf, "attributes", arguments.item(3), path);
       return leaf;
     }
+    // What lay on a TPU, for one, is saved as its copy on the CPU.
+    if (what == "device_tensor_from_cpu_tensor" && arguments.item(0).instance())
+      return leaf_for(arguments.item(0).class_name(), arguments.item(0).instance()->arguments, {}, path);
     if (what != "tensor" && what != "tensor_v2" && what != "tensor_v3" && what != "qtensor") return std::nullopt;
     return tensor(what, arguments, path);
   }

@@ -29,10 +29,14 @@ inline constexpr std::string_view kMetadataMember = ".data/tensorkeep.json";
 bool is_torch_zip(const ZipReader& zip);
 Checkpoint read_zip(const ZipReader& zip);
 
+/// A folder with ".metadata", as `torch.distributed.checkpoint` saves it.
+Format distributed_format();
 bool is_distributed_metadata(const Value& unpickled);
 Checkpoint read_distributed(const Input& input, const Value& metadata);
 
 OutputPlan write_zip(const Checkpoint& checkpoint, const Target& target);
+/// What torch.save writes for one value, which may be None. Its tensors are in `checkpoint`.
+Layout zip_of(const Value& value, const Checkpoint& checkpoint);
 
 /// "FloatStorage" and the like. Newer dtypes have no storage class.
 std::optional<DType> dtype_of_storage(std::string_view class_name);

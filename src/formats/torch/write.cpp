@@ -125,6 +125,14 @@ std::pair<Value, Value> split_off_constants(const Value& tree) {
 
 }  // namespace
 
+Layout zip_of(const Value& value, const Checkpoint& checkpoint) {
+  ZipWriter zip;
+  add_pickle(zip, "data", value, checkpoint);
+  zip.add("archive/byteorder", std::string("little"));
+  zip.add("archive/version", std::string("3\n"));
+  return zip.finish();
+}
+
 OutputPlan write_zip(const Checkpoint& checkpoint, const Target& target) {
   const auto* script = checkpoint.tree.is_null() ? nullptr : checkpoint.origin_as<ScriptOrigin>();
   if (script) check_fits_script(checkpoint, *script);

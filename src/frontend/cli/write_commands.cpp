@@ -17,6 +17,7 @@ Options edit_options() {
   }
   return {
       option("--to", "FORMAT", join(writable, ", ") + ". For a browser, tfjs; deeplearn is its forerunner's", writable),
+      option("--like", "FOLDER", "Write a model folder with this one's names, configuration and tokenizer"),
       option("--dtype", "DTYPE", "Cast the model's floats", {"float64", "float32", "float16", "bfloat16"}),
       part_option(),
       role_option(),

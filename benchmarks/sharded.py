@@ -1,0 +1,105 @@
+"""From a sharded save of GPT-2 with Adam to one safetensors file, beside `convert` of the same weights in one file."""
+
+import math
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+import common
+import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import Shard, distribute_tensor
+
+#: `./dev fixtures deepspeed_zero3` installs it. Without that, its column stays empty.
+DEEPSPEED = common.ROOT / "build/fixtures/deepspeed_zero3/bin/python"
+PEER = """
+import os, sys, time
+output = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
+{imports}
+began = time.perf_counter()
+{call}
+print("seconds", time.perf_counter() - began, file=output, flush=True)
+"""
+ZERO_TO_FP32 = PEER.format(
+    imports="from deepspeed.utils.zero_to_fp32 import convert_zero_checkpoint_to_fp32_state_dict as convert",
+    call="convert(sys.argv[1], sys.argv[2], tag='global_step1', safe_serialization=True)",
+)
+DCP_TO_TORCH = PEER.format(
+    imports="from torch.distributed.checkpoint.format_utils import dcp_to_torch_save",
+    call="dcp_to_torch_save(sys.argv[1], sys.argv[2])",
+)
+
+
+def write_zero_3(weights: dict[str, torch.Tensor], folder: Path, ranks: int) -> None:
+    """In DeepSpeed's layout, without running it: two cores cannot hold 256 of its ranks."""
+    folder.mkdir(parents=True)
+    for rank in range(ranks):
+        shares = []
+        for weight in weights.values():
+            each = math.ceil(weight.numel() / ranks)
+            share = weight.flatten()[rank * each :][:each]
+            shares.append(torch.nn.functional.pad(share, (0, each - len(share))))
+        vector = torch.cat(shares)
+        adam = {"state": {0: {"exp_avg": vector / 2, "exp_avg_sq": vector / 4}}, "param_groups": [{"params": [0]}]}
+        state = {"zero_stage": 3, "partition_count": ranks, "optimizer_state_dict": adam, "fp32_flat_groups": [vector]}
+        model = {
+            "module": {name: torch.empty(0) for name in weights},
+            "param_shapes": [{name: weight.shape for name, weight in weights.items()}],
+            "buffer_names": [],
+            "shared_params": {},
+        }
+        torch.save({"optimizer_state_dict": state}, folder / f"zero_pp_rank_{rank}_mp_rank_00_optim_states.pt")
+        torch.save(model, folder / f"zero_pp_rank_{rank}_mp_rank_00_model_states.pt")
+
+
+def write_as_rank(rank: int, weights: dict[str, torch.Tensor], folder: Path, ranks: int) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", init_method=f"file://{folder}.meeting", rank=rank, world_size=ranks)
+    mesh = torch.distributed.init_device_mesh("cpu", (ranks,))
+    model = {name: distribute_tensor(one, mesh, [Shard(0)], src_data_rank=None) for name, one in weights.items()}
+    slots = {name: {"exp_avg": one, "exp_avg_sq": one} for name, one in model.items()}
+    dcp.save({"model": model, "optimizer": {"state": slots}}, checkpoint_id=folder)
+    os._exit(0)
+
+
+def write_distributed(weights: dict[str, torch.Tensor], folder: Path, ranks: int) -> None:
+    torch.multiprocessing.start_processes(write_as_rank, (weights, folder, ranks), ranks, start_method="fork")
+
+
+def prepare(files: list[Path], output: Path, *, cold: bool) -> None:
+    common.empty(output)
+    common.set_cache(files, cold=cold)
+
+
+def main() -> None:
+    arguments = common.options(__doc__)
+    common.heading("Save", "Condition", "tensorkeep", "From one file", "The trainer's script")
+    for copies, conditions in common.by_size(arguments):
+        weights = common.gpt2_state(0, copies)
+        for kind, ranks in [("ZeRO-3", 8), ("ZeRO-3", 256), ("DCP", 4)]:
+            with common.workspace(arguments.folder) as work:
+                save, one, out = work / "run/global_step1", work / "one.pt", work / "out"
+                save.parent.mkdir()
+                (write_distributed if kind == "DCP" else write_zero_3)(weights, save, ranks)
+                torch.save(weights, one)
+                commands = {
+                    "ours": [common.COMMAND, "convert", save, out / "model.safetensors", "--model-only"],
+                    "one": [common.COMMAND, "convert", one, out / "model.safetensors"],
+                }
+                # At ten times the size they would need more memory than there is.
+                if copies == 1 and kind == "DCP":
+                    commands["peer"] = [sys.executable, "-c", DCP_TO_TORCH, save, out / "model.pt"]
+                elif copies == 1 and DEEPSPEED.exists():
+                    commands["peer"] = [DEEPSPEED, "-c", ZERO_TO_FP32, save.parent, out]
+                for condition in conditions:
+                    files = [*common.files_in(save), one]
+                    times = common.race(commands, condition.rounds, partial(prepare, files, out, cold=condition.cold))
+                    cells = [times[name].with_peak() if name in times else "" for name in ("ours", "one", "peer")]
+                    common.row(f"{kind}, {ranks} ranks", condition.name, *cells)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,206 @@
+#include <map>
+
+#include "core/pattern.h"
+#include "core/tree.h"
+#include "formats/format.h"
+#include "formats/torch/pieces.h"
+#include "formats/torch/zero.h"
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep::torch {
+namespace {
+
+using NumberedPaths = std::map<std::int64_t, std::string>;
+
+std::vector<std::string> in_order_of_ranks(const NumberedPaths& files, std::string_view kind) {
+  std::vector<std::string> paths;
+  for (const auto& [rank, path] : files) {
+    if (rank != std::ssize(paths)) damaged("the {} file of rank {} is missing", kind, paths.size());
+    paths.push_back(path);
+  }
+  return paths;
+}
+
+/// One tag's files. A stage is what "mp_rank" counts, once tensor parallelism is ruled out.
+struct TagFiles {
+  struct Stage {
+    /// By data-parallel rank. Only ZeRO-3 has more than one.
+    NumberedPaths models;
+    NumberedPaths optimizers;
+    bool is_zero_3 = false;
+  };
+
+  std::map<std::int64_t, Stage> stages;
+  NumberedPaths layers;
+
+  explicit TagFiles(const std::vector<std::string>& paths) {
+    for (const std::string& path : paths) add(path);
+    if (stages.size() > 1 && layers.empty()) refuse_tensor_parallel();
+    if (stages.empty()) fail("without mp_rank_00_model_states.pt nothing says that they are all");
+    for (std::int64_t number = 0; number < std::ssize(stages); ++number) {
+      if (!stages.contains(number) || stages[number].models.empty())
+        damaged("the model states of mp_rank_{:02} are missing", number);
+    }
+  }
+
+  [[noreturn]] static void refuse_tensor_parallel() {
+    fail("they are tensor-parallel, and nothing says along which axes they join");
+  }
+
+ private:
+  void add(const std::string& path) {
+    static const Pattern kState(
+        R"((?:bf16_)?(?:zero_pp_rank_(\d{1,9})_?)?mp_rank_(\d{1,9})_(model|optim)_states\.pt$)");
+    static const Pattern kLayer(R"(layer_(\d{1,9})(?:-model_(\d+))?-model_states\.pt$)");
+    const std::string name = base_name(path);
+    const auto number = [](std::string_view digits) { return parse_int(digits).value_or(0); };
+    if (const auto layer = kLayer.match(name)) {
+      if (number((*layer)[2]) > 0) refuse_tensor_parallel();
+      layers[number((*layer)[1])] = path;
+    } else if (const auto state = kState.match(name)) {
+      Stage& stage = stages[number((*state)[2])];
+      const bool is_model = (*state)[3] == "model";
+      if (!(is_model ? stage.models : stage.optimizers).emplace(number((*state)[1]), path).second)
+        fail("{} and another file are both of one rank", name);
+      if (is_model && !(*state)[1].empty()) stage.is_zero_3 = true;
+    } else {
+      fail("we do not know where {} belongs", name);
+    }
+  }
+};
+
+/// A state dict that is put together from several sources. A later one goes before an earlier.
+class JoinedModule {
+ public:
+  void add_state_dict(const Checkpoint& file, const Value& state_dict, const std::string& prefix) {
+    const auto stored = file.by_name();
+    for (const auto& [key, value] : state_dict.entries()) {
+      if (!value.is(Value::Kind::kTensor)) continue;
+      Tensor tensor = *stored.at(value.str());
+      tensor.name = prefix + key.str();
+      put(std::move(tensor));
+    }
+  }
+
+  /// What was tied to the tensor of that name stays so.
+  void put(Tensor tensor) {
+    tensor.view.reset();
+    const auto [place, is_new] = places_.emplace(tensor.name, tensors_.size());
+    if (is_new) return tensors_.push_back(std::move(tensor));
+    const SourcePtr& old = tensors_[place->second].source;
+    if (old->size() > 0) replaced_[old] = place->second;
+    tensors_[place->second] = std::move(tensor);
+  }
+
+  void tie(const std::string& copy, const std::string& original) {
+    if (!places_.contains(original)) return;
+    Tensor tensor = tensors_[places_[original]];
+    tensor.name = copy;
+    // Empty tensors count as shared, as they have one address.
+    if (tensor.count() > 0) put(std::move(tensor));
+  }
+
+  std::size_t size() const { return tensors_.size(); }
+
+  std::vector<Tensor> finish() {
+    for (Tensor& tensor : tensors_) {
+      const auto found = replaced_.find(tensor.source);
+      if (found == replaced_.end() || tensors_[found->second].shape != tensor.shape) continue;
+      tensor.dtype = tensors_[found->second].dtype;
+      tensor.source = tensors_[found->second].source;
+    }
+    return std::move(tensors_);
+  }
+
+ private:
+  std::vector<Tensor> tensors_;
+  std::unordered_map<std::string, std::size_t> places_;
+  std::unordered_map<SourcePtr, std::size_t> replaced_;
+};
+
+/// Without ZeRO, each stage's model states hold its optimizer.
+std::size_t count_optimized(const Value& state) {
+  std::size_t count = 0;
+  for (const Value& group : state["optimizer"]["param_groups"].items()) count += group["params"].items().size();
+  return count;
+}
+
+void add_zero_weights(FileSystem& fs, const TagFiles::Stage& stage, const Checkpoint& state, JoinedModule& module) {
+  const Value& param_shapes = state.tree["param_shapes"];
+  if (stage.is_zero_3) {
+    const std::vector<std::string> models = in_order_of_ranks(stage.models, "model");
+    if (stage.optimizers.empty()) damaged("its weights lie in the optimizer's files, which are missing");
+    if (!param_shapes.is_sequence()) fail("it does not record the shapes of its weights");
+    if (models.size() < stage.optimizers.size())
+      damaged("{} ranks saved it, but only {} of their model files are there", stage.optimizers.size(), models.size());
+    for (Tensor& tensor : read_frozen_weights(fs, state, models)) module.put(std::move(tensor));
+  }
+  if (stage.optimizers.empty() || !param_shapes.is_sequence()) return;
+  for (Tensor& tensor : read_master_weights(fs, param_shapes, in_order_of_ranks(stage.optimizers, "optimizer")))
+    module.put(std::move(tensor));
+  for (const auto& [copy, original] : state.tree["shared_params"].entries()) module.tie(copy.str(), original.str());
+}
+
+/// Leaves what the whole training has, such as its counters and the client's state.
+void remove_rank_state(Checkpoint& state, bool is_one_of_several_stages) {
+  state.tree = state.tree.shallow_copy();
+  std::vector<std::string> keys = {"module", "frozen_param_fragments", "frozen_param_shapes", "param_shapes"};
+  if (is_one_of_several_stages) keys.emplace_back("optimizer");
+  for (const std::string& key : keys) {
+    state.tree.erase(key);
+    std::erase_if(state.tensors,
+                  [prefix = key + "/"](const Tensor& tensor) { return tensor.name.starts_with(prefix); });
+  }
+}
+
+}  // namespace
+
+Checkpoint join_deepspeed(FileSystem& fs, const std::vector<std::string>& paths) {
+  const TagFiles files(paths);
+  JoinedModule module;
+  for (const auto& [number, path] : files.layers) {
+    const Checkpoint layer = read_file(fs, path);
+    module.add_state_dict(layer, layer.tree, text("{}.", number));
+  }
+  std::optional<Checkpoint> first;
+  std::size_t optimized = 0;
+  bool lacks_shapes = false;
+  for (const auto& [number, stage] : files.stages) {
+    const Checkpoint state = read_file(fs, stage.models.begin()->second);
+    if (!state.tree.is(Value::Kind::kMap)) fail("{} is not as DeepSpeed writes it", base_name(state.path));
+    const Value& stated = state.tree["mp_world_size"];
+    if (stated.is(Value::Kind::kInt) && stated.integer() > std::ssize(files.stages))
+      damaged("{} ranks shared the model, but only {} of their files are there", stated.integer(), files.stages.size());
+    for (const char* key : {"ds_autoep_layers", "autoep_layers"}) {
+      if (!state.tree[key].items().empty()) fail("its experts are shared among ranks of their own");
+    }
+    if (state.tree["module"].is_null() && files.layers.empty()) damaged("the files of its layers are missing");
+    module.add_state_dict(state, state.tree["module"], "");
+    add_zero_weights(fs, stage, state, module);
+    optimized += count_optimized(state.tree);
+    if (!stage.optimizers.empty() && !state.tree["param_shapes"].is_sequence()) lacks_shapes = true;
+    if (!first) first = state;
+  }
+  if (optimized > module.size())
+    damaged("its optimizer has {} weights, but its layers only {}: a layer's file is missing", optimized,
+            module.size());
+
+  remove_rank_state(*first, files.stages.size() > 1);
+  std::vector<Tensor> weights = module.finish();
+  const Value state_dict = Value::map();
+  for (Tensor& tensor : weights) {
+    state_dict.add(tensor.name, Value::tensor("module/" + tensor.name));
+    tensor.name.insert(0, "module/");
+  }
+  first->tree.node().entries.emplace(first->tree.entries().begin(), "module", state_dict);
+  first->tensors.insert(first->tensors.begin(), weights.begin(), weights.end());
+  first->files = paths;
+  first->description = text("DeepSpeed, joined from {}", count_of(paths.size(), "file"));
+  first->path = folder_of(paths.front());
+  if (lacks_shapes)
+    first->warnings.emplace_back("it does not say where its float32 weights lie, so these are the training's own");
+  return finish_joining(*std::move(first), fs);
+}
+
+}  // namespace tensorkeep::torch

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensorkeep/core/checkpoint.h"
+#include "tensorkeep/io/file_system.h"
+
+// Models that lie in several files of torch.save, with no index. These functions throw DamagedError if a piece is cut
+// or missing, and Error if nothing says how the pieces join.
+
+namespace tensorkeep::torch {
+
+/// From all of one tag's "*_states.pt": the first rank's state, with the whole model in float32 under "module".
+Checkpoint join_deepspeed(FileSystem& fs, const std::vector<std::string>& paths);
+
+/// From each rank's state dict of DTensors.
+Checkpoint join_dtensors(FileSystem& fs, const std::vector<std::string>& paths);
+
+/// Decides anew what was decided of a piece's tensors.
+Checkpoint finish_joining(Checkpoint joined, FileSystem& fs);
+
+/// If one file holds all of each of its DTensors, they become plain tensors.
+void unwrap_whole_dtensors(Checkpoint& checkpoint);
+
+}  // namespace tensorkeep::torch

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "tensorkeep/core/checkpoint.h"
+#include "tensorkeep/core/observer.h"
+
+namespace tensorkeep {
+
+/// `model` under the names, and in the order, of the flat model `like`; what that ties is there once. The names may
+/// differ by one prefix. Throws MismatchError, naming the weights that do not fit.
+Checkpoint fit_to(Checkpoint model, const Checkpoint& like, const Observer& observer);
+
+/// Stops at the first difference.
+bool have_same_bytes(const Source& first, const Source& second);
+
+}  // namespace tensorkeep

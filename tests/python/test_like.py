@@ -1,0 +1,89 @@
+"""`--like`: a folder that `from_pretrained` loads, from a training that had its own names."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+import transformers
+from safetensors.torch import load_file, save_file
+from support import cli, refused, snapshot
+
+import tensorkeep as tk
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def gpt2(value=None, vocab_size=16, **more):
+    config = transformers.GPT2Config(vocab_size=vocab_size, n_positions=4, n_embd=4, n_layer=1, n_head=1, **more)
+    model = transformers.GPT2LMHeadModel(config)
+    for number, parameter in enumerate(model.parameters() if value else ()):
+        parameter.data.fill_(value + number)
+    return model
+
+
+def assert_loads_as(folder, expected):
+    loaded, report = transformers.AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values())
+    torch.testing.assert_close(loaded.state_dict(), expected.state_dict(), rtol=0, atol=0)
+
+
+def save_in_a_run(step, state):
+    with tk.Run("run") as run:
+        run.save(step, state)
+
+
+SAVERS = {
+    "run": save_in_a_run,
+    "torch": lambda step, state: torch.save({"state_dict": state["model"].state_dict()}, f"run/step-{step}.ckpt"),
+    "dcp": lambda step, state: dcp.save({"model": state["model"].state_dict()}, checkpoint_id=f"run/step-{step}"),
+}
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+def test_names_are_matched_through_wrappers_and_a_prefix(saver):
+    gpt2().save_pretrained("base")
+    Path("base/tokenizer.json").write_text("{}")
+    Path("run").mkdir()
+    for step in (1, 3):
+        wrapped = torch.nn.ModuleDict({"net": torch.nn.ModuleDict({"_orig_mod": gpt2(step)})})
+        SAVERS[saver](step, {"model": wrapped})
+    cli("average", "run", "--last", 2, "--like", "base", "--dtype", "bfloat16", "-o", "model")
+    assert {file.name for file in Path("model").iterdir()} == {file.name for file in Path("base").iterdir()}
+    assert load_file("model/model.safetensors").keys() == load_file("base/model.safetensors").keys()
+    assert_loads_as("model", gpt2(2).bfloat16())
+
+
+def test_a_base_without_the_heads_prefix_and_with_a_mask():
+    gpt2().save_pretrained("base")
+    weights = {name.removeprefix("transformer."): one for name, one in load_file("base/model.safetensors").items()}
+    save_file(weights | {"h.0.attn.masked_bias": torch.tensor(-1e4)}, "base/model.safetensors")
+    torch.save(gpt2(1).state_dict(), "last.pt")
+    tk.convert("last.pt", "model/", like=Path("base"))
+    assert load_file("model/model.safetensors").keys() == load_file("base/model.safetensors").keys()
+    loaded = transformers.AutoModelForCausalLM.from_pretrained("model")
+    torch.testing.assert_close(loaded.state_dict(), gpt2(1).state_dict(), rtol=0, atol=0)
+
+
+def test_a_misfit_is_refused_with_the_names():
+    gpt2().save_pretrained("base")
+    lacking = {name: one for name, one in gpt2().state_dict().items() if "wpe" not in name}
+    misfits = {
+        'missing: "transformer.wpe.weight"': lacking,
+        'unexpected: "lm_head.weight"': gpt2(tie_word_embeddings=False).state_dict(),
+        '"transformer.wte.weight" is [17, 4] here, but [16, 4] there': gpt2(vocab_size=17).state_dict(),
+    }
+    for message, state in misfits.items():
+        torch.save(state, "last.pt")
+        assert message in refused("convert", "last.pt", "model/", "--like", "base")
+
+
+def test_the_base_is_never_replaced_and_may_lack_weights():
+    gpt2().save_pretrained("base")
+    torch.save(gpt2(1).state_dict(), "last.pt")
+    before = snapshot("base")
+    assert "one of the inputs" in refused("convert", "last.pt", "base", "--like", "base", "--force")
+    assert snapshot("base") == before
+    Path("base/model.safetensors").unlink()
+    assert "not checked" in cli("convert", "last.pt", "model", "--like", "base").stderr
+    assert_loads_as("model", gpt2(1))

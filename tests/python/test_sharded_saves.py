@@ -1,0 +1,133 @@
+"""Saves whose pieces have no index. test_real_trainers.py averages DeepSpeed's against its own answers."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from safetensors.numpy import load_file
+from support import assert_same, cli, refused, unpack_real_run
+
+import tensorkeep as tk
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(scope="module")
+def saved_by_ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    script = Path(__file__).with_name("dtensor_ranks.py")
+    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return folder
+
+
+@pytest.mark.parametrize("name", ["ranks", "local"])
+def test_dtensors_join_in_every_placement(saved_by_ranks, name):
+    cli("convert", saved_by_ranks / name, "model.pt", "--model-only")
+    joined = {key: tensor.numpy() for key, tensor in torch.load("model.pt").items()}
+    assert_same(dict(sorted(joined.items())), dict(sorted(load_file(saved_by_ranks / "whole.safetensors").items())))
+    cli("verify", saved_by_ranks / name)
+
+
+@pytest.mark.parametrize("pattern", ["ranks/model_rank{}.pt", "local/__{}.metadata", "local/__{}_0.distcp"])
+def test_any_missing_rank_is_damage(saved_by_ranks, pattern):
+    shutil.copytree(saved_by_ranks, ".", dirs_exist_ok=True)
+    for rank in range(6):
+        file = Path(pattern.format(rank))
+        file.rename("aside")
+        cli("verify", file.parent, status=1)
+        refused("convert", file.parent, "model.safetensors")
+        Path("aside").rename(file)
+
+
+def test_plain_weights_that_differ_between_ranks_are_refused_by_name(saved_by_ranks):
+    assert '"norm.weight"' in refused("convert", saved_by_ranks / "parallel", "model.safetensors")
+
+
+def test_one_ranks_dtensors_and_a_devices_tensors_are_plain():
+    class OnDevice:
+        def __reduce__(self):
+            return torch._utils._rebuild_device_tensor_from_cpu_tensor, (torch.ones(2), torch.float32, "xla:0", False)
+
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        mesh = torch.distributed.init_device_mesh("cpu", (1,))
+        torch.save({"a": torch.distributed.tensor.distribute_tensor(torch.ones(2), mesh), "b": OnDevice()}, "one.pt")
+    finally:
+        torch.distributed.destroy_process_group()
+    assert_same(tk.load("one.pt"), dict.fromkeys("ab", np.ones(2, "f")))
+
+
+@pytest.mark.parametrize("trainer", ["deepspeed_zero1", "deepspeed_zero3", "deepspeed_pipeline"])
+def test_any_missing_file_of_a_deepspeed_save_is_damage(trainer):
+    expected = unpack_real_run(trainer)
+    save = Path(expected["saves"][-1])
+    # Under ZeRO, the optimizer holds a layer's weights too.
+    for file in [file for file in save.iterdir() if not file.name.startswith("layer_")]:
+        file.rename("aside")
+        assert cli("latest", "run").stdout.strip() == expected["saves"][-2], file
+        refused("convert", save, "model.safetensors")
+        Path("aside").rename(file)
+
+
+def test_without_its_optimizer_a_zero_1_save_gives_the_trainings_weights():
+    save = Path(unpack_real_run("deepspeed_zero1")["saves"][0])
+    assert tk.open(save)["module/hidden.weight"].dtype == "float32"
+    for file in save.glob("*optim_states.pt"):
+        file.unlink()
+    assert tk.open(save)["module/hidden.weight"].dtype == "bfloat16"
+
+
+def test_tensor_parallel_ranks_are_refused():
+    save = Path(unpack_real_run("deepspeed_zero2")["saves"][0])
+    for file in list(save.iterdir()):
+        shutil.copy(file, str(file).replace("mp_rank_00", "mp_rank_01"))
+    assert "tensor-parallel" in refused("convert", save, "model.safetensors")
+
+
+def test_a_zero_3_save_beside_a_configuration_becomes_a_model_folder():
+    expected = unpack_real_run("deepspeed_zero3")
+    shutil.copytree(expected["saves"][0], "checkpoint-4/global_step4")
+    Path("checkpoint-4/config.json").write_text("{}")
+    for command in (["convert", "checkpoint-4", "one/"], ["average", "checkpoint-4", "checkpoint-4", "-o", "mean/"]):
+        cli(*command, "--dtype", "float32")
+        assert {file.name for file in Path(command[-1]).iterdir()} == {"config.json", "model.safetensors"}
+        loaded, truth = tk.load(command[-1]), load_file(expected["model"][expected["saves"][0]])
+        assert_same({name: loaded[name] for name in truth}, truth)
+
+
+def training(value):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3)).bfloat16()
+    optimizer = torch.optim.Adam(model.parameters(), value)
+    for parameter in model.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    optimizer.step()
+    for parameter in model.parameters():
+        parameter.data.fill_(value)
+    return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "sizes": [value, 2], "step": int(value)}
+
+
+def test_an_average_of_distributed_checkpoints_is_one():
+    for step in (1, 3):
+        dcp.save(training(float(step)), checkpoint_id=f"run/step-{step}")
+    cli("average", "run", "--last", 2, "-o", "mean")
+    dcp.load(loaded := training(9.0), checkpoint_id="mean")
+    assert loaded["model"]["0.weight"].unique().tolist() == [2] and (loaded["sizes"], loaded["step"]) == ([3, 2], 3)
+    assert loaded["optimizer"]["param_groups"][0]["lr"] == 3
+    cli("average", "run", "--last", 2, "-o", "mean.pt")
+    assert torch.load("mean.pt")["optimizer"]["param_groups"][0]["lr"] == 3
+
+
+def test_any_checkpoint_is_written_as_a_distributed_one_over_another():
+    torch.save(training(5.0), "last.pt")
+    dcp.save(training(1.0), storage_writer=dcp.FileSystemWriter("out", thread_count=2))
+    cli("convert", "last.pt", "out", "--to", "dcp", "--force")
+    assert {file.name for file in Path("out").iterdir()} == {".metadata", "__0_0.distcp"}
+    dcp.load(loaded := training(9.0), checkpoint_id="out")
+    torch.testing.assert_close(loaded, training(5.0), rtol=0, atol=0)
+    cli("verify", "out")
