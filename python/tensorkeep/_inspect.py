@@ -70,13 +70,15 @@ def diff(
     atol: float = 0,
     rtol: float = 0,
     model_only: bool = False,
+    dequantize: bool = False,
     part: str | None = None,
     role: Roles | None = None,
 ) -> Report:
     """Compare names, shapes and values, across formats and dtypes. "changed" has the most changed tensor first."""
+    edits: dict[str, Any] = {"model_only": model_only, "dequantize": dequantize}
     if isinstance(first, Checkpoint) or isinstance(second, Checkpoint):
-        a, b = (_core.restructure(opened(one, part, role)._core, {"model_only": model_only}) for one in (first, second))
+        a, b = (_core.restructure(opened(one, part, role)._core, edits) for one in (first, second))
     else:
-        edits = {"model_only": model_only, "part": part, "role": role}
+        edits |= {"part": part, "role": role}
         a, b = _core.open_to_compare(os.fsencode(first), os.fsencode(second), edits)
     return Report(_core.diff(a, b, atol, rtol))

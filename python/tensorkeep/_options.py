@@ -31,6 +31,7 @@ class WritingOptions(TypedDict, total=False):
     format: str | None
     like: PathLike | None
     dtype: Any
+    dequantize: bool
     part: str | None
     role: Roles | None
     model_only: bool

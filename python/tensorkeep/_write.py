@@ -87,6 +87,7 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
         format: By default, that of the output's extension, or else the source's.
         like: A model's folder, whose names, ties, configuration and tokenizer the output gets.
         dtype: Cast the model's floats.
+        dequantize: Turn quantised tensors into floats, and drop their scales.
         part: The one model meant, where the save holds several. Without it a folder gets them all.
         model_only: Drop optimizer state, and unwrap containers such as `state_dict`.
         keep, drop: Patterns for the starts of tensors' names. `rename` maps such patterns to their replacements.

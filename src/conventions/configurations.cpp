@@ -61,4 +61,14 @@ Value essence_of_setting(std::string_view key, const Value& value) {
   return Value::list_of(names);
 }
 
+std::vector<std::int64_t> stated_scale_block(const Value& config) {
+  const Value& settings = config[kQuantisationSetting];
+  // Transformers' own, and compressed-tensors'.
+  for (const Value& block :
+       {settings["weight_block_size"], settings["config_groups"]["group_0"]["weights"]["block_structure"]}) {
+    if (block.is_sequence()) return block.integers();
+  }
+  return {};
+}
+
 }  // namespace tensorkeep

@@ -24,6 +24,11 @@ bool is_version_setting(std::string_view key);
 /// A setting's value without what is accidental in it: the order of a set, or how an adapter was started.
 Value essence_of_setting(std::string_view key, const Value& value);
 
+/// The setting of "config.json" that makes a loader expect codes and scales.
+inline constexpr std::string_view kQuantisationSetting = "quantization_config";
+/// The shape of the blocks of weights that share a scale. Empty if `config` does not give it.
+std::vector<std::int64_t> stated_scale_block(const Value& config);
+
 /// The settings of "config.json" that say in which dtype to load the weights.
 inline constexpr std::string_view kDtypeSettings[] = {"dtype", "torch_dtype"};
 

@@ -99,6 +99,7 @@ Edits edits_from(const Settings& settings) {
   if (!dtype_quantises(settings)) edits.dtype = dtype_from(settings, "dtype");
   settings.read("architecture", edits.architecture);
   settings.read("cut_at", edits.cut_at);
+  settings.read("dequantize", edits.dequantise);
   settings.read("trim_ctc", edits.trim_ctc);
   settings.read("moving_averages", edits.moving_averages);
   settings.read("part", edits.part);

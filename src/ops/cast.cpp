@@ -48,8 +48,10 @@ void refuse_codes(const Checkpoint& checkpoint, std::string_view verb, bool only
         !has_scales_left(tensor, stored_names)) {
       continue;
     }
-    fail("{}: tensor {} is {}, so it cannot be {}\n  hint: start from the unquantised checkpoint, or --drop the tensor",
-         checkpoint.path, quote(tensor.name), cause, verb);
+    fail(
+        "{}: tensor {} is {}, so it cannot be {}\n  hint: start from the unquantised checkpoint, give --dequantize, or "
+        "--drop the tensor",
+        checkpoint.path, quote(tensor.name), cause, verb);
   }
 }
 

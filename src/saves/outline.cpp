@@ -15,7 +15,8 @@ void add_weights(const Checkpoint& checkpoint, std::set<std::string>& weights, O
     if (tensor.role == Role::kOptimizer) outline.has_optimizer = true;
     // Beside a state dict may lie a history of losses, which grows.
     const bool is_weight = tensor.role == Role::kModel && !is_text(tensor.dtype);
-    if (is_weight) weights.insert(tensor.name + to_string(tensor.shape));
+    // The settings of bitsandbytes' codes are stored as a tensor of text, whose length varies.
+    if (is_weight && tensor.kind != TensorKind::kScale) weights.insert(tensor.name + to_string(tensor.shape));
   }
 }
 

@@ -89,7 +89,7 @@ std::optional<std::string> file_set_aside(FileSystem& fs, const std::string& pat
   const auto main = main_file_of(fs, path);
   if (main && fs.stat(*main).value_or(FileInfo()).size > 0) return std::nullopt;
   for (const Aside& aside : asides_among(folder_of(path), fs.list(folder_of(path)))) {
-    const std::string old = join_path(aside.path, base_name(path));
+    std::string old = join_path(aside.path, base_name(path));
     if (is_in_force(fs, aside) && main_file_of(fs, old)) return old;
   }
   return std::nullopt;

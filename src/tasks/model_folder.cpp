@@ -14,19 +14,18 @@
 namespace tensorkeep {
 namespace {
 
-/// The configuration says which dtype to load in, so it must follow a cast.
+/// The configuration says which dtype to load in, and whether to expect codes, so it must follow the weights.
 std::string with_dtype(const std::string& json, const Checkpoint& checkpoint) {
   std::set<DType> dtypes;
   for (const Tensor& tensor : checkpoint.tensors) {
     if (is_float(tensor.dtype)) dtypes.insert(tensor.dtype);
   }
   const Value config = parse_json(json);
-  if (dtypes.size() != 1) return json;
-  const Value dtype = name_of(*dtypes.begin());
-  bool changed = false;
+  bool changed = checkpoint.was_dequantised && !config[kQuantisationSetting].is_null();
+  if (changed) config.erase(kQuantisationSetting);
   for (const std::string_view key : kDtypeSettings) {
-    if (config[key].is_null() || config[key] == dtype) continue;
-    config.set(key, dtype);
+    if (dtypes.size() != 1 || config[key].is_null() || config[key] == Value(name_of(*dtypes.begin()))) continue;
+    config.set(key, name_of(*dtypes.begin()));
     changed = true;
   }
   return changed ? to_json(config, {.indent = 2, .python_floats = true}) + "\n" : json;

@@ -1,3 +1,5 @@
+#include "containers/json.h"
+#include "conventions/configurations.h"
 #include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
 #include "core/numbers.h"
@@ -6,6 +8,8 @@
 #include "formats/format.h"
 #include "formats/keras/keras.h"
 #include "formats/tf/moving_averages.h"
+#include "io/paths.h"
+#include "ops/dequantise.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/parts.h"
 #include "tensorkeep/ops/statistics.h"
@@ -86,12 +90,21 @@ Checkpoint restructure(Checkpoint checkpoint, const Edits& edits, const Context&
   if (!edits.architecture.empty())
     checkpoint = keras::with_architecture(std::move(checkpoint), *context.fs, edits.architecture);
   if (!edits.roles.empty()) state_roles(checkpoint, edits.roles, context);
+  if (edits.dequantise) {
+    const std::string config = join_path(folder_of(checkpoint.path), "config.json");
+    Shape block;
+    if (!checkpoint.path.empty() && context.fs->is_file(config))
+      block = with_context(config, [&] { return stated_scale_block(parse_json(context.fs->read(config))); });
+    checkpoint = dequantise(std::move(checkpoint), block, context);
+  }
   const bool takes_model = edits.selection.model_only || !edits.part.empty();
   if (takes_model && edits.selection.keep.empty()) refuse_unjoined_weights(checkpoint);
   if (edits.cut_at || edits.trim_ctc) checkpoint = keras::cut(checkpoint, edits.cut_at, context);
   if (edits.moving_averages) checkpoint = tf::with_moving_averages(std::move(checkpoint));
   if (!edits.part.empty()) checkpoint = take_part(std::move(checkpoint), edits.part, context);
-  return select(std::move(checkpoint), edits.selection, context);
+  checkpoint = select(std::move(checkpoint), edits.selection, context);
+  if (edits.dequantise) require_dequantised(checkpoint);
+  return checkpoint;
 }
 
 }  // namespace tensorkeep

@@ -125,6 +125,8 @@ struct Checkpoint {
   bool in_saved_order = true;
   /// It is a step of a run that has kept only its model, under `keep_resumable`.
   bool state_was_removed = false;
+  /// What its configuration says of quantisation no longer holds.
+  bool was_dequantised = false;
 
   /// Takes linear time. Null if there is none.
   const Tensor* find(std::string_view name) const;

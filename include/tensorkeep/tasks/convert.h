@@ -29,6 +29,8 @@ struct Edits {
   std::string part;
   /// Pattern and role. Patterns match from a name's start, and a later rule wins.
   std::vector<std::pair<std::string, Role>> roles;
+  /// Quantised tensors become float32, and their scales go.
+  bool dequantise = false;
 };
 
 /// Applies all edits but the cast: the roles first, the selection last.

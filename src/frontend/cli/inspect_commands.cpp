@@ -286,7 +286,8 @@ std::vector<Command> inspect_commands() {
        {"diff last.pt model.safetensors --model-only --atol 1e-3"},
        {positional("A", "A checkpoint"), positional("B", "Another"), option("--atol", "X", "Absolute tolerance"),
         option("--rtol", "X", "Tolerance relative to B"), flag("--model-only", "Compare the models alone"),
-        part_option(), role_option(), flag("--all", "List every difference"), json_flag()},
+        flag("--dequantize", "Compare what quantised tensors stand for"), part_option(), role_option(),
+        flag("--all", "List every difference"), json_flag()},
        run_diff},
   };
 }

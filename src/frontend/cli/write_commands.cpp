@@ -19,6 +19,7 @@ Options edit_options() {
       option("--to", "FORMAT", join(writable, ", ") + ". For a browser, tfjs; deeplearn is its forerunner's", writable),
       option("--like", "FOLDER", "Write a model folder with this one's names, configuration and tokenizer"),
       option("--dtype", "DTYPE", "Cast the model's floats", {"float64", "float32", "float16", "bfloat16"}),
+      flag("--dequantize", "Turn quantised tensors into floats, and drop their scales"),
       part_option(),
       role_option(),
       flag("--model-only", "Drop optimizer state, and unwrap containers such as state_dict"),
