@@ -26,10 +26,10 @@ macro(tensorkeep_find_libraries list)
 endmacro()
 
 foreach(header CLI/CLI.hpp fmt/core.h hdf5.h kissfft/kissfft.hh leveldb/table.h libdeflate.h nlohmann/json.hpp
-               openssl/sha.h pcre2.h sqlite3.h stb/stb_image_write.h utf8proc.h xxhash.h zlib.h)
+               openssl/sha.h pcre2.h sqlite3.h stb/stb_image_write.h utf8proc.h xxhash.h zlib.h zstd.h)
   tensorkeep_find_header(${header})
 endforeach()
-tensorkeep_find_libraries(TENSORKEEP_LIBRARIES leveldb snappy deflate z crypto pcre2-8 sqlite3 utf8proc xxhash)
+tensorkeep_find_libraries(TENSORKEEP_LIBRARIES leveldb snappy deflate z crypto pcre2-8 sqlite3 utf8proc xxhash zstd)
 tensorkeep_find_libraries(TENSORKEEP_HDF5_LIBRARIES hdf5 sz aec z)
 
 if(missing)

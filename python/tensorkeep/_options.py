@@ -40,6 +40,7 @@ class WritingOptions(TypedDict, total=False):
     rename: Mapping[str, str] | None
     strip_wrappers: bool
     shard_size: int | str | None
+    shard: str | None
     quantize: str | None
     architecture: PathLike | None
     cut_at: str | None

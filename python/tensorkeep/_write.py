@@ -92,6 +92,7 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
         model_only: Drop optimizer state, and unwrap containers such as `state_dict`.
         keep, drop: Patterns for the starts of tensors' names. `rename` maps such patterns to their replacements.
         shard_size: The most bytes in one file, or text such as "2GB".
+        shard: "auto" or "R/N". Every rank makes this call, and writes some of the output's files.
         force: Replace an existing output.
 
     Example:
@@ -130,7 +131,7 @@ def average(
         best, last, ema: How many of the run's best or newest to take; the decay of a moving average over them.
         weights: One per input; for a run, from oldest to newest. They may be negative.
         metric, mode: What is best, where the run does not tell. `log` names a file of scores.
-        format, like, dtype, model_only, keep, drop, rename, shard_size, force: As for `convert`.
+        format, like, dtype, model_only, keep, drop, rename, shard_size, shard, force: As for `convert`.
 
     Raises:
         MismatchError: A name, shape or dtype differs; the message gives both files.

@@ -39,6 +39,7 @@ constexpr std::array kMainFiles = {
     "flax_model.msgpack"sv,                              // Transformers with Flax
     "tf_model.h5"sv,                                     // Transformers with TensorFlow
     ".metadata"sv,                                       // PyTorch's distributed checkpoints
+    "_METADATA"sv,                                       // Orbax
     "model.json"sv,                                      // TensorFlow.js, Keras
     "weights_manifest.json"sv,                           // TensorFlow.js
     "manifest.json"sv,                                   // Our steps, deeplearn.js
@@ -47,7 +48,8 @@ constexpr std::array kMainFiles = {
 /// Stems that all mean "the model of this folder".
 constexpr std::array kModelStems = {""sv,           "model"sv,        "pytorch_model"sv, "tf_model"sv,
                                     "flax_model"sv, "saved_model"sv,  "variables"sv,     "weights_manifest"sv,
-                                    "manifest"sv,   "consolidated"sv, "model_states"sv,  "model_optim_rng"sv};
+                                    "manifest"sv,   "consolidated"sv, "model_states"sv,  "model_optim_rng"sv,
+                                    "_METADATA"sv};
 
 template <class Table>
 bool is_in_table(const Table& table, std::string_view word) {
@@ -68,6 +70,8 @@ std::string stem_of(std::string_view name) {
 }  // namespace
 
 bool has_checkpoint_extension(std::string_view name) {
+  // Stable-Baselines' "rl_model_500_steps.zip" and "best_model.zip". Other zips are archives.
+  if (name.ends_with("_steps.zip") || name.ends_with("model.zip")) return true;
   const std::string extension = extension_of(name);
   return is_in_table(kCheckpointExtensions, extension) || is_in_table(kSharedExtensions, extension);
 }
@@ -144,7 +148,8 @@ bool names_moving_average(std::string_view name) {
 }
 
 bool names_optimizer_or_scheduler(std::string_view name) {
-  static const Pattern kWord(R"((?i)(?<![a-z])(optim(i[sz]er)?s?|sched(uler)?s?|scaler)(?![a-z]))");
+  static const Pattern kWord(
+      R"((?i)(?<![a-z])(optim(i[sz]er)?s?|sched(uler)?s?|scaler|replay_buffer|vecnormalize)(?![a-z]))");
   // Megatron's "model_optim_rng.pt" holds the model too.
   return kWord.search(name) && !contains(name, "model_optim") && !contains(name, "model_and_");
 }
@@ -152,6 +157,7 @@ bool names_optimizer_or_scheduler(std::string_view name) {
 bool names_training_state(std::string_view name) {
   static const Pattern kState(R"((?ix) (?<![a-z]) (?:
         rng | random_states?                      # rng_state_0.pth, random_states_0.pkl
+      | opt_state                                 # An item of Orbax
       | training_args                             # training_args.bin
       | custom_checkpoint | sampler | dl_state    # Accelerate: custom_checkpoint_0.pkl, sampler.bin
       | data_?loader | extra_state                # dataloader-TRAIN.ckpt, extra_state_world_size_2_rank_0.pt

@@ -29,6 +29,8 @@ constexpr QuantisationScheme kQuantisationSchemes[] = {
     {"bitsandbytes 4-bit", "", ".quant_map", CodeTypes::kAny},                  // fc.weight.quant_map
     {"bitsandbytes 4-bit", "", ".nested_absmax", CodeTypes::kAny},              // fc.weight.nested_absmax
     {"bitsandbytes 4-bit", "", ".nested_quant_map", CodeTypes::kAny},           // fc.weight.nested_quant_map
+    {"bitsandbytes 4-bit", "", ".quant_state.bitsandbytes__nf4", CodeTypes::kAny},  // Its settings, as JSON
+    {"bitsandbytes 4-bit", "", ".quant_state.bitsandbytes__fp4", CodeTypes::kAny},  //
     {"bitsandbytes 8-bit", "weight", "SCB", CodeTypes::kNotFloat},              // fc.weight, fc.SCB
     {"AQLM", "codes", "codebooks", CodeTypes::kNotFloat},                       // fc.codes, fc.codebooks
     {"AQLM", "codes", "scales", CodeTypes::kNotFloat},                          // fc.scales

@@ -22,6 +22,9 @@ void ensure_facts(Checkpoint& checkpoint);
 /// none of these, or if nothing tells. With `assume_pytorch`, names that tell nothing count as PyTorch's.
 std::string_view framework_tag(const Checkpoint& checkpoint, bool assume_pytorch);
 
+/// Of a tensor that each rank has saved whole. Running statistics, generators and losses are each rank's own.
+bool must_be_same_on_all_ranks(const Tensor& tensor);
+
 /// The steps of decide_facts(), in order.
 void decide_kinds(Checkpoint& checkpoint);
 void decide_quantisation(Checkpoint& checkpoint);

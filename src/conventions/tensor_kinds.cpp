@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
 #include "tensorkeep/core/text.h"
 
@@ -66,6 +67,10 @@ bool ends_in_word(std::string_view whole, std::string_view word, std::string_vie
 TensorKind kind_from_name(const Tensor& tensor) {
   if (is_integer(tensor.dtype)) return tensor.count() == 1 ? TensorKind::kCounter : TensorKind::kBuffer;
   const std::string_view leaf = tensor_leaf(tensor.name);
+  // GPT-2's causal mask: "h.0.attn.bias" of [1, 1, 1024, 1024].
+  const Shape& shape = tensor.shape;
+  const bool is_square_mask = shape.size() == 4 && shape[0] == 1 && shape[1] == 1 && shape[2] == shape[3];
+  if (leaf == "bias" && is_square_mask && contains(tensor.name, "att")) return TensorKind::kBuffer;
   if (leaf == "weight" || leaf == "bias") return TensorKind::kWeight;
   for (const KindOfLeaf& row : kKindsOfLeaves) {
     if (ends_in_word(leaf, row.leaf, "_") && contains(tensor.name, row.within)) return row.kind;
@@ -143,6 +148,11 @@ bool ggml_needs_float32(const Tensor& tensor) {
 }
 
 }  // namespace
+
+bool must_be_same_on_all_ranks(const Tensor& tensor) {
+  if (tensor.role == Role::kOther || tensor.shape.empty()) return false;
+  return kind_from_name(tensor) == TensorKind::kWeight || is_named_like_weight(tensor.name);
+}
 
 void decide_kinds(Checkpoint& checkpoint) {
   for (Tensor& tensor : checkpoint.tensors) {

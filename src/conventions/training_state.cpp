@@ -29,6 +29,6 @@ bool surely_names_state(std::string_view name) {
   return kState.search(name).has_value();
 }
 
-bool marks_indivisible_save(std::string_view name) { return name == "CKPT.yaml"; }
+bool marks_indivisible_save(std::string_view name) { return name == "CKPT.yaml" || name == "_CHECKPOINT_METADATA"; }
 
 }  // namespace tensorkeep

@@ -53,6 +53,10 @@ std::string without_wrappers(std::string_view name) {
   }
 }
 
+std::string with_todays_norm_names(const std::string& name) {
+  return replace_all(replace_all(name, "LayerNorm.gamma", "LayerNorm.weight"), "LayerNorm.beta", "LayerNorm.bias");
+}
+
 std::string with_old_weight_norm(const std::string& name) {
   constexpr std::string_view kStart = "parametrizations.";
   const std::size_t at = name.rfind(kStart);

@@ -22,6 +22,9 @@ std::string without_wrappers(std::string_view name);
 /// "conv.parametrizations.weight.original0" is "conv.weight_g". Other names stay.
 std::string with_old_weight_norm(const std::string& name);
 
+/// "LayerNorm.gamma" in the first BERTs is "LayerNorm.weight", and Transformers loads it so. Other names stay.
+std::string with_todays_norm_names(const std::string& name);
+
 /// Whether a state dict's key is that of what a module's get_extra_state() returned.
 inline bool is_extra_state(std::string_view key) { return key.ends_with("_extra_state"); }
 

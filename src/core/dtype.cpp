@@ -72,6 +72,18 @@ constexpr DTypeInfo kInfo[] = {
     {D::kMXFP4, "mxfp4", K::kQuantised, 17, 32},
     {D::kNVFP4, "nvfp4", K::kQuantised, 36, 64},
     {D::kQ1_0, "q1_0", K::kQuantised, 18, 128},
+    {D::kFloat8E3M4, "float8_e3m4", K::kQuantised, 1},
+    {D::kFloat8E4M3, "float8_e4m3", K::kQuantised, 1},
+    {D::kFloat8E4M3B11FNUZ, "float8_e4m3b11fnuz", K::kQuantised, 1},
+    {D::kInt2, "int2", K::kQuantised, 1, 4},
+    {D::kUInt2, "uint2", K::kQuantised, 1, 4},
+    {D::kQUInt4x2, "quint4x2", K::kQuantised, 1, 2},
+    {D::kQUInt2x4, "quint2x4", K::kQuantised, 1, 4},
+    {D::kBits8, "bits8", K::kQuantised, 1},
+    {D::kBits16, "bits16", K::kQuantised, 2},
+    {D::kBits1x8, "bits1x8", K::kQuantised, 1},
+    {D::kBits2x4, "bits2x4", K::kQuantised, 1},
+    {D::kBits4x2, "bits4x2", K::kQuantised, 1},
 };
 static_assert(std::ranges::all_of(kInfo,
                                   [](const DTypeInfo& row) { return &row - kInfo == static_cast<int>(row.dtype); }));

@@ -18,6 +18,8 @@ inline constexpr std::uint64_t kDocumentBytes = std::uint64_t{2} << 30;
 inline constexpr std::uint64_t kSideFileBytes = std::uint64_t{1} << 30;
 /// Values in one tree.
 inline constexpr std::uint64_t kValues = 20'000'000;
+/// Chunks in one Orbax checkpoint.
+inline constexpr std::uint64_t kChunks = 4'000'000;
 /// Tensor bytes may be this many times the stored bytes (broadcast views, fill values, compression)...
 inline constexpr std::uint64_t kExpansionRatio = 1100;
 /// ...plus this many.

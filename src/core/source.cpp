@@ -107,9 +107,11 @@ class Decoded final : public Source {
 
 class Deferred final : public Source {
  public:
-  Deferred(std::uint64_t size, std::function<SourcePtr()> open) : Source(size), open_(std::move(open)) {}
+  Deferred(std::uint64_t size, std::function<SourcePtr()> open, Access access)
+      : Source(size), open_(std::move(open)), access_(access) {}
 
   void verify() const override { opened().verify(); }
+  Access access() const override { return access_; }
 
  private:
   void fill(std::uint64_t offset, ByteSpan out) const override { opened().read(offset, out); }
@@ -122,6 +124,7 @@ class Deferred final : public Source {
   }
 
   std::function<SourcePtr()> open_;
+  Access access_;
   mutable std::mutex mutex_;
   mutable SourcePtr source_;
 };
@@ -240,8 +243,8 @@ SourcePtr decoded_source(std::uint64_t size, std::function<std::string()> decode
   return std::make_shared<Decoded>(size, std::move(decode), std::move(drawn_from));
 }
 
-SourcePtr deferred_source(std::uint64_t size, std::function<SourcePtr()> open) {
-  return std::make_shared<Deferred>(size, std::move(open));
+SourcePtr deferred_source(std::uint64_t size, std::function<SourcePtr()> open, Access access) {
+  return std::make_shared<Deferred>(size, std::move(open), access);
 }
 
 SourcePtr slice(const SourcePtr& whole, std::uint64_t offset, std::uint64_t size) {

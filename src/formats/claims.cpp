@@ -6,6 +6,7 @@
 #include "containers/json.h"
 #include "containers/protobuf_text.h"
 #include "core/pattern.h"
+#include "formats/orbax/orbax.h"
 #include "formats/step_names.h"
 #include "formats/tf/checkpoint.h"
 #include "io/partial_outputs.h"
@@ -24,7 +25,7 @@ class ClaimFinder {
 
   std::vector<Claim> find() {
     claim_run_step();
-    claim_orbax();
+    if (auto claim = orbax::find_claim(fs_, folder_, {unclaimed_.begin(), unclaimed_.end()})) add(*std::move(claim));
     claim_saved_model();
     claim_distributed();
     claim_indexed_shards();
@@ -59,16 +60,6 @@ class ClaimFinder {
          .reason = {Evidence::kStated, "the step's manifest lists it"},
          .lack = has(manifest) ? "" : "its manifest is missing",
          .is_run_step = true});
-  }
-
-  void claim_orbax() {
-    for (const char* marker : {"_CHECKPOINT_METADATA", "_METADATA"}) {
-      if (!has(marker)) continue;
-      add({.main = marker,
-           .others = {unclaimed_.begin(), unclaimed_.end()},
-           .reason = {Evidence::kStated, text("Orbax wrote {} there", marker)},
-           .refusal = "this is an Orbax checkpoint, which cannot be read"});
-    }
   }
 
   void claim_saved_model() {

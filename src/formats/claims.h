@@ -22,6 +22,8 @@ struct Claim {
   std::string lack;
   /// Whether it is one of our own steps, beside which nothing else is a model.
   bool is_run_step = false;
+  /// Whether only its content tells a model from an optimizer or a generator's keys.
+  bool may_be_state = false;
 };
 
 /// Reads indexes of shards, but no weights. `names` are the folder's, sorted.

@@ -62,9 +62,7 @@ class FlaxReader {
       checkpoint.tensors.back().role = role_from_name(path);
       return Value::tensor(path);
     });
-    const Tensor* step = checkpoint.find("step");
-    if (raw["step"].is(Kind::kInt)) checkpoint.step = raw["step"].integer();
-    if (step && step->dtype == DType::kInt32 && step->shape.empty()) checkpoint.step = step->values<std::int32_t>()[0];
+    checkpoint.step = step_of_train_state(checkpoint);
     return checkpoint;
   }
 
@@ -76,10 +74,11 @@ class FlaxReader {
     if ((type != kArrayExtension && type != kScalar) || in.take(1) != "\x93")
       damaged("unknown msgpack extension {}", type);
     Tensor array{.shape = read_msgpack(in).integers()};
-    const std::string dtype = read_msgpack(in).str();
-    if (!find_dtype(dtype) || is_text(*find_dtype(dtype))) fail("unknown dtype {}", quote(dtype));
-    array.dtype = *find_dtype(dtype);
-    array.source = read_msgpack_bytes(in);
+    const std::string name = read_msgpack(in).str();
+    const auto dtype = find_ml_dtype(name);
+    if (!dtype) fail("unknown dtype {}", quote(name));
+    array.dtype = *dtype;
+    array.source = packed(read_msgpack_bytes(in), array.dtype);
     arrays_.push_back(std::move(array));
     return Value::tensor(std::to_string(arrays_.size() - 1));
   }
@@ -179,6 +178,13 @@ bool holds(DType dtype) {
 }
 
 }  // namespace
+
+std::optional<std::int64_t> step_of_train_state(const Checkpoint& checkpoint) {
+  if (checkpoint.tree["step"].is(Kind::kInt)) return checkpoint.tree["step"].integer();
+  const Tensor* step = checkpoint.find("step");
+  if (!step || step->dtype != DType::kInt32 || !step->shape.empty()) return std::nullopt;
+  return step->values<std::int32_t>()[0];
+}
 
 Format flax_format() {
   return {.name = "flax",

@@ -83,6 +83,8 @@ struct Format {
   bool can_quantise = false;
   bool holds_keras_model = false;
   bool holds_object_graph = false;
+  /// Its extension means it only where the input is of it too.
+  bool has_common_extension = false;
   /// For a format that is only read: the one that is written in its place, if any.
   std::string_view written_as;
   /// Whether writing this checkpoint keeps its Origin. Null means: if it was read from this format.

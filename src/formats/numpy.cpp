@@ -29,6 +29,31 @@ constexpr DTypeCode<std::string_view> kNumpyTypes[] = {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::uint32_t kLongestHeader = 1 << 16;
 
+class Packed final : public ElementSource {
+ public:
+  Packed(const SourcePtr& elements, const DTypeInfo& type)
+      : ElementSource({elements}, round_up(elements->size(), type.block_elements) / type.block_elements,
+                      type.block_bytes),
+        in_block_(type.block_elements) {}
+
+ private:
+  void compute(std::uint64_t first, std::size_t count, std::byte* out) const override {
+    const Source& elements = *inputs()[0];
+    std::string bytes =
+        read_range(elements, first * in_block_, std::min(count * in_block_, elements.size() - first * in_block_));
+    bytes.resize(count * in_block_);
+    const std::size_t bits = 8 * element_size() / in_block_;
+    for (std::size_t block = 0; block < count; ++block) {
+      std::uint32_t word = 0;
+      for (std::size_t i = 0; i < in_block_; ++i)
+        word |= (static_cast<std::uint8_t>(bytes[block * in_block_ + i]) & ((1U << bits) - 1)) << (i * bits);
+      std::memcpy(out + block * element_size(), &word, element_size());
+    }
+  }
+
+  std::uint64_t in_block_;
+};
+
 void append_utf8(std::string& out, std::int32_t point) {
   std::array<utf8proc_uint8_t, 4> units{};
   out.append(units.begin(), units.begin() + utf8proc_encode_char(point, units.data()));
@@ -238,6 +263,18 @@ OutputPlan write_numpy(const Checkpoint& checkpoint, const Target& target) {
 std::optional<DType> dtype_from_numpy(std::string_view code) { return dtype_for(kNumpyTypes, code); }
 
 std::optional<std::string_view> numpy_code(DType dtype) { return code_for(kNumpyTypes, dtype); }
+
+std::optional<DType> find_ml_dtype(std::string_view name) {
+  const auto dtype = find_dtype(name);
+  const bool is_number = name.starts_with("float") || name.starts_with("int") || name.starts_with("uint");
+  return dtype && (is_number || numpy_code(*dtype) || dtype == D::kBFloat16) ? dtype : std::nullopt;
+}
+
+std::size_t unpacked_size_of(DType dtype) { return info(dtype).block_elements > 1 ? 1 : size_of(dtype); }
+
+SourcePtr packed(const SourcePtr& elements, DType dtype) {
+  return info(dtype).block_elements > 1 ? std::make_shared<Packed>(elements, info(dtype)) : elements;
+}
 
 SourcePtr numpy_elements(SourcePtr stored, DType dtype, const Shape& shape, bool big_endian, bool fortran_order) {
   if (big_endian) stored = byte_swapped(stored, size_of(component_of(dtype)));

@@ -20,6 +20,7 @@ constexpr DTypeCode<std::int64_t> kOnnxTypes[] = {
     {13, D::kUInt64},       {14, D::kComplex64},      {15, D::kComplex128},   {16, D::kBFloat16},
     {17, D::kFloat8E4M3FN}, {18, D::kFloat8E4M3FNUZ}, {19, D::kFloat8E5M2},   {20, D::kFloat8E5M2FNUZ},
     {21, D::kUInt4},        {22, D::kInt4},           {23, D::kFloat4E2M1FN}, {24, D::kFloat8E8M0FNU},
+    {25, D::kUInt2},        {26, D::kInt2},
 };
 
 // Field numbers, from onnx.proto.

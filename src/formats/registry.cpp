@@ -6,8 +6,10 @@
 #include "formats/manifest.h"
 #include "formats/numpy.h"
 #include "formats/onnx.h"
+#include "formats/orbax/orbax.h"
 #include "formats/safetensors.h"
 #include "formats/shard_index.h"
+#include "formats/stable_baselines.h"
 #include "formats/tf/checkpoint.h"
 #include "formats/tf/graph_file.h"
 #include "formats/tfjs/tfjs.h"
@@ -25,10 +27,12 @@ std::span<const Format> formats() {
       torch_format(),
       torch::distributed_format(),
       keras_format(),
+      stable_baselines_format(),
       npz_format(),
       gguf_format(),
       tf_format(),
       shard_index_format(),
+      orbax_format(),
       tfjs_format(),
       deeplearn_format(),
       flax_format(),

@@ -2,10 +2,10 @@
 
 #include <zlib.h>
 
-#include <mutex>
 #include <utility>
 
 #include "core/limits.h"
+#include "io/decompressed.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -14,17 +14,14 @@ namespace {
 constexpr int kRawDeflate = -MAX_WBITS;
 constexpr int kGzip = 16 + MAX_WBITS;
 
-class Inflater {
+class Inflater final : public Decompressor {
  public:
   Inflater(const Source& compressed, int wrapping) : compressed_(compressed), wrapping_(wrapping) {
     if (inflateInit2(&stream_, wrapping) != Z_OK) throw std::bad_alloc();
   }
-  Inflater(const Inflater&) = delete;
-  Inflater& operator=(const Inflater&) = delete;
-  ~Inflater() { inflateEnd(&stream_); }
+  ~Inflater() override { inflateEnd(&stream_); }
 
-  /// Fills `out`, which is at most a block, unless the data ends first. Returns how many bytes it gave.
-  std::size_t read(ByteSpan out) {
+  std::size_t read(ByteSpan out) override {
     stream_.next_out = reinterpret_cast<Bytef*>(out.data());
     stream_.avail_out = static_cast<uInt>(out.size());
     while (stream_.avail_out > 0 && !ended_) {
@@ -58,45 +55,14 @@ class Inflater {
   bool ended_ = false;
 };
 
-class Inflated final : public DerivedSource {
- public:
-  using DerivedSource::DerivedSource;
-
-  Access access() const override { return Access::kInOrder; }
-
- private:
-  void fill(std::uint64_t offset, ByteSpan out) const override {
-    const std::scoped_lock lock(mutex_);
-    // Held here while at work, so that an error drops it.
-    std::unique_ptr<Inflater> inflater = std::move(inflater_);
-    if (!inflater || offset < position_) {
-      inflater = std::make_unique<Inflater>(inner(), kRawDeflate);
-      position_ = 0;
-    }
-    const auto pull = [&](ByteSpan block) {
-      if (inflater->read(block) != block.size()) damaged("the compressed data ends before its {} bytes", size());
-    };
-    const Buffer skipped(std::min<std::uint64_t>(offset - position_, kBlockBytes));
-    for_each_block(offset - position_, kBlockBytes,
-                   [&](std::uint64_t, std::size_t size) { pull(skipped.first(size)); });
-    for_each_block(out.size(), kBlockBytes, [&](std::uint64_t at, std::size_t size) { pull(out.subspan(at, size)); });
-    position_ = offset + out.size();
-    // Not kept after a header alone was read either: an archive may have many thousands of members.
-    if (position_ < size() && position_ > 4096) inflater_ = std::move(inflater);
-  }
-
-  mutable std::mutex mutex_;
-  mutable std::unique_ptr<Inflater> inflater_;
-  mutable std::uint64_t position_ = 0;
-};
-
 }  // namespace
 
 SourcePtr inflated(SourcePtr compressed, std::uint64_t size) {
   if (size / limits::kExpansionRatio > compressed->size()) {
     damaged("{} compressed bytes cannot hold {} bytes", compressed->size(), size);
   }
-  return std::make_shared<Inflated>(std::move(compressed), size);
+  return decompressed(std::move(compressed), size,
+                      [](const Source& stream) { return std::make_unique<Inflater>(stream, kRawDeflate); });
 }
 
 bool is_gzipped(const Source& file) { return file.size() >= 2 && read_range(file, 0, 2) == "\x1f\x8b"; }

@@ -2,12 +2,16 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <map>
 #include <mutex>
 
 #include "tensorkeep/core/parallel.h"
 
 namespace tensorkeep {
 namespace {
+
+/// More threads than cores, so that the cores stay busy while some threads wait for the disk.
+std::size_t writing_threads() { return std::min<std::size_t>(core_count() + 2, 8); }
 
 /// Lets a part wait until all earlier parts have been filled, or written.
 class Turns {
@@ -50,8 +54,7 @@ class Layout::Writer {
         writes_(parts_) {}
 
   void run(const std::function<void(std::uint64_t)>& on_progress) {
-    // More threads than cores, so that the cores stay busy while some threads wait for the disk.
-    std::vector<Buffer> buffers(std::min<std::size_t>(core_count() + 2, 8));
+    std::vector<Buffer> buffers(writing_threads());
     std::atomic<std::uint64_t> done = 0;
     parallel_for(parts_, buffers.size(), [&](std::size_t part, std::size_t worker) {
       const std::uint64_t offset = part * part_size_;
@@ -112,6 +115,92 @@ class Layout::Writer {
   Turns writes_;
 };
 
+/// Neighbouring parts of a compressed piece cannot be read side by side. So here a thread takes whole pieces, and a
+/// part that several threads fill is written by the last of them.
+class Layout::StreamWriter {
+ public:
+  StreamWriter(const Layout& layout, OutputFile& file)
+      : layout_(layout), whole_(layout.as_source()), file_(file), part_size_(file.part_size()) {}
+
+  /// Where one piece is most of the file, it is better to write one part while the next is read.
+  static bool suits(const Layout& layout, const OutputFile& file) {
+    if (file.needs_order() || std::ranges::count(layout.later_, true) > 0) return false;
+    std::uint64_t in_order = 0;
+    std::uint64_t largest = 0;
+    for (const SourcePtr& piece : layout.pieces_) {
+      if (piece->access() == Access::kInOrder) in_order += piece->size();
+      largest = std::max(largest, piece->size());
+    }
+    return in_order > layout.size() / 2 && largest <= layout.size() / 2;
+  }
+
+  void run(const std::function<void(std::uint64_t)>& on_progress) {
+    std::vector<std::uint64_t> cuts{0};
+    for (const std::uint64_t start : layout_.starts_) {
+      if (start - cuts.back() >= kPartsInStretch * part_size_ || start == layout_.size()) cuts.push_back(start);
+    }
+    std::atomic<std::uint64_t> done = 0;
+    std::atomic<bool> has_failed = false;
+    parallel_for(cuts.size() - 1, writing_threads(), [&](std::size_t stretch, std::size_t worker) {
+      try {
+        for (std::uint64_t from = cuts[stretch]; from < cuts[stretch + 1] && !has_failed;) {
+          const std::uint64_t to = std::min(cuts[stretch + 1], round_up(from + 1, part_size_));
+          fill(from, to);
+          done += to - from;
+          from = to;
+          if (worker == 0) on_progress(done);
+        }
+      } catch (...) {
+        has_failed = true;
+        throw;
+      }
+    });
+  }
+
+ private:
+  static constexpr std::size_t kPartsInStretch = 2;
+
+  struct OpenPart {
+    Buffer buffer;
+    std::size_t filled = 0;
+  };
+
+  /// The range lies within one part.
+  void fill(std::uint64_t from, std::uint64_t to) {
+    const std::uint64_t offset = from / part_size_ * part_size_;
+    const std::size_t size = std::min<std::uint64_t>(part_size_, layout_.size() - offset);
+    std::unique_lock lock(mutex_);
+    OpenPart& part = open_[offset];
+    if (part.buffer.size() == 0) part.buffer = take_buffer();
+    lock.unlock();
+    whole_->read(from, part.buffer.first(size).subspan(from - offset, to - from));
+    lock.lock();
+    part.filled += to - from;
+    if (part.filled < size) return;
+    lock.unlock();
+    file_.write(offset, part.buffer.first(size));
+    lock.lock();
+    spare_.push_back(std::move(open_.extract(offset).mapped().buffer));
+  }
+
+  /// Requires the lock.
+  Buffer take_buffer() {
+    if (spare_.empty()) return Buffer(std::min<std::uint64_t>(part_size_, layout_.size()));
+    Buffer buffer = std::move(spare_.back());
+    spare_.pop_back();
+    return buffer;
+  }
+
+  const Layout& layout_;
+  SourcePtr whole_;
+  OutputFile& file_;
+  std::size_t part_size_;
+  std::mutex mutex_;
+  /// By offset.
+  std::map<std::uint64_t, OpenPart> open_;
+  std::vector<Buffer> spare_;
+};
+
 void Layout::add(SourcePtr source) {
   starts_.push_back(size() + source->size());
   pieces_.push_back(std::move(source));
@@ -136,7 +225,11 @@ void Layout::pad_to(std::uint64_t alignment) {
 }
 
 void Layout::write_to(OutputFile& file, const std::function<void(std::uint64_t)>& on_progress) const {
-  Writer(*this, file).run(on_progress);
+  if (StreamWriter::suits(*this, file)) {
+    StreamWriter(*this, file).run(on_progress);
+  } else {
+    Writer(*this, file).run(on_progress);
+  }
   for (const SourcePtr& piece : pieces_) piece->verify();
 }
 

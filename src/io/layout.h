@@ -34,6 +34,7 @@ class Layout {
 
  private:
   class Writer;
+  class StreamWriter;
 
   std::vector<SourcePtr> pieces_;
   std::vector<bool> later_;

@@ -139,6 +139,16 @@ void refuse_unexpanded_home(const std::string& path, FileSystem& fs) {
          path);
 }
 
+std::vector<std::string> require_writable(const OutputPlan& plan, const Overwrite& overwrite, FileSystem& fs) {
+  refuse_unexpanded_home(plan.files.back().path, fs);
+  std::vector<std::string> superseded = superseded_files(plan, fs);
+  check_replaceable(superseded, overwrite, fs);
+  std::vector<std::string> paths(plan.files.size());
+  std::ranges::transform(plan.files, paths.begin(), &PlannedFile::path);
+  check_replaceable(paths, overwrite, fs);
+  return superseded;
+}
+
 void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Context& context) {
   FileSystem& fs = *context.fs;
   refuse_unexpanded_home(plan.files.back().path, fs);

@@ -46,6 +46,9 @@ struct Overwrite {
 /// Whoever finds a stray folder named "~" may well type `rm -r ~`.
 void refuse_unexpanded_home(const std::string& path, FileSystem& fs);
 
+/// Throws what write_output() would before it begins. Returns the old files that the output supersedes.
+std::vector<std::string> require_writable(const OutputPlan& plan, const Overwrite& overwrite, FileSystem& fs);
+
 /// Writes, verifies and flushes every file, and only then gives them their names. After an error or a cancellation
 /// before that, nothing has changed.
 void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Context& context);

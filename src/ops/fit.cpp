@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
+#include "conventions/wrappers.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -86,12 +88,15 @@ class Fitter {
       observer.note(text("renamed the start {} to {}", quote(prefixes_.ours), quote(prefixes_.theirs)));
     if (!borrowed_.empty()) observer.note(text("took buffers from {}: {}", like_.path, some_of(borrowed_)));
     if (!dropped_.empty()) observer.note(text("left out buffers that {} lacks: {}", like_.path, some_of(dropped_)));
+    if (!copies_.empty())
+      observer.note(text("left out as tied, since another tensor has their values: {}", some_of(copies_)));
     return std::move(fitted_);
   }
 
  private:
   const Tensor* counterpart_of(const Tensor& theirs) const {
-    const auto found = ours_.find(prefixes_.our_name_for(theirs.name));
+    auto found = ours_.find(prefixes_.our_name_for(theirs.name));
+    if (found == ours_.end()) found = ours_.find(prefixes_.our_name_for(with_todays_norm_names(theirs.name)));
     return found == ours_.end() ? nullptr : found->second;
   }
 
@@ -108,18 +113,23 @@ class Fitter {
     tensor.weight_set = tensor.name_in_set = tensor.part = tensor.name_in_part = "";
     // Its loader looks for both, so they must not be stored as one.
     if (!sources_.insert(tensor.source).second)
-      tensor.source = deferred_source(tensor.source->size(), [source = tensor.source] { return source; });
+      tensor.source =
+          deferred_source(tensor.source->size(), [source = tensor.source] { return source; }, tensor.source->access());
   }
 
   /// A mask or a table of positions, which older versions of a model stored; not a running statistic.
   static bool is_constant(const Tensor& tensor) {
-    return tensor.kind == TensorKind::kBuffer && !contains(tensor.name, "running_") &&
+    const bool holds_codes =
+        tensor.quantisation || (is_integer(tensor.dtype) && tensor.dtype != DType::kBool &&
+                                tensor_leaf(tensor.name) != "bias" && is_named_like_weight(tensor.name));
+    return tensor.kind == TensorKind::kBuffer && !holds_codes && !contains(tensor.name, "running_") &&
            !contains(tensor.name, "moving_");
   }
 
   /// Sharded saves store a tied weight under each of its names.
   void pass_over(const Tensor& tensor) {
-    if (std::ranges::any_of(fitted_, [&](const Tensor& kept) { return have_same_values(tensor, kept); })) return;
+    if (std::ranges::any_of(fitted_, [&](const Tensor& kept) { return have_same_values(tensor, kept); }))
+      return copies_.push_back(tensor.name);
     (is_constant(tensor) ? dropped_ : unexpected_).push_back(tensor.name);
   }
 
@@ -131,6 +141,8 @@ class Fitter {
     for (std::size_t i = 0; i < std::min(misshapen_.size(), kNamesInMisfit); ++i) lines += "\n  " + misshapen_[i];
     if (lines.empty()) return;
     if (!unexpected_.empty()) lines += "\n  hint: --drop leaves weights out, and --rename gives them other names";
+    if (!missing_.empty() && unexpected_.empty())
+      lines += "\n  hint: if its loader ignores those, give --like a copy of the folder without the weights";
     fail<MismatchError>("the model does not fit {}{}", like_.path, lines);
   }
 
@@ -141,7 +153,7 @@ class Fitter {
   std::vector<Tensor> fitted_;
   std::set<const Tensor*> taken_;
   std::set<SourcePtr> sources_;
-  std::vector<std::string> missing_, unexpected_, misshapen_, untied_, borrowed_, dropped_;
+  std::vector<std::string> missing_, unexpected_, misshapen_, untied_, borrowed_, dropped_, copies_;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "conventions/configurations.h"
 #include "conventions/file_names.h"
 #include "core/limits.h"
+#include "core/numbers.h"
 #include "formats/format.h"
 #include "io/paths.h"
 #include "saves/parts.h"
@@ -82,6 +83,7 @@ class Examiner {
       if (!part.caveat.empty() && file.part == part.name && file.name != part.file)
         done_.erase(save_.path_of(file.name));
     }
+    if (!part.caveat.empty()) found_.warnings.push_back(part.caveat);
     if (checkpoint.tensors.empty()) found_.warnings.emplace_back("it holds no tensors");
     if (const auto empty = empty_weights(checkpoint); !empty.empty()) {
       found_.empty.push_back(text("{}: {} saved with the shape [0], and no values: {}", checkpoint.path,
@@ -119,7 +121,14 @@ class Examiner {
       return;
     }
     if (file.kind != FileKind::kUnknown && (file.kind != FileKind::kSide || is_surely_checkpoint(file.name))) {
-      if (const auto checkpoint = headers_if_known(fs_, save_, file)) return read_tensors(*checkpoint, false);
+      if (const auto checkpoint = headers_if_known(fs_, save_, file)) {
+        read_tensors(*checkpoint, false);
+        // Its format knows which files in these it needs.
+        for (const SaveFile& other : save_.files) {
+          if (other.read_through == file.name && other.is_closed_folder) done_.insert(save_.path_of(other.name));
+        }
+        return;
+      }
     }
     if (file.size == 0 && !file.is_closed_folder && (defines_model(base_name(file.name)) || marks_save(file.name)))
       damaged("{}: the file is empty", path);
@@ -166,7 +175,7 @@ class Examiner {
     for (std::size_t i = 0; i < scans.size(); ++i) {
       const Tensor& tensor = checkpoint.tensors[i];
       found_.bytes += tensor.source->size();
-      if (kind_of(tensor.dtype) == DTypeKind::kQuantised && !name_of(tensor.dtype).starts_with("float8")) ++quantised;
+      if (kind_of(tensor.dtype) == DTypeKind::kQuantised && !can_widen(tensor.dtype)) ++quantised;
       if (scans[i].damage.empty()) {
         judge_values(checkpoint, tensor, scans[i].statistics, is_model);
       } else {

@@ -11,6 +11,7 @@
 #include "io/checksummed.h"
 #include "io/paths.h"
 #include "saves/assemble.h"
+#include "saves/join.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -206,8 +207,10 @@ class Surveyor {
               .reason = {.text = "it is named like weights"},
               .refusal = claim.refusal,
               .lack = claim.lack};
-    if (!claim.refusal.empty()) part.name = folder.empty() ? "model" : folder;
-    const bool is_surely_model = candidate.is_claimed || (candidate.preference && !may_be_manifest(name));
+    const bool opens = claim.refusal.empty() && claim.lack.empty();
+    if (claim.may_be_state && !opens) part.name = folder.empty() ? "model" : folder;
+    const bool is_surely_model = candidate.is_claimed ? !claim.may_be_state || !opens || folder.empty()
+                                                      : candidate.preference && !may_be_manifest(name);
     if (candidate.preference) part.reason.text = "loaders look for that name";
     if (candidate.is_claimed) part.reason = claim.reason;
     // Pieces are told from whole models once all of them are known.
@@ -297,6 +300,7 @@ Save survey_file(FileSystem& fs, const std::string& path, const std::vector<std:
   }
   if (pieces > 1) part.refusal = refusal_of_pieces(pieces, name);
   save.parts.push_back(std::move(part));
+  if (pieces > 1) join_pieces_by_content(fs, save);
   return save;
 }
 

@@ -72,7 +72,7 @@ std::string verdict_on(const std::vector<std::string>& outcomes, const Team::Dec
 
 std::string timed_out(const std::string& who, double seconds) {
   return to_json(Value::map({{"error", text("{} did not answer within {:g} s\n  hint: every rank must make this call; "
-                                            "to use a run from one rank alone, open it with a world size of 1",
+                                            "for one rank to work alone, give it a world size of 1",
                                             who, seconds)},
                              {"errno", ETIMEDOUT}}));
 }
@@ -95,6 +95,7 @@ Value Team::agree(const std::function<Value()>& contribute, const Decide& decide
     throw;
   }
   ++round_;
+  settled_session_ = verdict["errno"] == Value(ETIMEDOUT) ? "" : session_;
   if (verdict["error"].is_null()) return verdict["value"];
   // The ranks may be out of step now, so they meet afresh.
   session_.clear();
@@ -104,6 +105,22 @@ Value Team::agree(const std::function<Value()>& contribute, const Decide& decide
   if (verdict["replaced"].truthy()) throw ReplacedError(message);
   if (verdict["errno"].truthy()) throw IoError(message, static_cast<int>(verdict["errno"].integer()));
   throw Error(message);
+}
+
+void Team::disband() noexcept try {
+  constexpr double kSecondsToLeave = 30;
+  if (settled_session_.empty()) return;
+  const std::string gone = join_path(join_path(folder_, settled_session_), "gone");
+  if (rank() > 0) {
+    fs_->write(join_path(gone, std::to_string(rank())), "", true);
+    return;
+  }
+  const auto all_have_left = [&] {
+    return std::ranges::count_if(list_afresh(*fs_, gone),
+                                 [](const std::string& name) { return parse_int(name).has_value(); }) == size() - 1;
+  };
+  if (wait_until(kSecondsToLeave, {}, all_have_left)) fs_->remove(folder_);
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the verdict stands.
 }
 
 /// Each rank greets with a fresh random word, and takes the session from the roster that repeats it.

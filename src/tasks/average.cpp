@@ -326,6 +326,7 @@ Average greedy_average(const std::string& run, const std::string& output, const 
                        const AverageOptions& options, const SaveOptions& save_options, const Context& context) {
   if (!options.best || options.ema || !options.weights.empty())
     fail("--greedy goes with --best N, and with neither --weights nor --ema");
+  if (!save_options.shard.empty()) fail("give either --greedy or --shard");
   if (!save_options.force && (context.fs->is_file(output) || context.fs->is_file(output + ".index"))) {
     fail("{}: exists already\n  hint: choose another name, or replace it with --force", output);
   }
@@ -378,6 +379,7 @@ void follow_average(const std::string& run, const std::string& output, const Ave
                     SaveOptions save_options, double timeout, const std::function<void(const Average&)>& on_written,
                     const Context& context) {
   if (options.best || (!options.last && !options.ema)) fail("--follow goes with --last N or --ema DECAY");
+  if (!save_options.shard.empty()) fail("give either --follow or --shard");
   const Context quiet = context.without_notes();
   Watcher watcher(run, {.run = options.run, .backlog = Backlog::kNewest, .lease_seconds = 0}, context);
   std::string previous;

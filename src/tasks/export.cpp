@@ -8,6 +8,7 @@
 #include "ops/fit.h"
 #include "saves/survey.h"
 #include "tasks/output_format.h"
+#include "tasks/shared_output.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/select.h"
 
@@ -16,9 +17,9 @@ namespace {
 
 constexpr std::size_t kNamesInNote = 12;
 
-/// As TF.js and deeplearn.js write a folder of their own files.
+/// As TF.js and a distributed checkpoint are a folder of their own files.
 bool is_always_folder(const Format& format, const std::string& output) {
-  return format.extensions.empty() && extension_of(output) != ".json";
+  return format.extensions.empty() && !(format.opens_by_json && extension_of(output) == ".json");
 }
 
 /// `format` may be null, if it is yet to be settled.
@@ -53,7 +54,8 @@ void require_no_rival(const OutputPlan& plan, const std::string& folder, FileSys
 void require_whole_model(const Save& save, const std::string& output, const Context& context) {
   const std::string& name = save.parts[0].file;
   const auto piece = as_piece(name);
-  if (save.is_folder || !save.parts[0].refusal.empty() || (!piece && !contains(name, "-of-"))) return;
+  const bool has_all_pieces = !save.parts[0].refusal.empty() || !save.parts[0].pieces.empty();
+  if (save.is_folder || has_all_pieces || (!piece && !contains(name, "-of-"))) return;
   const std::vector<std::string> names = context.fs->list(save.folder);
   // Any of GGUF's shards opens them all.
   const bool is_shard = !name.ends_with(".gguf") && has_checkpoint_extension(name) &&
@@ -108,7 +110,11 @@ class Exporter {
     Overwrite overwrite{.allowed = options_.force};
     for (const PartOutput& one : options_.in_place ? std::span<PartOutput>() : outputs_)
       overwrite.inputs.insert(overwrite.inputs.end(), one.checkpoint.files.begin(), one.checkpoint.files.end());
-    write_output(plan, overwrite, context_);
+    if (const Shard shard = Shard::parse(options_.shard); shard.count > 1) {
+      write_shared_output(plan, overwrite, describe_content(), shard, context_);
+    } else {
+      write_output(plan, overwrite, context_);
+    }
     // Notes wait until it is written: a refusal should not follow news of what was left out.
     for (const std::string& note : notes_) context_.note(note);
     if (!copied.empty()) context_.note(text("copied {}", some_of(copied, kNamesInNote)));
@@ -141,6 +147,20 @@ class Exporter {
   }
 
  private:
+  /// Equal for ranks that have chosen the same inputs and edits, wherever each has mounted them.
+  std::string describe_content() const {
+    std::string content;
+    for (const PartOutput& one : outputs_) {
+      const Checkpoint& model = one.checkpoint;
+      content += metadata_to_json(model);
+      for (const std::string& file : model.files) content += join_path(base_name(folder_of(file)), base_name(file));
+      for (const Tensor& tensor : model.tensors)
+        content +=
+            text("\n{} {} {} {}", tensor.name, tensor.stored_name, name_of(tensor.dtype), to_string(tensor.shape));
+    }
+    return content;
+  }
+
   OutputPlan plan_part(PartOutput& one) {
     const Format& format = writable_format(output_format(one.checkpoint, output_, options_));
     is_folder_ = !flat_ || is_always_folder(format, output_) || is_folder_output(sources_[0], &format, output_, fs_);
@@ -151,6 +171,9 @@ class Exporter {
     const std::string main_file = is_folder_ ? join_path(folder, file_name_for(one, format, source_format)) : output_;
     const Observer later{.on_note = [&](const std::string& note) { notes_.push_back(note); }};
     SaveOptions options = options_;
+    if (!options.shard.empty() && !(format.can_shard && format.fits_model_folder))
+      fail("--shard shares safetensors files, but the output would be {}\n  hint: give --to safetensors", format.name);
+    if (!options.shard.empty() && !options.shard_size) options.shard_size = kSharedFileBytes;
     const bool is_module = !flat_ && !one.part.subfolder.empty() && sources_[0].find_file("modules.json");
     if (is_folder_ && options.shard_size && (is_module || !loader_reads_shards(base_name(main_file)))) {
       options.shard_size.reset();
@@ -207,7 +230,7 @@ class Exporter {
 };
 
 /// The folder that `options.like` names stands in for the model's own save.
-std::string write_like(Checkpoint model, const std::string& output, const SaveOptions& options,
+std::string write_like(Checkpoint model, const Save& own, const std::string& output, const SaveOptions& options,
                        const Context& context) {
   FileSystem& fs = *context.fs;
   std::vector<Save> sources{with_side_files(survey(fs, options.like), fs)};
@@ -219,6 +242,11 @@ std::string write_like(Checkpoint model, const std::string& output, const SaveOp
          some_of(like.part_names()));
   if (like.parts.empty() && !is_model_folder(like))
     fail("{}: it holds neither a model nor its configuration", like.path);
+  for (const SaveFile& file : own.files) {
+    if (weights_file_beside(file.name) && !like.find_file(file.name))
+      fail("{}: it is an adapter, and {} is a whole model\n  hint: leave out --like, and load the result with PEFT",
+           own.path, like.path);
+  }
   if (like.parts.empty()) {
     context.note(text("{} holds no weights, so the names were not checked", like.path));
     like.parts.push_back({.name = "model", .file = "model", .is_main = true});
@@ -230,8 +258,15 @@ std::string write_like(Checkpoint model, const std::string& output, const SaveOp
   }
   // What else lies in a training's folder is no part of the model.
   if (!like.inner_run.empty()) std::erase_if(like.files, [](const SaveFile& file) { return contains(file.name, "/"); });
+  const auto holds_codes = [](const Tensor& tensor) {
+    return tensor.quantisation || kind_of(tensor.dtype) == DTypeKind::kQuantised;
+  };
+  model.was_dequantised = std::ranges::none_of(model.tensors, holds_codes);
   const SaveOptions settled = for_model_folder(options, output);
-  return Exporter({{like.parts[0], std::move(model)}}, sources, output, settled, context).write();
+  std::string written = Exporter({{like.parts[0], std::move(model)}}, sources, output, settled, context).write();
+  if (const auto differing = differing_side_files(own, like, fs); !differing.empty())
+    context.note(text("took from {} what differs in {}: {}", like.path, own.path, some_of(differing, kNamesInNote)));
+  return written;
 }
 
 void require_named_output(const std::string& output) {
@@ -270,7 +305,7 @@ SaveOptions for_model_folder(SaveOptions options, const std::string& output) {
 
 std::string write_export(std::vector<PartOutput> outputs, const std::vector<Save>& sources, const std::string& output,
                          const SaveOptions& options, const Context& context) {
-  if (!options.like.empty()) return write_like(std::move(outputs[0].checkpoint), output, options, context);
+  if (!options.like.empty()) return write_like(std::move(outputs[0].checkpoint), sources[0], output, options, context);
   Exporter exporter(std::move(outputs), sources, output, options, context);
   std::string written = exporter.write();
   exporter.note_left_out();

@@ -87,6 +87,17 @@ void exclude_output(Save& save, const std::string& output, FileSystem& fs) {
   }
 }
 
+std::vector<std::string> differing_side_files(const Save& first, const Save& second, FileSystem& fs) {
+  std::vector<std::string> names;
+  for (const SaveFile& file : first.files) {
+    const std::string ours = first.path_of(file.name);
+    const std::string theirs = second.path_of(file.name);
+    if (file.kind != FileKind::kSide || !fs.is_file(ours) || !fs.is_file(theirs)) continue;
+    if (!have_same_bytes(*fs.open(ours), *fs.open(theirs))) names.push_back(file.name);
+  }
+  return names;
+}
+
 std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std::vector<PartOutput>& outputs,
                                     bool flat) {
   std::set<std::string> parts{""};

@@ -162,6 +162,7 @@ std::string output_format(const Checkpoint& checkpoint, const std::string& path,
   }
   for (const Format& format : formats()) {
     const bool is_any_json = extension_of(path) == ".json" && has_extension_of(format, ".json");
+    if (format.has_common_extension && &format != input) continue;
     if (has_extension_of(format, path) && !is_any_json) return std::string(format.name);
   }
   if (extension_of(path) == ".ckpt" && (!input || input->is_run_step))

@@ -25,6 +25,7 @@
   X(megatron)                  \
   X(accelerate)                \
   X(orbax)                     \
+  X(stable_baselines)          \
   X(flax)                      \
   X(keras)                     \
   X(any)

@@ -37,6 +37,9 @@ class Team {
   /// If either function throws on any rank, or a rank does not come in time, all throw, naming that rank.
   Value agree(const std::function<Value()>& contribute, const Decide& decide, const Observer& observer);
 
+  /// Removes the folder, once every rank has made this call. It throws nothing, and may leave the folder.
+  void disband() noexcept;
+
  private:
   std::string lead(const std::string& own, const Decide& decide, const Observer& observer);
   std::string follow(const std::string& own, const Observer& observer);
@@ -49,6 +52,8 @@ class Team {
   /// Names this meeting of the ranks, so that no file of an earlier job or a failed round is ever read.
   std::string session_;
   std::uint64_t round_ = 0;
+  /// That of the last verdict which all ranks were there to get. Empty if one was not.
+  std::string settled_session_;
 };
 
 }  // namespace tensorkeep

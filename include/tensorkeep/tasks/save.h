@@ -22,6 +22,8 @@ struct SaveOptions {
   std::optional<DType> quantise;
   /// A model's folder. The output is the model alone, with that one's names, ties, configuration and tokenizer.
   std::string like;
+  /// "R/N" or "auto": N processes make this same call, and each writes some of the output's safetensors files.
+  std::string shard;
 };
 
 /// The format that save() would write.

@@ -76,6 +76,43 @@ Checkpoint read_archive(const Input& input, const ZipReader& zip) {
   return from_nodes(origin, zip.has_checksums());
 }
 
+/// `save(zipped=False)`, which the Hugging Face Hub uses, leaves an archive's members in a folder.
+bool is_of_unzipped_archive(const Input& input) {
+  const std::string folder = folder_of(input.path);
+  if (base_name(input.path) != "model.weights.h5" || !input.fs.is_file(join_path(folder, "metadata.json")))
+    return false;
+  const std::string config = join_path(folder, "config.json");
+  // KerasHub's presets have the same names, but their weights need not be all that their configuration builds.
+  return input.fs.is_file(config) && with_context(config, [&] {
+           const Value json = Input(input.fs, config).json();
+           return is_architecture(json) && !json["module"].str_or("").starts_with("keras_");
+         });
+}
+
+void add_unzipped_members(const Input& input, const std::string& name, int depth, KerasOrigin& origin,
+                          Checkpoint& parts) {
+  const std::string path = join_path(folder_of(input.path), name);
+  if (input.fs.is_file(path)) origin.other_members.emplace_back(name, input.open_part(name, parts));
+  if (!input.fs.is_directory(path) || input.fs.is_link(path) || depth > limits::kNesting) return;
+  for (const std::string& inner : input.fs.list(path))
+    add_unzipped_members(input, join_path(name, inner), depth + 1, origin, parts);
+}
+
+Checkpoint read_unzipped_archive(const Input& input) {
+  auto origin = std::make_shared<KerasOrigin>();
+  origin->nodes = read_hdf5(input.file, input.file, 0);
+  const auto json_of = [&](const char* name) {
+    const std::string path = join_path(folder_of(input.path), name);
+    return with_context(path, [&] { return parse_json(input.fs.read(path)); });
+  };
+  origin->config = json_of("config.json");
+  origin->version = json_of("metadata.json")["keras_version"].str_or("");
+  // They stay side files of the folder, and so are not counted among its own.
+  Checkpoint side_files;
+  for (const char* name : {"metadata.json", "assets"}) add_unzipped_members(input, name, 0, *origin, side_files);
+  return from_nodes(origin, false);
+}
+
 Checkpoint read_shards(const Input& input) {
   std::set<std::string> files;
   for (const auto& [group, listed] : input.json()["weight_map"].entries()) {
@@ -190,6 +227,7 @@ Checkpoint with_architecture_beside(const Input& input, Checkpoint weights) {
 }
 
 std::optional<Checkpoint> read(const Input& input) {
+  if (looks_like_hdf5(input.head) && is_of_unzipped_archive(input)) return read_unzipped_archive(input);
   if (looks_like_hdf5(input.head)) return with_architecture_beside(input, read_hdf5_file(input.file));
   if (input.zip() && input.zip()->find("model.weights.h5")) return read_archive(input, *input.zip());
   if (lists_keras_shards(input.json())) return read_shards(input);

@@ -1,5 +1,7 @@
 #include <map>
+#include <set>
 
+#include "core/numbers.h"
 #include "core/pattern.h"
 #include "core/tree.h"
 #include "formats/format.h"
@@ -33,19 +35,18 @@ struct TagFiles {
 
   std::map<std::int64_t, Stage> stages;
   NumberedPaths layers;
+  bool is_tensor_parallel = false;
 
   explicit TagFiles(const std::vector<std::string>& paths) {
     for (const std::string& path : paths) add(path);
-    if (stages.size() > 1 && layers.empty()) refuse_tensor_parallel();
+    if (stages.size() > 1 && layers.empty()) is_tensor_parallel = true;
     if (stages.empty()) fail("without mp_rank_00_model_states.pt nothing says that they are all");
     for (std::int64_t number = 0; number < std::ssize(stages); ++number) {
       if (!stages.contains(number) || stages[number].models.empty())
         damaged("the model states of mp_rank_{:02} are missing", number);
+      if (stages[number].optimizers.empty() != stages[0].optimizers.empty())
+        damaged("some of its mp_ranks have their optimizer's files, and others have none");
     }
-  }
-
-  [[noreturn]] static void refuse_tensor_parallel() {
-    fail("they are tensor-parallel, and nothing says along which axes they join");
   }
 
  private:
@@ -56,7 +57,7 @@ struct TagFiles {
     const std::string name = base_name(path);
     const auto number = [](std::string_view digits) { return parse_int(digits).value_or(0); };
     if (const auto layer = kLayer.match(name)) {
-      if (number((*layer)[2]) > 0) refuse_tensor_parallel();
+      if (number((*layer)[2]) > 0) is_tensor_parallel = true;
       layers[number((*layer)[1])] = path;
     } else if (const auto state = kState.match(name)) {
       Stage& stage = stages[number((*state)[2])];
@@ -70,12 +71,33 @@ struct TagFiles {
   }
 };
 
+/// What is refused must still be whole before an older save makes way for it.
+[[noreturn]] void refuse_unless_damaged(const TagFiles& files, const Value& state, std::string_view why) {
+  const Value& ranks = state["dp_world_size"];
+  for (const auto& [number, stage] : files.stages) {
+    const auto found = std::ssize(in_order_of_ranks(stage.optimizers, "optimizer"));
+    if (found > 0 && ranks.is(Value::Kind::kInt) && found < ranks.integer())
+      damaged("{} ranks saved it, but only {} of their optimizer files are there", ranks.integer(), found);
+  }
+  fail("{}", why);
+}
+
+/// Whether `rounded` is what the training ran with in the place of `master`.
+bool is_rounding_of(const Tensor& rounded, const Tensor& master) {
+  if (rounded.shape != master.shape || !is_float(rounded.dtype)) return false;
+  return sample_of(*rounded.source) == sample_of(*converted(master.source, master.dtype, rounded.dtype, master.name));
+}
+
 /// A state dict that is put together from several sources. A later one goes before an earlier.
 class JoinedModule {
  public:
+  /// The keys whose values are no tensors.
+  std::vector<std::string> left_out;
+
   void add_state_dict(const Checkpoint& file, const Value& state_dict, const std::string& prefix) {
     const auto stored = file.by_name();
     for (const auto& [key, value] : state_dict.entries()) {
+      if (!value.is(Value::Kind::kTensor) && !value.is_null()) left_out.push_back(prefix + key.str());
       if (!value.is(Value::Kind::kTensor)) continue;
       Tensor tensor = *stored.at(value.str());
       tensor.name = prefix + key.str();
@@ -93,7 +115,18 @@ class JoinedModule {
     tensors_[place->second] = std::move(tensor);
   }
 
+  /// A pipeline's optimizer knows a tied layer as "tied_modules.KEY", but its files only by the layers' numbers.
+  void put_in_pipeline(const Tensor& master) {
+    if (master.name.starts_with("tied_modules.")) return tied_masters_.push_back(master);
+    if (!places_.contains(master.name)) damaged("the file of the layer with {} is missing", quote(master.name));
+    with_own_master_.insert(master.name);
+    put(master);
+  }
+
   void tie(const std::string& copy, const std::string& original) {
+    // A frozen weight that was left out of the save leaves its other name behind, empty.
+    if (!places_.contains(original) && places_.contains(copy) && tensors_[places_[copy]].count() == 0)
+      orphans_.insert(copy);
     if (!places_.contains(original)) return;
     Tensor tensor = tensors_[places_[original]];
     tensor.name = copy;
@@ -104,26 +137,44 @@ class JoinedModule {
   std::size_t size() const { return tensors_.size(); }
 
   std::vector<Tensor> finish() {
+    for (const Tensor& master : tied_masters_) place_tied(master);
     for (Tensor& tensor : tensors_) {
       const auto found = replaced_.find(tensor.source);
       if (found == replaced_.end() || tensors_[found->second].shape != tensor.shape) continue;
       tensor.dtype = tensors_[found->second].dtype;
       tensor.source = tensors_[found->second].source;
     }
+    std::erase_if(tensors_, [&](const Tensor& tensor) { return orphans_.contains(tensor.name); });
     return std::move(tensors_);
   }
 
  private:
+  /// Only their values tell which layers it stands for. Each stage that has one of them has a master of its own.
+  void place_tied(const Tensor& master) {
+    const std::string ending = master.name.substr(master.name.rfind('.'));
+    bool is_placed = false;
+    for (Tensor& tensor : tensors_) {
+      if (!tensor.name.ends_with(ending) || with_own_master_.contains(tensor.name) || !is_rounding_of(tensor, master))
+        continue;
+      if (tensor.dtype != master.dtype) tensor.source = master.source;
+      tensor.dtype = master.dtype;
+      is_placed = true;
+    }
+    if (!is_placed) put(master);
+  }
+
+  std::vector<Tensor> tied_masters_;
+  std::set<std::string> with_own_master_;
   std::vector<Tensor> tensors_;
   std::unordered_map<std::string, std::size_t> places_;
   std::unordered_map<SourcePtr, std::size_t> replaced_;
+  std::set<std::string> orphans_;
 };
 
-/// Without ZeRO, each stage's model states hold its optimizer.
+/// Without ZeRO, each stage's model states hold its optimizer. Frozen weights may be in its groups, and not be saved.
 std::size_t count_optimized(const Value& state) {
-  std::size_t count = 0;
-  for (const Value& group : state["optimizer"]["param_groups"].items()) count += group["params"].items().size();
-  return count;
+  const Value& slots = state["optimizer"]["state"];
+  return slots.is(Value::Kind::kMap) ? slots.entries().size() : 0;
 }
 
 void add_zero_weights(FileSystem& fs, const TagFiles::Stage& stage, const Checkpoint& state, JoinedModule& module) {
@@ -137,8 +188,13 @@ void add_zero_weights(FileSystem& fs, const TagFiles::Stage& stage, const Checkp
     for (Tensor& tensor : read_frozen_weights(fs, state, models)) module.put(std::move(tensor));
   }
   if (stage.optimizers.empty() || !param_shapes.is_sequence()) return;
-  for (Tensor& tensor : read_master_weights(fs, param_shapes, in_order_of_ranks(stage.optimizers, "optimizer")))
-    module.put(std::move(tensor));
+  for (Tensor& tensor : read_master_weights(fs, param_shapes, in_order_of_ranks(stage.optimizers, "optimizer"))) {
+    if (state.tree["module"].is_null()) {
+      module.put_in_pipeline(tensor);
+    } else {
+      module.put(std::move(tensor));
+    }
+  }
   for (const auto& [copy, original] : state.tree["shared_params"].entries()) module.tie(copy.str(), original.str());
 }
 
@@ -159,7 +215,7 @@ void remove_rank_state(Checkpoint& state, bool is_one_of_several_stages) {
 Checkpoint join_deepspeed(FileSystem& fs, const std::vector<std::string>& paths) {
   const TagFiles files(paths);
   JoinedModule module;
-  for (const auto& [number, path] : files.layers) {
+  for (const auto& [number, path] : files.is_tensor_parallel ? NumberedPaths() : files.layers) {
     const Checkpoint layer = read_file(fs, path);
     module.add_state_dict(layer, layer.tree, text("{}.", number));
   }
@@ -172,8 +228,11 @@ Checkpoint join_deepspeed(FileSystem& fs, const std::vector<std::string>& paths)
     const Value& stated = state.tree["mp_world_size"];
     if (stated.is(Value::Kind::kInt) && stated.integer() > std::ssize(files.stages))
       damaged("{} ranks shared the model, but only {} of their files are there", stated.integer(), files.stages.size());
+    if (files.is_tensor_parallel)
+      refuse_unless_damaged(files, state.tree, "they are tensor-parallel, and nothing says along which axes they join");
     for (const char* key : {"ds_autoep_layers", "autoep_layers"}) {
-      if (!state.tree[key].items().empty()) fail("its experts are shared among ranks of their own");
+      if (!state.tree[key].items().empty())
+        refuse_unless_damaged(files, state.tree, "its experts are shared among ranks of their own");
     }
     if (state.tree["module"].is_null() && files.layers.empty()) damaged("the files of its layers are missing");
     module.add_state_dict(state, state.tree["module"], "");
@@ -198,6 +257,8 @@ Checkpoint join_deepspeed(FileSystem& fs, const std::vector<std::string>& paths)
   first->files = paths;
   first->description = text("DeepSpeed, joined from {}", count_of(paths.size(), "file"));
   first->path = folder_of(paths.front());
+  if (!module.left_out.empty())
+    first->warnings.push_back(text("left out what is no tensor: {}", some_of(module.left_out)));
   if (lacks_shapes)
     first->warnings.emplace_back("it does not say where its float32 weights lie, so these are the training's own");
   return finish_joining(*std::move(first), fs);

@@ -3,9 +3,11 @@
 
 #include "containers/pickle.h"
 #include "conventions/roles.h"
+#include "conventions/tensor_facts.h"
 #include "core/pattern.h"
 #include "core/tree.h"
 #include "core/views.h"
+#include "formats/torch/pieces.h"
 #include "formats/torch/torch.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -31,10 +33,20 @@ class Reader {
  public:
   explicit Reader(const Input& input) : input_(input) {}
 
-  /// The whole's index, or one rank's. What is replicated is then written by every rank, and the first counts.
+  /// The whole's index, or one rank's. What is replicated is then written by every rank.
   void add_index(const Value& metadata) {
-    for (const auto& [index, place] : metadata.at("storage_data").entries())
-      places_.try_emplace({index.at("fqn").str(), index["offset"].is_null() ? Shape() : sizes(index["offset"])}, place);
+    // A rank with no share of a tensor writes an empty piece, whose start may be that of another rank's.
+    std::set<std::pair<std::string, Shape>> filled;
+    for (const auto& [name, described] : metadata.at("state_dict_metadata").entries()) {
+      if (described["chunks"].is_null()) filled.emplace(name.str(), Shape());
+      for (const Value& chunk : described["chunks"].items()) {
+        if (element_count(sizes(chunk.at("sizes"))) > 0) filled.emplace(name.str(), sizes(chunk.at("offsets")));
+      }
+    }
+    for (const auto& [index, place] : metadata.at("storage_data").entries()) {
+      const std::pair key(index.at("fqn").str(), index["offset"].is_null() ? Shape() : sizes(index["offset"]));
+      if (filled.contains(key)) places_[key].push_back(place);
+    }
     const Value& paths = metadata["planner_data"];
     for (const auto& [name, path] : paths.is(Kind::kMap) ? paths.entries() : Value().entries())
       paths_[name.str()] = path;
@@ -73,10 +85,14 @@ class Reader {
   }
 
  private:
-  SourcePtr stored(const std::string& name, const Shape& start) {
+  /// One for each rank that wrote it.
+  const std::vector<Value>& places_of(const std::string& name, const Shape& start) const {
     const auto found = places_.find({name, start});
     if (found == places_.end()) damaged("the metadata does not say where its piece at {} is", to_string(start));
-    const Value& place = found->second;
+    return found->second;
+  }
+
+  SourcePtr stored(const Value& place) {
     if (!place["transform_descriptors"].items().empty())
       fail("it is compressed by a stream transform, which is not supported");
     const std::string& path = place.at("relative_path").str();
@@ -84,6 +100,15 @@ class Reader {
     SourcePtr& file = files_[path];
     if (!file) file = input_.open_part(path, checkpoint_);
     return with_context(path, [&] { return slice(file, place.at("offset").integer(), place.at("length").integer()); });
+  }
+
+  SourcePtr stored_piece(const Value& place, DType dtype, const Shape& shape) {
+    return deferred_source(byte_size(dtype, shape), [zip = stored(place), dtype] {
+      const Checkpoint saved = read_zip(ZipReader(zip));
+      if (saved.tensors.size() != 1 || saved.tensors[0].dtype != dtype)
+        damaged("a piece is not one {} tensor", name_of(dtype));
+      return saved.tensors[0].source;
+    });
   }
 
   void add_tensor(const std::string& name, const std::vector<Value>& by_ranks) {
@@ -98,18 +123,18 @@ class Reader {
         fail("the ranks hold it in different shapes or dtypes, and nothing says how they join");
       chunks.insert(chunks.end(), one["chunks"].items().begin(), one["chunks"].items().end());
     }
+    tensor.role = role_from_name(tensor.name);
+    const bool compares_copies = by_ranks.size() > 1 && must_be_same_on_all_ranks(tensor);
     std::vector<Piece> pieces;
     std::set<std::pair<Shape, Shape>> boxes;
     for (const Value& chunk : chunks) {
       Piece piece{.start = sizes(chunk.at("offsets")), .shape = sizes(chunk.at("sizes"))};
       if (element_count(piece.shape) == 0 || !boxes.emplace(piece.start, piece.shape).second) continue;
-      piece.source = deferred_source(byte_size(tensor.dtype, piece.shape),
-                                     [zip = stored(name, piece.start), dtype = tensor.dtype] {
-                                       const Checkpoint saved = read_zip(ZipReader(zip));
-                                       if (saved.tensors.size() != 1 || saved.tensors[0].dtype != dtype)
-                                         damaged("a piece is not one {} tensor", name_of(dtype));
-                                       return saved.tensors[0].source;
-                                     });
+      std::vector<SourcePtr> copies;
+      for (const Value& place : places_of(name, piece.start)) {
+        if (copies.empty() || compares_copies) copies.push_back(stored_piece(place, tensor.dtype, piece.shape));
+      }
+      piece.source = one_of_equal_copies(std::move(copies));
       pieces.push_back(std::move(piece));
     }
     tensor.source = assemble(std::move(pieces), size_of(tensor.dtype), tensor.shape);
@@ -119,7 +144,7 @@ class Reader {
 
   void add_value(const std::string& name) {
     const std::string path = path_of(name);
-    const Checkpoint saved = read_zip(ZipReader(stored(name, {})));
+    const Checkpoint saved = read_zip(ZipReader(stored(places_of(name, {}).front())));
     const auto tensors = saved.by_name();
     const Replacer adopt = [&](const Value& value, const std::string& at) -> std::optional<Value> {
       // Each value was pickled alone, so their identities would clash.
@@ -172,7 +197,7 @@ class Reader {
   std::map<std::string, std::vector<Value>> descriptions_;
   Checkpoint checkpoint_{.format = "dcp", .description = "PyTorch distributed checkpoint"};
   TreeBuilder tree_;
-  std::map<std::pair<std::string, Shape>, Value> places_;
+  std::map<std::pair<std::string, Shape>, std::vector<Value>> places_;
   std::map<std::string, Value> paths_;
   std::set<std::string> lists_;
   std::map<std::string, SourcePtr> files_;

@@ -128,7 +128,10 @@ Format distributed_format() {
           // Its index is a pickle, which torch_format() reads.
           .read = [](const Input&) { return std::optional<Checkpoint>(); },
           .write = write_distributed,
-          .holds = [](DType dtype) { return holds(dtype) && !name_of(dtype).starts_with('q'); },
+          .holds =
+              [](DType dtype) {
+                return holds(dtype) && !name_of(dtype).starts_with('q') && info(dtype).block_elements == 1;
+              },
           .keeps = Keeps::kObjects,
           .framework = Framework::kPyTorch};
 }

@@ -1,7 +1,7 @@
 #include <map>
-#include <set>
 
 #include "conventions/roles.h"
+#include "conventions/tensor_facts.h"
 #include "core/tree.h"
 #include "core/views.h"
 #include "formats/format.h"
@@ -11,9 +11,6 @@
 
 namespace tensorkeep::torch {
 namespace {
-
-/// How much of a plain weight is compared between the ranks.
-constexpr std::uint64_t kComparedBytes = 4096;
 
 bool is_dtensor(const Value& value) {
   if (!value.instance() || value.class_name() != "torch._tensor._rebuild_from_type_v2") return false;
@@ -89,17 +86,17 @@ class ShardedTensor {
       tensor.source = shards_[0].source;
       return tensor;
     }
-    std::vector<Piece> pieces;
-    std::set<Shape> starts;
+    std::map<std::pair<Shape, Shape>, std::vector<SourcePtr>> copies_by_box;
     for (const Shard& shard : shards_) {
-      Piece piece = box_at(shard.coordinate);
-      if (piece.shape != shard.shape && element_count(piece.shape) + element_count(shard.shape) > 0) {
-        damaged("a shard has the shape {}, where {} ranks give {}: a rank's file is missing", to_string(shard.shape),
-                shards_.size(), to_string(piece.shape));
-      }
-      piece.source = shard.source;
-      if (element_count(piece.shape) > 0 && starts.insert(piece.start).second) pieces.push_back(std::move(piece));
+      const Piece box = box_at(shard.coordinate);
+      if (box.shape != shard.shape && element_count(box.shape) + element_count(shard.shape) > 0)
+        refuse_shape(shard, box);
+      if (element_count(box.shape) > 0) copies_by_box[{box.start, box.shape}].push_back(shard.source);
     }
+    std::vector<Piece> pieces;
+    pieces.reserve(copies_by_box.size());
+    for (auto& [box, copies] : copies_by_box)
+      pieces.push_back({box.first, box.second, one_of_equal_copies(std::move(copies))});
     tensor.source = assemble(std::move(pieces), size_of(tensor.dtype), tensor.shape);
     return tensor;
   }
@@ -110,6 +107,14 @@ class ShardedTensor {
     Shape shape;
     SourcePtr source;
   };
+
+  [[noreturn]] void refuse_shape(const Shard& shard, const Piece& expected) const {
+    std::uint64_t stored = 0;
+    for (const Shard& one : shards_) stored += element_count(one.shape);
+    if (stored == whole_.count()) fail("its shards are of uneven sizes, and nothing says where each starts");
+    damaged("a shard has the shape {}, where {} ranks give {}: a rank's file is missing", to_string(shard.shape),
+            shards_.size(), to_string(expected.shape));
+  }
 
   /// FSDP2 marks as strided the cut that it made last, of what tensor parallelism had left.
   std::vector<std::size_t> order_of_cuts() const {
@@ -197,8 +202,8 @@ class RankJoiner {
 std::map<std::string, std::string> samples_of_plain_weights(const Checkpoint& rank) {
   std::map<std::string, std::string> samples;
   for (const Tensor& tensor : rank.tensors) {
-    if (tensor.encoded || tensor.role != Role::kModel || !is_named_like_weight(tensor.name)) continue;
-    samples[tensor.name] = read_range(*tensor.source, 0, std::min(tensor.source->size(), kComparedBytes));
+    if (tensor.encoded || tensor.role != Role::kModel || !must_be_same_on_all_ranks(tensor)) continue;
+    samples[tensor.name] = sample_of(*tensor.source);
   }
   return samples;
 }
@@ -224,6 +229,26 @@ Checkpoint join_dtensors(FileSystem& fs, const std::vector<std::string>& paths) 
   first.files = paths;
   first.description = text("DTensors of {}", count_of(paths.size(), "rank"));
   return finish_joining(std::move(first), fs);
+}
+
+std::string sample_of(const Source& copy) {
+  constexpr std::uint64_t kEach = 4096;
+  if (copy.size() <= 3 * kEach) return read_range(copy, 0, copy.size());
+  const std::uint64_t last = copy.size() - kEach;
+  return read_range(copy, 0, kEach) + read_range(copy, last / 2, kEach) + read_range(copy, last, kEach);
+}
+
+SourcePtr one_of_equal_copies(std::vector<SourcePtr> copies) {
+  if (copies.size() == 1) return copies.front();
+  const std::uint64_t size = copies.front()->size();
+  return deferred_source(size, [copies = std::move(copies)] {
+    const std::string first = sample_of(*copies.front());
+    for (const SourcePtr& other : std::span(copies).subspan(1)) {
+      if (sample_of(*other) != first)
+        fail("the ranks hold different values for it, and nothing says how they join\n  hint: --drop leaves it out");
+    }
+    return copies.front();
+  });
 }
 
 Checkpoint finish_joining(Checkpoint joined, FileSystem& fs) {

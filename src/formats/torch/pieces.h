@@ -17,6 +17,13 @@ Checkpoint join_deepspeed(FileSystem& fs, const std::vector<std::string>& paths)
 /// From each rank's state dict of DTensors.
 Checkpoint join_dtensors(FileSystem& fs, const std::vector<std::string>& paths);
 
+/// What is compared of two ranks' copies of a tensor: 4 KiB each of its start, its middle and its end.
+std::string sample_of(const Source& copy);
+
+/// The first of several ranks' copies. Reading it throws Error if another differs: then they are the pieces
+/// of a tensor that nothing describes.
+SourcePtr one_of_equal_copies(std::vector<SourcePtr> copies);
+
 /// Decides anew what was decided of a piece's tensors.
 Checkpoint finish_joining(Checkpoint joined, FileSystem& fs);
 

@@ -3,6 +3,7 @@
 #include "containers/pickle.h"
 #include "conventions/roles.h"
 #include "core/limits.h"
+#include "core/numbers.h"
 #include "core/tree.h"
 #include "formats/torch/pieces.h"
 #include "formats/torch/rebuild.h"
@@ -32,6 +33,8 @@ constexpr DTypeCode<std::string_view> kStorages[] = {
     {"QInt8Storage", D::kQInt8},
     {"QUInt8Storage", D::kQUInt8},
     {"QInt32Storage", D::kQInt32},
+    {"QUInt4x2Storage", D::kQUInt4x2},
+    {"QUInt2x4Storage", D::kQUInt2x4},
 };
 
 constexpr std::string_view kLegacyMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -113,7 +116,7 @@ Checkpoint read_legacy(Cursor& in) {
   for (const Value& key : keys.items()) {
     const auto used = dtypes.find(key_text(key, 0));
     if (used == dtypes.end()) damaged("storage {} belongs to no tensor", quote(key_text(key, 0)));
-    storages[used->first] = in.take_lazily(byte_size(used->second, {in.number<std::int64_t>()}));
+    storages[used->first] = in.take_lazily(element_count({in.number<std::int64_t>()}) * size_of(used->second));
   }
   Checkpoint checkpoint = rebuild(
       unpickled,
@@ -168,7 +171,8 @@ std::optional<DType> dtype_of_storage(std::string_view class_name) { return dtyp
 std::optional<std::string_view> storage_class(DType dtype) { return code_for(kStorages, dtype); }
 
 bool holds(DType dtype) {
-  return storage_class(dtype) || is_integer(dtype) || dtype == D::kComplex32 || name_of(dtype).starts_with("float8");
+  return storage_class(dtype) || is_integer(dtype) || dtype == D::kComplex32 || dtype == D::kFloat4E2M1FN ||
+         (name_of(dtype).starts_with("float8") && can_widen(dtype)) || name_of(dtype).starts_with("bits");
 }
 
 bool is_torch_zip(const ZipReader& zip) { return find_pickle(zip) != nullptr; }

@@ -146,7 +146,8 @@ class Rebuilder {
     Window place{id.key, id.dtype, arguments.item(1).integer(), sizes(arguments.item(2)), sizes(arguments.item(3))};
     if (what == "tensor_v3") {
       const std::string name = arguments.item(6).class_name();
-      const auto dtype = find_dtype(std::string_view(name).substr(name.rfind('.') + 1));
+      const auto dtype = name.ends_with(kFloat4Pairs) ? DType::kFloat4E2M1FN
+                                                      : find_dtype(std::string_view(name).substr(name.rfind('.') + 1));
       if (!dtype || !holds(*dtype)) fail("unknown dtype {}", quote(name));
       place.dtype = *dtype;
     }
@@ -160,8 +161,14 @@ class Rebuilder {
       fail("a negated view of {} is not supported", name_of(place.dtype));
     if (flipped)
       source = std::make_shared<SignFlipped>(source, place.dtype, flags["neg"].truthy(), flags["conj"].truthy());
-    Value leaf = add({.dtype = place.dtype, .shape = place.shape, .source = source}, path);
-    if (!flipped) windows_.emplace_back(checkpoint_.tensors.size() - 1, std::move(place));
+    Shape shape = place.shape;
+    if (place.dtype == DType::kFloat4E2M1FN) {
+      if (shape.empty()) shape = {1};
+      shape.back() = static_cast<std::int64_t>(2 * element_count({shape.back()}));
+    }
+    Value leaf = add({.dtype = place.dtype, .shape = shape, .source = source}, path);
+    if (!flipped && info(place.dtype).block_elements == 1)
+      windows_.emplace_back(checkpoint_.tensors.size() - 1, std::move(place));
     if (what == "qtensor") {
       const std::size_t first = checkpoint_.tensors.size();
       remember(leaf, "quantizer", arguments.item(4), path);
@@ -190,6 +197,12 @@ class Rebuilder {
     if (!storage) storage = open_storage_(id.key);
     if (storage->size() < id.bytes) damaged("its storage has {} bytes, not {}", storage->size(), id.bytes);
     SourcePtr& view = views_[place];
+    if (!view && (place.dtype == DType::kQUInt4x2 || place.dtype == DType::kQUInt2x4)) {
+      const std::uint64_t size = byte_size(place.dtype, place.shape);
+      if (place.offset != 0 || place.strides != contiguous_strides(place.shape))
+        fail("a view of {} is not supported", name_of(place.dtype));
+      view = slice(storage, 0, size);
+    }
     if (!view) {
       view = strided(byte_swapped(storage, big_endian_ ? size_of(component_of(place.dtype)) : 1), size_of(place.dtype),
                      place.shape, place.strides, place.offset);
@@ -273,7 +286,7 @@ StorageId StorageId::from(const Value& persistent_id) {
   if (!dtype) fail("unknown storage type {}", quote(type));
   return {.key = key_text(persistent_id.item(2), 0),
           .dtype = *dtype,
-          .bytes = byte_size(*dtype, {persistent_id.item(4).integer()}),
+          .bytes = element_count({persistent_id.item(4).integer()}) * size_of(*dtype),
           .window = persistent_id.items().size() > 5 ? persistent_id.item(5) : Value()};
 }
 

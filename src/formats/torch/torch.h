@@ -38,6 +38,9 @@ OutputPlan write_zip(const Checkpoint& checkpoint, const Target& target);
 /// What torch.save writes for one value, which may be None. Its tensors are in `checkpoint`.
 Layout zip_of(const Value& value, const Checkpoint& checkpoint);
 
+/// PyTorch counts a pair of 4-bit floats as one element. We count each, as safetensors and ONNX do.
+inline constexpr std::string_view kFloat4Pairs = "float4_e2m1fn_x2";
+
 /// "FloatStorage" and the like. Newer dtypes have no storage class.
 std::optional<DType> dtype_of_storage(std::string_view class_name);
 std::optional<std::string_view> storage_class(DType dtype);

@@ -60,10 +60,15 @@ class Storages {
  private:
   Value rebuild_call(const Tensor& tensor, const Value& leaf) {
     const auto base = tensor.view ? by_stored_name_.find(tensor.view->base) : by_stored_name_.end();
-    const View own{.strides = contiguous_strides(tensor.shape)};
+    const bool is_in_pairs = tensor.dtype == DType::kFloat4E2M1FN;
+    Shape shape = tensor.shape;
+    if (is_in_pairs && (shape.empty() || shape.back() % 2 != 0))
+      fail("tensor {} has rows of an odd number of 4-bit floats, which PyTorch cannot hold", quote(tensor.name));
+    if (is_in_pairs) shape.back() /= 2;
+    const View own{.strides = contiguous_strides(shape)};
     const bool shares = base != by_stored_name_.end() && base->second->dtype == tensor.dtype;
     const View& view = shares ? tensor.view.value_or(own) : own;
-    std::vector<Value> arguments{storage_of(shares ? *base->second : tensor), view.offset, tuple_of(tensor.shape),
+    std::vector<Value> arguments{storage_of(shares ? *base->second : tensor), view.offset, tuple_of(shape),
                                  tuple_of(view.strides)};
     const bool quantised = name_of(tensor.dtype).starts_with('q');
     if (quantised && leaf["quantizer"].is_null()) {
@@ -74,7 +79,7 @@ class Storages {
     arguments.insert(arguments.end(), {leaf["requires_grad"].truthy(), no_hooks()});
     if (storage_class(tensor.dtype))
       return call("torch._utils", quantised ? "_rebuild_qtensor" : "_rebuild_tensor_v2", arguments);
-    arguments.push_back(Value::class_named("torch", name_of(tensor.dtype)));
+    arguments.push_back(Value::class_named("torch", is_in_pairs ? kFloat4Pairs : name_of(tensor.dtype)));
     return call("torch._utils", "_rebuild_tensor_v3", arguments);
   }
 
@@ -84,7 +89,7 @@ class Storages {
     const auto typed = storage_class(tensor.dtype);
     return persistent_id(Value::tuple(
         {"storage", typed ? Value::class_named("torch", *typed) : Value::class_named("torch.storage", "UntypedStorage"),
-         std::to_string(key->second), "cpu", typed ? tensor.count() : tensor.source->size()}));
+         std::to_string(key->second), "cpu", tensor.source->size() / (typed ? size_of(tensor.dtype) : 1)}));
   }
 
   std::unordered_map<std::string_view, const Tensor*> tensors_;

@@ -1,6 +1,8 @@
 #include "formats/torch/zero.h"
 
+#include "core/tree.h"
 #include "formats/format.h"
+#include "formats/torch/pieces.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 
@@ -66,8 +68,21 @@ void require_rank_count(const Value& stated, std::size_t found) {
   if (found > ranks) fail("{} ranks saved it, but there are {} optimizer files", ranks, found);
 }
 
+/// How many steps the optimizer has taken, in any form that can be compared. Nothing if it does not count them.
+std::optional<std::string> steps_taken(const Checkpoint& rank) {
+  std::optional<std::string> steps;
+  visit(rank.tree["optimizer_state_dict"], [&](const Value& value, const std::string& path) {
+    if (steps || !path.ends_with("/step")) return !steps;
+    if (value.is(Value::Kind::kInt)) steps = std::to_string(value.integer());
+    if (value.is(Value::Kind::kTensor)) steps = sample_of(*rank.at(value.str()).source);
+    return false;
+  });
+  return steps;
+}
+
 Partitions read_partitions(FileSystem& fs, const std::vector<std::string>& paths) {
   Partitions found;
+  std::optional<std::string> steps;
   for (const std::string& path : paths) {
     const Checkpoint rank = read_file(fs, path);
     const Value& state = rank.tree["optimizer_state_dict"];
@@ -90,7 +105,10 @@ Partitions read_partitions(FileSystem& fs, const std::vector<std::string>& paths
       if (vector.dtype != found.like.dtype) fail("its parameter groups have different dtypes");
       sources.push_back(vector.source);
     }
-    if (is_stage_3 != found.is_stage_3 || sources.size() != found.vectors.front().size())
+    const auto own_steps = steps_taken(rank);
+    if (!steps) steps = own_steps;
+    if ((own_steps && own_steps != steps) || is_stage_3 != found.is_stage_3 ||
+        sources.size() != found.vectors.front().size())
       damaged("{} is not from the same save as {}", base_name(path), base_name(paths.front()));
   }
   return found;

@@ -6,6 +6,7 @@
 #include "frontend/options.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/io/shard.h"
 
 namespace tensorkeep::cli {
 namespace {
@@ -28,6 +29,7 @@ Options edit_options() {
       repeatable(option("--rename", "RE=TEXT", "Replace the start of names; \\1 stands for a group")),
       flag("--strip-wrappers", "Remove prefixes such as module. and _orig_mod."),
       option("--shard-size", "SIZE", "Split into files of at most this size, such as 2GB"),
+      option("--shard", "R/N", "Share the output's files among N ranks; auto under torchrun or srun"),
       option("--quantize", "DTYPE", "For tfjs: store floats as float16, uint16 or uint8",
              {"float16", "uint16", "uint8"}),
       option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"),
@@ -38,9 +40,16 @@ Options edit_options() {
       json_flag()};
 }
 
+/// Of the ranks that share an output, the first speaks for all.
+bool is_silent(const SaveOptions& options) { return Shard::parse(options.shard).index > 0; }
+
 Exit convert_and_report(const Arguments& arguments, const std::string& input, const std::string& output,
                         const Edits& edits, const SaveOptions& options, Context context) {
   clean_up_on_interrupt();
+  if (is_silent(options)) {
+    convert(input, output, edits, options, context.without_notes());
+    return kFine;
+  }
   const Value notes = Value::list();
   context.on_note = [&, show = context.on_note](const std::string& note) {
     notes.push_back(note);
@@ -122,6 +131,8 @@ Exit run_average(const Arguments& arguments, const Context& context) {
   } else if (arguments.has("--greedy")) {
     report(greedy_average(paths[0], output, command_evaluator(arguments.string("--exec"), "score", context), options,
                           saving, context));
+  } else if (is_silent(saving)) {
+    average(paths, output, options, saving, context.without_notes());
   } else {
     report(average(paths, output, options, saving, context));
   }

@@ -1,9 +1,5 @@
 #include "tensorkeep/inference/speech/test_set.h"
 
-#include <unistd.h>
-
-#include <fstream>
-
 #include "containers/csv.h"
 #include "containers/json.h"
 #include "core/pattern.h"
@@ -72,23 +68,6 @@ Row row_at(const std::vector<std::string>& lines, std::size_t& index, const Head
   return cells;
 }
 
-/// The variables in which a launcher has given this process its rank, and the number of ranks.
-std::optional<std::pair<const char*, const char*>> launchers_variables() {
-  for (const auto& [rank, size] : {std::pair("RANK", "WORLD_SIZE"),
-                                   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                   {"PMI_RANK", "PMI_SIZE"},
-                                   {"HOROVOD_RANK", "HOROVOD_SIZE"},
-                                   {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
-    if (std::getenv(rank) && std::getenv(size)) return std::pair(rank, size);
-  }
-  return std::nullopt;
-}
-
-std::string shard_from_launcher() {
-  const auto names = launchers_variables();
-  return names ? text("{}/{}", std::getenv(names->first), std::getenv(names->second)) : "0/1";
-}
-
 }  // namespace
 
 bool is_manifest(const std::string& path) {
@@ -125,28 +104,6 @@ std::vector<Clip> read_manifest(FileSystem& fs, const std::string& path) {
     if (clips.empty()) fail("it lists no recordings");
     return clips;
   });
-}
-
-bool Shard::is_one_of_many() {
-  const auto names = launchers_variables();
-  if (!names) return false;
-  const std::string rank = text("{}={}", names->first, std::getenv(names->first));
-  std::ifstream parents(text("/proc/{}/environ", getppid()));
-  for (std::string variable; std::getline(parents, variable, '\0');) {
-    if (variable == rank) return false;
-  }
-  return true;
-}
-
-Shard Shard::parse(const std::string& spelled) {
-  if (spelled.empty()) return {};
-  const std::string given = spelled == "auto" ? shard_from_launcher() : spelled;
-  const auto parts = split(given, '/');
-  const std::int64_t index = parse_int(parts.front()).value_or(-1);
-  const std::int64_t count = parse_int(parts.back()).value_or(0);
-  if (parts.size() != 2 || index < 0 || index >= count)
-    fail("a shard is auto or R/N, with R from 0 to N - 1, not {}", quote(given));
-  return {static_cast<std::size_t>(index), static_cast<std::size_t>(count)};
 }
 
 }  // namespace tensorkeep

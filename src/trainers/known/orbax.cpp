@@ -7,7 +7,7 @@
 namespace tensorkeep {
 namespace {
 
-/// A folder for each step, which is renamed into place once it is whole. Its scores are JSON; its tensors are not read.
+/// A folder for each step, which is renamed into place once it is whole. Its scores are JSON.
 class Orbax final : public Trainer {
  public:
   std::string_view name() const override { return "Orbax"; }
