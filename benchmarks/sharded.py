@@ -2,6 +2,7 @@
 
 import math
 import os
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import common
 import torch
 import torch.distributed.checkpoint as dcp
+from safetensors.torch import save_file
 from torch.distributed.tensor import Shard, distribute_tensor
 
 #: `./dev fixtures deepspeed_zero3` installs it. Without that, its column stays empty.
@@ -30,6 +32,39 @@ DCP_TO_TORCH = PEER.format(
     imports="from torch.distributed.checkpoint.format_utils import dcp_to_torch_save",
     call="dcp_to_torch_save(sys.argv[1], sys.argv[2])",
 )
+ORBAX_TO_SAFETENSORS = PEER.format(
+    imports="import jax, numpy, orbax.checkpoint as ocp; from safetensors.numpy import save_file",
+    call="""
+checkpointer = ocp.PyTreeCheckpointer()
+wanted = {"params": checkpointer.metadata(sys.argv[1]).item_metadata.tree["params"]}
+as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=numpy.ndarray), wanted)
+state = checkpointer.restore(sys.argv[1], ocp.args.PyTreeRestore(wanted, as_numpy, partial_restore=True))
+save_file(state["params"], sys.argv[2])""",
+)
+#: Each matrix is cut along both axes, over a square of devices.
+WRITE_ORBAX = """
+import os, sys
+side = round(int(sys.argv[3]) ** 0.5)
+os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={side * side}"
+import jax, numpy, orbax.checkpoint as ocp
+from safetensors import safe_open
+mesh = jax.sharding.Mesh(numpy.reshape(jax.devices(), (side, side)), ("a", "b"))
+def placed(array):
+    axes = [axis if size % side == 0 else None for axis, size in zip("ab", array.shape)]
+    return jax.device_put(array, jax.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes)))
+with safe_open(sys.argv[1], "numpy") as file:
+    params = {name: placed(file.get_tensor(name)) for name in file.keys()}
+state = {"params": params, "opt_state": {"mu": params, "nu": params}}
+ocp.Checkpointer(ocp.PyTreeCheckpointHandler(save_concurrent_gb=2)).save(sys.argv[2], state)
+"""
+
+
+def write_orbax(weights: dict[str, torch.Tensor], folder: Path, devices: int) -> None:
+    plain = folder.parents[1] / "plain.safetensors"
+    save_file(weights, plain)
+    weights.clear()
+    subprocess.run([sys.executable, "-c", WRITE_ORBAX, plain, folder, str(devices)], check=True)
+    plain.unlink()
 
 
 def write_zero_3(weights: dict[str, torch.Tensor], folder: Path, ranks: int) -> None:
@@ -74,26 +109,38 @@ def prepare(files: list[Path], output: Path, *, cold: bool) -> None:
     common.set_cache(files, cold=cold)
 
 
+WRITERS = {"ZeRO-3": write_zero_3, "DCP": write_distributed, "Orbax": write_orbax}
+
+
+def peer_for(kind: str, save: Path, out: Path) -> list[str | Path] | None:
+    if kind == "DCP":
+        return [sys.executable, "-c", DCP_TO_TORCH, save, out / "model.pt"]
+    if kind == "Orbax":
+        return [sys.executable, "-c", ORBAX_TO_SAFETENSORS, save, out / "model.safetensors"]
+    return [DEEPSPEED, "-c", ZERO_TO_FP32, save.parent, out] if DEEPSPEED.exists() else None
+
+
 def main() -> None:
-    arguments = common.options(__doc__)
+    arguments = common.options(__doc__, only="")
     common.heading("Save", "Condition", "tensorkeep", "From one file", "The trainer's script")
     for copies, conditions in common.by_size(arguments):
-        weights = common.gpt2_state(0, copies)
-        for kind, ranks in [("ZeRO-3", 8), ("ZeRO-3", 256), ("DCP", 4)]:
+        for kind, ranks in [("ZeRO-3", 8), ("ZeRO-3", 256), ("DCP", 4), ("Orbax", 4), ("Orbax", 256)]:
+            if arguments.only not in ("", kind):
+                continue
             with common.workspace(arguments.folder) as work:
                 save, one, out = work / "run/global_step1", work / "one.pt", work / "out"
                 save.parent.mkdir()
-                (write_distributed if kind == "DCP" else write_zero_3)(weights, save, ranks)
+                weights = common.gpt2_state(0, copies)
                 torch.save(weights, one)
+                WRITERS[kind](weights, save, ranks)
+                del weights
                 commands = {
                     "ours": [common.COMMAND, "convert", save, out / "model.safetensors", "--model-only"],
                     "one": [common.COMMAND, "convert", one, out / "model.safetensors"],
                 }
                 # At ten times the size they would need more memory than there is.
-                if copies == 1 and kind == "DCP":
-                    commands["peer"] = [sys.executable, "-c", DCP_TO_TORCH, save, out / "model.pt"]
-                elif copies == 1 and DEEPSPEED.exists():
-                    commands["peer"] = [DEEPSPEED, "-c", ZERO_TO_FP32, save.parent, out]
+                if copies == 1 and (peer := peer_for(kind, save, out)):
+                    commands["peer"] = peer
                 for condition in conditions:
                     files = [*common.files_in(save), one]
                     times = common.race(commands, condition.rounds, partial(prepare, files, out, cold=condition.cold))

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "tensorkeep/core/parallel.h"
 
@@ -135,16 +136,13 @@ class Layout::StreamWriter {
   }
 
   void run(const std::function<void(std::uint64_t)>& on_progress) {
-    std::vector<std::uint64_t> cuts{0};
-    for (const std::uint64_t start : layout_.starts_) {
-      if (start - cuts.back() >= kPartsInStretch * part_size_ || start == layout_.size()) cuts.push_back(start);
-    }
+    const std::vector<Stretch> stretches = cut_into_stretches();
     std::atomic<std::uint64_t> done = 0;
     std::atomic<bool> has_failed = false;
-    parallel_for(cuts.size() - 1, writing_threads(), [&](std::size_t stretch, std::size_t worker) {
+    parallel_for(stretches.size(), writing_threads(), [&](std::size_t index, std::size_t worker) {
       try {
-        for (std::uint64_t from = cuts[stretch]; from < cuts[stretch + 1] && !has_failed;) {
-          const std::uint64_t to = std::min(cuts[stretch + 1], round_up(from + 1, part_size_));
+        for (std::uint64_t from = stretches[index].begin; from < stretches[index].end && !has_failed;) {
+          const std::uint64_t to = std::min(stretches[index].end, round_up(from + 1, part_size_));
           fill(from, to);
           done += to - from;
           from = to;
@@ -164,6 +162,26 @@ class Layout::StreamWriter {
     Buffer buffer;
     std::size_t filled = 0;
   };
+
+  struct Stretch {
+    std::uint64_t begin;
+    std::uint64_t end;
+  };
+
+  /// The longest comes first, or else it may be left to one thread at the end. The rest stay in order, as each that is
+  /// begun leaves a part open at either end.
+  std::vector<Stretch> cut_into_stretches() const {
+    std::vector<Stretch> stretches;
+    std::uint64_t begin = 0;
+    for (const std::uint64_t end : layout_.starts_) {
+      if (end - begin >= kPartsInStretch * part_size_ || end == layout_.size())
+        stretches.push_back({std::exchange(begin, end), end});
+    }
+    const auto longest =
+        std::ranges::max_element(stretches, {}, [](const Stretch& one) { return one.end - one.begin; });
+    std::rotate(stretches.begin(), longest, longest + 1);
+    return stretches;
+  }
 
   /// The range lies within one part.
   void fill(std::uint64_t from, std::uint64_t to) {

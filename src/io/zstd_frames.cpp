@@ -8,24 +8,56 @@
 namespace tensorkeep {
 namespace {
 
-class ZstdStream final : public Decompressor {
+using ZstdContext = std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)>;
+
+/// Making a context asks the processor what it is, which in a virtual machine takes longer than a small chunk.
+class SpareContexts {
  public:
-  explicit ZstdStream(const Source& frames)
-      : frames_(frames), buffer_(std::min<std::uint64_t>(frames.size(), 2 * kBlockBytes)) {
-    if (!context_) throw std::bad_alloc();
+  static SpareContexts& of_thread() {
+    thread_local SpareContexts spare;
+    return spare;
   }
 
+  ZstdContext take() {
+    if (contexts_.empty()) contexts_.emplace_back(ZSTD_createDCtx(), &ZSTD_freeDCtx);
+    ZstdContext context = std::move(contexts_.back());
+    contexts_.pop_back();
+    if (!context) throw std::bad_alloc();
+    return context;
+  }
+
+  /// Of a stream that has ended well.
+  void keep(ZstdContext context) {
+    if (contexts_.size() < kMostKept && ZSTD_sizeof_DCtx(context.get()) < kLargestKept)
+      contexts_.push_back(std::move(context));
+  }
+
+ private:
+  static constexpr std::size_t kMostKept = 64;
+  static constexpr std::size_t kLargestKept = 512 << 10;
+
+  std::vector<ZstdContext> contexts_;
+};
+
+class ZstdStream final : public Decompressor {
+ public:
+  explicit ZstdStream(const Source& frames) : frames_(frames) {}
+
+  /// zstd is given just the bytes that it asks for, so that it decodes them where they lie, and a stream that waits
+  /// holds none.
   std::size_t read(ByteSpan out) override {
+    thread_local const Buffer kStored(ZSTD_DStreamInSize());
     ZSTD_outBuffer output{out.data(), out.size(), 0};
+    if (wanted_ > 0) decode({}, output);
     while (output.pos < output.size) {
-      if (input_.pos == input_.size) refill();
-      const bool has_input = input_.pos < input_.size;
-      if (!has_input && is_between_frames_) break;
-      const std::size_t before = output.pos;
-      const std::size_t status = ZSTD_decompressStream(context_.get(), &output, &input_);
-      if (ZSTD_isError(status)) damaged("the compressed data is damaged: {}", ZSTD_getErrorName(status));
-      is_between_frames_ = status == 0;
-      if (!has_input && !is_between_frames_ && output.pos == before) damaged("the compressed data is cut short");
+      const std::uint64_t left = frames_.size() - consumed_;
+      if (left == 0 && wanted_ > 0) damaged("the compressed data is cut short");
+      if (left == 0) break;
+      constexpr std::size_t kFrameStart = 6;
+      const ByteSpan stored =
+          kStored.first(left <= kStored.size() ? left : std::clamp(wanted_, kFrameStart, kStored.size()));
+      frames_.read(consumed_, stored);
+      decode(stored, output);
     }
     return output.pos;
   }
@@ -33,22 +65,22 @@ class ZstdStream final : public Decompressor {
   void finish() override {
     std::byte more{};
     if (read({&more, 1}) > 0) damaged("the compressed data holds more than its shape needs");
+    SpareContexts::of_thread().keep(std::move(context_));
   }
 
  private:
-  void refill() {
-    const std::size_t count = std::min<std::uint64_t>(buffer_.size(), frames_.size() - consumed_);
-    frames_.read(consumed_, buffer_.first(count));
-    consumed_ += count;
-    input_ = {buffer_.data(), count, 0};
+  void decode(ByteView stored, ZSTD_outBuffer& output) {
+    ZSTD_inBuffer input{stored.data(), stored.size(), 0};
+    wanted_ = ZSTD_decompressStream(context_.get(), &output, &input);
+    if (ZSTD_isError(wanted_)) damaged("the compressed data is damaged: {}", ZSTD_getErrorName(wanted_));
+    consumed_ += input.pos;
   }
 
   const Source& frames_;
-  Buffer buffer_;
-  std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context_{ZSTD_createDCtx(), &ZSTD_freeDCtx};
-  ZSTD_inBuffer input_{};
+  ZstdContext context_ = SpareContexts::of_thread().take();
   std::uint64_t consumed_ = 0;
-  bool is_between_frames_ = true;
+  /// 0 between frames.
+  std::size_t wanted_ = 0;
 };
 
 }  // namespace

@@ -210,9 +210,13 @@ Tensor open_array(ArrayStore& store, const std::string& key) {
     if (!stored[i] && !array.chunk.may_be_absent) damaged("its chunk {} is missing", quote(chunk));
     if (!stored[i]) ++store.absent_chunks;
   }
+  const auto join = [stored = std::move(stored), array] {
+    return packed(join_chunks(stored, array.shape, array.chunk), array.dtype);
+  };
+  const Access access = array.chunk.is_compressed ? Access::kInOrder : Access::kAny;
   return {.dtype = array.dtype,
           .shape = array.shape,
-          .source = packed(join_chunks(stored, array.shape, array.chunk), array.dtype)};
+          .source = deferred_source(byte_size(array.dtype, array.shape), join, access)};
 }
 
 }  // namespace tensorkeep::orbax

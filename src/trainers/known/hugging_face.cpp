@@ -83,7 +83,12 @@ Kinship kinship_of(const Value& first_state, const Value& second_state) {
   const std::vector<Value> second = history_of(second_state);
   if (first.empty() || second.empty()) return Kinship::kUnknown;
   const auto [in_first, in_second] = std::ranges::mismatch(first, second);
-  return in_first == first.end() || in_second == second.end() ? Kinship::kSameTraining : Kinship::kOtherTraining;
+  if (in_first == first.end() || in_second == second.end()) return Kinship::kSameTraining;
+  // Only the Trainer itself, which always records "max_steps", is known to keep all. A script may write the latest
+  // alone.
+  const bool is_trainers_own = !first_state["max_steps"].is_null() || !second_state["max_steps"].is_null();
+  const bool disagree_on_one_step = (*in_first)["step"] == (*in_second)["step"];
+  return is_trainers_own || disagree_on_one_step ? Kinship::kOtherTraining : Kinship::kUnknown;
 }
 
 void add_evaluations(const Value& record, Metrics& metrics) {
