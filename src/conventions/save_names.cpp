@@ -80,7 +80,6 @@ std::set<std::string> model_words_of(std::string_view series) {
   static const Pattern kOther(R"((?x) (?:
         optim(i[sz]er)?s? | sched(uler)?s? | lr | scaler | grad | state | dict  # lr_scheduler_state_#.pt
       | steps? | epochs? | iters? | iteration | checkpoint | ckpt | model       # model_step#.pt
-      | replay | buffer | vecnormalize | zip                                    # rl_model_replay_buffer_#_steps.pkl
       | pth? | tar | bin | pkl | safetensors | index | json                     # net_#.safetensors.index.json
       ) $)");
   std::set<std::string> words;

@@ -90,8 +90,6 @@ class Examiner {
                                   empty.size() == 1 ? "a weight was" : text("{} weights were", empty.size()),
                                   some_of(empty)));
     }
-    // A SavedModel's graph is a part of it too.
-    if (checkpoint.origin) with_context(checkpoint.path, [&] { checkpoint.origin->describe(); });
   }
 
   void mark_done(const Part& part) {
@@ -168,6 +166,8 @@ class Examiner {
 
   void read_tensors(const Checkpoint& checkpoint, bool is_model) {
     done_.insert(checkpoint.files.begin(), checkpoint.files.end());
+    // A SavedModel's graph is a part of it too.
+    if (checkpoint.origin) with_context(checkpoint.path, [&] { checkpoint.origin->describe(); });
     const auto scans = scan(checkpoint, {.keep_going = true}, context_);
     found_.tensors += scans.size();
     found_.warnings.insert(found_.warnings.end(), checkpoint.warnings.begin(), checkpoint.warnings.end());

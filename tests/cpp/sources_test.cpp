@@ -1,7 +1,11 @@
+#include <zstd.h>
+
 #include <numeric>
 
 #include "core/views.h"
 #include "io/checksummed.h"
+#include "io/layout.h"
+#include "io/zstd_frames.h"
 #include "support.h"
 
 namespace tensorkeep::testing {
@@ -80,6 +84,46 @@ TEST(Views, HolesAndOverlapsAreDamage) {
   EXPECT_TRUE(throws<DamagedError>([&] { assemble({piece(0)}, 1, {4}); }, {"hold 2 elements"}));
   EXPECT_TRUE(throws<DamagedError>([&] { assemble({piece(0), piece(1)}, 1, {4}); }, {"overlap"}));
   EXPECT_TRUE(throws<DamagedError>([&] { assemble({piece(0), piece(3)}, 1, {4}); }, {"does not fit"}));
+}
+
+std::string zstd_frame(const std::string& content) {
+  std::string frame(ZSTD_compressBound(content.size()), '\0');
+  frame.resize(ZSTD_compress(frame.data(), frame.size(), content.data(), content.size(), 1));
+  return frame;
+}
+
+TEST(Zstd, FramesGiveTheirBytesInAnyOrderAndNoOtherSize) {
+  std::mt19937 random(0);
+  for (const std::size_t size : {1, 5000, 300'000}) {
+    const std::string first = random_bytes(random, size);
+    const std::string second(size, 'x');
+    const std::string frames = zstd_frame(first) + zstd_frame(second);
+    EXPECT_EQ(read_at_random(*from_zstd(memory_source(frames), 2 * size), random), first + second);
+    EXPECT_THROW(read_all(*from_zstd(memory_source(frames), 2 * size - 1)), DamagedError);
+    EXPECT_THROW(read_all(*from_zstd(memory_source(frames), 2 * size + 1)), DamagedError);
+    EXPECT_THROW(read_all(*from_zstd(memory_source(frames.substr(0, frames.size() - 1)), 2 * size)), DamagedError);
+  }
+}
+
+TEST(Zstd, CompressedPiecesAreWrittenSideBySideAlsoWhenTheyAreTied) {
+  std::mt19937 random(0);
+  Layout layout(std::string("header"));
+  std::string expected = "header";
+  for (int piece = 0; piece < 4; ++piece) {
+    const std::string content =
+        read_all(*repeated_source(random_bytes(random, 1009), 3'000'000 + random() % 3'000'000));
+    const SourcePtr source = from_zstd(memory_source(zstd_frame(content)), content.size());
+    for (int copy = 0; copy < 2; ++copy) {
+      layout.add(source);
+      expected += content;
+    }
+  }
+  const auto fs = file_system_on(std::make_shared<SimulatedDisk>());
+  const auto file = fs->create("/out", layout.size());
+  layout.write_to(*file, [](std::uint64_t) {});
+  file->flush();
+  file->commit(false);
+  EXPECT_TRUE(fs->read("/out") == expected);
 }
 
 TEST(Crc, MatchesTheDefinitionAtAnyLengthAndSplit) {

@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 import keras_models
 import trackers
 from frameworks import FORMATS
+from support import unpack_real_run
 
 import tensorkeep as tk
 
@@ -61,6 +62,65 @@ def torch_files():
         yield "torch_files", read("a.pt")
     dcp.save({"model": {"w": torch.ones(2, 2)}, "list": [{"a": 1}]}, checkpoint_id="dcp")
     yield "torch_files", read("dcp/.metadata", "dcp/__0_0.distcp")
+
+
+def folder_of_files(folder, files, content=Path.read_bytes):
+    return BETWEEN.join(piece for file in files for piece in (bytes(file.relative_to(folder)), content(file)))
+
+
+def orbax_files():
+    import orbax.checkpoint as ocp
+    import tensorstore
+
+    tree = {"a": [np.ones((4, 6), "f")], "n": 1, "s": "x", "e": None}
+    in_chunks = {"a": [ocp.SaveArgs(chunk_byte_size=32)], "n": ocp.SaveArgs(), "s": ocp.SaveArgs(), "e": None}
+    for zarr3 in (False, True):
+        folder = Path(f"zarr{zarr3}").resolve()
+        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=zarr3)
+        ocp.Checkpointer(handler).save(folder, ocp.args.PyTreeSave(tree, in_chunks))
+        files = [file for file in folder.rglob("*") if file.is_file()]
+        yield "orbax", folder_of_files(folder, files)
+        for compression in (None, {"id": "zstd"}):
+            copy = Path(f"ocdbt{zarr3}{bool(compression)}").resolve()
+            config = {"compression": compression, "max_decoded_node_bytes": 200, "max_inline_value_bytes": 30}
+            store = tensorstore.KvStore.open({"driver": "ocdbt", "base": f"file://{copy}/", "config": config}).result()
+            with tensorstore.Transaction(atomic=True) as transaction:
+                for file in files:
+                    store.with_transaction(transaction)[str(file.relative_to(folder))] = file.read_bytes()
+            listed = json.loads((folder / "_METADATA").read_text()) | {"use_ocdbt": True}
+            (copy / "_METADATA").write_text(json.dumps(listed))
+            (copy / "_strings.json").write_bytes((folder / "_strings.json").read_bytes())
+            yield "orbax", folder_of_files(copy, [file for file in copy.rglob("*") if file.is_file()])
+
+
+def trainers_files():
+    def pickle_of(file):
+        archive = zipfile.ZipFile(file)
+        return archive.read(next(name for name in archive.namelist() if name.endswith("data.pkl")))
+
+    for trainer in ("deepspeed_zero1", "deepspeed_zero3", "deepspeed_pipeline_tied", "stable_baselines"):
+        Path(trainer).mkdir()
+        with contextlib.chdir(trainer):
+            save = Path(unpack_real_run(trainer)["saves"][0])
+            if save.is_dir():
+                yield "torch_pieces", folder_of_files(save, sorted(save.iterdir()), pickle_of)
+            else:
+                states = [zipfile.ZipFile(save).open(name) for name in ("policy.pth", "policy.optimizer.pth")]
+                yield "sb3", BETWEEN.join([b'{"num_timesteps": 1}', *map(pickle_of, states)])
+
+
+def quantised_files():
+    import ml_dtypes
+
+    settings = np.frombuffer(b'{"blocksize": 4, "shape": [2, 3]}', "u1")
+    four_bits = {"w": np.ones((3, 1), "u1"), "w.absmax": np.ones(2, "f"), "w.quant_map": np.ones(16, "f")}
+    for tensors in (
+        four_bits | {"w.quant_state.bitsandbytes__nf4": settings},
+        {"w": np.ones((4, 4), ml_dtypes.float8_e4m3fn), "w_scale_inv": np.ones((2, 2), "f")},
+        {"w_blocks": np.ones((1, 2, 1, 16), "u1"), "w_scales": np.ones((1, 2, 1), "u1")},
+    ):
+        tk.save(tensors, "codes.safetensors")
+        yield "safetensors", read("codes.safetensors")
 
 
 def table_entries(path):
@@ -184,7 +244,8 @@ def speech_files():
 
 def write_seeds(corpus):
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for make in (simple_formats, torch_files, tensorflow_files, keras_configs, text_files, speech_files):
+        formats = (simple_formats, torch_files, orbax_files, trainers_files, quantised_files, tensorflow_files)
+        for make in (*formats, keras_configs, text_files, speech_files):
             for number, (target, data) in enumerate(make()):
                 (corpus / target).mkdir(parents=True, exist_ok=True)
                 (corpus / target / f"{make.__name__}-{number}").write_bytes(data)

@@ -95,6 +95,7 @@ void exercise(const Files& files, const std::string& path) {
   attempt([&] { scan(checkpoint, {.moments = true, .keep_going = true}); });
   attempt([&] { select(checkpoint, {.model_only = true}); });
   attempt([&] { select(checkpoint, {.drop = {".*[02468t]$"}, .rename = {{".", "x"}}}); });
+  attempt([&] { scan(restructure(checkpoint, {.dequantise = true}, context), {.keep_going = true}); });
   // This fails only when it comes to create the file.
   attempt([&] { save(checkpoint, "/out", {}, context); });
   if (checkpoint.format == "graph") attempt([&] { freeze(path, "/out", {.graphs = {{"", {}, {"add"}}}}, context); });
@@ -161,6 +162,31 @@ std::string wandb_file(std::span<const std::string> records) {
   return file;
 }
 
+/// Gives each node of OCDBT in a file its checksum.
+std::string with_node_checksums(std::string file) {
+  for (std::size_t at = 0; (at = file.find("\x0c\xdb", at)) != std::string::npos && at + 16 <= file.size(); ++at) {
+    const auto size = load<std::uint64_t>(&file[at + 4]);
+    if (size >= 16 && size <= file.size() - at)
+      store(&file[at + size - 4], crc(Crc::kCastagnoli, bytes_of(file).subspan(at, size - 4)));
+  }
+  return file;
+}
+
+/// From paths and contents in turn.
+Files folder_of_files(std::span<const std::string> parts, const std::function<std::string(const std::string&)>& make) {
+  Files files;
+  for (std::size_t i = 0; i + 1 < parts.size(); i += 2) files["/save/" + parts[i].substr(0, 255)] = make(parts[i + 1]);
+  return files;
+}
+
+std::string agent_zip(const std::vector<std::string>& parts) {
+  ZipWriter zip;
+  zip.add("data", parts[0]);
+  zip.add("policy.pth", torch_zip(parts[1]));
+  zip.add("policy.optimizer.pth", torch_zip(parts.back()));
+  return read_all(*zip.finish().as_source());
+}
+
 void exercise_search(std::vector<std::string> parts) {
   parts.resize(3);
   const Context context = over({{"/0", parts[0]}, {"/1", parts[1]}, {"/2", parts[2]}, {"/1.csv", parts[1]}});
@@ -185,6 +211,12 @@ void dispatch(std::string_view target, const std::string& data) {
     exercise({{"/f", parts[0]}, {"/part", parts[1]}, {"/__0_0.distcp", parts[1]}}, "/f");
   } else if (target == "pickle") {
     exercise({{"/f", torch_zip(data)}}, "/f");
+  } else if (target == "orbax") {
+    exercise(folder_of_files(parts, with_node_checksums), "/save");
+  } else if (target == "torch_pieces") {
+    exercise(folder_of_files(parts, torch_zip), "/save");
+  } else if (target == "sb3") {
+    exercise({{"/f", agent_zip(parts)}}, "/f");
   } else if (target == "tf_checkpoint") {
     exercise({{"/f.index", table_of(std::span(parts).subspan(1))}, {"/f.data-00000-of-00001", parts[0]}}, "/f");
   } else if (target == "json_formats") {

@@ -9,7 +9,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 
 RANKS = 6
@@ -35,7 +35,13 @@ def main(rank):
         "tied.weight": state["0.weight"],
         "norm.weight": whole["norm.weight"],
     }
-    for folder, more in {"ranks": {}, "parallel": {"norm.weight": torch.full((3,), float(rank))}}.items():
+    own = torch.full((3,), float(rank))
+    # Tensor parallelism that only the trainer knows of, beside FSDP on a part of the mesh.
+    on_submesh = distribute_tensor(torch.full((3,), float(rank % 2)), grid["data"], [Shard(0)])
+    uneven = DTensor.from_local(torch.ones(rank + 1), line, [Shard(0)], shape=(21,), stride=(1,))
+    others = {"parallel": {"A_log": own}, "submesh": {"fc.weight": on_submesh}, "uneven": {"fc.weight": uneven}}
+    dcp.save({"model": {"A_log": own, "bn.running_mean": own}}, checkpoint_id="local_parallel", use_collectives=False)
+    for folder, more in {"ranks": {}, **others}.items():
         os.makedirs(folder, exist_ok=True)
         torch.save(state | more, f"{folder}/model_rank{rank}.pt")
     dcp.save({"model": state, "step": 7}, checkpoint_id="local", use_collectives=False)

@@ -1,4 +1,5 @@
 import json
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -153,6 +154,18 @@ def test_a_quantised_model_is_copied_but_not_averaged():
     assert "quantised" in refused("average", "m.keras", "m.keras", "-o", "mean.keras")
     cli("convert", "m.keras", "copy.keras")
     assert_same(tk.load("copy.keras"), tk.load("m.keras"))
+
+
+def test_an_unzipped_model_keeps_its_architecture_and_its_assets():
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
+    model.save("unzipped", zipped=False)
+    Path("unzipped/assets/layer").mkdir(parents=True, exist_ok=True)
+    Path("unzipped/assets/layer/vocabulary.txt").write_text("a")
+    cli("convert", "unzipped", "one.keras")
+    cli("average", "unzipped", "unzipped", "-o", "mean/")
+    for copy, top in [("one.keras", zipfile.Path("one.keras")), ("mean", Path("mean"))]:
+        np.testing.assert_array_equal(keras.saving.load_model(copy)(np.eye(3)), model(np.eye(3)))
+        assert (top / "assets/layer/vocabulary.txt").read_text() == "a"
 
 
 def test_bfloat16_and_sharded_weights():

@@ -57,12 +57,36 @@ def test_names_are_matched_through_wrappers_and_a_prefix(saver):
 def test_a_base_without_the_heads_prefix_and_with_a_mask():
     gpt2().save_pretrained("base")
     weights = {name.removeprefix("transformer."): one for name, one in load_file("base/model.safetensors").items()}
-    save_file(weights | {"h.0.attn.masked_bias": torch.tensor(-1e4)}, "base/model.safetensors")
+    masks = {"h.0.attn.masked_bias": torch.tensor(-1e4), "h.0.attn.bias": torch.ones(1, 1, 4, 4).tril()}
+    save_file(weights | masks, "base/model.safetensors")
     torch.save(gpt2(1).state_dict(), "last.pt")
     tk.convert("last.pt", "model/", like=Path("base"))
     assert load_file("model/model.safetensors").keys() == load_file("base/model.safetensors").keys()
     loaded = transformers.AutoModelForCausalLM.from_pretrained("model")
     torch.testing.assert_close(loaded.state_dict(), gpt2(1).state_dict(), rtol=0, atol=0)
+
+
+def test_the_first_berts_names_for_their_norms():
+    Path("base").mkdir()
+    save_file({"bert.LayerNorm.gamma": torch.ones(2), "bert.fc.weight": torch.ones(2, 2)}, "base/model.safetensors")
+    torch.save({"bert.LayerNorm.weight": torch.zeros(2), "bert.fc.weight": torch.ones(2, 2)}, "last.pt")
+    cli("convert", "last.pt", "model/", "--like", "base")
+    assert load_file("model/model.safetensors")["bert.LayerNorm.gamma"].tolist() == [0, 0]
+
+
+def test_integer_weights_are_never_borrowed():
+    Path("base").mkdir()
+    save_file({"a.weight": torch.ones(2), "b.weight": torch.ones(2, 2).char()}, "base/model.safetensors")
+    torch.save({"a.weight": torch.zeros(2)}, "last.pt")
+    assert 'missing: "b.weight"' in refused("convert", "last.pt", "model/", "--like", "base")
+
+
+def test_the_saves_own_configuration_is_not_replaced_in_silence():
+    gpt2().config.save_pretrained("base")
+    gpt2(1, resid_pdrop=0.5).save_pretrained("trained")
+    assert 'what differs in trained: "config.json"' in cli("convert", "trained", "model/", "--like", "base").stderr
+    Path("trained/config.json").rename("trained/adapter_config.json")
+    assert "adapter" in refused("convert", "trained", "other/", "--like", "base")
 
 
 def test_a_misfit_is_refused_with_the_names():

@@ -1,9 +1,12 @@
 """The main job on folders that real trainers wrote, against the answers of each trainer's own code."""
 
+import io
 import os
+import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 from run_folders import doomed
 from safetensors.numpy import load_file
 from support import ROOT, assert_same, cli, cli_json, mean_of, refused, snapshot, truncate, unpack_real_run
@@ -12,11 +15,10 @@ import tensorkeep as tk
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ALL = sorted(path.name.removesuffix(".tar.gz") for path in (ROOT / "tests/fixtures/runs").iterdir())
-NOT_OPENED = {"orbax"}
 #: What their own loaders take, or call it.
 PARTS = {"timm": "state_dict_ema", "ultralytics": "ema", "accelerate": "model", "speechbrain": "model"}
 #: Their loaders give objects, whose attributes are not the names in the files.
-OTHER_NAMES = {"tensorflow", "keras", "flax", "huggingface_lora"}
+OTHER_NAMES = {"tensorflow", "keras", "flax", "orbax", "huggingface_lora"}
 
 
 def each(trainers):
@@ -47,7 +49,7 @@ def test_latest_and_best_with_no_options(trainer):
     assert snapshot() == before
 
 
-@each(set(ALL) - NOT_OPENED)
+@each(ALL)
 def test_the_average_of_the_best_is_the_mean_of_what_the_trainer_loads(trainer):
     expected = unpack_real_run(trainer)
     truths = {PARTS.get(trainer): expected["model"]} if len(expected["model"]) > 1 else {}
@@ -73,7 +75,7 @@ def test_the_average_of_the_best_is_the_mean_of_what_the_trainer_loads(trainer):
         assert_same(*((by_value(got), by_value(want)) if trainer in OTHER_NAMES else (got, want)))
 
 
-@each(set(ALL) - {"orbax"})
+@each(ALL)
 def test_prune_leaves_the_newest_the_best_and_all_that_is_no_save(trainer):
     expected = unpack_real_run(trainer)
     before = snapshot("run")
@@ -81,18 +83,24 @@ def test_prune_leaves_the_newest_the_best_and_all_that_is_no_save(trainer):
     cli("prune", "run", "--keep-last", 1, "--apply")
     gone = tuple(set(expected["saves"]) - {*expected["latest"], *expected["best"]})
     inside = tuple(save + end for save in gone for end in "/.")
+    if trainer == "stable_baselines":
+        kinds = ("model_replay_buffer_", "model_vecnormalize_")
+        gone += tuple(save.replace("model_", kind).replace(".zip", ".pkl") for save in gone for kind in kinds)
     after = snapshot("run")
     assert after.keys() == {name for name in before if name not in gone and not name.startswith(inside)}
     assert {name for name in after if after[name] != before[name]} <= {"run/checkpoint"}
     assert cli("best", "run").stdout.strip() in expected["best"]
 
 
-@each(set(ALL) - {"orbax"})
+@each(ALL)
 def test_any_cut_file_of_the_newest_save_is_found_and_the_one_before_stays(trainer):
     expected = unpack_real_run(trainer)
     newest, previous = Path(expected["saves"][-1]), Path(expected["saves"][-2])
     files = [*newest.rglob("*"), *newest.parent.glob(newest.name + ".*"), newest]
     files = list(filter(holds_tensors, files))
+    if trainer == "orbax":  # Its processes leave older versions of their indexes, which nothing reads.
+        needed = {Path(file) for file in cli_json("info", newest)["files"]}
+        files = [file for file in files if file in needed or "ocdbt.process_0" not in file.parts]
     assert files
     for file in files:
         whole, times = file.read_bytes(), (file.stat().st_atime, file.stat().st_mtime)
@@ -108,7 +116,23 @@ def test_any_cut_file_of_the_newest_save_is_found_and_the_one_before_stays(train
 
 def test_a_check_that_reads_nothing_is_no_pass_and_deletes_nothing():
     unpack_real_run("orbax")
+    # As Orbax's first versions left it.
+    for listed in Path("run").glob("*/default/_METADATA"):
+        listed.rename(listed.with_name("checkpoint"))
     assert {one["status"] for one in cli_json("verify", "run", status=2)["checkpoints"]} == {"not checked"}
     assert "Orbax" in refused("verify", "run/20")
     assert "Orbax" in refused("average", "run", "--best", 2, "-o", "out/")
     assert doomed() == []
+
+
+def test_an_average_of_agents_is_an_agent_with_the_newests_settings():
+    first, last = map(zipfile.ZipFile, unpack_real_run("stable_baselines")["saves"][-2:])
+    cli("average", "run", "--last", 2, "-o", "mean.zip")
+    mean = zipfile.ZipFile("mean.zip")
+    assert sorted(mean.namelist()) == sorted(last.namelist()) and mean.read("data") == last.read("data")
+    for name in [name for name in last.namelist() if name.endswith(".pth")]:
+        before, wanted, got = (torch.load(io.BytesIO(one.read(name))) for one in (first, last, mean))
+        if name == "policy.pth":
+            wanted = {key: ((before[key].double() + one) / 2).float() for key, one in wanted.items()}
+        torch.testing.assert_close(got.get("state", got), wanted.get("state", wanted), rtol=0, atol=0)
+    assert "needs tensor" in refused("convert", "mean.zip", "cut.zip", "--model-only")

@@ -1,5 +1,6 @@
 """Saves whose pieces have no index. test_real_trainers.py averages DeepSpeed's against its own answers."""
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -45,8 +46,25 @@ def test_any_missing_rank_is_damage(saved_by_ranks, pattern):
         Path("aside").rename(file)
 
 
-def test_plain_weights_that_differ_between_ranks_are_refused_by_name(saved_by_ranks):
-    assert '"norm.weight"' in refused("convert", saved_by_ranks / "parallel", "model.safetensors")
+@pytest.mark.parametrize(
+    ("save", "name"),
+    [("parallel", "A_log"), ("local_parallel", "model/A_log"), ("submesh", "fc.weight"), ("uneven", "fc.weight")],
+)
+def test_pieces_that_nothing_says_how_to_join_are_refused_by_name(saved_by_ranks, save, name):
+    message = refused("convert", saved_by_ranks / save, "model.safetensors")
+    assert f'"{name}"' in message and "nothing says" in message
+
+
+def test_running_statistics_are_rank_0s(saved_by_ranks):
+    assert tk.open(saved_by_ranks / "local_parallel")["model/bn.running_mean"].numpy().tolist() == [0, 0, 0]
+
+
+def test_ranks_files_side_by_side_in_a_run_are_joined(saved_by_ranks):
+    Path("run").mkdir()
+    for step, rank in itertools.product((100, 200), range(6)):
+        shutil.copy(saved_by_ranks / f"ranks/model_rank{rank}.pt", f"run/step{step}_rank{rank}.pt")
+    cli("average", "run", "--last", 2, "-o", "mean.safetensors")
+    assert_same(load_file("mean.safetensors"), load_file(saved_by_ranks / "whole.safetensors"))
 
 
 def test_one_ranks_dtensors_and_a_devices_tensors_are_plain():
@@ -67,12 +85,25 @@ def test_one_ranks_dtensors_and_a_devices_tensors_are_plain():
 def test_any_missing_file_of_a_deepspeed_save_is_damage(trainer):
     expected = unpack_real_run(trainer)
     save = Path(expected["saves"][-1])
-    # Under ZeRO, the optimizer holds a layer's weights too.
-    for file in [file for file in save.iterdir() if not file.name.startswith("layer_")]:
+    for file in list(save.iterdir()):
         file.rename("aside")
         assert cli("latest", "run").stdout.strip() == expected["saves"][-2], file
         refused("convert", save, "model.safetensors")
         Path("aside").rename(file)
+
+
+@pytest.mark.parametrize("trainer", ["deepspeed_zero1", "deepspeed_zero3"])
+def test_an_optimizer_file_of_another_step_is_damage(trainer):
+    *_, before, save = map(Path, unpack_real_run(trainer)["saves"])
+    shutil.copy(max(before.glob("*optim_states.pt")), save)
+    assert "not from the same save" in refused("convert", save, "model.safetensors")
+
+
+def test_a_stage_without_its_optimizer_is_damage():
+    save = Path(unpack_real_run("deepspeed_pipeline")["saves"][0])
+    for file in save.glob("*mp_rank_01_optim_states.pt"):
+        file.unlink()
+    cli("verify", save, status=1)
 
 
 def test_without_its_optimizer_a_zero_1_save_gives_the_trainings_weights():
@@ -88,6 +119,9 @@ def test_tensor_parallel_ranks_are_refused():
     for file in list(save.iterdir()):
         shutil.copy(file, str(file).replace("mp_rank_00", "mp_rank_01"))
     assert "tensor-parallel" in refused("convert", save, "model.safetensors")
+    for file in save.glob("*zero_pp_rank_1_*"):
+        file.unlink()
+    cli("verify", save, status=1)
 
 
 def test_a_zero_3_save_beside_a_configuration_becomes_a_model_folder():
@@ -131,3 +165,5 @@ def test_any_checkpoint_is_written_as_a_distributed_one_over_another():
     dcp.load(loaded := training(9.0), checkpoint_id="out")
     torch.testing.assert_close(loaded, training(5.0), rtol=0, atol=0)
     cli("verify", "out")
+    cli("convert", "last.pt", "out/named.json", "--to", "dcp")
+    assert Path("out/named.json/.metadata").exists()

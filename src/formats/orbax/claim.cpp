@@ -26,8 +26,11 @@ std::string lack_of_step(FileSystem& fs, const std::string& folder, const std::v
   for (const auto& [item, handler] : step["item_handlers"].entries()) {
     const std::string type = handler.str_or("");
     const bool holds_arrays = contains(type, "PyTree") || contains(type, "StandardCheckpointHandler");
-    if (holds_arrays && fs.list(join_path(folder, base_name(item.str()))).empty())
-      return text("its item {} is missing", quote(item.str()));
+    const auto item_has = [&, path = join_path(folder, base_name(item.str()))](std::string_view name) {
+      return fs.exists(join_path(path, name));
+    };
+    if (holds_arrays && !item_has(kTreeFile) && !item_has("checkpoint"))
+      return text("its item {} is missing, or has no {}", quote(item.str()), kTreeFile);
   }
   return "";
 }

@@ -75,6 +75,32 @@ class KeyedTree {
   std::set<const Value::Node*> sequences_;
 };
 
+/// How the arrays lay on devices. We need none of it, but a restore by Orbax does.
+class Shardings final : public Origin {
+ public:
+  Shardings(std::shared_ptr<FileSystem> fs, std::string folder) : fs_(std::move(fs)), folder_(std::move(folder)) {}
+
+  std::string summary() const override { return ""; }
+
+  Value describe() const override {
+    const std::string by_process = join_path(folder_, "array_metadatas");
+    const std::vector<std::string> processes = fs_->list(by_process);
+    check(join_path(folder_, "_sharding"));
+    for (const std::string& name : processes) {
+      if (name.starts_with("process_")) check(join_path(by_process, name));
+    }
+    return processes.empty() ? Value::map() : Value::map({{"processes", processes.size()}});
+  }
+
+ private:
+  void check(const std::string& path) const {
+    if (const auto json = fs_->read_if_present(path)) with_context(path, [&] { check_json(*json); });
+  }
+
+  std::shared_ptr<FileSystem> fs_;
+  std::string folder_;
+};
+
 class ItemReader {
  public:
   explicit ItemReader(const Input& input) : input_(input), folder_(folder_of(input.path)) {}
@@ -90,6 +116,7 @@ class ItemReader {
     for (const auto& [name, leaf] : json["tree_metadata"].entries())
       with_context(printable(name.str()), [&, &described = leaf] { add_leaf(described); });
     checkpoint_.tree = tree_.finish();
+    checkpoint_.origin = std::make_shared<Shardings>(input_.fs.shared_from_this(), folder_);
     checkpoint_.step = step_of_train_state(checkpoint_);
     checkpoint_.description =
         text("Orbax, zarr {}{}", json["use_zarr3"].truthy() ? 3 : 2, is_database ? " in OCDBT" : "");

@@ -1,3 +1,5 @@
+#include "io/paths.h"
+#include "tensorkeep/core/text.h"
 #include "trainers/trainer.h"
 
 namespace tensorkeep {
@@ -18,9 +20,15 @@ class StableBaselines final : public Trainer {
     return series.ends_with("_#_steps.zip") ? Ownership::kOwn : Ownership::kForeign;
   }
 
-  void describe(const RunFolder& /*folder*/, std::vector<Entry>& entries) const override {
+  void describe(const RunFolder& folder, std::vector<Entry>& entries) const override {
     for (Entry& entry : entries) {
-      if (entry.counts == Counts::kUnknown) entry.counts = Counts::kSteps;
+      const std::string ending = text("{}_steps.zip", entry.step);
+      if (!entry.name.ends_with(ending)) continue;
+      entry.counts = Counts::kSteps;
+      for (const char* kind : {"replay_buffer", "vecnormalize"}) {
+        const std::string name = text("{}{}_{}_steps.pkl", without_suffix(entry.name, ending), kind, entry.step);
+        if (folder.has(name)) entry.companions.push_back(name);
+      }
     }
   }
 };
