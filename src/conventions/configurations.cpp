@@ -1,6 +1,7 @@
 #include "conventions/configurations.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/pattern.h"
 #include "io/paths.h"
@@ -61,14 +62,53 @@ Value essence_of_setting(std::string_view key, const Value& value) {
   return Value::list_of(names);
 }
 
-std::vector<std::int64_t> stated_scale_block(const Value& config) {
-  const Value& settings = config[kQuantisationSetting];
-  // Transformers' own, and compressed-tensors'.
-  for (const Value& block :
-       {settings["weight_block_size"], settings["config_groups"]["group_0"]["weights"]["block_structure"]}) {
-    if (block.is_sequence()) return block.integers();
+namespace {
+
+constexpr std::string_view kQuantisationSettings[] = {"quantization_config", "compression_config"};
+
+/// The configuration, and those of its towers, such as "text_config".
+std::vector<Value> levels_of(const Value& config) {
+  if (!config.is(Value::Kind::kMap)) return {};
+  std::vector<Value> levels{config};
+  for (const auto& [key, inner] : config.entries()) {
+    if (key.str().ends_with("_config") && inner.is(Value::Kind::kMap)) levels.push_back(inner);
   }
-  return {};
+  return levels;
+}
+
+void add_stated_blocks(const Value& settings, std::set<std::vector<std::int64_t>>& blocks) {
+  // Transformers' own, and compressed-tensors'.
+  if (settings["weight_block_size"].is_sequence()) blocks.insert(settings["weight_block_size"].integers());
+  if (!settings["config_groups"].is(Value::Kind::kMap)) return;
+  for (const auto& [name, group] : settings["config_groups"].entries()) {
+    const Value& block = group["weights"]["block_structure"];
+    if (block.is_sequence()) blocks.insert(block.integers());
+  }
+}
+
+}  // namespace
+
+StatedQuantisation stated_quantisation(const Value& config) {
+  StatedQuantisation stated;
+  std::set<std::vector<std::int64_t>> blocks;
+  for (const Value& level : levels_of(config)) {
+    for (const std::string_view key : kQuantisationSettings) {
+      if (level[key].is_null()) continue;
+      stated.is_stated = true;
+      if (!level[key]["transform_config"]["config_groups"].is_null()) stated.has_transforms = true;
+      add_stated_blocks(level[key], blocks);
+    }
+  }
+  if (blocks.size() == 1) stated.block = *blocks.begin();
+  return stated;
+}
+
+bool remove_quantisation(const Value& config) {
+  const bool is_stated = stated_quantisation(config).is_stated;
+  for (const Value& level : levels_of(config)) {
+    for (const std::string_view key : kQuantisationSettings) level.erase(key);
+  }
+  return is_stated;
 }
 
 }  // namespace tensorkeep

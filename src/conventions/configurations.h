@@ -24,10 +24,21 @@ bool is_version_setting(std::string_view key);
 /// A setting's value without what is accidental in it: the order of a set, or how an adapter was started.
 Value essence_of_setting(std::string_view key, const Value& value);
 
-/// The setting of "config.json" that makes a loader expect codes and scales.
-inline constexpr std::string_view kQuantisationSetting = "quantization_config";
-/// The shape of the blocks of weights that share a scale. Empty if `config` does not give it.
-std::vector<std::int64_t> stated_scale_block(const Value& config);
+/// What a "config.json" says of the codes that its loader is to expect.
+struct StatedQuantisation {
+  bool is_stated = false;
+  /// The shape of the blocks of weights that share a scale. Empty if it is not given, or not the same for all.
+  std::vector<std::int64_t> block;
+  /// Whether the loader must rotate the activations, without which the weights are another model's.
+  bool has_transforms = false;
+};
+StatedQuantisation stated_quantisation(const Value& config);
+/// Returns whether it had any such setting.
+bool remove_quantisation(const Value& config);
+/// Whether a side file only describes codes.
+inline bool describes_quantisation(std::string_view name) {
+  return name == "hf_quant_config.json" || name == "quantize_config.json";
+}
 
 /// The settings of "config.json" that say in which dtype to load the weights.
 inline constexpr std::string_view kDtypeSettings[] = {"dtype", "torch_dtype"};

@@ -171,7 +171,7 @@ bool names_training_record(std::string_view name) {
         trainer_state\.json | (all|train|eval|test|predict)_results\.json  # Hugging Face's Trainer
       | CKPT\.yaml                                                         # SpeechBrain
       | latest | last_checkpoint | latest_checkpointed_iteration\.txt | checkpoint  # Which save is the latest
-      | metrics\.(json|csv)                                                # A save's scores
+      | metrics(\.(json|csv))?                                             # A save's scores
       | zero_to_(fp32|torch)\.py                                           # DeepSpeed copies these into each save
       | commit_success\.txt | _CHECKPOINT_METADATA                         # Orbax
       | .*tfevents.* | .*\.log | wandb | mlruns | mlflow\.db | runs | logs # Logs
@@ -184,6 +184,8 @@ bool names_copy_for_resuming(std::string_view name) {
   static const Pattern kCopy(R"(global_step\d+$|pytorch_model_fsdp)");
   return kCopy.match(name).has_value();
 }
+
+bool names_collection(std::string_view name) { return name == "params" || name == "batch_stats"; }
 
 bool names_model_states(std::string_view name) { return name.ends_with("model_states.pt"); }
 

@@ -96,4 +96,7 @@ std::optional<PieceName> as_piece(std::string_view name);
 /// with no gap.
 bool are_pieces(const std::vector<PieceName>& names);
 
+/// "params" or "batch_stats", which are one Flax model together.
+bool names_collection(std::string_view name);
+
 }  // namespace tensorkeep

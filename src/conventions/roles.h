@@ -36,5 +36,7 @@ bool is_named_like_weight(std::string_view name);
 /// Gives every tensor the role of its name. If there is a tree, also finds the sets of weights in it ("state_dict",
 /// a pickled module), sets apart what lies beside them, and takes the step from it. Stated roles stay.
 void assign_roles(Checkpoint& checkpoint);
+/// The same for a tree that JAX's libraries saved.
+void assign_jax_roles(Checkpoint& checkpoint);
 
 }  // namespace tensorkeep

@@ -18,10 +18,13 @@ inline constexpr std::uint64_t kDocumentBytes = std::uint64_t{2} << 30;
 inline constexpr std::uint64_t kSideFileBytes = std::uint64_t{1} << 30;
 /// Values in one tree.
 inline constexpr std::uint64_t kValues = 20'000'000;
-/// Chunks in one Orbax checkpoint.
+/// Chunks in one Orbax item, and in one of its arrays.
 inline constexpr std::uint64_t kChunks = 4'000'000;
+inline constexpr std::uint64_t kChunksOfArray = 250'000;
 /// Tensor bytes may be this many times the stored bytes (broadcast views, fill values, compression)...
 inline constexpr std::uint64_t kExpansionRatio = 1100;
+/// ...or this many where Zstandard may have packed zeros...
+inline constexpr std::uint64_t kZstdExpansionRatio = 33'000;
 /// ...plus this many.
 inline constexpr std::uint64_t kExpansionBytes = std::uint64_t{1} << 30;
 

@@ -255,19 +255,24 @@ SourcePtr assemble(std::vector<Piece> pieces, std::size_t element_size, const Sh
   std::erase_if(pieces, [](const Piece& piece) { return piece.source->size() == 0; });
   std::ranges::sort(pieces, {}, &Piece::start);
   std::uint64_t covered = 0;
-  bool whole_rows = true;
   for (auto piece = pieces.begin(); piece != pieces.end(); ++piece) {
     covered += element_count(piece->shape);
     if (shape.empty()) continue;
-    whole_rows = whole_rows && std::equal(shape.begin() + 1, shape.end(), piece->shape.begin() + 1);
     for (auto later = piece + 1; later != pieces.end() && later->start[0] < piece->start[0] + piece->shape[0];
          ++later) {
       if (overlaps(*later, piece->start, piece->shape)) damaged("its pieces overlap at {}", to_string(later->start));
     }
   }
   if (covered != needed) damaged("its pieces hold {} elements, but shape {} has {}", covered, to_string(shape), needed);
-  if (whole_rows) return concatenate(sources_of(pieces));
-  return std::make_shared<Assembled>(std::move(pieces), element_size, shape);
+  return assemble_grid(std::move(pieces), element_size, shape);
+}
+
+SourcePtr assemble_grid(std::vector<Piece> cells, std::size_t element_size, const Shape& shape) {
+  const auto has_whole_rows = [&](const Piece& cell) {
+    return shape.empty() || std::equal(shape.begin() + 1, shape.end(), cell.shape.begin() + 1);
+  };
+  if (std::ranges::all_of(cells, has_whole_rows)) return concatenate(sources_of(cells));
+  return std::make_shared<Assembled>(std::move(cells), element_size, shape);
 }
 
 ReadStrings assemble_strings(std::vector<Piece> pieces, std::vector<ReadStrings> texts, const Shape& shape) {

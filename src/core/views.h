@@ -25,6 +25,9 @@ struct Piece {
 /// The tensor that `pieces` make up. Throws DamagedError unless they cover it exactly once.
 SourcePtr assemble(std::vector<Piece> pieces, std::size_t element_size, const Shape& shape);
 
+/// assemble() for pieces that are in order and known to cover it once, as the cells of a grid are.
+SourcePtr assemble_grid(std::vector<Piece> cells, std::size_t element_size, const Shape& shape);
+
 /// The elements of a box within a tensor of `whole_shape`.
 SourcePtr box_within(const SourcePtr& whole, std::size_t element_size, const Shape& whole_shape, const Shape& start,
                      const Shape& shape);

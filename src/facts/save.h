@@ -34,6 +34,8 @@ struct SaveFile {
   bool is_closed_folder = false;
   /// Its CRC-32C, where a manifest records one for the whole file.
   std::optional<std::uint32_t> checksum;
+  /// For training state: what it is known to lack. Else empty.
+  std::string lack;
 };
 
 /// One named model of a save, in one file or many.

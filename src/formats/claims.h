@@ -24,6 +24,8 @@ struct Claim {
   bool is_run_step = false;
   /// Whether only its content tells a model from an optimizer or a generator's keys.
   bool may_be_state = false;
+  /// Whether it is known to be no model, so that `lack` only stops a resume.
+  bool is_state = false;
 };
 
 /// Reads indexes of shards, but no weights. `names` are the folder's, sorted.

@@ -59,9 +59,9 @@ class FlaxReader {
       if (!value.is(Kind::kTensor) && !value[kChunked].truthy()) return std::nullopt;
       checkpoint.tensors.push_back(value.is(Kind::kTensor) ? array_of(value) : join_chunks(value));
       checkpoint.tensors.back().name = path;
-      checkpoint.tensors.back().role = role_from_name(path);
       return Value::tensor(path);
     });
+    assign_jax_roles(checkpoint);
     checkpoint.step = step_of_train_state(checkpoint);
     return checkpoint;
   }

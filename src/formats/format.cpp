@@ -51,6 +51,8 @@ void check_limits(const Checkpoint& checkpoint, FileSystem& fs) {
   if (checkpoint.tensors.size() > limits::kTensors) {
     fail("it holds {} tensors; the limit is {}", checkpoint.tensors.size(), limits::kTensors);
   }
+  const Format* format = find_format(checkpoint.format);
+  const std::uint64_t ratio = format ? format->expansion_ratio : limits::kExpansionRatio;
   std::uint64_t allowed = limits::kExpansionBytes;
   // A step of a thousand ranks has thousands of files, and the first few allow for all.
   auto uncounted = checkpoint.files.begin();
@@ -66,10 +68,10 @@ void check_limits(const Checkpoint& checkpoint, FileSystem& fs) {
     }
     const std::uint64_t cost = is_text(tensor.dtype) ? 32 * tensor.count() : bytes;
     for (; cost > allowed && uncounted != checkpoint.files.end(); ++uncounted)
-      allowed += limits::kExpansionRatio * fs.stat(*uncounted).value_or(FileInfo()).size;
+      allowed += ratio * fs.stat(*uncounted).value_or(FileInfo()).size;
     if (cost > allowed) {
       fail("tensor {} of shape {} is over the limit on expansion: {} times the file's size, plus {}",
-           quote(tensor.name), to_string(tensor.shape), limits::kExpansionRatio, human_size(limits::kExpansionBytes));
+           quote(tensor.name), to_string(tensor.shape), ratio, human_size(limits::kExpansionBytes));
     }
     allowed -= cost;
   }

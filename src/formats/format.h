@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "containers/zip.h"
+#include "core/limits.h"
 #include "io/output.h"
 #include "tensorkeep/core/checkpoint.h"
 #include "tensorkeep/io/file_system.h"
@@ -85,6 +86,8 @@ struct Format {
   bool holds_object_graph = false;
   /// Its extension means it only where the input is of it too.
   bool has_common_extension = false;
+  /// How many times its stored bytes its tensors may have.
+  std::uint64_t expansion_ratio = limits::kExpansionRatio;
   /// For a format that is only read: the one that is written in its place, if any.
   std::string_view written_as;
   /// Whether writing this checkpoint keeps its Origin. Null means: if it was read from this format.

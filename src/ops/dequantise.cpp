@@ -37,9 +37,12 @@ std::int64_t block_along(std::int64_t size, std::int64_t scales, std::int64_t st
 
 class Dequantiser {
  public:
-  Dequantiser(const Checkpoint& checkpoint, Shape stated_block)
+  Dequantiser(const Checkpoint& checkpoint, const StatedQuantisation& stated)
       : tensors_(checkpoint.by_name()),
-        stated_block_(std::move(stated_block)),
+        stated_block_(stated.block),
+        expects_scales_(stated.is_stated ||
+                        std::ranges::any_of(checkpoint.tensors,
+                                            [](const Tensor& tensor) { return tensor.quantisation != nullptr; })),
         can_rename_(checkpoint.tree.is_null()) {}
 
   /// The tensors that only served to decode others.
@@ -109,13 +112,17 @@ class Dequantiser {
 
   void decode_eight_bits(const Tensor& codes, Tensor& plain) {
     if (!codes.quantisation) {
+      if (expects_scales_ && codes.role == Role::kModel)
+        fail("its scale is missing\n  hint: if this is one shard, name the folder");
       plain.source = converted(codes.source, codes.dtype, DType::kFloat32, codes.name);
       return;
     }
     // Despite its name, the first is multiplied too.
     const Tensor* scales = find(codes.name + "_scale_inv");
     if (!scales) scales = find(codes.name + "_scale");
-    const bool has_more_scales = find(codes.name + "_scale_2") || find(codes.name + "_global_scale");
+    const bool has_more_scales = find(codes.name + "_scale_2") || find(codes.name + "_global_scale") ||
+                                 find(codes.name + "_g_idx") ||
+                                 find(without_suffix(codes.name, "weight") + "pre_quant_scale");
     if (!scales || has_more_scales || is_integer(scales->dtype) || scales->count() == 0 || codes.shape.empty()) return;
     Shape grid = scales->count() == 1 ? Shape() : scales->shape;
     const bool has_one_for_each_row = grid.size() == 1 && grid[0] == codes.shape[0];
@@ -133,14 +140,20 @@ class Dequantiser {
 
   std::unordered_map<std::string_view, const Tensor*> tensors_;
   Shape stated_block_;
+  bool expects_scales_;
   bool can_rename_;
 };
 
 }  // namespace
 
-Checkpoint dequantise(Checkpoint checkpoint, const Shape& stated_block, const Observer& observer) {
+Checkpoint dequantise(Checkpoint checkpoint, const StatedQuantisation& stated, const Observer& observer) {
+  if (stated.has_transforms)
+    fail(
+        "{}: its weights were rotated for quantising (transform_config), so as plain floats they would be another "
+        "model",
+        checkpoint.path);
   ensure_facts(checkpoint);
-  Dequantiser dequantiser(checkpoint, stated_block);
+  Dequantiser dequantiser(checkpoint, stated);
   std::vector<Tensor> tensors;
   std::size_t count = 0;
   for (const Tensor& tensor : checkpoint.tensors) {

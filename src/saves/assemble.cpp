@@ -188,6 +188,7 @@ std::string refusal_of_pieces(std::size_t count, const std::string& example, std
 void assemble_parts(FileSystem& fs, Save& save) {
   join_pieces(save);
   join_pieces_by_content(fs, save);
+  join_collections(fs, save);
   mark_listed_modules(fs, save);
   give_side_files_to_parts(save);
   if (save.inner_run.empty()) save.inner_run = numbered_save_inside(save);

@@ -23,6 +23,7 @@ std::string first_line_of(std::string_view message) { return std::string(split(m
 
 /// The headers of a file of state, or of a piece. Nothing if it is in no form that we read; throws if it is damaged.
 std::optional<Checkpoint> headers_if_known(FileSystem& fs, const Save& save, const SaveFile& file) {
+  if (!file.lack.empty()) damaged("{}: {}", folder_of(save.path_of(file.name)), file.lack);
   const std::string name = base_name(file.name);
   const bool may_hold_tensors =
       has_checkpoint_extension(name) || main_file_preference(name) || name.ends_with(".index");

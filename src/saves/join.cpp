@@ -3,6 +3,8 @@
 #include <cerrno>
 
 #include "conventions/file_names.h"
+#include "core/tree.h"
+#include "formats/format.h"
 #include "formats/torch/pieces.h"
 #include "io/paths.h"
 #include "saves/assemble.h"
@@ -53,7 +55,46 @@ void join(FileSystem& fs, const Save& save, Part& part, bool is_of_engine) {
   }
 }
 
+void nest_under(const std::string& key, const Checkpoint& item, Checkpoint& whole) {
+  whole.format = item.format;
+  whole.description = item.description;
+  whole.files.insert(whole.files.end(), item.files.begin(), item.files.end());
+  whole.tree.add(key, transform(item.tree, [&](const Value& value, const std::string&) {
+                   return value.is(Value::Kind::kTensor) ? std::optional(Value::tensor(join_path(key, value.str())))
+                                                         : std::nullopt;
+                 }));
+  for (Tensor tensor : item.tensors) {
+    static_cast<TensorFacts&>(tensor) = {.role = tensor.role};
+    tensor.name = join_path(key, tensor.name);
+    whole.tensors.push_back(std::move(tensor));
+  }
+}
+
 }  // namespace
+
+void join_collections(FileSystem& fs, Save& save) {
+  const auto is_collection = [](const Part& part) {
+    return part.headers && part.headers->framework == Framework::kFlax &&
+           (names_collection(part.name) || names_moving_average(part.name));
+  };
+  const auto is_read = [&](const Part& part) { return names_collection(part.name) && is_collection(part); };
+  if (std::ranges::count_if(save.parts, is_read) < 2) return;
+  Part whole{.name = "model", .reason = {.text = "its items are named as Flax's collections"}};
+  Checkpoint joined{.path = save.path, .tree = Value::map()};
+  for (const Part& part : save.parts) {
+    if (!is_collection(part)) continue;
+    nest_under(part.name, *part.headers, joined);
+    whole.pieces.push_back(part.file);
+    for (SaveFile& file : save.files) {
+      if (file.part == part.name) file.part = whole.name;
+    }
+  }
+  std::erase_if(save.parts, is_collection);
+  finish_reading(joined, fs);
+  whole.file = whole.pieces.front();
+  whole.headers = std::make_shared<const Checkpoint>(std::move(joined));
+  save.parts.push_back(std::move(whole));
+}
 
 void join_pieces_by_content(FileSystem& fs, Save& save) {
   for (Part& part : save.parts) {

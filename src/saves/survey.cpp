@@ -186,7 +186,8 @@ class Surveyor {
     }
     if (holds_master_weights(name))
       return record(claim, FileKind::kState, {.text = "it is DeepSpeed's optimizer, with the float32 weights"});
-    if (std::ranges::any_of(components, names_training_state))
+    if (claim.is_state) return record(claim, FileKind::kState, claim.reason);
+    if (std::ranges::any_of(components, names_training_state) && !is_optimizer_with_model(claim, folder))
       return record(claim, FileKind::kState, {.text = "it is named as training state"});
     if (top && std::ranges::any_of(components, names_copy_for_resuming))
       return record(claim, FileKind::kState, {.text = "it is the copy of the weights that a resume reads"});
@@ -196,6 +197,18 @@ class Surveyor {
         (top && is_export(name)) || (main && (is_export(name) || model_name_of(name) == model_name_of(main->file)));
     if (is_copy) return record(claim, FileKind::kModel, {.text = "it is named as the model in another form"});
     add_if_model(candidate, folder);
+  }
+
+  /// Until Flax 0.11, nnx's optimizer held its model.
+  bool is_optimizer_with_model(const Claim& claim, const std::string& folder) const {
+    if (!claim.may_be_state || base_name(folder) != "optimizer") return false;
+    try {
+      return !read_file(fs_, save_.path_of(claim.main)).tree["model"].is_null();
+    } catch (const IoError&) {
+      throw;
+    } catch (const Error&) {
+      return false;
+    }
   }
 
   void add_if_model(const Candidate& candidate, const std::string& folder) {
@@ -260,6 +273,7 @@ class Surveyor {
 
   void record(const Claim& claim, FileKind kind, const Reason& reason, const std::string& part = "") {
     record(claim.main, kind, reason, part);
+    if (kind == FileKind::kState) files_[claim.main].lack = claim.lack;
     for (const std::string& other : claim.others) record(other, kind, reason, part, claim.main);
   }
 

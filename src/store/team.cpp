@@ -175,6 +175,16 @@ std::string Team::lead(const std::string& own, const Decide& decide, const Obser
   return verdict;
 }
 
+std::string Team::greeting() const { return join_path(folder_, text("hello/{}", rank())); }
+
+void Team::greet(const std::string& word) {
+  try {
+    fs_->write(greeting(), word, true);
+  } catch (const IoError& error) {
+    if (error.code() != ENOENT) throw;
+  }
+}
+
 std::string Team::follow(const std::string& own, const Observer& observer) {
   const auto read_listed = [&](const std::string& file) {
     const bool is_listed = std::ranges::binary_search(list_afresh(*fs_, folder_of(file)), base_name(file));
@@ -182,11 +192,15 @@ std::string Team::follow(const std::string& own, const Observer& observer) {
   };
   if (session_.empty()) {
     const std::string word = random_token();
-    fs_->write(join_path(folder_, text("hello/{}", rank())), word, true);
+    greet(word);
     const bool admitted = wait_until(ranks_.timeout, observer, [&] {
       const Value roster = parse_json(read_listed(join_path(folder_, "roster")).value_or("{}"));
       const auto& words = roster["words"].items();
-      if (std::ranges::count(words, Value(word)) == 0) return false;
+      if (std::ranges::count(words, Value(word)) == 0) {
+        // Rank 0 may have been disbanding an earlier meeting as the greeting came.
+        if (!fs_->exists(greeting())) greet(word);
+        return false;
+      }
       if (std::ssize(words) != size())
         fail("rank {} has a world size of {}, but rank 0 has {}", rank(), size(), words.size());
       std::tie(session_, round_) = std::pair(base_name(roster["session"].str()), 0);

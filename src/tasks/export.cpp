@@ -111,7 +111,9 @@ class Exporter {
     for (const PartOutput& one : options_.in_place ? std::span<PartOutput>() : outputs_)
       overwrite.inputs.insert(overwrite.inputs.end(), one.checkpoint.files.begin(), one.checkpoint.files.end());
     if (const Shard shard = Shard::parse(options_.shard); shard.count > 1) {
-      write_shared_output(plan, overwrite, describe_content(), shard, context_);
+      std::string content;
+      for (const PartOutput& one : outputs_) content += identify(one.checkpoint, fs_);
+      write_shared_output(plan, overwrite, content, shard, context_);
     } else {
       write_output(plan, overwrite, context_);
     }
@@ -147,25 +149,12 @@ class Exporter {
   }
 
  private:
-  /// Equal for ranks that have chosen the same inputs and edits, wherever each has mounted them.
-  std::string describe_content() const {
-    std::string content;
-    for (const PartOutput& one : outputs_) {
-      const Checkpoint& model = one.checkpoint;
-      content += metadata_to_json(model);
-      for (const std::string& file : model.files) content += join_path(base_name(folder_of(file)), base_name(file));
-      for (const Tensor& tensor : model.tensors)
-        content +=
-            text("\n{} {} {} {}", tensor.name, tensor.stored_name, name_of(tensor.dtype), to_string(tensor.shape));
-    }
-    return content;
-  }
-
   OutputPlan plan_part(PartOutput& one) {
     const Format& format = writable_format(output_format(one.checkpoint, output_, options_));
     is_folder_ = !flat_ || is_always_folder(format, output_) || is_folder_output(sources_[0], &format, output_, fs_);
     const Format* source_format = find_format(one.checkpoint.format);
-    const bool fits_source = format.fits_model_folder || &format == source_format;
+    const bool fits_source = format.fits_model_folder || &format == source_format ||
+                             (source_format && source_format->written_as == format.name);
     if (is_folder_ && fits_source && !is_always_folder(format, output_)) takes_side_files_ = true;
     const std::string folder = flat_ ? output_ : join_path(output_, one.part.subfolder);
     const std::string main_file = is_folder_ ? join_path(folder, file_name_for(one, format, source_format)) : output_;

@@ -21,8 +21,7 @@ std::string with_dtype(const std::string& json, const Checkpoint& checkpoint) {
     if (is_float(tensor.dtype)) dtypes.insert(tensor.dtype);
   }
   const Value config = parse_json(json);
-  bool changed = checkpoint.was_dequantised && !config[kQuantisationSetting].is_null();
-  if (changed) config.erase(kQuantisationSetting);
+  bool changed = checkpoint.was_dequantised && remove_quantisation(config);
   for (const std::string_view key : kDtypeSettings) {
     if (dtypes.size() != 1 || config[key].is_null() || config[key] == Value(name_of(*dtypes.begin()))) continue;
     config.set(key, name_of(*dtypes.begin()));
@@ -114,6 +113,7 @@ std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std:
       for (const SaveFile& file : save.files) {
         if (!can_be_copied(file) || file.part.empty() == of_a_part || (is_of_tokenizer(file) && !takes_tokenizer))
           continue;
+        if (outputs[0].checkpoint.was_dequantised && describes_quantisation(file.name)) continue;
         if (flat) {
           if (const auto name = name_beside_only_part(save, file, outputs[0].part))
             by_name.emplace(*name, SideFile{save.path_of(file.name), *name, file});

@@ -5,10 +5,27 @@
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
+namespace {
+
+/// Inside one file it would get them from its model.
+void note_what_average_lacks(const Save& save, const Checkpoint& average, const Context& context) {
+  const auto count_weights = [](const Checkpoint& model) {
+    return std::ranges::count(model.tensors, Role::kModel, &Tensor::role);
+  };
+  for (const Part& model : save.parts) {
+    if (save.parts.size() != 2 || model.is_moving_average || !model.headers) continue;
+    if (const auto more = count_weights(*model.headers) - count_weights(average); more > 0)
+      context.note(text("{} has {} fewer than {}, such as buffers; a folder, as in `-o out/`, gets both", average.path,
+                        count_of(more, "tensor"), quote(model.name)));
+  }
+}
+
+}  // namespace
 
 Checkpoint open_and_warn(const Save& save, const Part& part, const Context& context) {
   Checkpoint checkpoint = open_part(*context.fs, save, part);
   for (const std::string& warning : checkpoint.warnings) context.note(text("{}: {}", checkpoint.path, warning));
+  if (part.is_moving_average && context.on_note) note_what_average_lacks(save, checkpoint, context);
   if (!part.caveat.empty()) context.note(text("{}: {}", checkpoint.path, part.caveat));
   return checkpoint;
 }

@@ -92,10 +92,10 @@ Checkpoint restructure(Checkpoint checkpoint, const Edits& edits, const Context&
   if (!edits.roles.empty()) state_roles(checkpoint, edits.roles, context);
   if (edits.dequantise) {
     const std::string config = join_path(folder_of(checkpoint.path), "config.json");
-    Shape block;
+    StatedQuantisation stated;
     if (!checkpoint.path.empty() && context.fs->is_file(config))
-      block = with_context(config, [&] { return stated_scale_block(parse_json(context.fs->read(config))); });
-    checkpoint = dequantise(std::move(checkpoint), block, context);
+      stated = with_context(config, [&] { return stated_quantisation(parse_json(context.fs->read(config))); });
+    checkpoint = dequantise(std::move(checkpoint), stated, context);
   }
   const bool takes_model = edits.selection.model_only || !edits.part.empty();
   if (takes_model && edits.selection.keep.empty()) refuse_unjoined_weights(checkpoint);

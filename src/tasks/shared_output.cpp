@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "formats/format.h"
 #include "io/content_hash.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -124,6 +125,24 @@ class SharedOutput {
 };
 
 }  // namespace
+
+std::string identify(const Checkpoint& model, FileSystem& fs) {
+  constexpr std::size_t kSampledTensors = 16;
+  constexpr std::uint64_t kSampledBytes = 1024;
+  std::string content = metadata_to_json(model);
+  for (const std::string& file : model.files) {
+    const FileInfo info = fs.stat(file).value_or(FileInfo());
+    content += text("\n{} {} {} {}", base_name(file), info.size, info.modified, info.revision);
+  }
+  const std::size_t stride = model.tensors.size() / kSampledTensors + 1;
+  for (std::size_t i = 0; i < model.tensors.size(); ++i) {
+    const Tensor& tensor = model.tensors[i];
+    content += text("\n{} {} {} {}", tensor.name, tensor.stored_name, name_of(tensor.dtype), to_string(tensor.shape));
+    // A file may have been replaced since it was opened.
+    if (i % stride == 0) content += read_range(*tensor.source, 0, std::min(tensor.source->size(), kSampledBytes));
+  }
+  return hash_of(bytes_of(content));
+}
 
 void write_shared_output(const OutputPlan& plan, const Overwrite& overwrite, const std::string& content,
                          const Shard& shard, const Context& context) {

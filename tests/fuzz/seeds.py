@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import json
 import struct
 import subprocess
@@ -105,7 +106,9 @@ def trainers_files():
             if save.is_dir():
                 yield "torch_pieces", folder_of_files(save, sorted(save.iterdir()), pickle_of)
             else:
-                states = [zipfile.ZipFile(save).open(name) for name in ("policy.pth", "policy.optimizer.pth")]
+                states = [
+                    io.BytesIO(zipfile.ZipFile(save).read(name)) for name in ("policy.pth", "actor.optimizer.pth")
+                ]
                 yield "sb3", BETWEEN.join([b'{"num_timesteps": 1}', *map(pickle_of, states)])
 
 

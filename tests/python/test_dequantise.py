@@ -64,6 +64,20 @@ def test_eight_bit_floats_by_block_channel_or_tensor(shape, block, config):
     torch.testing.assert_close(found, {"fc.weight": codes.float() * each}, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    ("more", "config", "cause"),
+    [
+        ({}, {"quant_method": "fp8"}, "its scale is missing"),
+        ({"fc.weight_scale": torch.ones(1)}, {"transform_config": {"config_groups": {"u": {}}}}, "rotated"),
+        ({"fc.weight_scale": torch.ones(1), "fc.pre_quant_scale": torch.ones(2)}, {}, "do not decode"),
+    ],
+)
+def test_codes_that_need_more_than_is_decoded_are_refused(more, config, cause):
+    save_file({"fc.weight": torch.ones(2, 2).to(torch.float8_e4m3fn), **more}, "model.safetensors")
+    Path("config.json").write_text(json.dumps({"text_config": {"quantization_config": config}}))
+    assert cause in refused("convert", "model.safetensors", "out/", "--dequantize")
+
+
 def test_blocks_that_could_be_of_two_sizes_are_refused():
     codes = torch.ones(200, 4).to(torch.float8_e4m3fn)
     save_file({"fc.weight": codes, "fc.weight_scale_inv": torch.ones(2, 1)}, "in.safetensors")

@@ -9,12 +9,13 @@ import flax.serialization
 import jax
 import ml_dtypes
 import numpy as np
+import optax
 import orbax.checkpoint as ocp
 import pytest
 import tensorstore
 from run_folders import doomed
 from safetensors.numpy import load_file
-from support import assert_same, cli, flip, python, refused, truncate
+from support import COMMAND, assert_same, cli, flip, python, refused, truncate
 
 import tensorkeep as tk
 
@@ -145,12 +146,81 @@ def test_the_items_that_hold_weights_are_parts():
 def test_a_lost_item_index_or_chunk_is_damage(ocdbt):
     composite_run(ocdbt)
     files = ["manifest.ocdbt", "d", "ocdbt.process_0"] if ocdbt else ["w/0", "w/.zarray", "w"]
-    for lost in ["ema", "opt_state", "params/_METADATA", "opt_state/_METADATA", *(f"params/{file}" for file in files)]:
+    for lost in [
+        "ema",
+        "opt_state",
+        "config",
+        "params/_METADATA",
+        "opt_state/_METADATA",
+        *(f"params/{file}" for file in files),
+    ]:
         shutil.move(f"run/30/{lost}", "aside")
         cli("verify", "run", status=1)
         assert "20" not in doomed(), lost
         shutil.move("aside", f"run/30/{lost}")
     cli("verify", "run")
+
+
+@pytest.mark.parametrize("file", ["config/metadata", "params/_METADATA", "opt_state/manifest.ocdbt"])
+def test_a_cut_file_that_a_restore_needs_is_damage(file):
+    composite_run()
+    truncate(f"run/30/{file}", 5)
+    cli("verify", "run", status=1)
+    assert "20" not in doomed()
+
+
+def test_a_step_without_its_optimizer_still_gives_its_model_and_its_settings():
+    composite_run()
+    shutil.rmtree("run/30/opt_state")
+    cli("convert", "run/30", "out/")
+    assert tk.open("out", part="params")["b"].numpy() == 30
+    assert json.loads(Path("out/config/metadata").read_text()) == {"width": 400}
+
+
+def test_collections_that_are_items_of_their_own_are_one_model():
+    trees = {"params": {"fc": {"kernel": np.float32([1])}}, "batch_stats": {"bn": {"mean": np.float32([2])}}}
+    items = {
+        name: ocp.args.StandardSave(tree)
+        for name, tree in (trees | {"ema": {"fc": {"kernel": np.float32([3])}}}).items()
+    }
+    with ocp.CheckpointManager(Path("run").resolve()) as manager:
+        manager.save(1, args=ocp.args.Composite(**items))
+    for part, kernel in [([], 1), (["--part", "ema"], 3)]:
+        cli("convert", "run", "out.npz", "--model-only", "--force", *part)
+        assert dict(np.load("out.npz")) == {"params/fc/kernel": kernel, "batch_stats/bn/mean": 2}
+    cli("verify", "run")
+
+
+@pytest.mark.parametrize(
+    "optimizer", [optax.adamw(optax.linear_schedule(1, 0, 9)), optax.adafactor(1), optax.sgd(1, 0.9)]
+)
+def test_an_optimizers_state_is_known_without_a_name(optimizer):
+    params = {"encoder": {"mu": {"kernel": np.ones((2, 2), "f")}}}
+    save("save", (params, optimizer.init(params), {"dropout_rng": np.uint32([1, 2])}))
+    cli("convert", "save", "out.npz", "--model-only")
+    assert list(np.load("out.npz")) == ["0/encoder/mu/kernel"]
+
+
+@pytest.mark.parametrize("metrics_of", [lambda loss: {"eval": {"loss": loss}}, lambda loss: loss])
+def test_nested_and_bare_metrics_keep_the_best_from_being_pruned(metrics_of):
+    options = ocp.CheckpointManagerOptions(best_fn=lambda metrics: jax.tree.leaves(metrics)[0], best_mode="min")
+    with ocp.CheckpointManager(Path("run").resolve(), options=options) as manager:
+        for step, loss in enumerate([0.5, 0.2, 0.3], 1):
+            manager.save(step, args=ocp.args.StandardSave({"w": np.ones(2, "f")}), metrics=metrics_of(loss))
+    assert cli("best", "run", "--min").stdout.strip() == "run/2"
+    subprocess.run([COMMAND, "prune", "run", "--keep-last", "1", "--apply"], check=False)
+    assert Path("run/2").exists()
+
+
+def test_leaves_that_old_versions_put_into_one_file():
+    save("save", {"a": [np.ones(2, "f")], "b": np.ones(3, "f")})
+    listed = json.loads(Path("save/_METADATA").read_text())
+    listed["tree_metadata"]["('a', '0')"]["value_metadata"]["skip_deserialize"] = True
+    Path("save/_METADATA").write_text(json.dumps(listed))
+    tree = {"a": [np.float32([4, 5])], "b": "PLACEHOLDER://b"}
+    Path("save/checkpoint").write_bytes(flax.serialization.msgpack_serialize(tree))
+    cli("convert", "save", "out.npz")
+    assert_same(dict(np.load("out.npz")), {"a/0": np.float32([4, 5]), "b": np.ones(3, "f")})
 
 
 def test_a_save_that_was_not_committed_is_not_the_latest():

@@ -1,6 +1,7 @@
 """`--shard`: several processes write one output."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -78,6 +79,22 @@ def test_ranks_that_chose_other_inputs_write_nothing():
     statuses, printed = on_ranks(2, lambda rank: ["convert", f"run/step-{rank + 1}", "out/", "--shard-size", "9KB"])
     assert statuses == [2] * 2 and all("rank 1 has other inputs" in one for one in printed)
     assert not files_of("out")
+
+
+def test_inputs_of_the_same_names_sizes_and_times_are_told_apart():
+    for step in (1, 2):
+        os.utime(f"run/step-{step}/pytorch_model.bin", (0, 0))
+        shutil.copytree(f"run/step-{step}", f"{step}/last")
+    assert on_ranks(2, lambda rank: ["convert", f"{rank + 1}/last", "out/", "--shard-size", "9KB"])[0] == [2] * 2
+
+
+def test_ranks_may_try_again_at_once():
+    Path("out").mkdir()
+    Path("out/config.json").write_text("[]")
+    command = '"$0" convert run out/ --to safetensors --shard-size 9KB --shard "$1"'
+    script = f"for try in 1 2 3 4 5; do {command}; done; {command} --force"
+    ranks = [subprocess.Popen(["sh", "-c", script, COMMAND, f"{rank}/3"]) for rank in range(3)]
+    assert [rank.wait(timeout=100) for rank in ranks] == [0] * 3
 
 
 @pytest.mark.parametrize("old_size", ["9KB", "1GB"])

@@ -44,6 +44,8 @@ class Team {
   std::string lead(const std::string& own, const Decide& decide, const Observer& observer);
   std::string follow(const std::string& own, const Observer& observer);
   void admit(Value& roster);
+  void greet(const std::string& word);
+  std::string greeting() const;
   std::string path(const std::string& name) const;
 
   Ranks ranks_;

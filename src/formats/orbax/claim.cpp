@@ -1,6 +1,7 @@
 #include "containers/json.h"
 #include "containers/ocdbt.h"
 #include "conventions/file_names.h"
+#include "core/limits.h"
 #include "formats/orbax/orbax.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -10,34 +11,65 @@ namespace {
 
 constexpr std::string_view kStepFile = "_CHECKPOINT_METADATA";
 
-/// Empty if the step is whole, as far as its own record tells.
-std::string lack_of_step(FileSystem& fs, const std::string& folder, const std::vector<std::string>& names) {
+constexpr std::string_view kCommitFile = "commit_success.txt";
+
+/// What a step lacks, by its own record. Both are empty if it is whole.
+struct StepLacks {
+  std::string of_model;
+  std::string to_resume;
+};
+
+bool is_cut_json(FileSystem& fs, const std::string& path) {
+  const auto info = fs.stat(path);
+  if (!info || info->is_directory || info->size > limits::kHeaderBytes) return false;
+  try {
+    check_json(fs.read(path));
+    return false;
+  } catch (const DamagedError&) {
+    return true;
+  }
+}
+
+void check_item(FileSystem& fs, const std::string& folder, const std::string& item, const std::string& handler,
+                StepLacks& lacks) {
+  const std::string path = join_path(folder, base_name(item));
+  const auto item_has = [&](std::string_view name) { return fs.exists(join_path(path, name)); };
+  if (contains(handler, "PyTree") || contains(handler, "StandardCheckpointHandler")) {
+    // People delete the optimizer's item to save space, and still want the model.
+    if (!item_has(kTreeFile) && !item_has("checkpoint"))
+      (names_training_state(item) ? lacks.to_resume : lacks.of_model) =
+          text("its item {} is missing, or has no {}", quote(item), kTreeFile);
+    return;
+  }
+  // An empty folder does not survive in a bucket, and a handler of the user's may write nothing.
+  if (handler.starts_with("orbax.") && !fs.exists(path)) lacks.to_resume = text("its item {} is missing", quote(item));
+  for (const std::string& name : contains(handler, ".Json") ? fs.list(path) : std::vector<std::string>()) {
+    if (name != kCommitFile && !name.starts_with('.') && is_cut_json(fs, join_path(path, name)))
+      lacks.to_resume = text("{} is not whole JSON", join_path(item, name));
+  }
+}
+
+StepLacks lacks_of_step(FileSystem& fs, const std::string& folder, const std::vector<std::string>& names) {
   Value step;
   try {
     step = parse_json(fs.read(join_path(folder, kStepFile)));
   } catch (const DamagedError&) {
-    return text("its {} is damaged", kStepFile);
+    return {text("its {} is damaged", kStepFile)};
   }
   // Where a folder cannot be renamed, a save is written under its final name.
   const bool has_begun = !step["init_timestamp_nsecs"].is_null();
-  if (has_begun && step["commit_timestamp_nsecs"].is_null() && !std::ranges::binary_search(names, "commit_success.txt"))
-    return "Orbax has not committed it";
-  if (!step["item_handlers"].is(Value::Kind::kMap)) return "";
-  for (const auto& [item, handler] : step["item_handlers"].entries()) {
-    const std::string type = handler.str_or("");
-    const bool holds_arrays = contains(type, "PyTree") || contains(type, "StandardCheckpointHandler");
-    const auto item_has = [&, path = join_path(folder, base_name(item.str()))](std::string_view name) {
-      return fs.exists(join_path(path, name));
-    };
-    if (holds_arrays && !item_has(kTreeFile) && !item_has("checkpoint"))
-      return text("its item {} is missing, or has no {}", quote(item.str()), kTreeFile);
-  }
-  return "";
+  if (has_begun && step["commit_timestamp_nsecs"].is_null() && !std::ranges::binary_search(names, kCommitFile))
+    return {"Orbax has not committed it"};
+  StepLacks lacks;
+  if (!step["item_handlers"].is(Value::Kind::kMap)) return lacks;
+  for (const auto& [item, handler] : step["item_handlers"].entries())
+    check_item(fs, folder, item.str(), handler.str_or(""), lacks);
+  return lacks;
 }
 
 /// The arrays' folders have any names, so all is the item's that is not plainly something else.
 bool belongs_to_item(const std::string& name) {
-  if (name == "_strings.json" || name == "checkpoint") return true;
+  if (name == "_strings.json" || name == "checkpoint" || name == kCommitFile) return true;
   return !names_side_file(name) && !names_training_record(name);
 }
 
@@ -49,7 +81,12 @@ std::optional<Claim> find_claim(FileSystem& fs, const std::string& folder, const
   Claim claim{.main = std::string(is_item ? kTreeFile : kStepFile),
               .reason = {Evidence::kStated, "it is a part of an Orbax checkpoint"},
               .may_be_state = true};
-  if (has(kStepFile)) claim.lack = lack_of_step(fs, folder, names);
+  const StepLacks lacks = has(kStepFile) ? lacks_of_step(fs, folder, names) : StepLacks();
+  claim.lack = lacks.of_model;
+  if (!is_item && claim.lack.empty() && !lacks.to_resume.empty()) {
+    claim.lack = lacks.to_resume;
+    claim.is_state = true;
+  }
   if (!is_item) return claim.lack.empty() ? std::nullopt : std::optional(claim);
   std::ranges::copy_if(names, std::back_inserter(claim.others), belongs_to_item);
   if (has(kTreeFile)) return claim;

@@ -22,7 +22,7 @@ std::optional<Value> empty_value(const std::string& type) {
   if (type == "Dict") return Value::map();
   if (type == "List") return Value::list();
   if (type == "Tuple" || type == "NamedTuple") return Value::tuple();
-  if (type == "None") return Value();
+  if (type == "None" || type == "placeholder") return Value();
   return std::nullopt;
 }
 
@@ -117,6 +117,7 @@ class ItemReader {
       with_context(printable(name.str()), [&, &described = leaf] { add_leaf(described); });
     checkpoint_.tree = tree_.finish();
     checkpoint_.origin = std::make_shared<Shardings>(input_.fs.shared_from_this(), folder_);
+    assign_jax_roles(checkpoint_);
     checkpoint_.step = step_of_train_state(checkpoint_);
     checkpoint_.description =
         text("Orbax, zarr {}{}", json["use_zarr3"].truthy() ? 3 : 2, is_database ? " in OCDBT" : "");
@@ -163,7 +164,8 @@ class ItemReader {
 
   Value add_tensor(Tensor tensor, const std::vector<std::string>& words) {
     tensor.name = join(words, "/");
-    tensor.role = role_from_name(tensor.name);
+    if (!names_.insert(tensor.name).second)
+      fail("its keys and another leaf's both give the name {}", quote(tensor.name));
     return Value::tensor(checkpoint_.tensors.emplace_back(std::move(tensor)).name);
   }
 
@@ -172,7 +174,8 @@ class ItemReader {
     if (strings_.is_null())
       strings_ = parse_json(read_all(*input_.open_part("_strings.json", checkpoint_), limits::kHeaderBytes));
     const Value* found = &strings_;
-    for (const std::string_view key : split(name, '/')) found = &found->at(key);
+    for (const std::string_view key : split(name, '/'))
+      found = &found->at(replace_all(replace_all(key, "~1", "/"), "~0", "~"));
     return *found;
   }
 
@@ -184,7 +187,8 @@ class ItemReader {
       if (!aggregate_) damaged("its file \"checkpoint\" is not msgpack");
     }
     const Value* found = &aggregate_->tree;
-    for (const std::string& key : words) found = &(*found)[key];
+    for (const std::string& key : words)
+      found = found->is_sequence() ? &found->item(parse_int(key).value_or(-1)) : &(*found)[key];
     if (found->is(Value::Kind::kTensor)) return add_tensor(aggregate_->at(found->str()), words);
     if (found->is_null() || found->has_node()) damaged("its file \"checkpoint\" lacks it");
     return *found;
@@ -196,6 +200,7 @@ class ItemReader {
   std::map<std::string, SourcePtr> database_;
   ArrayStore store_;
   KeyedTree tree_;
+  std::set<std::string> names_;
   Value strings_;
   std::optional<Checkpoint> aggregate_;
 };
@@ -209,7 +214,11 @@ std::optional<Checkpoint> read_item(const Input& input) {
 }  // namespace orbax
 
 Format orbax_format() {
-  return {.name = "orbax", .read = orbax::read_item, .framework = Framework::kFlax, .written_as = "flax"};
+  return {.name = "orbax",
+          .read = orbax::read_item,
+          .framework = Framework::kFlax,
+          .expansion_ratio = limits::kZstdExpansionRatio,
+          .written_as = "flax"};
 }
 
 }  // namespace tensorkeep

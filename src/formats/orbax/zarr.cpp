@@ -132,7 +132,7 @@ SourcePtr join_chunks(const std::vector<SourcePtr>& stored, const Shape& shape, 
       piece.source = box_within(piece.source, chunk.element_size, chunk.shape, Shape(shape.size()), piece.shape);
     pieces.push_back(std::move(piece));
   }
-  return assemble(std::move(pieces), chunk.element_size, shape);
+  return assemble_grid(std::move(pieces), chunk.element_size, shape);
 }
 
 /// A shard ends in the offset and the size of each of its chunks, and the checksum of those.
@@ -175,10 +175,10 @@ std::string key_of_chunk(const Description& array, const Shape& place) {
   return key.empty() ? "0" : key;
 }
 
-Description describe(const ArrayStore& store, const std::string& key) {
+Description describe(const ArrayStore& store, const std::string& folder) {
   const auto parsed = [](const SourcePtr& file) { return parse_json(read_all(*file, limits::kHeaderBytes)); };
-  if (const SourcePtr file = store.find(key + "/.zarray")) return describe_version_2(parsed(file));
-  if (const SourcePtr file = store.find(key + "/zarr.json")) return describe_version_3(parsed(file));
+  if (const SourcePtr file = store.find(folder + ".zarray")) return describe_version_2(parsed(file));
+  if (const SourcePtr file = store.find(folder + "zarr.json")) return describe_version_3(parsed(file));
   damaged("it is missing");
 }
 
@@ -186,7 +186,9 @@ void count_chunks(ArrayStore& store, const Description& array) {
   const Shape smallest = array.chunk.inner_shape.value_or(array.chunk.shape);
   const std::uint64_t outer = element_count(grid_of(array.shape, array.chunk.shape));
   const std::uint64_t inner = element_count(grid_of(array.chunk.shape, smallest));
-  store.chunks += std::min(outer, limits::kChunks + 1) * std::min(inner, limits::kChunks + 1);
+  const std::uint64_t chunks = std::min(outer, limits::kChunks) * std::min(inner, limits::kChunks);
+  if (chunks > limits::kChunksOfArray) fail("it has more than the limit of {} chunks", limits::kChunksOfArray);
+  store.chunks += chunks;
   if (store.chunks > limits::kChunks) fail("it holds more than the limit of {} chunks", limits::kChunks);
   // A chunk is read whole, however little of it lies within the array.
   const std::uint64_t padding =
@@ -198,7 +200,8 @@ void count_chunks(ArrayStore& store, const Description& array) {
 }  // namespace
 
 Tensor open_array(ArrayStore& store, const std::string& key) {
-  Description array = describe(store, key);
+  const std::string folder = key.empty() || key.ends_with('/') ? key : key + "/";
+  Description array = describe(store, folder);
   array.chunk.element_size = unpacked_size_of(array.dtype);
   if (store.is_dense) array.chunk.may_be_absent = false;
   count_chunks(store, array);
@@ -206,7 +209,7 @@ Tensor open_array(ArrayStore& store, const std::string& key) {
   std::vector<SourcePtr> stored(element_count(grid));
   for (std::size_t i = 0; i < stored.size(); ++i) {
     const std::string chunk = key_of_chunk(array, place_in(grid, i));
-    stored[i] = store.find(text("{}/{}", key, chunk));
+    stored[i] = store.find(folder + chunk);
     if (!stored[i] && !array.chunk.may_be_absent) damaged("its chunk {} is missing", quote(chunk));
     if (!stored[i]) ++store.absent_chunks;
   }
