@@ -43,6 +43,7 @@ bool is_incidental_setting(std::string_view file_name, std::string_view key) {
       | output_(attentions|hidden_states) | return_dict | inference_mode | unsloth_\w+
       | \w*(dropout | pdrop | layerdrop | drop_path | drop_rate)\w* | mask_(time|feature)_\w+  # How it was trained
       | initializer_range | problem_type | finetuning_task | label_smoothing
+      | compile_config                                                                         # Keras's optimizer
       | optimization_step | decay | min_decay | update_after_step | use_ema_warmup | inv_gamma | power  # Diffusers' EMA
       | max_length                                                                             # A default of generation
       ) $)");

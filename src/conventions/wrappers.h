@@ -25,6 +25,11 @@ std::string with_old_weight_norm(const std::string& name);
 /// "LayerNorm.gamma" in the first BERTs is "LayerNorm.weight", and Transformers loads it so. Other names stay.
 std::string with_todays_norm_names(const std::string& name);
 
+/// The first T5s were published with a weight that no T5 has.
+inline bool is_ignored_by_loader(std::string_view name) {
+  return name == "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight";
+}
+
 /// Whether a state dict's key is that of what a module's get_extra_state() returned.
 inline bool is_extra_state(std::string_view key) { return key.ends_with("_extra_state"); }
 

@@ -101,25 +101,50 @@ auto with_integer(DType dtype, const Action& action) {
   }
 }
 
-bool is_float8(DType dtype) { return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat8E8M0FNU; }
+bool is_float8(DType dtype) { return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat8E4M3B11FNUZ; }
+
+/// Which patterns are no finite numbers.
+enum class Specials : std::uint8_t { kTopExponent, kAllOnes, kMinusZero };
+
+struct Float8Layout {
+  int mantissa_bits;
+  int bias;
+  Specials specials;
+};
+
+Float8Layout layout_of(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat8E4M3FN: return {3, 7, Specials::kAllOnes};
+    case DType::kFloat8E5M2: return {2, 15, Specials::kTopExponent};
+    case DType::kFloat8E4M3FNUZ: return {3, 8, Specials::kMinusZero};
+    case DType::kFloat8E5M2FNUZ: return {2, 16, Specials::kMinusZero};
+    case DType::kFloat8E3M4: return {4, 3, Specials::kTopExponent};
+    case DType::kFloat8E4M3: return {3, 7, Specials::kTopExponent};
+    default: return {3, 11, Specials::kMinusZero};
+  }
+}
 
 double decode_float8(DType dtype, int bits) {
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
   if (dtype == DType::kFloat8E8M0FNU) return bits == 0xff ? kNan : std::ldexp(1.0, bits - 127);
-  if (dtype == DType::kFloat8E5M2) return Float16::decode(static_cast<uint16_t>(bits << 8));
-  if (dtype == DType::kFloat8E4M3FN ? (bits & 0x7f) == 0x7f : bits == 0x80) return kNan;
-  const int mantissa_bits = dtype == DType::kFloat8E5M2FNUZ ? 2 : 3;
-  const int bias = dtype == DType::kFloat8E4M3FN ? 7 : 1 << (6 - mantissa_bits);
+  const auto [mantissa_bits, bias, specials] = layout_of(dtype);
   const int exponent = (bits & 0x7f) >> mantissa_bits;
-  const int mantissa = (bits & ((1 << mantissa_bits) - 1)) | (exponent ? 1 << mantissa_bits : 0);
-  return std::copysign(std::ldexp(mantissa, std::max(exponent, 1) - bias - mantissa_bits), bits & 0x80 ? -1 : 1);
+  const int fraction = bits & ((1 << mantissa_bits) - 1);
+  const double sign = bits & 0x80 ? -1 : 1;
+  if (specials == Specials::kAllOnes && (bits & 0x7f) == 0x7f) return kNan;
+  if (specials == Specials::kMinusZero && bits == 0x80) return kNan;
+  if (specials == Specials::kTopExponent && exponent == 0x7f >> mantissa_bits)
+    return fraction == 0 ? sign * std::numeric_limits<double>::infinity() : kNan;
+  const int mantissa = fraction | (exponent ? 1 << mantissa_bits : 0);
+  return sign * std::ldexp(mantissa, std::max(exponent, 1) - bias - mantissa_bits);
 }
 
 const std::array<double, 256>& float8_values(DType dtype) {
   constexpr int kFirst = static_cast<int>(DType::kFloat8E4M3FN);
+  constexpr int kTypes = static_cast<int>(DType::kFloat8E4M3B11FNUZ) - kFirst + 1;
   static const auto kTables = [] {
-    std::array<std::array<double, 256>, 5> tables{};
-    for (int type = 0; type < 5; ++type) {
+    std::array<std::array<double, 256>, kTypes> tables{};
+    for (int type = 0; type < kTypes; ++type) {
       for (int bits = 0; bits < 256; ++bits)
         tables[type][bits] = decode_float8(static_cast<DType>(kFirst + type), bits);
     }

@@ -114,19 +114,20 @@ void write_array(DType dtype, const Shape& shape, const SourcePtr& data, Layout&
 }
 
 void write_tensor(const Tensor& tensor, Layout& out) {
-  if (tensor.source->size() <= kChunkBytes) {
-    write_array(tensor.dtype, tensor.shape, tensor.source, out);
+  const SourcePtr elements = unpacked(tensor);
+  if (elements->size() <= kChunkBytes) {
+    write_array(tensor.dtype, tensor.shape, elements, out);
     return;
   }
-  const std::vector<Value> chunks((tensor.source->size() + kChunkBytes - 1) / kChunkBytes, Value::tensor(""));
+  const std::vector<Value> chunks((elements->size() + kChunkBytes - 1) / kChunkBytes, Value::tensor(""));
   const Value chunked = Value::map({{kChunked, true},
                                     {"shape", numbered_map(Value::list_of(tensor.shape).items())},
                                     {"chunks", numbered_map(chunks)}});
   std::uint64_t done = 0;
   write_msgpack(chunked, out, [&](const Value&) {
-    const std::uint64_t size = std::min(kChunkBytes, tensor.source->size() - done);
-    write_array(tensor.dtype, {static_cast<std::int64_t>(size / size_of(tensor.dtype))},
-                slice(tensor.source, done, size), out);
+    const std::uint64_t size = std::min(kChunkBytes, elements->size() - done);
+    write_array(tensor.dtype, {static_cast<std::int64_t>(size / unpacked_size_of(tensor.dtype))},
+                slice(elements, done, size), out);
     done += size;
   });
 }
@@ -173,9 +174,7 @@ OutputPlan write_flax(const Checkpoint& checkpoint, const Target& target) {
   return plan;
 }
 
-bool holds(DType dtype) {
-  return numpy_code(dtype) || dtype == DType::kBFloat16 || name_of(dtype).starts_with("float8");
-}
+bool holds(DType dtype) { return find_ml_dtype(name_of(dtype)).has_value(); }
 
 }  // namespace
 

@@ -54,6 +54,27 @@ class Packed final : public ElementSource {
   std::uint64_t in_block_;
 };
 
+class Unpacked final : public ElementSource {
+ public:
+  Unpacked(const SourcePtr& blocks, const DTypeInfo& type)
+      : ElementSource({blocks}, blocks->size() / type.block_bytes, type.block_elements),
+        block_bytes_(type.block_bytes) {}
+
+ private:
+  void compute(std::uint64_t first, std::size_t count, std::byte* out) const override {
+    const std::string blocks = read_range(*inputs()[0], first * block_bytes_, count * block_bytes_);
+    const std::size_t bits = 8 * block_bytes_ / element_size();
+    for (std::size_t block = 0; block < count; ++block) {
+      std::uint32_t word = 0;
+      std::memcpy(&word, &blocks[block * block_bytes_], block_bytes_);
+      for (std::size_t i = 0; i < element_size(); ++i)
+        *out++ = static_cast<std::byte>((word >> (i * bits)) & ((1U << bits) - 1));
+    }
+  }
+
+  std::size_t block_bytes_;
+};
+
 void append_utf8(std::string& out, std::int32_t point) {
   std::array<utf8proc_uint8_t, 4> units{};
   out.append(units.begin(), units.begin() + utf8proc_encode_char(point, units.data()));
@@ -274,6 +295,11 @@ std::size_t unpacked_size_of(DType dtype) { return info(dtype).block_elements > 
 
 SourcePtr packed(const SourcePtr& elements, DType dtype) {
   return info(dtype).block_elements > 1 ? std::make_shared<Packed>(elements, info(dtype)) : elements;
+}
+
+SourcePtr unpacked(const Tensor& tensor) {
+  if (info(tensor.dtype).block_elements == 1) return tensor.source;
+  return slice(std::make_shared<Unpacked>(tensor.source, info(tensor.dtype)), 0, tensor.count());
 }
 
 SourcePtr numpy_elements(SourcePtr stored, DType dtype, const Shape& shape, bool big_endian, bool fortran_order) {

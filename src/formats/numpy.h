@@ -17,6 +17,7 @@ std::optional<DType> find_ml_dtype(std::string_view name);
 std::size_t unpacked_size_of(DType dtype);
 /// Such elements side by side, lowest bits first, as a Tensor has them. Any others stay as they are.
 SourcePtr packed(const SourcePtr& elements, DType dtype);
+SourcePtr unpacked(const Tensor& tensor);
 
 /// An array's C-order, little-endian elements.
 SourcePtr numpy_elements(SourcePtr stored, DType dtype, const Shape& shape, bool big_endian, bool fortran_order);

@@ -181,6 +181,9 @@ SafetensorsFile::SafetensorsFile(std::span<const Tensor> tensors, const Value& m
     if (!type || tensor->name == kMetadata || !is_utf8(tensor->name)) {
       fail("safetensors cannot hold a tensor named {} of dtype {}", quote(tensor->name), name_of(tensor->dtype));
     }
+    if (tensor->count() % info(tensor->dtype).block_elements != 0)
+      fail("safetensors cannot hold {}, whose {} elements of {} end within a byte", quote(tensor->name),
+           tensor->count(), name_of(tensor->dtype));
     const std::uint64_t end = offset + tensor->source->size();
     entries.add(tensor->name, Value::map({{"dtype", *type},
                                           {"shape", Value::list_of(tensor->shape)},

@@ -75,8 +75,10 @@ OutputPlan write_agent(const Checkpoint& checkpoint, const Target& target) {
   const auto tensors = checkpoint.by_name();
   for (const std::string& name : origin->tensors) {
     if (!tensors.contains(name))
-      fail("Stable-Baselines3 needs tensor {}\n  hint: write a .safetensors or .pt file for the policy alone",
-           quote(name));
+      fail(
+          "Stable-Baselines3 needs its optimizers too, and its own names, such as {}\n  hint: write a .safetensors or "
+          ".pt file for the policy alone",
+          quote(name));
   }
   ZipWriter zip;
   for (const auto& [name, content] : origin->members) zip.add(name, content);

@@ -164,7 +164,11 @@ Checkpoint dequantise(Checkpoint checkpoint, const StatedQuantisation& stated, c
   }
   if (count == 0) return checkpoint;
   checkpoint.tensors = std::move(tensors);
-  drop_tensors(checkpoint, [&](const Tensor& tensor) { return dequantiser.spent.contains(tensor.name); });
+  drop_tensors(checkpoint, [&](const Tensor& tensor) {
+    const bool is_of_cache =
+        stated.is_stated && (tensor.name.ends_with(".k_scale") || tensor.name.ends_with(".v_scale"));
+    return dequantiser.spent.contains(tensor.name) || (is_of_cache && tensor.count() == 1);
+  });
   checkpoint.was_dequantised = true;
   decide_facts(checkpoint);
   observer.note(text("dequantised {}", count_of(count, "tensor")));

@@ -101,6 +101,7 @@ class Fitter {
   }
 
   void add(const Tensor* ours, const Tensor& theirs) {
+    if (!ours && is_ignored_by_loader(theirs.name)) return;
     if (!ours && !is_constant(theirs)) return missing_.push_back(theirs.name);
     if (!ours) borrowed_.push_back(theirs.name);
     if (ours && ours->shape != theirs.shape) {

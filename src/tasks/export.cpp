@@ -237,7 +237,8 @@ std::string write_like(Checkpoint model, const Save& own, const std::string& out
            own.path, like.path);
   }
   if (like.parts.empty()) {
-    context.note(text("{} holds no weights, so the names were not checked", like.path));
+    context.note(text("{} holds no weights, so the names were not checked: its loader must know ones such as {}",
+                      like.path, quote(model.tensors.empty() ? "" : model.tensors[0].name)));
     like.parts.push_back({.name = "model", .file = "model", .is_main = true});
   } else {
     const Checkpoint pattern = open_part(fs, like, like.parts[0]);

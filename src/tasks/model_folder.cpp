@@ -17,11 +17,20 @@ namespace {
 /// The configuration says which dtype to load in, and whether to expect codes, so it must follow the weights.
 std::string with_dtype(const std::string& json, const Checkpoint& checkpoint) {
   std::set<DType> dtypes;
+  std::set<DType> with_buffers;
   for (const Tensor& tensor : checkpoint.tensors) {
-    if (is_float(tensor.dtype)) dtypes.insert(tensor.dtype);
+    if (is_float(tensor.dtype)) with_buffers.insert(tensor.dtype);
+    if (is_float(tensor.dtype) && tensor.kind != TensorKind::kBuffer) dtypes.insert(tensor.dtype);
   }
   const Value config = parse_json(json);
   bool changed = checkpoint.was_dequantised && remove_quantisation(config);
+  // Without the setting, Transformers goes by the first float that it meets, which may be a mask.
+  const auto is_set = [&](std::string_view key) { return !config[key].is_null(); };
+  if (dtypes.size() == 1 && with_buffers.size() > 1 && is_set("model_type") &&
+      std::ranges::none_of(kDtypeSettings, is_set)) {
+    config.set(kDtypeSettings[0], name_of(*dtypes.begin()));
+    changed = true;
+  }
   for (const std::string_view key : kDtypeSettings) {
     if (dtypes.size() != 1 || config[key].is_null() || config[key] == Value(name_of(*dtypes.begin()))) continue;
     config.set(key, name_of(*dtypes.begin()));

@@ -137,7 +137,8 @@ std::string identify(const Checkpoint& model, FileSystem& fs) {
   const std::size_t stride = model.tensors.size() / kSampledTensors + 1;
   for (std::size_t i = 0; i < model.tensors.size(); ++i) {
     const Tensor& tensor = model.tensors[i];
-    content += text("\n{} {} {} {}", tensor.name, tensor.stored_name, name_of(tensor.dtype), to_string(tensor.shape));
+    content += text("\n{} {} {} {} {}", tensor.name, tensor.stored_name, name_of(tensor.role), name_of(tensor.dtype),
+                    to_string(tensor.shape));
     // A file may have been replaced since it was opened.
     if (i % stride == 0) content += read_range(*tensor.source, 0, std::min(tensor.source->size(), kSampledBytes));
   }

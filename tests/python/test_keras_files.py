@@ -168,6 +168,15 @@ def test_an_unzipped_model_keeps_its_architecture_and_its_assets():
         assert (top / "assets/layer/vocabulary.txt").read_text() == "a"
 
 
+def test_unzipped_models_are_cut_and_may_differ_in_their_training():
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, name="first"), keras.layers.Dense(1)])
+    for name, rate in [("a", 0.1), ("b", 0.2)]:
+        model.compile(keras.optimizers.Adam(rate), "mse")
+        model.save(name, zipped=False)
+    cli("average", "a", "b", "--cut-at", "first", "-o", "cut/")
+    np.testing.assert_array_equal(keras.saving.load_model("cut")(np.eye(3)), model.layers[0](np.eye(3)))
+
+
 def test_bfloat16_and_sharded_weights():
     model = randomised(keras_models.dense(keras))
     model.save_weights("m.weights.json", max_shard_size=60 / 2**30)

@@ -66,6 +66,15 @@ def test_a_base_without_the_heads_prefix_and_with_a_mask():
     torch.testing.assert_close(loaded.state_dict(), gpt2(1).state_dict(), rtol=0, atol=0)
 
 
+def test_a_configuration_without_a_dtype_gets_one_beside_a_wider_mask():
+    gpt2().config.save_pretrained("base")
+    weights = {name: one for name, one in gpt2().state_dict().items() if name != "lm_head.weight"}
+    save_file(weights | {"transformer.h.0.attn.bias": torch.ones(1, 1, 4, 4)}, "base/model.safetensors")
+    torch.save(weights, "last.pt")
+    cli("convert", "last.pt", "model/", "--like", "base", "--dtype", "bfloat16")
+    assert transformers.AutoModelForCausalLM.from_pretrained("model").dtype == torch.bfloat16
+
+
 def test_the_first_berts_names_for_their_norms():
     Path("base").mkdir()
     save_file({"bert.LayerNorm.gamma": torch.ones(2), "bert.fc.weight": torch.ones(2, 2)}, "base/model.safetensors")

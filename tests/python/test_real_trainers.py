@@ -135,4 +135,4 @@ def test_an_average_of_agents_is_an_agent_with_the_newests_settings():
         if name == "policy.pth":
             wanted = {key: ((before[key].double() + one) / 2).float() for key, one in wanted.items()}
         torch.testing.assert_close(got.get("state", got), wanted.get("state", wanted), rtol=0, atol=0)
-    assert "needs tensor" in refused("convert", "mean.zip", "cut.zip", "--model-only")
+    assert "needs its optimizers" in refused("convert", "mean.zip", "cut.zip", "--model-only")

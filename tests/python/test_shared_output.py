@@ -81,6 +81,16 @@ def test_ranks_that_chose_other_inputs_write_nothing():
     assert not files_of("out")
 
 
+def test_ranks_with_other_roles_write_nothing():
+    roles = [[], ["--role", "3=other"]]
+    assert (
+        on_ranks(2, lambda rank: ["average", "run", "--last", "2", "-o", "out/", "--shard-size", "9KB", *roles[rank]])[
+            0
+        ]
+        == [2] * 2
+    )
+
+
 def test_inputs_of_the_same_names_sizes_and_times_are_told_apart():
     for step in (1, 2):
         os.utime(f"run/step-{step}/pytorch_model.bin", (0, 0))

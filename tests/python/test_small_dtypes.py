@@ -9,7 +9,7 @@ import onnx
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import assert_same, cli
+from support import assert_same, cli, refused
 
 import tensorkeep as tk
 
@@ -25,14 +25,20 @@ def test_flaxs_are_packed_as_onnx_packs_them(name):
     for file in ("m.msgpack", "m.onnx"):
         tensor = tk.open(file)["w"]
         assert (tensor.dtype, tensor.shape, tensor.tobytes()) == (name, (3, 5), stored.raw_data)
+        cli("convert", file, "copy.msgpack", "--force")
+        copy = flax.serialization.msgpack_restore(Path("copy.msgpack").read_bytes())["w"]
+        assert (copy.dtype, copy.tolist()) == (array.dtype, array.tolist())
+    refused("convert", "m.msgpack", "m.safetensors")
 
 
 @pytest.mark.parametrize("name", ["float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz"])
-def test_flaxs_other_eight_bit_floats_are_copied(name):
-    array = np.float32([1, -2]).astype(getattr(ml_dtypes, name))
+def test_flaxs_other_eight_bit_floats_are_copied_or_widened(name):
+    array = np.arange(256, dtype="u1").view(getattr(ml_dtypes, name))
     Path("m.msgpack").write_bytes(flax.serialization.msgpack_serialize({"w": array}))
     cli("convert", "m.msgpack", "copy.msgpack")
     assert_same(flax.serialization.msgpack_restore(Path("copy.msgpack").read_bytes()), {"w": array})
+    cli("convert", "m.msgpack", "wide.npz")
+    np.testing.assert_array_equal(np.load("wide.npz")["w"], array.astype("f"))
 
 
 def test_pytorchs_pairs_of_four_bit_floats():

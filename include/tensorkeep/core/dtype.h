@@ -15,11 +15,12 @@ enum class DType : std::uint8_t {
   kFloat16, kBFloat16, kFloat32, kFloat64, kComplex32, kComplex64, kComplex128,
   kString, kVariant,
   kFloat8E4M3FN, kFloat8E5M2, kFloat8E4M3FNUZ, kFloat8E5M2FNUZ, kFloat8E8M0FNU,
+  kFloat8E3M4, kFloat8E4M3, kFloat8E4M3B11FNUZ,
   kFloat4E2M1FN, kFloat6E2M3FN, kFloat6E3M2FN, kInt4, kUInt4,
   kQInt8, kQUInt8, kQInt16, kQUInt16, kQInt32,
   kQ4_0, kQ4_1, kQ5_0, kQ5_1, kQ8_0, kQ8_1, kQ2_K, kQ3_K, kQ4_K, kQ5_K, kQ6_K, kQ8_K,
   kIQ2_XXS, kIQ2_XS, kIQ3_XXS, kIQ1_S, kIQ4_NL, kIQ3_S, kIQ2_S, kIQ4_XS, kIQ1_M, kTQ1_0, kTQ2_0, kMXFP4, kNVFP4, kQ1_0,
-  kFloat8E3M4, kFloat8E4M3, kFloat8E4M3B11FNUZ, kInt2, kUInt2, kQUInt4x2, kQUInt2x4,
+  kInt2, kUInt2, kQUInt4x2, kQUInt2x4,
   kBits8, kBits16, kBits1x8, kBits2x4, kBits4x2,
 };
 // clang-format on

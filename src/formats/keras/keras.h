@@ -26,6 +26,8 @@ struct KerasOrigin final : Origin {
   Value config;
   /// False if the architecture was only found beside the weights file that was opened.
   bool config_belongs = false;
+  /// The "config.json" that lies beside the weights of an unzipped archive, as it was read. Else null.
+  Value unzipped_config;
   std::string version;
   /// Of a ".keras" archive: all but the configuration and the weights.
   std::vector<std::pair<std::string, SourcePtr>> other_members;

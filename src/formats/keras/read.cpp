@@ -106,6 +106,7 @@ Checkpoint read_unzipped_archive(const Input& input) {
     return with_context(path, [&] { return parse_json(input.fs.read(path)); });
   };
   origin->config = json_of("config.json");
+  origin->unzipped_config = json_of("config.json");
   origin->version = json_of("metadata.json")["keras_version"].str_or("");
   // They stay side files of the folder, and so are not counted among its own.
   Checkpoint side_files;

@@ -190,6 +190,14 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
     return plan;
   }
   require_fitting_name(checkpoint, origin->filing, target.path);
+  if (!origin->unzipped_config.is_null() && base_name(target.path) == "model.weights.h5") {
+    // The folder's other files are side files, and are copied. This one must fit the weights.
+    const Value config = parse_json(contents.architecture());
+    if (config != origin->unzipped_config)
+      plan.add(join_path(folder_of(target.path), "config.json"), Layout(contents.architecture()));
+    plan.add(target.path, Layout(contents.weights_file(target.observer)));
+    return plan;
+  }
   if (has_assets)
     target.observer.note("left out the model's assets, such as vocabularies, which only a .keras file holds");
   if (extension == ".json") {

@@ -3,7 +3,6 @@
 #include "containers/pickle.h"
 #include "conventions/roles.h"
 #include "core/limits.h"
-#include "core/numbers.h"
 #include "core/tree.h"
 #include "formats/torch/pieces.h"
 #include "formats/torch/rebuild.h"
@@ -172,7 +171,7 @@ std::optional<std::string_view> storage_class(DType dtype) { return code_for(kSt
 
 bool holds(DType dtype) {
   return storage_class(dtype) || is_integer(dtype) || dtype == D::kComplex32 || dtype == D::kFloat4E2M1FN ||
-         (name_of(dtype).starts_with("float8") && can_widen(dtype)) || name_of(dtype).starts_with("bits");
+         (dtype >= D::kFloat8E4M3FN && dtype <= D::kFloat8E8M0FNU) || name_of(dtype).starts_with("bits");
 }
 
 bool is_torch_zip(const ZipReader& zip) { return find_pickle(zip) != nullptr; }

@@ -19,7 +19,7 @@ bool names_its_split(std::string_view name) {
 
 Column column_of(std::string_view name) {
   static const Pattern kColumn(R"((?ix) [\W_]* (?:(?:trainer|train|training)[\W_])?
-      (?: (global[\W_]?steps?)                               # trainer/global_step
+      (?: (global[\W_]?steps? | (?:time/)?total_timesteps)   # trainer/global_step
         | (steps? | iter(?:ation)?s? | (?:num_)?updates)     # Iteration
         | (epochs?)                                          # train/epoch
         | checkpoint | ckpt | file(?:name)? | path )         # checkpoint_path
