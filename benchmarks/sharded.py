@@ -1,7 +1,9 @@
 """From a sharded save of GPT-2 with Adam to one safetensors file, beside `convert` of the same weights in one file."""
 
+import io
 import math
 import os
+import pickle
 import subprocess
 import sys
 from functools import partial
@@ -11,6 +13,13 @@ import common
 import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
+from torch.distributed.checkpoint.filesystem import _StorageInfo
+from torch.distributed.checkpoint.metadata import (
+    ChunkStorageMetadata,
+    MetadataIndex,
+    TensorProperties,
+    TensorStorageMetadata,
+)
 from torch.distributed.tensor import Shard, distribute_tensor
 
 #: `./dev fixtures deepspeed_zero3` installs it. Without that, its column stays empty.
@@ -101,7 +110,39 @@ def write_as_rank(rank: int, weights: dict[str, torch.Tensor], folder: Path, ran
 
 
 def write_distributed(weights: dict[str, torch.Tensor], folder: Path, ranks: int) -> None:
+    if ranks > 8:
+        write_distributed_in_turn(weights, folder, ranks)
+        return
     torch.multiprocessing.start_processes(write_as_rank, (weights, folder, ranks), ranks, start_method="fork")
+
+
+def write_distributed_in_turn(weights: dict[str, torch.Tensor], folder: Path, ranks: int) -> None:
+    """With PyTorch's own records, one rank after another: two cores cannot hold 256 processes."""
+    prefixes = ["model.{}", "optimizer.state.{}.exp_avg", "optimizer.state.{}.exp_avg_sq"]
+    state = {prefix.format(name): one for prefix in prefixes for name, one in weights.items()}
+    keys = {
+        prefix.format(name): [word.format(name) for word in prefix.split(".")]
+        for prefix in prefixes
+        for name in weights
+    }
+    described = {name: TensorStorageMetadata(TensorProperties(one.dtype), one.shape, []) for name, one in state.items()}
+    places = {}
+    folder.mkdir()
+    for rank in range(ranks):
+        with (folder / f"__{rank}_0.distcp").open("wb") as file:
+            for name, one in state.items():
+                each = math.ceil(len(one) / ranks)
+                share, start = (
+                    one[rank * each :][:each],
+                    torch.Size([min(rank * each, len(one))] + [0] * (one.ndim - 1)),
+                )
+                torch.save(share.clone(), stored := io.BytesIO())
+                described[name].chunks.append(ChunkStorageMetadata(start, share.shape))
+                places[MetadataIndex(name, start, rank)] = _StorageInfo(
+                    sys.intern(Path(file.name).name), file.tell(), stored.tell()
+                )
+                file.write(stored.getvalue())
+    (folder / ".metadata").write_bytes(pickle.dumps(dcp.Metadata(described, keys, places)))
 
 
 def prepare(files: list[Path], output: Path, *, cold: bool) -> None:
@@ -124,8 +165,9 @@ def main() -> None:
     arguments = common.options(__doc__, only="")
     common.heading("Save", "Condition", "tensorkeep", "From one file", "The trainer's script")
     for copies, conditions in common.by_size(arguments):
-        for kind, ranks in [("ZeRO-3", 8), ("ZeRO-3", 256), ("DCP", 4), ("Orbax", 4), ("Orbax", 256)]:
-            if arguments.only not in ("", kind):
+        for kind, ranks in [("ZeRO-3", 8), ("ZeRO-3", 256), ("DCP", 4), ("DCP", 256), ("Orbax", 4), ("Orbax", 256)]:
+            # JAX would need more memory than there is to write that one.
+            if arguments.only not in ("", kind) or (kind == "Orbax" and ranks * copies > 256):
                 continue
             with common.workspace(arguments.folder) as work:
                 save, one, out = work / "run/global_step1", work / "one.pt", work / "out"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,13 @@ Value persistent_id(Value id);
 /// Reads one binary pickle (protocols 1 to 5), and runs nothing: a call becomes an object that holds its arguments.
 /// OrderedDicts and defaultdicts become maps, and cycles end in back references. Throws DamagedError.
 Value read_pickle(Cursor& cursor);
+
+/// Gets each object as soon as it has its state, and may give a plain value to take its place. The object may hold
+/// cycles, so it must not be walked.
+using Condense = std::function<std::optional<Value>(const Value& object)>;
+/// For a pickle of millions of small records, each of which is freed once it has been condensed. One that the pickle
+/// names a second time comes as it is there.
+Value read_pickle(const SourcePtr& pickle, const Condense& condense);
 
 /// Writes protocol 2, which is all that `torch.load(weights_only=True)` takes. `pickled_tensor` gives what to write
 /// for a tensor leaf. `same_tensor` says whether two leaves that were one object in their file still may be.

@@ -1,6 +1,7 @@
 #include <unordered_map>
 
 #include "containers/pickle.h"
+#include "containers/pickle_memo.h"
 #include "containers/pickle_opcodes.h"
 #include "core/limits.h"
 #include "tensorkeep/core/text.h"
@@ -109,6 +110,7 @@ class Untangler {
 class Machine {
  public:
   explicit Machine(Cursor& cursor) : in_(cursor) {}
+  Machine(Cursor& cursor, Condense condense) : in_(cursor), memo_(cursor), condense_(std::move(condense)) {}
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;
 
@@ -123,9 +125,8 @@ class Machine {
 
   Value run() {
     const uint64_t start = in_.position();
-    uint64_t steps = 0;
     for (Op op = in_.number<Op>(); op != Op::kStop; op = in_.number<Op>()) {
-      if (++steps > 2 * limits::kValues || containers_.size() > limits::kValues / 4 ||
+      if (++steps_ > 2 * limits::kValues || containers_.size() > limits::kValues / 4 ||
           in_.position() - start > limits::kDocumentBytes) {
         fail("the pickle is over the limit of {} values or {}", limits::kValues, human_size(limits::kDocumentBytes));
       }
@@ -134,7 +135,7 @@ class Machine {
       }
     }
     Value root = pop();
-    untangler_.untangle(root, 1'000'000 + 4 * steps);
+    untangler_.untangle(root, 1'000'000 + 4 * steps_);
     succeeded_ = true;
     return root;
   }
@@ -241,6 +242,7 @@ class Machine {
       case Op::kBuild: {
         Value state = pop();
         instance_of(top()).state = std::move(state);
+        if (condense_) condense_top();
         return true;
       }
       case Op::kPersistentId: {
@@ -327,16 +329,30 @@ class Machine {
 
   bool remember(uint64_t key) {
     // Python numbers its memo from 0 or 1, without gaps, so no key is larger than the pickle.
-    if (key > std::min(in_.position(), limits::kValues) + 256)
-      damaged("the pickle stores item {} at byte {}", key, in_.position());
-    memo_.resize(std::max<uint64_t>(memo_.size(), key + 1));
-    memo_[key] = top();
+    if (key > in_.position() + 256) damaged("the pickle stores item {} at byte {}", key, in_.position());
+    memo_.put(key, top());
     return true;
   }
 
-  bool recall(uint64_t key) {
-    if (key >= memo_.size()) damaged("the pickle refers to item {}, which it never stored", key);
-    return push_again(memo_[key]);
+  bool recall(uint64_t key) { return push_again(memo_.at(key)); }
+
+  void condense_top() {
+    const std::optional<Value> plain = condense_(top());
+    if (!plain) return;
+    stack_.back() = *plain;
+    // What it was built from is among the newest containers. Each is freed once nothing else holds it.
+    constexpr std::size_t kContainersOfRecord = 12;
+    const auto first =
+        static_cast<std::ptrdiff_t>(containers_.size() - std::min(containers_.size(), kContainersOfRecord));
+    for (bool has_freed = true; has_freed;) {
+      const auto freed =
+          std::ranges::remove_if(containers_.begin() + first, containers_.end(), std::not_fn(&Value::is_shared));
+      has_freed = !freed.empty();
+      containers_.erase(freed.begin(), freed.end());
+    }
+    constexpr uint64_t kStepsOfRecord = 48;
+    steps_ -= std::min(steps_ - steps_at_last_record_, kStepsOfRecord) - 1;
+    steps_at_last_record_ = steps_;
   }
 
   Value kept(Value container) { return containers_.emplace_back(std::move(container)); }
@@ -385,7 +401,11 @@ class Machine {
   Cursor& in_;
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
-  std::vector<Value> memo_;
+  pickle::Memo memo_;
+  Condense condense_;
+  /// Those that may have left something in memory.
+  uint64_t steps_ = 0;
+  uint64_t steps_at_last_record_ = 0;
   std::vector<Value> containers_;
   uint64_t decoded_ = 0;
   Untangler untangler_;
@@ -397,5 +417,10 @@ class Machine {
 Value persistent_id(Value id) { return Value::object(Value::class_named("pickle", "persistent id"), {std::move(id)}); }
 
 Value read_pickle(Cursor& cursor) { return Machine(cursor).run(); }
+
+Value read_pickle(const SourcePtr& pickle, const Condense& condense) {
+  Cursor cursor(pickle);
+  return Machine(cursor, condense).run();
+}
 
 }  // namespace tensorkeep

@@ -18,7 +18,7 @@ inline constexpr std::uint64_t kDocumentBytes = std::uint64_t{2} << 30;
 inline constexpr std::uint64_t kSideFileBytes = std::uint64_t{1} << 30;
 /// Values in one tree.
 inline constexpr std::uint64_t kValues = 20'000'000;
-/// Chunks in one Orbax item, and in one of its arrays.
+/// Chunks in one Orbax item or distributed checkpoint, and in one of Orbax's arrays.
 inline constexpr std::uint64_t kChunks = 4'000'000;
 inline constexpr std::uint64_t kChunksOfArray = 250'000;
 /// Tensor bytes may be this many times the stored bytes (broadcast views, fill values, compression)...

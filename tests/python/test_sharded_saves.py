@@ -1,6 +1,7 @@
 """Saves whose pieces have no index. test_real_trainers.py averages DeepSpeed's against its own answers."""
 
 import itertools
+import pickle
 import shutil
 import subprocess
 import sys
@@ -155,6 +156,16 @@ def test_an_average_of_distributed_checkpoints_is_one():
     assert loaded["optimizer"]["param_groups"][0]["lr"] == 3
     cli("average", "run", "--last", 2, "-o", "mean.pt")
     assert torch.load("mean.pt")["optimizer"]["param_groups"][0]["lr"] == 3
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_an_index_whose_records_are_shared(protocol):
+    state = {"a": torch.rand(2, 3), "b": torch.rand(2, 3)}
+    dcp.save(state, checkpoint_id="save")
+    index = dcp.FileSystemReader("save").read_metadata()
+    index.state_dict_metadata["b"].chunks = list(index.state_dict_metadata["a"].chunks)
+    Path("save/.metadata").write_bytes(pickle.dumps(index, protocol))
+    assert_same(tk.load("save"), state)
 
 
 def test_any_checkpoint_is_written_as_a_distributed_one_over_another():

@@ -73,6 +73,9 @@ class Value {
   bool is_sequence() const { return is(Kind::kList) || is(Kind::kTuple); }
   bool has_node() const { return kind_ >= Kind::kList; }
 
+  /// Whether another Value has the same container or text.
+  bool is_shared() const { return content_.use_count() > 1; }
+
   /// Python's truth, for null, booleans and numbers; true for all else.
   bool truthy() const { return kind_ > Kind::kFloat || bits_ != 0; }
   std::int64_t integer() const;

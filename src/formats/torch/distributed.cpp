@@ -1,12 +1,12 @@
-#include <map>
 #include <set>
+#include <unordered_map>
 
-#include "containers/pickle.h"
 #include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
 #include "core/pattern.h"
 #include "core/tree.h"
 #include "core/views.h"
+#include "formats/torch/distributed_index.h"
 #include "formats/torch/pieces.h"
 #include "formats/torch/torch.h"
 #include "io/paths.h"
@@ -17,42 +17,56 @@ namespace {
 
 using Kind = Value::Kind;
 
-/// A torch.Size.
-Shape sizes(const Value& value) { return (value.instance() ? value.instance()->arguments.item(0) : value).integers(); }
-
-DType dtype_of(const Value& properties) {
-  const Value* state = properties.instance() ? &properties.instance()->state : nullptr;
-  const std::string name = (state && state->is_sequence() ? state->item(0) : properties.at("dtype")).class_name();
-  const auto dtype = find_dtype(std::string_view(name).substr(name.rfind('.') + 1));
-  if (!dtype || !holds(*dtype)) fail("unknown dtype {}", quote(name));
-  return *dtype;
+SourcePtr tensor_in(const SourcePtr& zip, DType dtype) {
+  const Checkpoint saved = read_zip(ZipReader(zip));
+  if (saved.tensors.size() != 1 || saved.tensors[0].dtype != dtype)
+    damaged("a piece is not one {} tensor", name_of(dtype));
+  return saved.tensors[0].source;
 }
 
-/// Each stored piece is a whole torch.save zip, somewhere inside a rank's file.
+/// By their names.
+using DataFiles = std::unordered_map<std::string, SourcePtr>;
+
+SourcePtr zip_at(const StoredRange& range, const DataFiles& files) {
+  return with_context(range.file.str(), [&] { return slice(files.at(range.file.str()), range.offset, range.size); });
+}
+
+/// The chunks are sorted. What is replicated may have been written by every rank.
+SourcePtr assemble_chunks(const IndexEntry& entry, DType dtype, const DataFiles& files) {
+  std::vector<Piece> pieces;
+  for (auto chunk = entry.chunks.begin(); chunk != entry.chunks.end();) {
+    Piece piece{chunk->start, chunk->shape};
+    std::vector<SourcePtr> copies;
+    for (; chunk != entry.chunks.end() && chunk->start == piece.start && chunk->shape == piece.shape; ++chunk) {
+      const auto open = [zip = zip_at(chunk->range, files), dtype] { return tensor_in(zip, dtype); };
+      copies.push_back(deferred_source(byte_size(dtype, piece.shape), open));
+    }
+    piece.source = one_of_equal_copies(std::move(copies));
+    pieces.push_back(std::move(piece));
+  }
+  return assemble(std::move(pieces), size_of(dtype), entry.shape);
+}
+
 class Reader {
  public:
   explicit Reader(const Input& input) : input_(input) {}
 
-  /// The whole's index, or one rank's. What is replicated is then written by every rank.
-  void add_index(const Value& metadata) {
-    // A rank with no share of a tensor writes an empty piece, whose start may be that of another rank's.
-    std::set<std::pair<std::string, Shape>> filled;
-    for (const auto& [name, described] : metadata.at("state_dict_metadata").entries()) {
-      if (described["chunks"].is_null()) filled.emplace(name.str(), Shape());
-      for (const Value& chunk : described["chunks"].items()) {
-        if (element_count(sizes(chunk.at("sizes"))) > 0) filled.emplace(name.str(), sizes(chunk.at("offsets")));
+  /// The whole's index, or one rank's.
+  void add_index(const SourcePtr& file) {
+    for (IndexEntry& entry : read_distributed_index(file)) {
+      for (const StoredChunk& chunk : entry.chunks) {
+        SourcePtr& data = (*files_)[chunk.range.file.str()];
+        if (!data) data = input_.open_part(chunk.range.file.str(), checkpoint_);
       }
-    }
-    for (const auto& [index, place] : metadata.at("storage_data").entries()) {
-      const std::pair key(index.at("fqn").str(), index["offset"].is_null() ? Shape() : sizes(index["offset"]));
-      if (filled.contains(key)) places_[key].push_back(place);
-    }
-    const Value& paths = metadata["planner_data"];
-    for (const auto& [name, path] : paths.is(Kind::kMap) ? paths.entries() : Value().entries())
-      paths_[name.str()] = path;
-    for (const auto& [name, described] : metadata.at("state_dict_metadata").entries()) {
-      if (!descriptions_.contains(name.str())) names_.push_back(name.str());
-      descriptions_[name.str()].push_back(described);
+      const auto [place, is_new] = places_.try_emplace(entry.name, entries_.size());
+      if (is_new) {
+        entries_.push_back(std::move(entry));
+        continue;
+      }
+      IndexEntry& first = entries_[place->second];
+      if (entry.shape != first.shape || entry.dtype != first.dtype)
+        fail("the ranks hold {} in different shapes or dtypes, and nothing says how they join", quote(entry.name));
+      std::ranges::move(entry.chunks, std::back_inserter(first.chunks));
     }
   }
 
@@ -66,16 +80,20 @@ class Reader {
     for (std::size_t rank = 0; rank < indexes.size(); ++rank) {
       const std::string name = text("__{}.metadata", rank);
       if (name == base_name(input_.path)) continue;
-      Cursor in(input_.open_part(name, checkpoint_));
-      with_context(name, [&] { add_index(read_pickle(in)); });
+      const SourcePtr index = input_.open_part(name, checkpoint_);
+      with_context(name, [&] { add_index(index); });
     }
   }
 
   Checkpoint read() {
-    for (const std::string& name : names_) {
-      const std::vector<Value>& described = descriptions_[name];
-      with_context(quote(name),
-                   [&] { described[0]["chunks"].is_null() ? add_value(name) : add_tensor(name, described); });
+    for (IndexEntry& entry : entries_) {
+      with_context(quote(entry.name), [&] {
+        if (const std::optional<DType> dtype = entry.dtype) {
+          add_tensor(std::move(entry), *dtype);
+        } else {
+          add_value(entry);
+        }
+      });
     }
     checkpoint_.tree = with_lists(tree_.root(), "");
     // The ranks' plans are merged in any order.
@@ -85,66 +103,24 @@ class Reader {
   }
 
  private:
-  /// One for each rank that wrote it.
-  const std::vector<Value>& places_of(const std::string& name, const Shape& start) const {
-    const auto found = places_.find({name, start});
-    if (found == places_.end()) damaged("the metadata does not say where its piece at {} is", to_string(start));
-    return found->second;
-  }
-
-  SourcePtr stored(const Value& place) {
-    if (!place["transform_descriptors"].items().empty())
-      fail("it is compressed by a stream transform, which is not supported");
-    const std::string& path = place.at("relative_path").str();
-    if (path.ends_with(".safetensors")) fail("it is stored as safetensors\n  hint: open {} itself", quote(path));
-    SourcePtr& file = files_[path];
-    if (!file) file = input_.open_part(path, checkpoint_);
-    return with_context(path, [&] { return slice(file, place.at("offset").integer(), place.at("length").integer()); });
-  }
-
-  SourcePtr stored_piece(const Value& place, DType dtype, const Shape& shape) {
-    return deferred_source(byte_size(dtype, shape), [zip = stored(place), dtype] {
-      const Checkpoint saved = read_zip(ZipReader(zip));
-      if (saved.tensors.size() != 1 || saved.tensors[0].dtype != dtype)
-        damaged("a piece is not one {} tensor", name_of(dtype));
-      return saved.tensors[0].source;
-    });
-  }
-
-  void add_tensor(const std::string& name, const std::vector<Value>& by_ranks) {
-    const Value& described = by_ranks.front();
-    Tensor tensor{.name = path_of(name),
-                  .dtype = dtype_of(described.at("properties")),
-                  .shape = sizes(described.at("size")),
-                  .checksummed = true};
-    std::vector<Value> chunks;
-    for (const Value& one : by_ranks) {
-      if (sizes(one.at("size")) != tensor.shape || dtype_of(one.at("properties")) != tensor.dtype)
-        fail("the ranks hold it in different shapes or dtypes, and nothing says how they join");
-      chunks.insert(chunks.end(), one["chunks"].items().begin(), one["chunks"].items().end());
-    }
+  void add_tensor(IndexEntry entry, DType dtype) {
+    Tensor tensor{.name = path_of(entry), .dtype = dtype, .shape = entry.shape, .checksummed = true};
     tensor.role = role_from_name(tensor.name);
-    const bool compares_copies = by_ranks.size() > 1 && must_be_same_on_all_ranks(tensor);
-    std::vector<Piece> pieces;
-    std::set<std::pair<Shape, Shape>> boxes;
-    for (const Value& chunk : chunks) {
-      Piece piece{.start = sizes(chunk.at("offsets")), .shape = sizes(chunk.at("sizes"))};
-      if (element_count(piece.shape) == 0 || !boxes.emplace(piece.start, piece.shape).second) continue;
-      std::vector<SourcePtr> copies;
-      for (const Value& place : places_of(name, piece.start)) {
-        if (copies.empty() || compares_copies) copies.push_back(stored_piece(place, tensor.dtype, piece.shape));
-      }
-      piece.source = one_of_equal_copies(std::move(copies));
-      pieces.push_back(std::move(piece));
-    }
-    tensor.source = assemble(std::move(pieces), size_of(tensor.dtype), tensor.shape);
+    const auto box_of = [](const StoredChunk& chunk) { return std::tie(chunk.start, chunk.shape); };
+    std::ranges::stable_sort(entry.chunks, {}, box_of);
+    if (!must_be_same_on_all_ranks(tensor))
+      entry.chunks.erase(std::ranges::unique(entry.chunks, {}, box_of).begin(), entry.chunks.end());
+    // Once to check it, and again if it is read: most are the optimizer's, and their sources would outweigh the index.
+    const std::uint64_t size = assemble_chunks(entry, dtype, *files_)->size();
+    tensor.source = deferred_source(
+        size, [entry = std::move(entry), dtype, files = files_] { return assemble_chunks(entry, dtype, *files); });
     tree_.insert(tensor.name, Value::tensor(tensor.name));
     checkpoint_.tensors.push_back(std::move(tensor));
   }
 
-  void add_value(const std::string& name) {
-    const std::string path = path_of(name);
-    const Checkpoint saved = read_zip(ZipReader(stored(places_of(name, {}).front())));
+  void add_value(const IndexEntry& entry) {
+    const std::string path = path_of(entry);
+    const Checkpoint saved = read_zip(ZipReader(zip_at(entry.chunks.front().range, *files_)));
     const auto tensors = saved.by_name();
     const Replacer adopt = [&](const Value& value, const std::string& at) -> std::optional<Value> {
       // Each value was pickled alone, so their identities would clash.
@@ -166,11 +142,10 @@ class Reader {
   }
 
   /// The nested path that the flat name stood for.
-  std::string path_of(const std::string& name) {
-    const auto found = paths_.find(name);
-    if (found == paths_.end()) return name;
+  std::string path_of(const IndexEntry& entry) {
+    if (entry.keys.is_null()) return entry.name;
     std::string path;
-    for (const Value& key : found->second.items()) {
+    for (const Value& key : entry.keys.items()) {
       if (key.is(Kind::kInt)) lists_.insert(path);
       path += (path.empty() ? "" : "/") + key_text(key, 0);
     }
@@ -192,27 +167,21 @@ class Reader {
   }
 
   const Input& input_;
-  std::vector<std::string> names_;
-  /// What each index says of a name.
-  std::map<std::string, std::vector<Value>> descriptions_;
+  std::vector<IndexEntry> entries_;
+  /// By name, an index into the entries.
+  std::unordered_map<std::string, std::size_t> places_;
   Checkpoint checkpoint_{.format = "dcp", .description = "PyTorch distributed checkpoint"};
   TreeBuilder tree_;
-  std::map<std::pair<std::string, Shape>, std::vector<Value>> places_;
-  std::map<std::string, Value> paths_;
   std::set<std::string> lists_;
-  std::map<std::string, SourcePtr> files_;
+  std::shared_ptr<DataFiles> files_ = std::make_shared<DataFiles>();
   std::uint32_t identities_ = 0;
 };
 
 }  // namespace
 
-bool is_distributed_metadata(const Value& unpickled) {
-  return unpickled.class_name().starts_with("torch.distributed.") && !unpickled["state_dict_metadata"].is_null();
-}
-
-Checkpoint read_distributed(const Input& input, const Value& metadata) {
+Checkpoint read_distributed(const Input& input) {
   Reader reader(input);
-  reader.add_index(metadata);
+  reader.add_index(input.file);
   if (base_name(input.path).starts_with("__")) reader.add_other_ranks();
   return reader.read();
 }

@@ -4,6 +4,7 @@
 #include "conventions/roles.h"
 #include "core/limits.h"
 #include "core/tree.h"
+#include "formats/torch/distributed_index.h"
 #include "formats/torch/pieces.h"
 #include "formats/torch/rebuild.h"
 #include "formats/torch/torch.h"
@@ -136,10 +137,10 @@ std::optional<Checkpoint> read(const Input& input) {
     return checkpoint;
   }
   if (input.head.size() < 3 || input.head[0] != '\x80' || input.head[1] < 2 || input.head[1] > 5) return std::nullopt;
+  if (starts_like_distributed_index(input.head)) return read_distributed(input);
   Cursor in(input.file);
   const Value first = read_pickle(in);
   if (first == Value(Value::Kind::kBigInt, std::string(kLegacyMagic))) return read_legacy(in);
-  if (is_distributed_metadata(first)) return read_distributed(input, first);
   Checkpoint checkpoint = rebuild(
       first, [](const std::string&) -> SourcePtr { damaged("it is the pickle of a PyTorch zip, without the rest"); },
       false);

@@ -31,8 +31,7 @@ Checkpoint read_zip(const ZipReader& zip);
 
 /// A folder with ".metadata", as `torch.distributed.checkpoint` saves it.
 Format distributed_format();
-bool is_distributed_metadata(const Value& unpickled);
-Checkpoint read_distributed(const Input& input, const Value& metadata);
+Checkpoint read_distributed(const Input& input);
 
 OutputPlan write_zip(const Checkpoint& checkpoint, const Target& target);
 /// What torch.save writes for one value, which may be None. Its tensors are in `checkpoint`.
