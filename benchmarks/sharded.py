@@ -187,7 +187,7 @@ def main() -> None:
                     files = [*common.files_in(save), one]
                     times = common.race(commands, condition.rounds, partial(prepare, files, out, cold=condition.cold))
                     cells = [times[name].with_peak() if name in times else "" for name in ("ours", "one", "peer")]
-                    common.row(f"{kind}, {ranks} ranks", condition.name, *cells)
+                    common.row(f"{kind}, {ranks} {'devices' if kind == 'Orbax' else 'ranks'}", condition.name, *cells)
 
 
 if __name__ == "__main__":

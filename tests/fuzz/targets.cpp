@@ -37,6 +37,7 @@ class MemoryFiles final : public FileSystem {
       if (file.first.starts_with(folder + "/"))
         names.emplace_back(split(std::string_view(file.first).substr(folder.size() + 1), '/')[0]);
     }
+    std::erase(names, "");
     names.erase(std::unique(names.begin(), names.end()), names.end());
     return names;
   }

@@ -182,13 +182,14 @@ def test_a_distributed_checkpoint_of_two_ranks():
     from support import python
 
     script = """
-        import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+        import os, sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
         from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
         dist.init_process_group("gloo", init_method="file://" + sys.argv[2], rank=int(sys.argv[1]), world_size=2)
         mesh, whole = init_device_mesh("cpu", (2,)), torch.arange(35.0).reshape(5, 7)
         model = {f"by.{axis}": distribute_tensor(whole, mesh, [Shard(axis)]) for axis in (0, 1)}
         dcp.save({"model": model, "step": 7, "groups": [{"lr": 0.5}]}, checkpoint_id="dcp")
-        dist.destroy_process_group()
+        dist.barrier()
+        os._exit(0)  # Gloo's threads sometimes abort an interpreter that is shutting down.
     """
     loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     ranks = [subprocess.Popen(python(script, rank, Path("store").resolve()), env=loopback) for rank in (0, 1)]

@@ -89,4 +89,8 @@ elif scene == "replicated":
             break
     assert number == 4
 run.close()
+dist.barrier()
 dist.destroy_process_group()
+# Gloo's threads sometimes abort an interpreter that is shutting down.
+sys.stdout.flush()
+os._exit(0)
