@@ -96,6 +96,11 @@ std::optional<PieceName> as_piece(std::string_view name);
 /// with no gap.
 bool are_pieces(const std::vector<PieceName>& names);
 
+/// "__3.metadata", of a distributed checkpoint whose ranks did not meet.
+inline bool is_index_of_one_rank(std::string_view name) {
+  return name.starts_with("__") && name.ends_with(".metadata");
+}
+
 /// "params" or "batch_stats", which are one Flax model together.
 bool names_collection(std::string_view name);
 

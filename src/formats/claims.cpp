@@ -5,6 +5,7 @@
 
 #include "containers/json.h"
 #include "containers/protobuf_text.h"
+#include "conventions/file_names.h"
 #include "core/pattern.h"
 #include "formats/orbax/orbax.h"
 #include "formats/step_names.h"
@@ -81,12 +82,9 @@ class ClaimFinder {
 
   void claim_distributed() {
     const auto is_data = [](const std::string& name) { return name.ends_with(".distcp"); };
-    const auto is_ranks_index = [](const std::string& name) {
-      return name.starts_with("__") && name.ends_with(".metadata");
-    };
     Claim claim{".metadata", names_if(is_data), {Evidence::kStated, "it is a part of a distributed checkpoint"}};
     if (claim.others.empty() && !has(claim.main)) return;
-    const std::vector<std::string> indexes = names_if(is_ranks_index);
+    const std::vector<std::string> indexes = names_if(is_index_of_one_rank);
     if (!has(claim.main) && !indexes.empty()) {
       claim.main = indexes.front();
       claim.others.insert(claim.others.end(), indexes.begin(), indexes.end());

@@ -73,6 +73,20 @@ void join_pieces(Save& save) {
   save.parts = std::move(parts);
 }
 
+/// "optim_world_size_4_rank_0.pt" says how many of its kind there should be.
+void mark_incomplete_state(Save& save) {
+  std::map<std::pair<std::string, std::int64_t>, std::vector<SaveFile*>> groups;
+  for (SaveFile& file : save.files) {
+    const auto piece = file.kind == FileKind::kState ? as_piece(file.name) : std::nullopt;
+    if (piece && piece->count) groups[{piece->whole, *piece->count}].push_back(&file);
+  }
+  for (const auto& [whole, files] : groups) {
+    if (std::ssize(files) < whole.second)
+      files[0]->lack = text("only {} of the {} files like {} are there", files.size(), whole.second,
+                            quote(base_name(files[0]->name)));
+  }
+}
+
 /// The subfolders that "modules.json" or "model_index.json" names, and for each whether it must have weights.
 std::map<std::string, bool> listed_modules(FileSystem& fs, const std::string& path) {
   std::map<std::string, bool> folders;
@@ -189,6 +203,7 @@ void assemble_parts(FileSystem& fs, Save& save) {
   join_pieces(save);
   join_pieces_by_content(fs, save);
   join_collections(fs, save);
+  mark_incomplete_state(save);
   mark_listed_modules(fs, save);
   give_side_files_to_parts(save);
   if (save.inner_run.empty()) save.inner_run = numbered_save_inside(save);

@@ -48,8 +48,8 @@ Outline outline_of(FileSystem& fs, const Save& save) {
     outline.models[name] += std::hash<std::string>()(join({weights.begin(), weights.end()}, "\n"));
   }
   for (const SaveFile& file : save.files) {
-    // How many shards an index lists says nothing: it opens only if all are there.
-    if (!file.read_through.empty()) continue;
+    // How many shards an index lists says nothing: it opens only if all are there. Nothing lists the indexes.
+    if (!file.read_through.empty() && !is_index_of_one_rank(base_name(file.name))) continue;
     // An empty optimizer takes the place of none. Any other empty file may be a mark, such as "KEEP".
     const bool should_hold_tensors = file.kind == FileKind::kModel || has_checkpoint_extension(file.name);
     if (file.size == 0 && !file.is_closed_folder && should_hold_tensors) continue;

@@ -87,6 +87,8 @@ std::optional<OpenedSave> open_all_headers(FileSystem& fs, Entry& entry, Need ne
       continue;
     }
     part.headers = std::make_shared<const Checkpoint>(open_with_weights(fs, save, part));
+    // Joining need not open them all.
+    if (need == Need::kResume && !part.pieces.empty()) check_piece_headers(fs, save, part);
     if (!main || part.is_main) main = part.headers;
   }
   if (need == Need::kResume) check_state_headers(fs, save);

@@ -82,7 +82,9 @@ def test_one_ranks_dtensors_and_a_devices_tensors_are_plain():
     assert_same(tk.load("one.pt"), dict.fromkeys("ab", np.ones(2, "f")))
 
 
-@pytest.mark.parametrize("trainer", ["deepspeed_zero1", "deepspeed_zero3", "deepspeed_pipeline"])
+@pytest.mark.parametrize(
+    "trainer", ["deepspeed_zero1", "deepspeed_zero3", "deepspeed_pipeline", "deepspeed_pipeline_tied"]
+)
 def test_any_missing_file_of_a_deepspeed_save_is_damage(trainer):
     expected = unpack_real_run(trainer)
     save = Path(expected["saves"][-1])
@@ -98,6 +100,41 @@ def test_an_optimizer_file_of_another_step_is_damage(trainer):
     *_, before, save = map(Path, unpack_real_run(trainer)["saves"])
     shutil.copy(max(before.glob("*optim_states.pt")), save)
     assert "not from the same save" in refused("convert", save, "model.safetensors")
+
+
+def test_a_pipeline_without_zero_needs_each_layer_that_its_optimizer_has():
+    layers = [torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3), torch.nn.Linear(3, 3)]
+    optimizer = torch.optim.Adam(torch.nn.Sequential(*layers).parameters())
+    torch.nn.Sequential(*layers)(torch.rand(2, 3)).sum().backward()
+    optimizer.step()
+    Path("save").mkdir()
+    torch.save({"module": None, "optimizer": optimizer.state_dict()}, "save/mp_rank_00_model_states.pt")
+    for number, layer in enumerate(layers):
+        torch.save(layer.state_dict(), f"save/layer_{number:02}-model_states.pt")
+    cli("verify", "save")
+    Path("save/layer_02-model_states.pt").unlink()
+    assert "layer's file is missing" in cli("verify", "save", status=1).stdout
+
+
+def test_a_second_name_of_a_zero_3_weight_gets_its_values():
+    save = Path(unpack_real_run("deepspeed_zero3")["saves"][0])
+    file = save / "zero_pp_rank_0_mp_rank_00_model_states.pt"
+    state = torch.load(file, weights_only=False)
+    state["module"]["again.weight"] = state["module"]["hidden.weight"].detach()
+    torch.save(state, file)
+    weights = tk.open(save)
+    assert weights["module/again.weight"].tobytes() == weights["module/hidden.weight"].tobytes() != b""
+
+
+def test_a_ranks_missing_state_is_damage_where_the_names_count_the_ranks(saved_by_ranks):
+    Path("save").mkdir()
+    for rank in range(6):
+        shutil.copy(saved_by_ranks / f"ranks/model_rank{rank}.pt", f"save/model_world_size_6_rank_{rank}.pt")
+        torch.save({"state": {0: {"step": torch.ones(())}}}, f"save/optim_world_size_6_rank_{rank}.pt")
+    cli("verify", "save")
+    Path("save/optim_world_size_6_rank_1.pt").unlink()
+    assert "only 5 of the 6" in cli("verify", "save", status=1).stdout
+    cli("convert", "save", "model.safetensors")
 
 
 def test_a_stage_without_its_optimizer_is_damage():

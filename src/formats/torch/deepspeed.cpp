@@ -111,7 +111,7 @@ class JoinedModule {
     const auto [place, is_new] = places_.emplace(tensor.name, tensors_.size());
     if (is_new) return tensors_.push_back(std::move(tensor));
     const SourcePtr& old = tensors_[place->second].source;
-    if (old->size() > 0) replaced_[old] = place->second;
+    replaced_[old].push_back(place->second);
     tensors_[place->second] = std::move(tensor);
   }
 
@@ -134,47 +134,73 @@ class JoinedModule {
     if (tensor.count() > 0) put(std::move(tensor));
   }
 
-  std::size_t size() const { return tensors_.size(); }
+  /// Throws DamagedError unless there is a weight for each of the shapes that the optimizer has trained.
+  void require_shapes(std::multiset<Shape> trained) const {
+    for (const Tensor& tensor : tensors_) {
+      const auto found = contains(tensor.name, "running_") ? trained.end() : trained.find(tensor.shape);
+      if (found != trained.end()) trained.erase(found);
+    }
+    if (!trained.empty())
+      damaged("its optimizer has a weight of shape {} that its layers lack: a layer's file is missing",
+              to_string(*trained.begin()));
+  }
 
   std::vector<Tensor> finish() {
     for (const Tensor& master : tied_masters_) place_tied(master);
-    for (Tensor& tensor : tensors_) {
-      const auto found = replaced_.find(tensor.source);
-      if (found == replaced_.end() || tensors_[found->second].shape != tensor.shape) continue;
-      tensor.dtype = tensors_[found->second].dtype;
-      tensor.source = tensors_[found->second].source;
-    }
+    for (Tensor& tensor : tensors_) follow_alias(tensor);
     std::erase_if(tensors_, [&](const Tensor& tensor) { return orphans_.contains(tensor.name); });
     return std::move(tensors_);
   }
 
  private:
+  /// A second name of a weight has its storage, even the empty one that stage 3 leaves.
+  void follow_alias(Tensor& tensor) const {
+    const auto found = replaced_.find(tensor.source);
+    if (found == replaced_.end()) return;
+    const Tensor& weight = tensors_[found->second.back()];
+    const auto is_same = [&](std::size_t place) { return tensors_[place].source == weight.source; };
+    const bool fits =
+        tensor.shape == Shape{0} ? std::ranges::all_of(found->second, is_same) : tensor.shape == weight.shape;
+    if (!fits) return;
+    tensor.dtype = weight.dtype;
+    tensor.shape = weight.shape;
+    tensor.source = weight.source;
+  }
+
   /// Only their values tell which layers it stands for. Each stage that has one of them has a master of its own.
   void place_tied(const Tensor& master) {
     const std::string ending = master.name.substr(master.name.rfind('.'));
-    bool is_placed = false;
+    std::ptrdiff_t layers = 0;
     for (Tensor& tensor : tensors_) {
       if (!tensor.name.ends_with(ending) || with_own_master_.contains(tensor.name) || !is_rounding_of(tensor, master))
         continue;
       if (tensor.dtype != master.dtype) tensor.source = master.source;
       tensor.dtype = master.dtype;
-      is_placed = true;
+      ++layers;
     }
-    if (!is_placed) put(master);
+    if (layers == 0) return put(master);
+    // By default only the weight is tied between stages, and each has a bias of its own under the one name.
+    const auto is_copy = [&](const Tensor& other) {
+      return other.name == master.name && is_rounding_of(other, master);
+    };
+    if (layers < std::ranges::count_if(tied_masters_, is_copy))
+      damaged("the file of a layer with {} is missing", quote(master.name));
   }
 
   std::vector<Tensor> tied_masters_;
   std::set<std::string> with_own_master_;
   std::vector<Tensor> tensors_;
   std::unordered_map<std::string, std::size_t> places_;
-  std::unordered_map<SourcePtr, std::size_t> replaced_;
+  std::unordered_map<SourcePtr, std::vector<std::size_t>> replaced_;
   std::set<std::string> orphans_;
 };
 
-/// Without ZeRO, each stage's model states hold its optimizer. Frozen weights may be in its groups, and not be saved.
-std::size_t count_optimized(const Value& state) {
-  const Value& slots = state["optimizer"]["state"];
-  return slots.is(Value::Kind::kMap) ? slots.entries().size() : 0;
+/// Without ZeRO, each stage's model states hold its optimizer.
+void add_trained_shapes(const Checkpoint& state, std::multiset<Shape>& shapes) {
+  for (const Tensor& tensor : state.tensors) {
+    const bool is_like_weight = tensor.name.ends_with("/exp_avg") || tensor.name.ends_with("/momentum_buffer");
+    if (is_like_weight && tensor.name.starts_with("optimizer/state/")) shapes.insert(tensor.shape);
+  }
 }
 
 void add_zero_weights(FileSystem& fs, const TagFiles::Stage& stage, const Checkpoint& state, JoinedModule& module) {
@@ -220,7 +246,7 @@ Checkpoint join_deepspeed(FileSystem& fs, const std::vector<std::string>& paths)
     module.add_state_dict(layer, layer.tree, text("{}.", number));
   }
   std::optional<Checkpoint> first;
-  std::size_t optimized = 0;
+  std::multiset<Shape> trained;
   bool lacks_shapes = false;
   for (const auto& [number, stage] : files.stages) {
     const Checkpoint state = read_file(fs, stage.models.begin()->second);
@@ -237,13 +263,11 @@ Checkpoint join_deepspeed(FileSystem& fs, const std::vector<std::string>& paths)
     if (state.tree["module"].is_null() && files.layers.empty()) damaged("the files of its layers are missing");
     module.add_state_dict(state, state.tree["module"], "");
     add_zero_weights(fs, stage, state, module);
-    optimized += count_optimized(state.tree);
+    if (!files.layers.empty()) add_trained_shapes(state, trained);
     if (!stage.optimizers.empty() && !state.tree["param_shapes"].is_sequence()) lacks_shapes = true;
     if (!first) first = state;
   }
-  if (optimized > module.size())
-    damaged("its optimizer has {} weights, but its layers only {}: a layer's file is missing", optimized,
-            module.size());
+  module.require_shapes(std::move(trained));
 
   remove_rank_state(*first, files.stages.size() > 1);
   std::vector<Tensor> weights = module.finish();

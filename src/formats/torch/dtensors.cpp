@@ -219,6 +219,8 @@ Checkpoint join_dtensors(FileSystem& fs, const std::vector<std::string>& paths) 
   for (const std::string& path : std::span(paths).subspan(1)) {
     const Checkpoint rank = read_file(fs, path);
     with_context(base_name(path), [&] { joiner.add(rank); });
+    if (rank.step && first.step && rank.step != first.step)
+      damaged("{} is not from the same save as {}", base_name(path), base_name(paths.front()));
     const auto theirs = samples_of_plain_weights(rank);
     if (const auto [ours, other] = std::ranges::mismatch(samples, theirs); samples != theirs) {
       fail("the ranks hold different values for {}, and nothing says how they join",
