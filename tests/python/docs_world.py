@@ -1,5 +1,6 @@
 """Small stand-ins for the files and the objects that the manual's examples name."""
 
+import contextlib
 import gzip
 import json
 import shutil
@@ -12,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 import torch
-from support import ROOT
+from support import ROOT, unpack_real_run
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tensorkeep as tk
@@ -52,10 +53,21 @@ def write_tensorflow_runs(folder):
     (folder / "runs/asr/metrics.csv").write_text("checkpoint,wer\nckpt-1,0.3\nckpt-2,0.1\nckpt-3,0.2\n")
 
 
+def write_zero_run(folder):
+    (folder / "zero").mkdir()
+    (folder / "base").mkdir()
+    with contextlib.chdir(folder / "zero"):
+        expected = unpack_real_run("deepspeed_zero3")
+        shutil.move("run", folder / "runs/zero3")
+        shutil.move(expected["model"][expected["saves"][0]], folder / "base/model.safetensors")
+    (folder / "base/config.json").write_text("{}")
+
+
 def lay_out(folder):
     shutil.copytree(ROOT / "examples/run", folder / "examples/run")
     (folder / "runs/tf").mkdir(parents=True)
     write_tensorflow_runs(folder)
+    write_zero_run(folder)
     model = keras_model()
     model.fit(X, X, epochs=3, verbose=0, callbacks=[tk.keras.Checkpoint(folder / "runs/keras")])
     model.save(folder / "model.keras")
