@@ -101,8 +101,6 @@ auto with_integer(DType dtype, const Action& action) {
   }
 }
 
-bool is_float8(DType dtype) { return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat8E4M3B11FNUZ; }
-
 /// Which patterns are no finite numbers.
 enum class Specials : std::uint8_t { kTopExponent, kAllOnes, kMinusZero };
 
@@ -214,6 +212,8 @@ class Converted final : public ElementSource {
 };
 
 }  // namespace
+
+bool is_float8(DType dtype) { return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat8E4M3B11FNUZ; }
 
 bool can_widen(DType dtype) { return is_integer(dtype) || is_float(dtype) || is_float8(dtype); }
 

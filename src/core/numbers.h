@@ -10,6 +10,8 @@
 
 namespace tensorkeep {
 
+bool is_float8(DType dtype);
+
 /// Whether widen() takes it: booleans, integers and floats, the 8-bit ones too.
 bool can_widen(DType dtype);
 

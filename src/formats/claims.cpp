@@ -26,7 +26,7 @@ class ClaimFinder {
 
   std::vector<Claim> find() {
     claim_run_step();
-    if (auto claim = orbax::find_claim(fs_, folder_, {unclaimed_.begin(), unclaimed_.end()})) add(*std::move(claim));
+    if (auto claim = orbax::find_claim(fs_, folder_, unclaimed_)) add(*std::move(claim));
     claim_saved_model();
     claim_distributed();
     claim_indexed_shards();

@@ -7,6 +7,7 @@
 #include "containers/json.h"
 #include "containers/pickle.h"
 #include "conventions/roles.h"
+#include "core/numbers.h"
 #include "core/pattern.h"
 #include "core/tree.h"
 #include "core/views.h"
@@ -300,6 +301,16 @@ SourcePtr packed(const SourcePtr& elements, DType dtype) {
 SourcePtr unpacked(const Tensor& tensor) {
   if (info(tensor.dtype).block_elements == 1) return tensor.source;
   return slice(std::make_shared<Unpacked>(tensor.source, info(tensor.dtype)), 0, tensor.count());
+}
+
+Value number_from(DType dtype, const std::string& element) {
+  double number = 0;
+  widen(dtype, bytes_of(element).data(), 1, &number);
+  if (dtype == D::kBool) return number != 0;
+  if (!is_integer(dtype)) return number;
+  if (element.size() < 8) return static_cast<std::int64_t>(number);
+  const bool is_signed_too = dtype == D::kInt64 || number < 0x1p63;
+  return is_signed_too ? Value(load<std::int64_t>(element.data())) : Value(Value::Kind::kBigInt, element + '\0');
 }
 
 SourcePtr numpy_elements(SourcePtr stored, DType dtype, const Shape& shape, bool big_endian, bool fortran_order) {

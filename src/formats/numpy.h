@@ -19,6 +19,9 @@ std::size_t unpacked_size_of(DType dtype);
 SourcePtr packed(const SourcePtr& elements, DType dtype);
 SourcePtr unpacked(const Tensor& tensor);
 
+/// One little-endian element of a dtype that widen() takes, as the Python number that it is.
+Value number_from(DType dtype, const std::string& element);
+
 /// An array's C-order, little-endian elements.
 SourcePtr numpy_elements(SourcePtr stored, DType dtype, const Shape& shape, bool big_endian, bool fortran_order);
 

@@ -30,6 +30,12 @@ std::vector<std::string> superseded_files(const OutputPlan& plan, FileSystem& fs
   return paths;
 }
 
+/// All that writing it may replace. The main file comes last.
+std::vector<std::string> paths_at_stake(const OutputPlan& plan, std::vector<std::string> superseded) {
+  for (const PlannedFile& file : plan.files) superseded.push_back(file.path);
+  return superseded;
+}
+
 /// What interrupted replacements of this output have left in `top`.
 std::vector<Aside> earlier_asides(const OutputPlan& plan, const std::string& top, FileSystem& fs) {
   if (plan.files.size() == 1 && !plan.supersedes) return {};
@@ -142,10 +148,7 @@ void refuse_unexpanded_home(const std::string& path, FileSystem& fs) {
 std::vector<std::string> require_writable(const OutputPlan& plan, const Overwrite& overwrite, FileSystem& fs) {
   refuse_unexpanded_home(plan.files.back().path, fs);
   std::vector<std::string> superseded = superseded_files(plan, fs);
-  check_replaceable(superseded, overwrite, fs);
-  std::vector<std::string> paths(plan.files.size());
-  std::ranges::transform(plan.files, paths.begin(), &PlannedFile::path);
-  check_replaceable(paths, overwrite, fs);
+  check_replaceable(paths_at_stake(plan, superseded), overwrite, fs);
   return superseded;
 }
 
@@ -157,8 +160,7 @@ void write_output(const OutputPlan& plan, const Overwrite& overwrite, const Cont
   for (const PlannedFile& file : plan.files) folders.insert(folder_of(file.path));
   for (const std::string& folder : folders) fs.clear_partial_outputs(folder);
   const std::vector<std::string> superseded = superseded_files(plan, fs);
-  std::vector<std::string> paths = superseded;
-  for (const PlannedFile& file : plan.files) paths.push_back(file.path);
+  const std::vector<std::string> paths = paths_at_stake(plan, superseded);
   const bool replacing = !overwrite.is_new_folder && check_replaceable(paths, overwrite, fs) > 0;
   const std::vector<Aside> asides = overwrite.is_new_folder ? std::vector<Aside>() : earlier_asides(plan, top, fs);
 

@@ -17,8 +17,6 @@
 namespace tensorkeep {
 namespace {
 
-bool is_eight_bit_float(DType dtype) { return kind_of(dtype) == DTypeKind::kQuantised && can_widen(dtype); }
-
 /// How many of `size` elements share each of `scales`. The last block may be short, so that is not always plain.
 std::int64_t block_along(std::int64_t size, std::int64_t scales, std::int64_t stated) {
   const auto fits = [&](std::int64_t block) { return block > 0 && (size - 1) / block + 1 == scales; };
@@ -55,7 +53,7 @@ class Dequantiser {
     plain.source = decoded_blocks(codes.source, codes.dtype);
     if (!plain.source) decode_four_bits(codes, plain);
     if (!plain.source) decode_mxfp4_pair(codes, plain);
-    if (!plain.source && is_eight_bit_float(codes.dtype)) decode_eight_bits(codes, plain);
+    if (!plain.source && is_float8(codes.dtype)) decode_eight_bits(codes, plain);
     if (!plain.source) return std::nullopt;
     plain.dtype = DType::kFloat32;
     plain.quantisation = nullptr;
@@ -177,8 +175,7 @@ Checkpoint dequantise(Checkpoint checkpoint, const StatedQuantisation& stated, c
 
 void require_dequantised(const Checkpoint& checkpoint) {
   for (const Tensor& tensor : checkpoint.tensors) {
-    if (tensor.role != Role::kModel || (!tensor.quantisation && kind_of(tensor.dtype) != DTypeKind::kQuantised))
-      continue;
+    if (tensor.role != Role::kModel || !holds_codes(tensor)) continue;
     const bool has_name = tensor.quantisation && !tensor.quantisation->scheme.empty();
     fail("{}: tensor {} is quantised in a way that we do not decode: {}{}\n  hint: --drop leaves it out",
          checkpoint.path, quote(tensor.name), has_name ? tensor.quantisation->scheme + ", stored as " : "",

@@ -120,10 +120,10 @@ class Fitter {
 
   /// A mask or a table of positions, which older versions of a model stored; not a running statistic.
   static bool is_constant(const Tensor& tensor) {
-    const bool holds_codes =
+    const bool is_weight_in_codes =
         tensor.quantisation || (is_integer(tensor.dtype) && tensor.dtype != DType::kBool &&
                                 tensor_leaf(tensor.name) != "bias" && is_named_like_weight(tensor.name));
-    return tensor.kind == TensorKind::kBuffer && !holds_codes && !contains(tensor.name, "running_") &&
+    return tensor.kind == TensorKind::kBuffer && !is_weight_in_codes && !contains(tensor.name, "running_") &&
            !contains(tensor.name, "moving_");
   }
 

@@ -15,12 +15,6 @@
 namespace tensorkeep {
 namespace {
 
-void rename_part(Save& save, const std::string& from, const std::string& to) {
-  for (SaveFile& file : save.files) {
-    if (file.part == from) file.part = to;
-  }
-}
-
 /// "actor" for "actor/model.pt", and "model" for "global_step10/model_states.pt".
 std::string name_for_pieces(const std::string& whole) {
   std::string name = model_name_of(whole);
@@ -191,6 +185,12 @@ std::string other_sign_of_training(const Save& save) {
 }
 
 }  // namespace
+
+void rename_part(Save& save, const std::string& from, const std::string& to) {
+  for (SaveFile& file : save.files) {
+    if (file.part == from) file.part = to;
+  }
+}
 
 std::string refusal_of_pieces(std::size_t count, const std::string& example, std::string_view why) {
   return text(

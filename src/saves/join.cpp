@@ -85,9 +85,7 @@ void join_collections(FileSystem& fs, Save& save) {
     if (!is_collection(part)) continue;
     nest_under(part.name, *part.headers, joined);
     whole.pieces.push_back(part.file);
-    for (SaveFile& file : save.files) {
-      if (file.part == part.name) file.part = whole.name;
-    }
+    rename_part(save, part.name, whole.name);
   }
   std::erase_if(save.parts, is_collection);
   finish_reading(joined, fs);

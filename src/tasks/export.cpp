@@ -5,6 +5,7 @@
 #include "conventions/file_names.h"
 #include "formats/claims.h"
 #include "io/paths.h"
+#include "ops/dequantise.h"
 #include "ops/fit.h"
 #include "saves/survey.h"
 #include "tasks/output_format.h"
@@ -248,9 +249,6 @@ std::string write_like(Checkpoint model, const Save& own, const std::string& out
   }
   // What else lies in a training's folder is no part of the model.
   if (!like.inner_run.empty()) std::erase_if(like.files, [](const SaveFile& file) { return contains(file.name, "/"); });
-  const auto holds_codes = [](const Tensor& tensor) {
-    return tensor.quantisation || kind_of(tensor.dtype) == DTypeKind::kQuantised;
-  };
   model.was_dequantised = std::ranges::none_of(model.tensors, holds_codes);
   const SaveOptions settled = for_model_folder(options, output);
   std::string written = Exporter({{like.parts[0], std::move(model)}}, sources, output, settled, context).write();

@@ -77,16 +77,16 @@ Checkpoint read_archive(const Input& input, const ZipReader& zip) {
 }
 
 /// `save(zipped=False)`, which the Hugging Face Hub uses, leaves an archive's members in a folder.
-bool is_of_unzipped_archive(const Input& input) {
+/// Gives its "config.json", and null for any other weights.
+Value config_of_unzipped_archive(const Input& input) {
   const std::string folder = folder_of(input.path);
-  if (base_name(input.path) != "model.weights.h5" || !input.fs.is_file(join_path(folder, "metadata.json")))
-    return false;
-  const std::string config = join_path(folder, "config.json");
+  const std::string path = join_path(folder, "config.json");
+  if (base_name(input.path) != "model.weights.h5" || !input.fs.is_file(join_path(folder, "metadata.json")) ||
+      !input.fs.is_file(path))
+    return {};
+  const Value config = with_context(path, [&] { return Value(Input(input.fs, path).json()); });
   // KerasHub's presets have the same names, but their weights need not be all that their configuration builds.
-  return input.fs.is_file(config) && with_context(config, [&] {
-           const Value json = Input(input.fs, config).json();
-           return is_architecture(json) && !json["module"].str_or("").starts_with("keras_");
-         });
+  return is_architecture(config) && !config["module"].str_or("").starts_with("keras_") ? config : Value();
 }
 
 void add_unzipped_members(const Input& input, const std::string& name, int depth, KerasOrigin& origin,
@@ -98,16 +98,14 @@ void add_unzipped_members(const Input& input, const std::string& name, int depth
     add_unzipped_members(input, join_path(name, inner), depth + 1, origin, parts);
 }
 
-Checkpoint read_unzipped_archive(const Input& input) {
+Checkpoint read_unzipped_archive(const Input& input, const Value& config) {
   auto origin = std::make_shared<KerasOrigin>();
   origin->nodes = read_hdf5(input.file, input.file, 0);
-  const auto json_of = [&](const char* name) {
-    const std::string path = join_path(folder_of(input.path), name);
-    return with_context(path, [&] { return parse_json(input.fs.read(path)); });
-  };
-  origin->config = json_of("config.json");
-  origin->unzipped_config = json_of("config.json");
-  origin->version = json_of("metadata.json")["keras_version"].str_or("");
+  origin->config = config;
+  origin->unzipped_config = transform(config, [](const Value&, const std::string&) { return std::nullopt; });
+  const std::string metadata = join_path(folder_of(input.path), "metadata.json");
+  origin->version =
+      with_context(metadata, [&] { return parse_json(input.fs.read(metadata)); })["keras_version"].str_or("");
   // They stay side files of the folder, and so are not counted among its own.
   Checkpoint side_files;
   for (const char* name : {"metadata.json", "assets"}) add_unzipped_members(input, name, 0, *origin, side_files);
@@ -228,8 +226,11 @@ Checkpoint with_architecture_beside(const Input& input, Checkpoint weights) {
 }
 
 std::optional<Checkpoint> read(const Input& input) {
-  if (looks_like_hdf5(input.head) && is_of_unzipped_archive(input)) return read_unzipped_archive(input);
-  if (looks_like_hdf5(input.head)) return with_architecture_beside(input, read_hdf5_file(input.file));
+  if (looks_like_hdf5(input.head)) {
+    const Value config = config_of_unzipped_archive(input);
+    if (!config.is_null()) return read_unzipped_archive(input, config);
+    return with_architecture_beside(input, read_hdf5_file(input.file));
+  }
   if (input.zip() && input.zip()->find("model.weights.h5")) return read_archive(input, *input.zip());
   if (lists_keras_shards(input.json())) return read_shards(input);
   if (is_architecture(input.json())) return read_weights_beside(input);

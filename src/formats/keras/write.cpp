@@ -192,9 +192,9 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
   require_fitting_name(checkpoint, origin->filing, target.path);
   if (!origin->unzipped_config.is_null() && base_name(target.path) == "model.weights.h5") {
     // The folder's other files are side files, and are copied. This one must fit the weights.
-    const Value config = parse_json(contents.architecture());
-    if (config != origin->unzipped_config)
-      plan.add(join_path(folder_of(target.path), "config.json"), Layout(contents.architecture()));
+    const std::string config = contents.architecture();
+    if (parse_json(config) != origin->unzipped_config)
+      plan.add(join_path(folder_of(target.path), "config.json"), Layout(config));
     plan.add(target.path, Layout(contents.weights_file(target.observer)));
     return plan;
   }

@@ -49,7 +49,7 @@ void check_item(FileSystem& fs, const std::string& folder, const std::string& it
   }
 }
 
-StepLacks lacks_of_step(FileSystem& fs, const std::string& folder, const std::vector<std::string>& names) {
+StepLacks lacks_of_step(FileSystem& fs, const std::string& folder, const std::set<std::string>& names) {
   Value step;
   try {
     step = parse_json(fs.read(join_path(folder, kStepFile)));
@@ -58,7 +58,7 @@ StepLacks lacks_of_step(FileSystem& fs, const std::string& folder, const std::ve
   }
   // Where a folder cannot be renamed, a save is written under its final name.
   const bool has_begun = !step["init_timestamp_nsecs"].is_null();
-  if (has_begun && step["commit_timestamp_nsecs"].is_null() && !std::ranges::binary_search(names, kCommitFile))
+  if (has_begun && step["commit_timestamp_nsecs"].is_null() && !names.contains(std::string(kCommitFile)))
     return {"Orbax has not committed it"};
   StepLacks lacks;
   if (!step["item_handlers"].is(Value::Kind::kMap)) return lacks;
@@ -75,8 +75,8 @@ bool belongs_to_item(const std::string& name) {
 
 }  // namespace
 
-std::optional<Claim> find_claim(FileSystem& fs, const std::string& folder, const std::vector<std::string>& names) {
-  const auto has = [&](std::string_view name) { return std::ranges::binary_search(names, name); };
+std::optional<Claim> find_claim(FileSystem& fs, const std::string& folder, const std::set<std::string>& names) {
+  const auto has = [&](std::string_view name) { return names.contains(std::string(name)); };
   const bool is_item = has(kTreeFile) || has(kOcdbtManifest) || has("_sharding");
   Claim claim{.main = std::string(is_item ? kTreeFile : kStepFile),
               .reason = {Evidence::kStated, "it is a part of an Orbax checkpoint"},

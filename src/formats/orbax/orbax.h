@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "formats/claims.h"
 #include "formats/format.h"
@@ -14,8 +15,8 @@ namespace orbax {
 
 inline constexpr std::string_view kTreeFile = "_METADATA";
 
-/// The item that `folder` holds, or what it lacks as a step. `names` are the folder's, sorted.
-std::optional<Claim> find_claim(FileSystem& fs, const std::string& folder, const std::vector<std::string>& names);
+/// The item that `folder` holds, or what it lacks as a step. `names` are the folder's.
+std::optional<Claim> find_claim(FileSystem& fs, const std::string& folder, const std::set<std::string>& names);
 
 }  // namespace orbax
 }  // namespace tensorkeep

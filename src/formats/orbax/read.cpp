@@ -8,6 +8,7 @@
 #include "core/numbers.h"
 #include "core/tree.h"
 #include "formats/flax.h"
+#include "formats/numpy.h"
 #include "formats/orbax/orbax.h"
 #include "formats/orbax/zarr.h"
 #include "io/paths.h"
@@ -29,11 +30,7 @@ std::optional<Value> empty_value(const std::string& type) {
 /// A Python number was saved as an array without axes.
 std::optional<Value> number_in(const Tensor& tensor) {
   if (!tensor.shape.empty() || !can_widen(tensor.dtype) || tensor.dtype == DType::kUInt64) return std::nullopt;
-  if (tensor.dtype == DType::kInt64) return tensor.values<std::int64_t>()[0];
-  double number = 0;
-  widen(tensor.dtype, bytes_of(read_all(*tensor.source)).data(), 1, &number);
-  if (tensor.dtype == DType::kBool) return number != 0;
-  return is_integer(tensor.dtype) ? Value(static_cast<std::int64_t>(number)) : Value(number);
+  return number_from(tensor.dtype, read_all(*tensor.source));
 }
 
 /// Builds a tree from the keys of its leaves, which may hold slashes.

@@ -1,6 +1,7 @@
 #include <unordered_set>
 
 #include "containers/pickle.h"
+#include "conventions/file_names.h"
 #include "core/tree.h"
 #include "formats/torch/torch.h"
 #include "io/paths.h"
@@ -72,7 +73,7 @@ class DistributedWriter {
                                      {"version", "1.0.0"}});
     OutputPlan plan;
     plan.supersedes = [](const std::string& name) {
-      return name.starts_with("__") && (name.ends_with(".distcp") || name.ends_with(".metadata"));
+      return is_index_of_one_rank(name) || (name.starts_with("__") && name.ends_with(".distcp"));
     };
     plan.add(join_path(folder_of(main_file), kDataFile), std::move(data_));
     plan.add(main_file, Layout(write_pickle(record_of(kMetadataModule, "Metadata", fields), {}, {})));

@@ -190,7 +190,6 @@ class RankJoiner {
       return Value::tensor(name);
     });
     first.tensors = std::move(tensors);
-    assign_roles(first);
   }
 
  private:
@@ -198,7 +197,7 @@ class RankJoiner {
   std::size_t ranks_ = 0;
 };
 
-/// By their names, the start of each weight that is no DTensor.
+/// By their names, a sample of each weight that is no DTensor.
 std::map<std::string, std::string> samples_of_plain_weights(const Checkpoint& rank) {
   std::map<std::string, std::string> samples;
   for (const Tensor& tensor : rank.tensors) {
@@ -233,33 +232,6 @@ Checkpoint join_dtensors(FileSystem& fs, const std::vector<std::string>& paths) 
   return finish_joining(std::move(first), fs);
 }
 
-std::string sample_of(const Source& copy) {
-  constexpr std::uint64_t kEach = 4096;
-  if (copy.size() <= 3 * kEach) return read_range(copy, 0, copy.size());
-  const std::uint64_t last = copy.size() - kEach;
-  return read_range(copy, 0, kEach) + read_range(copy, last / 2, kEach) + read_range(copy, last, kEach);
-}
-
-SourcePtr one_of_equal_copies(std::vector<SourcePtr> copies) {
-  if (copies.size() == 1) return copies.front();
-  const std::uint64_t size = copies.front()->size();
-  return deferred_source(size, [copies = std::move(copies)] {
-    const std::string first = sample_of(*copies.front());
-    for (const SourcePtr& other : std::span(copies).subspan(1)) {
-      if (sample_of(*other) != first)
-        fail("the ranks hold different values for it, and nothing says how they join\n  hint: --drop leaves it out");
-    }
-    return copies.front();
-  });
-}
-
-Checkpoint finish_joining(Checkpoint joined, FileSystem& fs) {
-  for (Tensor& tensor : joined.tensors) static_cast<TensorFacts&>(tensor) = {};
-  assign_roles(joined);
-  finish_reading(joined, fs);
-  return joined;
-}
-
 void unwrap_whole_dtensors(Checkpoint& checkpoint) {
   if (std::ranges::none_of(checkpoint.tensors, &Tensor::encoded)) return;
   RankJoiner joiner;
@@ -269,7 +241,9 @@ void unwrap_whole_dtensors(Checkpoint& checkpoint) {
     // They stay as they were pickled.
     return;
   }
-  if (!joiner.is_empty() && joiner.is_whole_on_one_rank()) joiner.replace_in(checkpoint);
+  if (joiner.is_empty() || !joiner.is_whole_on_one_rank()) return;
+  joiner.replace_in(checkpoint);
+  assign_roles(checkpoint);
 }
 
 }  // namespace tensorkeep::torch

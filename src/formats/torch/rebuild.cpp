@@ -56,12 +56,7 @@ Value numpy_scalar(const Value& arguments) {
   if (!type || !can_widen(type->dtype) || arguments.item(1).str().size() != size_of(type->dtype)) return {};
   std::string bytes = arguments.item(1).str();
   if (type->big_endian) std::ranges::reverse(bytes);
-  double number = 0;
-  widen(type->dtype, bytes_of(bytes).data(), 1, &number);
-  if (type->dtype == DType::kBool) return number != 0;
-  if (is_float(type->dtype)) return number;
-  if (bytes.size() < 8) return static_cast<std::int64_t>(number);
-  return number < 0x1p63 ? Value(load<std::int64_t>(bytes.data())) : Value(Kind::kBigInt, bytes + '\0');
+  return number_from(type->dtype, bytes);
 }
 
 class Rebuilder {

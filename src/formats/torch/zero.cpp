@@ -134,7 +134,7 @@ std::vector<Tensor> cut_from_groups(const Partitions& partitions, const Value& p
     for (const Value::Entry& named_shape : param_shapes.item(group).entries()) {
       Tensor& tensor = tensors.emplace_back(partitions.tensor_for(named_shape));
       const std::uint64_t size = byte_size(tensor.dtype, tensor.shape);
-      if (offset > whole->size() || size > whole->size() - offset) refuse_misfit(offset + size, whole->size());
+      if (!fits(offset, size, whole->size())) refuse_misfit(offset + size, whole->size());
       tensor.source = slice(whole, offset, size);
       offset += size;
       if (!partitions.gaps.is_null())
