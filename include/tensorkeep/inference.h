@@ -7,4 +7,5 @@
 #include "tensorkeep/inference/speech/synthesizer.h"
 #include "tensorkeep/inference/speech/transcriber.h"
 #include "tensorkeep/inference/text/generator.h"
+#include "tensorkeep/search/transducer.h"
 #include "tensorkeep/tensorkeep.h"

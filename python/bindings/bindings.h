@@ -77,6 +77,10 @@ struct Data {
 Runtime python_runtime();
 /// From a tensorkeep.Model. The result may be used, and destroyed, from any thread.
 std::unique_ptr<Model> model_from(nb::object model);
+/// From a dict of those.
+ModelParts parts_from(const nb::handle& parts);
+/// From an iterator that gives blocks of samples and then empty ones; or, as a text, why it cannot.
+AudioStream audio_stream_from(nb::object iterator);
 Matrix matrix_from(const nb::handle& array);
 /// A read-only NumPy array.
 nb::object array_of(std::vector<float> values);

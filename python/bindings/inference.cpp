@@ -36,6 +36,30 @@ Step step_from(const nb::handle& function) {
   };
 }
 
+/// Each input is a path, or a tensorkeep._runtime.Recording.
+std::vector<Clip> clips_from(const Transcriber& transcriber, const nb::list& inputs,
+                             const std::optional<Texts>& references) {
+  std::vector<Clip> clips;
+  for (const nb::handle input : inputs) {
+    if (nb::isinstance<nb::bytes>(input)) {
+      const std::string path = to_string(nb::cast<nb::bytes>(input));
+      std::ranges::move(without_gil([&] { return transcriber.clips_of(path); }), std::back_inserter(clips));
+      continue;
+    }
+    Clip clip{.path = text("array {}", clips.size()), .own_rate = nb::cast<int>(input.attr("rate"))};
+    clip.open = [recording = shared_object(nb::borrow(input))](int rate) {
+      const nb::gil_scoped_acquire gil;
+      return audio_stream_from(recording->attr("blocks")(rate));
+    };
+    clips.push_back(std::move(clip));
+  }
+  if (!references) return clips;
+  if (references->size() != clips.size())
+    fail("there are {} for {}", count_of(references->size(), "reference"), count_of(clips.size(), "recording"));
+  for (std::size_t i = 0; i < clips.size(); ++i) clips[i].reference = (*references)[i];
+  return clips;
+}
+
 void bind_search(nb::module_& module) {
   nb::class_<Vocabulary>(module, "Vocabulary")
       .def(nb::init<Texts>())
@@ -87,16 +111,23 @@ void bind_search(nb::module_& module) {
 void bind_speech(nb::module_& module) {
   nb::class_<Transcriber>(module, "Transcriber")
       .def("__init__",
-           [](Transcriber* transcriber, const std::string& model, const nb::dict& options) {
+           [](Transcriber* transcriber, const std::string& model, const nb::dict& parts, const nb::dict& options) {
              const Value given = from_python(options);
+             ModelParts loaded = parts_from(parts);
              const nb::gil_scoped_release release;
              const Context context = warning_context();
-             new (transcriber) Transcriber(model, options_from<TranscribeOptions>(with_athena_config(given, context)),
-                                           python_runtime(), context);
+             auto how = options_from<TranscribeOptions>(with_athena_config(given, context));
+             how.network.given = std::move(loaded);
+             new (transcriber) Transcriber(model, std::move(how), python_runtime(), context);
            })
-      .def("transcribe", [](Transcriber& transcriber, const Texts& inputs) {
-        return value_of([&] { return transcriber.transcribe(inputs); });
-      });
+      .def(
+          "transcribe",
+          [](Transcriber& transcriber, const nb::list& inputs, const std::optional<Texts>& references) {
+            if (inputs.empty() && !references) return value_of([&] { return transcriber.transcribe({}); });
+            const std::vector<Clip> clips = clips_from(transcriber, inputs, references);
+            return value_of([&] { return transcriber.transcribe_clips(clips); });
+          },
+          nb::arg(), nb::arg().none());
   module.def("merge_scores", [](const nb::list& parts) { return to_python(merge_scores(from_python(parts).items())); });
   module.def("error_rates", [](const std::vector<std::pair<std::string, std::string>>& pairs) {
     const Value utterances = Value::list();
@@ -108,13 +139,21 @@ void bind_speech(nb::module_& module) {
   });
 
   nb::class_<Synthesizer>(module, "Synthesizer")
-      .def(
-          "__init__",
-          [](Synthesizer* synthesizer, const std::string& model, const nb::dict& options) {
-            new (synthesizer)
-                Synthesizer(model, parsed<SynthesizeOptions>(options), python_runtime(), warning_context());
-          },
-          Unlocked())
+      .def("__init__",
+           [](Synthesizer* synthesizer, const std::string& model, const nb::dict& parts, const nb::dict& options) {
+             const Value given = from_python(options);
+             ModelParts loaded = parts_from(parts);
+             const nb::gil_scoped_release release;
+             const Context context = warning_context();
+             const Value all = with_athena_voice_config(given, context);
+             // Python's methods are given their sentences and their folder.
+             for (const char* name : {"manifest", "output"}) {
+               if (given[name].is_null()) all.erase(name);
+             }
+             auto how = options_from<SynthesizeOptions>(all);
+             how.network.given = std::move(loaded);
+             new (synthesizer) Synthesizer(model, std::move(how), python_runtime(), context);
+           })
       .def("speak",
            [](Synthesizer& synthesizer, const std::string& sentence) {
              Speech speech = without_gil([&] { return synthesizer.speak(sentence); });
@@ -132,12 +171,13 @@ void bind_speech(nb::module_& module) {
 
 void bind_text(nb::module_& module) {
   nb::class_<Generator>(module, "Generator")
-      .def(
-          "__init__",
-          [](Generator* generator, const std::string& model, const nb::dict& options) {
-            new (generator) Generator(model, parsed<TextModelOptions>(options), python_runtime(), warning_context());
-          },
-          Unlocked())
+      .def("__init__",
+           [](Generator* generator, const std::string& model, const nb::dict& parts, const nb::dict& options) {
+             auto how = parsed<TextModelOptions>(options);
+             how.network.given = parts_from(parts);
+             const nb::gil_scoped_release release;
+             new (generator) Generator(model, std::move(how), python_runtime(), warning_context());
+           })
       .def(
           "generate",
           [](Generator& generator, const Texts& inputs, const nb::dict& options) {

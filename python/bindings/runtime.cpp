@@ -1,5 +1,7 @@
 // The library's Runtime, over the modules tensorkeep._models and tensorkeep._runtime.
 
+#include <nanobind/stl/map.h>
+
 #include "bindings.h"
 #include "tensorkeep/core/text.h"
 
@@ -65,6 +67,11 @@ class PythonModel final : public Model {
     return ports;
   }
 
+  std::map<std::string, std::string> metadata() const override {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<std::map<std::string, std::string>>(nb::dict(model_->attr("metadata")));
+  }
+
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) override {
     const nb::gil_scoped_acquire gil;
     const nb::dict feeds;
@@ -120,31 +127,55 @@ std::unique_ptr<Model> load_model(const std::string& path, const ModelOptions& o
   using nb::literals::operator""_a;
   const nb::gil_scoped_acquire gil;
   return model_from(nb::module_::import_("tensorkeep._models")
-                        .attr("load_for_core")(as_bytes(path), as_bytes(options.checkpoint),
+                        .attr("load_for_core")(as_bytes(path), as_bytes(options.checkpoint), options.without_rewrites,
                                                "device"_a = options.device, "threads"_a = options.threads,
                                                "signature"_a = options.signature, "inputs"_a = options.inputs,
                                                "outputs"_a = options.outputs));
 }
 
-AudioStream open_audio(const std::string& path, int rate) {
+ModelParts load_pretrained(const std::string& folder, const std::string& extractor, const ModelOptions& options) {
   const nb::gil_scoped_acquire gil;
-  return [blocks = shared_object(runtime_function("audio_blocks")(as_bytes(path), rate))] {
-    const nb::gil_scoped_acquire locked;
-    const nb::object block = blocks->attr("__next__")();
-    if (nb::isinstance<nb::str>(block)) throw Error(nb::cast<std::string>(block));
-    return matrix_from(block).values;
-  };
+  return parts_from(nb::module_::import_("tensorkeep._pretrained")
+                        .attr("load")(as_bytes(folder), as_bytes(extractor), options.device, options.threads));
+}
+
+AudioStream open_audio_part(const std::string& path, int rate, double start, double end) {
+  const nb::gil_scoped_acquire gil;
+  return audio_stream_from(runtime_function("audio_blocks")(as_bytes(path), rate, start, end));
+}
+
+int audio_rate(const std::string& path) {
+  const nb::gil_scoped_acquire gil;
+  const nb::object rate = runtime_function("audio_rate")(as_bytes(path));
+  if (nb::isinstance<nb::str>(rate)) throw Error(nb::cast<std::string>(rate));
+  return nb::cast<int>(rate);
 }
 
 Matrix fbank(std::span<const float> samples, const FbankOptions& o) {
   const nb::gil_scoped_acquire gil;
   return matrix_from(runtime_function("fbank")(array_of({samples.begin(), samples.end()}), o.rate, o.bins, o.window_ms,
-                                               o.hop_ms, o.low_hz, o.high_hz));
+                                               o.hop_ms, o.low_hz, o.high_hz, o.snip_edges));
 }
 
 }  // namespace
 
 std::unique_ptr<Model> model_from(nb::object model) { return std::make_unique<PythonModel>(std::move(model)); }
+
+ModelParts parts_from(const nb::handle& parts) {
+  ModelParts models;
+  for (const auto [name, model] : nb::cast<nb::dict>(parts))
+    models[nb::cast<std::string>(name)] = model_from(nb::borrow(model));
+  return models;
+}
+
+AudioStream audio_stream_from(nb::object iterator) {
+  return [blocks = shared_object(std::move(iterator))] {
+    const nb::gil_scoped_acquire gil;
+    const nb::object block = blocks->attr("__next__")();
+    if (nb::isinstance<nb::str>(block)) throw Error(nb::cast<std::string>(block));
+    return matrix_from(block).values;
+  };
+}
 
 Matrix matrix_from(const nb::handle& array) { return matrix_of(from_numpy("the array", array)); }
 
@@ -154,15 +185,22 @@ nb::object array_of(std::vector<float> values) {
 }
 
 Runtime python_runtime() {
-  return {load_model, open_audio, fbank,
-          [](const std::string& path) {
-            const nb::gil_scoped_acquire gil;
-            return std::make_shared<PythonTokenizer>(runtime_function("Tokenizer")(as_bytes(path)));
-          },
-          [](const std::string& path) {
-            const nb::gil_scoped_acquire gil;
-            return std::make_shared<PythonLanguageModel>(runtime_function("KenLM")(as_bytes(path)));
-          }};
+  return {.load_model = load_model,
+          .open_audio = [](const std::string& path, int rate) { return open_audio_part(path, rate, 0, HUGE_VAL); },
+          .fbank = fbank,
+          .load_tokenizer =
+              [](const std::string& path) {
+                const nb::gil_scoped_acquire gil;
+                return std::make_shared<PythonTokenizer>(runtime_function("open_tokenizer")(as_bytes(path)));
+              },
+          .load_kenlm =
+              [](const std::string& path) {
+                const nb::gil_scoped_acquire gil;
+                return std::make_shared<PythonLanguageModel>(runtime_function("KenLM")(as_bytes(path)));
+              },
+          .audio_rate = audio_rate,
+          .open_audio_part = open_audio_part,
+          .load_pretrained = load_pretrained};
 }
 
 }  // namespace tensorkeep::python

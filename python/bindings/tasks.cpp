@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "formats/keras/keras.h"
 #include "io/output.h"
 #include "tensorkeep/core/text.h"
 
@@ -63,6 +64,9 @@ void bind_tasks(nb::module_& module) {
       write_output(plan, {.allowed = true}, context);
     });
   });
+  module.def("remove_file", [](const nb::bytes& path) {
+    without_gil([file = to_string(path)] { default_file_system()->remove(file); });
+  });
   module.def("convert", [](const nb::bytes& input, const nb::bytes& output, const nb::dict& options) {
     Strings notes;
     const std::string path =
@@ -97,6 +101,7 @@ void bind_tasks(nb::module_& module) {
   module.def("restructure", [](const Checkpoint& checkpoint, const nb::dict& options) {
     return without_gil([&, how = edits_from(from_python(options))] { return restructure(checkpoint, how); });
   });
+  module.def("as_keras_model", &keras::as_model, Unlocked());
   module.def("info", [](const Checkpoint& checkpoint) {
     return to_python(without_gil([&] { return info(checkpoint, warning_context()); }));
   });

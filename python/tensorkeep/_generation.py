@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
+from ._live_networks import ModelLike, networks_of
 from ._options import PathLike, with_settings_of
 from ._speech import Hypothesis, as_rows, hypotheses
 
@@ -20,14 +21,15 @@ def _listed(texts: Texts) -> list[str]:
 
 class Generator:
     """A model of text, loaded once. The options are those of `tensorkeep generate`. Each method gives a list, with an
-    item for each text.
+    item for each text. `model` may be loaded already, as for `Transcriber`; one of Transformers needs its `tokenizer`.
 
     Example:
         >>> tk.Generator("t5-onnx").generate(["translate English to German: Good morning."])[0][0].text
     """
 
-    def __init__(self, model: PathLike, **options: Any) -> None:
-        self._core = _core.Generator(os.fspath(model), with_settings_of(options.get("weights"), options))
+    def __init__(self, model: ModelLike, *, tokenizer: Any = None, **options: Any) -> None:
+        with networks_of(model, tokenizer, options) as (path, parts):
+            self._core = _core.Generator(path, parts, with_settings_of(options.get("weights") or model, options))
 
     def generate(
         self,
@@ -78,8 +80,9 @@ class Synthesizer:
         >>> tk.Synthesizer("en_US-ljspeech-medium.onnx").write(["Good morning."], "speech")
     """
 
-    def __init__(self, model: PathLike, **options: Any) -> None:
-        self._core = _core.Synthesizer(os.fspath(model), with_settings_of(options.get("weights"), options))
+    def __init__(self, model: ModelLike, *, tokenizer: Any = None, **options: Any) -> None:
+        with networks_of(model, tokenizer, options) as (path, parts):
+            self._core = _core.Synthesizer(path, parts, with_settings_of(options.get("weights") or model, options))
 
     def speak(self, sentence: str) -> Speech:
         samples, rate, cut_off = self._core.speak(sentence)

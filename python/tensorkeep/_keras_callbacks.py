@@ -85,6 +85,7 @@ class Checkpoint(SavingCallback, _Callback):
         every_epochs, every_steps, every_minutes: The schedule.
         template: Also write a file each epoch, named such as "model-{epoch:02d}-{val_loss:.3f}.keras". Epochs count
             from 1, and a bare name is put in the run's folder.
+        prune_template: Remove each such file when the run's retention removes its step. Otherwise all stay.
         state: More to save and restore, such as a random generator.
 
     Attributes:
@@ -118,6 +119,7 @@ class Checkpoint(SavingCallback, _Callback):
 
     def _whole_state(self) -> dict[str, Any]:
         state = {**self._state(), _MONITORS: _keras_monitors.capture(self._others), _GENERATORS: self._generators}
+        state.update(self._template.state())
         with contextlib.suppress(TypeError):
             state[_BUILD] = _capture.capture(self.model.get_build_config())
         return state
@@ -148,6 +150,7 @@ class Checkpoint(SavingCallback, _Callback):
             restore(whole, saved)
             state.update({key: whole[key] for key in state})
             _keras_monitors.restore(self._others, tree.get(_MONITORS, {}))
+            self._template.restore(tree)
 
         if (entry := self.run.resume(load)) is None:
             return
@@ -189,7 +192,10 @@ class Checkpoint(SavingCallback, _Callback):
         self._position = {"epoch": epoch + 1, "batch": 0}
         scores = _scalars(logs)
         if self._template:
-            _keras_files.write(self.model, self._path_for({**scores, "epoch": epoch + 1}))
+            fields = {**scores, "epoch": epoch + 1}
+            _keras_files.write(self.model, self._template.path_for(fields))
+            self._template.record(self.step, fields)
+            self._template.prune(_keras_files.remove)
         is_last = epoch + 1 == self.params.get("epochs") or self.model.stop_training
         if self._schedule.end_epoch(
             epoch + 1, self.step, lambda: self._save(scores), has_scores=bool(scores), is_due=is_last
@@ -200,6 +206,7 @@ class Checkpoint(SavingCallback, _Callback):
         self._patches.undo()
         self._set_first_epoch(None)
         self.run.close()
+        self._template.prune(_keras_files.remove)
 
     def _save(self, metrics: Mapping[str, float] | None) -> None:
         self.run.save(self.step, self._whole_state(), metrics, roles={_GENERATORS: "other"}, metadata=self._metadata)

@@ -40,6 +40,14 @@ def _library_of(tensor: Any) -> Any:
     return sys.modules["tf_keras" if is_legacy else "keras"]
 
 
+def _with_activations_by_name(config: dict[str, Any]) -> dict[str, Any]:
+    """tf-keras writes a function of the user's into an .h5 file in a form that it does not read from one."""
+    for name, value in config.items():
+        if name.endswith("activation") and isinstance(value, dict) and value.get("class_name") == "function":
+            config[name] = value["config"]
+    return config
+
+
 def _for_keras_3(node: Any, custom: Mapping[str, Any]) -> None:
     """Respell a Keras 2 architecture, in place, so that Keras 3 builds a model that computes the same."""
     if isinstance(node, dict) and node.get("class_name") == "Sequential" and isinstance(node["config"], list):
@@ -115,13 +123,14 @@ def load(
     """Load a model from Keras 2 or 3, uncompiled. `clipped_relu` is known, and `hard_sigmoid` keeps its meaning.
 
     Args:
-        path: A whole model, an architecture's JSON file with its weights beside it, or a folder with those two.
+        path: A whole model; an architecture's JSON file with its weights beside it, or a folder with those two; or a
+            run of `Checkpoint`, or one of its steps.
         weights: The weights, if they are elsewhere.
         trim_ctc: Leave out the CTC loss head and its label inputs. With `cut_at`, all after that layer.
         allow_lambda: Let Keras run the code that the file's Lambda layers hold. Only for files that you trust.
     """
     edits = {"architecture": path if weights else None, "trim_ctc": trim_ctc, "cut_at": cut_at}
-    checkpoint = Checkpoint(_core.restructure(open(weights or path)._core, edits))
+    checkpoint = Checkpoint(_core.restructure(_core.as_keras_model(open(weights or path)._core), edits))
     facts = _core.info(checkpoint._core)
     if "layers" not in facts:
         raise Error(f"{checkpoint.path}: not a Keras model with its architecture")
@@ -142,10 +151,11 @@ def load(
     known = {"clipped_relu": clipped_relu, "keras2_hard_sigmoid": keras2_hard_sigmoid, **(custom_objects or {})}
     whole = Checkpoint(_core.restructure(checkpoint._core, {"model_only": True}))
     with temporary_copy(whole, weights_only=False) as copy:
-        if is_keras_2 and keras.__name__ == "keras":
+        if is_keras_2 and copy.endswith(".h5"):
             with importlib.import_module("h5py").File(copy, "r+") as file:
-                architecture = json.loads(file.attrs["model_config"])
-                _for_keras_3(architecture, known)
+                architecture = json.loads(file.attrs["model_config"], object_hook=_with_activations_by_name)
+                if keras.__name__ == "keras":
+                    _for_keras_3(architecture, known)
                 file.attrs["model_config"] = json.dumps(architecture)
         elif copy.endswith(".keras") and not is_keras_2:
             _rename_initialisers(copy)
@@ -164,6 +174,10 @@ def write(model: Any, path: PathLike) -> None:
         draft = os.path.join(scratch, name)
         (model.save_weights if name.endswith(".weights.h5") else model.save)(draft)
         _core.publish(os.fsencode(draft), os.fsencode(path))
+
+
+def remove(path: str) -> None:
+    _core.remove_file(os.fsencode(path))
 
 
 def save(model: Any, folder: PathLike, name: str = "model") -> None:

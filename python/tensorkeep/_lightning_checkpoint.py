@@ -39,6 +39,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
         every_epochs, every_steps, every_minutes: The schedule.
         template: Also write a file each epoch, named such as "model-{epoch}-{val_loss:.3f}.ckpt". Epochs count from
             0, as Lightning's do, and a bare name is put in the run's folder. An epoch without the score has no file.
+        prune_template: Remove each such file when the run's retention removes its step. Otherwise all stay.
     """
 
     def __init__(self, run: Run | PathLike, **options: "Unpack[SavingOptions]") -> None:
@@ -168,6 +169,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
                 original()
             self._position.go_on_from(checkpoint, loading.saved)
             self._scores.measured_at = dict(loading.saved.get(_MEASURED_AT, {}))
+            self._template.restore(loading.saved)
             self._schedule.mark_saved(trainer.global_step)
             # Its tensors are as large as the model.
             loading.saved = {}
@@ -249,7 +251,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
 
     def _save(self, trainer: Any, metrics: Mapping[str, float] | None, at_epoch_end: bool) -> None:
         assert self._position
-        saved = {**_lightning_state.capture(trainer), _MEASURED_AT: self._scores.measured_at}
+        saved = {**_lightning_state.capture(trainer), _MEASURED_AT: self._scores.measured_at, **self._template.state()}
         self._position.add_to(saved, at_epoch_end)
         if trainer.is_global_zero or self.run.world_size > 1:
             adapter = _adapters.record_of([("state_dict", trainer.lightning_module)])
@@ -270,12 +272,14 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
         if not self._template:
             return
         try:
-            path = self._path_for(fields)
+            path = self._template.path_for(fields)
         except KeyError:
             if trainer.enable_validation and trainer.global_step != self._validated_at:
                 return
             raise
         trainer.save_checkpoint(path)
+        self._template.record(trainer.global_step, fields)
+        self._template.prune(trainer.strategy.remove_checkpoint)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         # Where the run leaves SIGTERM to Lightning, that raises at the end of a step or an epoch.
@@ -292,6 +296,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         self._release()
         self.run.close()
+        self._template.prune(trainer.strategy.remove_checkpoint)
 
     def _release(self) -> None:
         self._patches.undo()

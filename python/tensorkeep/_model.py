@@ -29,6 +29,8 @@ class Model(ABC):
     """Named arrays in, named arrays out. Derive from it to add a runtime."""
 
     inputs: Sequence[Port]
+    #: What its file says of itself.
+    metadata: Mapping[str, str] = {}
 
     @abstractmethod
     def __call__(self, inputs: Mapping[str, Any]) -> Arrays:
@@ -51,7 +53,10 @@ def named_arrays(outputs: Any, names: Sequence[str] = ()) -> Arrays:
 def to_numpy(value: Any) -> NDArray[Any]:
     if isinstance(value, bytes):
         return np.array(value, object)
-    return np.asarray(value.detach().cpu() if is_torch(value) else value)
+    if not is_torch(value):
+        return np.asarray(value)
+    # NumPy has no bfloat16 of its own.
+    return np.asarray((value.float() if str(value.dtype) == "torch.bfloat16" else value).detach().cpu())
 
 
 def gpu_number(device: str) -> int | None:

@@ -30,6 +30,7 @@ class _OnnxModel(Model):
         provider = "CPUExecutionProvider" if gpu is None else ("CUDAExecutionProvider", {"device_id": gpu})
         self._session = onnx.InferenceSession(path, options, providers=[provider])
         self._outputs = list(outputs) or [output.name for output in self._session.get_outputs()]
+        self.metadata = self._session.get_modelmeta().custom_metadata_map
         types = {one.name: one.type.removeprefix("tensor(").removesuffix(")") for one in self._session.get_inputs()}
         # An empty shape is a scalar's, and also one of unknown rank.
         self.inputs = [
@@ -87,6 +88,8 @@ class _CallableModel(Model):
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
         needed = [p.name for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
         self.inputs = [Port(name) for name in inputs or needed or ["input"]]
+        if hasattr(function, "context_size"):
+            self.metadata = {"context_size": str(function.context_size)}
 
     def __call__(self, inputs: Mapping[str, Any]) -> Arrays:
         given = [inputs[port.name] for port in self.inputs]
@@ -132,7 +135,8 @@ def load_model(
             path, "", device=device, threads=threads, signature=signature, inputs=inputs, outputs=outputs
         )
     if kind not in ("onnx", "keras"):
-        raise Error(f"{path}: a {kind} file holds weights, but no network that can be run")
+        hint = '\n  hint: export it with NeMo\'s model.export("model.onnx"), into its folder' if kind == "nemo" else ""
+        raise Error(f"{path}: a {kind} file holds weights, but no network that can be run{hint}")
     if signature or inputs or (outputs and not is_onnx):
         raise Error(f"{path}: only in a TensorFlow graph can a signature or other ends be chosen")
     if is_onnx:
@@ -143,9 +147,9 @@ def load_model(
     return _KerasModel(_keras_files.load(path), device)
 
 
-def load_for_core(path: bytes, checkpoint: bytes, **options: Any) -> Model:
-    if checkpoint:
-        return TensorFlowModel(os.fsdecode(path), os.fsdecode(checkpoint), **options)
+def load_for_core(path: bytes, checkpoint: bytes, without_rewrites: bool, **options: Any) -> Model:
+    if checkpoint or without_rewrites:
+        return TensorFlowModel(os.fsdecode(path), os.fsdecode(checkpoint), without_rewrites=without_rewrites, **options)
     return load_model(os.fsdecode(path), **options)
 
 

@@ -66,6 +66,7 @@ class AverageOptions(ChoosingOptions, WritingOptions, total=False):
     ema: float | None
     best_of_each: int | None
     decay: Literal["linear", "cosine", "sqrt"] | None
+    running_mean: bool
     rank: int | None
     alpha: float | None
     elementwise: bool

@@ -5,7 +5,7 @@ import itertools
 import math
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from . import _core
 from ._checkpoint import Checkpoint
 from ._errors import Error
-from ._model import runtime
+from ._model import runtime, to_numpy
 
 Samples = NDArray[np.float32]
 _BLOCK_FRAMES = 1 << 18
+_END: Samples = np.empty(0, np.float32)
 
 
 def only_array(core: _core.Checkpoint) -> NDArray[Any]:
@@ -25,27 +26,92 @@ def only_array(core: _core.Checkpoint) -> NDArray[Any]:
     return tensor.numpy()
 
 
-def audio_blocks(path: bytes, rate: int) -> Iterator[Samples | str]:
-    """Mono samples at `rate`, and then empty blocks; or the reason why the recording cannot be read."""
-    soundfile, soxr, name = runtime("soundfile"), runtime("soxr"), os.fsdecode(path)
+@contextlib.contextmanager
+def _open_sound(path: bytes) -> Iterator[Any]:
+    name = os.fsdecode(path)
     opener = runtime("fsspec").open if "://" in name else open
+    with opener(name, "rb") as raw, runtime("soundfile").SoundFile(raw) as file:
+        yield file
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "error_string", None) or getattr(error, "strerror", None) or str(error)
+
+
+def _resampled(blocks: Iterable[Samples], own_rate: int, rate: int) -> Iterator[Samples]:
+    """It gives no empty block."""
+    if own_rate == rate:
+        yield from (block for block in blocks if len(block))
+        return
+    resampler = runtime("soxr").ResampleStream(own_rate, rate, 1)
+    yield from filter(len, map(resampler.resample_chunk, blocks))
+    yield from filter(len, [resampler.resample_chunk(_END, last=True)])
+
+
+def audio_rate(path: bytes) -> int | str:
+    """Or the reason why the recording cannot be read."""
     try:
-        with opener(name, "rb") as raw, soundfile.SoundFile(raw) as file:
-            resampler, frames = soxr.ResampleStream(file.samplerate, rate, 1), 0
-            while len(block := file.read(_BLOCK_FRAMES, "float32", always_2d=True)):
-                frames += len(block)
-                mono = block.mean(axis=1)
-                samples = mono if file.samplerate == rate else resampler.resample_chunk(mono, frames >= file.frames)
-                if len(samples):
-                    yield samples
+        with _open_sound(path) as file:
+            return int(file.samplerate)
     except (OSError, RuntimeError) as error:
-        yield getattr(error, "error_string", None) or getattr(error, "strerror", None) or str(error)
-    while True:
-        yield np.empty(0, np.float32)
+        return _reason(error)
+
+
+def audio_blocks(path: bytes, rate: int, start: float, end: float) -> Iterator[Samples | str]:
+    """Mono samples at `rate`, and then empty blocks; or the reason why the recording cannot be read."""
+    try:
+        with _open_sound(path) as file:
+            # A product such as 0.29 * 100 falls just short of its whole number.
+            first, last = (int(min(time * file.samplerate + 1e-6, file.frames)) for time in (start, end))
+            if first:
+                file.seek(first)
+            yield from _resampled(_mono_blocks(file, last - first), file.samplerate, rate)
+    except (OSError, RuntimeError) as error:
+        yield _reason(error)
+    yield from itertools.repeat(_END)
+
+
+def _mono_blocks(file: Any, frames: int) -> Iterator[Samples]:
+    while frames > 0 and len(block := file.read(min(frames, _BLOCK_FRAMES), "float32", always_2d=True)):
+        frames -= len(block)
+        yield block.mean(axis=1) if block.shape[1] > 1 else block[:, 0]
+
+
+class Recording:
+    """Samples in memory: floats between -1 and 1, or 16-bit or 32-bit integers. Several channels are mixed."""
+
+    _MOST_CHANNELS = 8
+    #: Far past full scale, and far below what 16-bit numbers reach.
+    _LOUDEST = 100
+
+    def __init__(self, array: Any, rate: float | None) -> None:
+        if rate is None or not rate >= 1:
+            raise ValueError("an array needs its rate\n  hint: give (array, rate), or sample_rate=")
+        samples = to_numpy(array)
+        if samples.dtype in (np.int16, np.int32):
+            samples = samples / -float(np.iinfo(samples.dtype).min)
+        if samples.dtype.kind != "f" or np.abs(samples).max(initial=0) > self._LOUDEST:
+            raise ValueError("samples are floats between -1 and 1, or 16-bit or 32-bit integers")
+        if samples.ndim == 2 and 0 < min(samples.shape) <= self._MOST_CHANNELS:
+            samples = samples.mean(axis=int(np.argmin(samples.shape)))
+        if samples.ndim != 1:
+            raise ValueError(f"an array is one recording, not of shape {list(samples.shape)}")
+        self._samples, self.rate = np.ascontiguousarray(samples, np.float32), int(rate)
+
+    def blocks(self, rate: int) -> Iterator[Samples]:
+        parts = (self._samples[at : at + _BLOCK_FRAMES] for at in range(0, len(self._samples), _BLOCK_FRAMES))
+        return itertools.chain(_resampled(parts, self.rate, rate), itertools.repeat(_END))
 
 
 def fbank(
-    samples: Samples, rate: int, bins: int, window_ms: float, hop_ms: float, low_hz: float, high_hz: float
+    samples: Samples,
+    rate: int,
+    bins: int,
+    window_ms: float,
+    hop_ms: float,
+    low_hz: float,
+    high_hz: float,
+    snip_edges: bool,
 ) -> Samples:
     if not low_hz < (high_hz or rate / 2) <= rate / 2:
         raise Error(f"filter banks from {low_hz:g} to {high_hz:g} Hz do not fit a rate of {rate}")
@@ -54,11 +120,29 @@ def fbank(
     frames, filters = options.frame_opts, options.mel_opts
     frames.samp_freq, frames.frame_length_ms, frames.frame_shift_ms, frames.dither = rate, window_ms, hop_ms, 0
     filters.num_bins, filters.low_freq, filters.high_freq = bins, low_hz, high_hz
-    options.use_log_fbank = False
+    options.use_log_fbank, frames.snip_edges = False, snip_edges
     computer = kaldi.OnlineFbank(options)
     computer.accept_waveform(rate, samples.tolist())
     computer.input_finished()
     return np.array([computer.get_frame(i) for i in range(computer.num_frames_ready)], np.float32).reshape(-1, bins)
+
+
+def open_tokenizer(path: bytes) -> "Tokenizer | PretrainedTokenizer":
+    return PretrainedTokenizer(path) if os.path.basename(path) == b"tokenizer_config.json" else Tokenizer(path)
+
+
+class PretrainedTokenizer:
+    """One that only Transformers reads, such as a vocab.json with its merges.txt."""
+
+    def __init__(self, path: bytes) -> None:
+        folder = os.path.dirname(os.fsdecode(path)) or "."
+        self._tokenizer = runtime("transformers").AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+    def encode(self, text: str, framed: bool) -> Any:
+        return self._tokenizer.encode(text, add_special_tokens=framed)
+
+    def decode(self, ids: list[int]) -> Any:
+        return self._tokenizer.decode(ids, skip_special_tokens=True)
 
 
 class Tokenizer:

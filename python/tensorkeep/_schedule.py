@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 
 from ._options import PathLike, absolute
 from ._run import Run, as_run
+from ._template_files import TemplateFiles
 
 Metrics = Mapping[str, Any] | None
 
@@ -100,6 +101,7 @@ class SavingOptions(TypedDict, total=False):
     every_steps: int | None
     every_minutes: float | None
     template: PathLike | None
+    prune_template: bool
 
 
 class SavingCallback:
@@ -113,11 +115,8 @@ class SavingCallback:
         every_steps: int | None = None,
         every_minutes: float | None = None,
         template: PathLike | None = None,
+        prune_template: bool = False,
     ) -> None:
         self.run = as_run(run)
         self._schedule = Schedule(self.run, every_steps, every_minutes, every_epochs)
-        self._template = "" if template is None else os.fspath(template)
-
-    def _path_for(self, fields: Mapping[str, Any]) -> str:
-        name = self._template.format(**fields)
-        return name if os.path.dirname(name) else os.path.join(self.run.path, name)
+        self._template = TemplateFiles(self.run, "" if template is None else os.fspath(template), prune_template)

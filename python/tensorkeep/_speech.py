@@ -9,8 +9,10 @@ import numpy as np
 
 from . import _core
 from ._inspect import Report
+from ._live_networks import ModelLike, networks_of
 from ._model import to_numpy
 from ._options import PathLike, with_settings_of
+from ._runtime import Recording
 
 #: Takes lists of the tokens so far, all equally long and at first empty; gives a row of scores for each.
 Step = Callable[[list[list[int]]], Any]
@@ -115,16 +117,44 @@ class Decoder:
 class Transcriber:
     """A speech recogniser, loaded once. The options are those of `tensorkeep transcribe`.
 
+    Args:
+        model: A path, as for the command. Or a model that is loaded already: one of Transformers, with its `processor`;
+            a module or a function from features to CTC scores; or a dict of those, with an "encoder", a "decoder", and
+            perhaps a "ctc" or a "joiner". Their arguments are known by their names, as a graph's inputs are.
+
     Example:
-        >>> tk.Transcriber("exported", front_end="fbank", weights="runs/asr", best=5).transcribe("test.csv")["wer"]
+        >>> tk.Transcriber("runs/wav2vec2", best=5).transcribe("dev.jsonl")["wer"]
     """
 
-    def __init__(self, model: PathLike, **options: Any) -> None:
-        self._core = _core.Transcriber(os.fspath(model), with_settings_of(options.get("weights"), options))
+    def __init__(self, model: ModelLike, *, processor: Any = None, **options: Any) -> None:
+        with networks_of(model, processor, options) as (path, parts):
+            self._core = _core.Transcriber(path, parts, with_settings_of(options.get("weights") or model, options))
 
-    def transcribe(self, *inputs: PathLike) -> Report:
-        """Takes recordings and manifests, and gives what the command prints with `--json`."""
-        return Report(self._core.transcribe([os.fspath(one) for one in inputs]))
+    def transcribe(
+        self, *inputs: Any, sample_rate: int | None = None, references: str | Sequence[str] | None = None
+    ) -> Report:
+        """Gives what the command prints with `--json`.
+
+        Args:
+            inputs: Paths of recordings, manifests or folders; arrays of samples; pairs of an array and its rate, as
+                `soundfile.read` gives them; or Hugging Face's dicts of an "array" and a "sampling_rate".
+            sample_rate: That of the bare arrays.
+            references: What was said in each recording.
+        """
+        recordings = [_recording(one, sample_rate) for one in inputs]
+        return Report(self._core.transcribe(recordings, [references] if isinstance(references, str) else references))
+
+
+def _recording(given: Any, sample_rate: int | None) -> bytes | Recording:
+    if isinstance(given, str | os.PathLike):
+        return os.fsencode(given)
+    if isinstance(given, tuple) and len(given) == 2:
+        return Recording(*given)
+    if isinstance(given, list):
+        raise TypeError("each input is an argument of its own\n  hint: transcribe(*inputs)")
+    if hasattr(given, "shape"):
+        return Recording(given, sample_rate)
+    return Recording(np.asarray(given["array"]), given["sampling_rate"])
 
 
 def merge_scores(parts: Iterable[Mapping[str, Any]]) -> Report:

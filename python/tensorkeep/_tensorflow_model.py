@@ -22,10 +22,15 @@ class TensorFlowModel(Model):
         signature: str,
         inputs: Sequence[str],
         outputs: Sequence[str],
+        without_rewrites: bool = False,
     ) -> None:
         graph_path, own_checkpoint, likely_outputs = _core.locate_graph(os.fsencode(path))
         self._v1 = runtime("tensorflow").compat.v1
-        self._session = self._v1.Session(graph=self._v1.Graph(), config=self._config(device, threads))
+        config = self._config(device, threads)
+        if without_rewrites:
+            config.graph_options.rewrite_options.disable_meta_optimizer = True
+            config.graph_options.optimizer_options.opt_level = self._v1.OptimizerOptions.L0
+        self._session = self._v1.Session(graph=self._v1.Graph(), config=config)
         with self._session.graph.as_default():
             if os.path.basename(graph_path).startswith("saved_model.pb"):
                 meta = self._load_saved_model(graph_path, checkpoint)
@@ -41,9 +46,11 @@ class TensorFlowModel(Model):
                 for side in (signatures[signature].inputs, signatures[signature].outputs)
             )
         else:
-            feeds, fetches = {name: name for name in inputs}, {name: name for name in outputs or likely_outputs}
+            nodes = {_input_name(op): op.name for op in self._session.graph.get_operations() if _is_placeholder(op)}
+            feeds = {name: nodes.get(name, name) for name in inputs}
+            fetches = {name: name for name in outputs or likely_outputs}
         self._fetches = {name: self._tensor(tensor) for name, tensor in fetches.items()}
-        feeds = feeds or {op.name: op.name for op in _placeholders_for(self._fetches.values())}
+        feeds = feeds or {_input_name(op): op.name for op in _placeholders_for(self._fetches.values())}
         self.inputs = [_port(name, self._tensor(tensor)) for name, tensor in feeds.items()]
 
     def __call__(self, inputs: Mapping[str, Any]) -> Arrays:
@@ -116,13 +123,23 @@ class TensorFlowModel(Model):
         self._session.run(saver.restore_op_name or "save/restore_all", feeds)
 
 
+def _is_placeholder(op: Any) -> bool:
+    return op.type in ("Placeholder", "PlaceholderV2")
+
+
+def _input_name(placeholder: Any) -> str:
+    """What its signature called it, which `freeze` records; or else the node's name."""
+    attributes = placeholder.node_def.attr
+    return str(attributes["_input_name"].s.decode() if "_input_name" in attributes else placeholder.name)
+
+
 def _placeholders_for(tensors: Iterable[Any]) -> list[Any]:
     seen, pending = set(), [tensor.op for tensor in tensors]
     while pending:
         if (op := pending.pop()) not in seen:
             seen.add(op)
             pending += [*(tensor.op for tensor in op.inputs), *op.control_inputs]
-    return sorted((op for op in seen if op.type in ("Placeholder", "PlaceholderV2")), key=lambda op: op.name)
+    return sorted((op for op in seen if _is_placeholder(op)), key=lambda op: op.name)
 
 
 def _port(name: str, tensor: Any) -> Port:

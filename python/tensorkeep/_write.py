@@ -139,6 +139,7 @@ def average(
         best, last, ema: How many of the run's best or newest to take; the decay of a moving average over them.
         best_of_each: How many of each run's best to take.
         decay: "linear", "cosine" or "sqrt": weigh the `last` as if the learning rate had decayed so.
+        running_mean: icefall's average, from the running means in the saves at both ends of the `last` epochs.
         rank: For LoRA, the nearest adapter of this rank. `alpha` is for one that does not record its own.
         weights: One per input; for a run, from oldest to newest. They may be negative.
         metric, mode: What is best, where the run does not tell. `log` names a file of scores.

@@ -12,7 +12,6 @@ struct ForeignFormat {
 
 // ".tar" and ".pkl" are not here: many trainers give those to what torch.save writes.
 constexpr ForeignFormat kForeignFormats[] = {
-    {".nemo", "a NeMo archive"},
     {".pb", "a TensorFlow graph"},
     {".pbtxt", "a TensorFlow graph"},
     {".tflite", "a LiteRT model"},

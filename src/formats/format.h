@@ -86,6 +86,8 @@ struct Format {
   bool holds_object_graph = false;
   /// Its extension means it only where the input is of it too.
   bool has_common_extension = false;
+  /// One file of it holds the configuration too, which is its Origin. --like gives that to other weights.
+  bool is_whole_model = false;
   /// How many times its stored bytes its tensors may have.
   std::uint64_t expansion_ratio = limits::kExpansionRatio;
   /// For a format that is only read: the one that is written in its place, if any.

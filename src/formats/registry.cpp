@@ -4,6 +4,7 @@
 #include "formats/gguf.h"
 #include "formats/keras/keras.h"
 #include "formats/manifest.h"
+#include "formats/nemo.h"
 #include "formats/numpy.h"
 #include "formats/onnx.h"
 #include "formats/orbax/orbax.h"
@@ -28,6 +29,7 @@ std::span<const Format> formats() {
       torch::distributed_format(),
       keras_format(),
       stable_baselines_format(),
+      nemo_format(),
       npz_format(),
       gguf_format(),
       tf_format(),

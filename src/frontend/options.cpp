@@ -19,25 +19,6 @@ bool dtype_quantises(const Settings& settings) {
   return dtype && size_of(*dtype) < 4 && format && format->can_quantise;
 }
 
-/// From a map, or from texts such as "NAME=VALUE". The "=" is the last that is no part of a look-around such as "(?=".
-std::vector<std::pair<std::string, Value>> pairs_from(const Settings& settings, const std::string& name,
-                                                      std::string_view form) {
-  std::vector<std::pair<std::string, Value>> pairs;
-  if (const Value& given = settings.take(name); given.is(Value::Kind::kMap)) {
-    for (const auto& [key, value] : given.entries()) pairs.emplace_back(key.str(), value);
-    return pairs;
-  }
-  for (const std::string& pair : settings.all(name)) {
-    std::string_view key = pair;
-    do {
-      if (!contains(key, "=")) fail("--{} takes {}, not {}", name, form, quote(pair));
-      key = key.substr(0, key.rfind('='));
-    } while (key.ends_with("(?") || key.ends_with("(?<"));
-    pairs.emplace_back(key, pair.substr(key.size() + 1));
-  }
-  return pairs;
-}
-
 /// `ends` is "INPUTS->OUTPUTS", or a pair of those two.
 GraphSpec graph_from(std::string_view name, Value ends) {
   if (!ends.is_sequence()) {
@@ -69,6 +50,24 @@ bool truth_from(std::string_view name, const Value& value) {
 }
 
 }  // namespace
+
+std::vector<std::pair<std::string, Value>> pairs_from(const Settings& settings, const std::string& name,
+                                                      std::string_view form) {
+  std::vector<std::pair<std::string, Value>> pairs;
+  if (const Value& given = settings.take(name); given.is(Value::Kind::kMap)) {
+    for (const auto& [key, value] : given.entries()) pairs.emplace_back(key.str(), value);
+    return pairs;
+  }
+  for (const std::string& pair : settings.all(name)) {
+    std::string_view key = pair;
+    do {
+      if (!contains(key, "=")) fail("--{} takes {}, not {}", name, form, quote(pair));
+      key = key.substr(0, key.rfind('='));
+    } while (key.ends_with("(?") || key.ends_with("(?<"));
+    pairs.emplace_back(key, pair.substr(key.size() + 1));
+  }
+  return pairs;
+}
 
 Criterion criterion_from(const Settings& settings) {
   Criterion criterion;
@@ -148,6 +147,7 @@ AverageOptions choice_from(const Settings& settings) {
 
 AverageOptions average_options_from(const Settings& settings) {
   AverageOptions options = choice_from(settings);
+  settings.read("running_mean", options.running_mean);
   options.edits = edits_from(settings);
   settings.read("ema", options.ema);
   options.weights = weights_from(settings);

@@ -9,6 +9,10 @@
 
 namespace tensorkeep {
 
+/// From a map, or from texts such as "NAME=VALUE". The "=" is the last that is no part of a look-around such as "(?=".
+std::vector<std::pair<std::string, Value>> pairs_from(const Settings& settings, const std::string& name,
+                                                      std::string_view form);
+
 Criterion criterion_from(const Settings& settings);
 RunOptions run_options_from(const Settings& settings);
 Retention retention_from(const Settings& settings);

@@ -112,7 +112,10 @@ class Cutter {
                some_of(stuck)));
     }
     for (Ends& ends : result_.ends) describe(ends);
-    if (freeze) label_outputs(result_.ends[0]);
+    if (freeze) {
+      label_inputs(result_.ends[0]);
+      label_outputs(result_.ends[0]);
+    }
     return std::move(result_);
   }
 
@@ -305,6 +308,15 @@ class Cutter {
       }
     }
     return replaced;
+  }
+
+  /// A signature's "features" is the node "encoder_features". TensorFlow passes over attributes that start with "_".
+  void label_inputs(const Ends& ends) {
+    for (const Port& port : ends.inputs) {
+      Node& node = node_of(port.tensor);
+      if (port.name != node.name && port.name != port.tensor)
+        node.attributes["_input_name"] = Message().add_string(attr::kString, port.name);
+    }
   }
 
   /// A frozen graph has no signature, so where there are several outputs, nodes with their names tell them apart.

@@ -4,6 +4,7 @@
 
 #include "conventions/file_names.h"
 #include "conventions/save_names.h"
+#include "core/pattern.h"
 #include "formats/claims.h"
 #include "formats/step_names.h"
 #include "io/paths.h"
@@ -17,9 +18,24 @@
 namespace tensorkeep {
 namespace {
 
+/// The journal says what the checkpoints of our own run are, so a pattern has nothing to choose there.
+void require_pattern_to_take_all(const Listing& own, const std::string& pattern) {
+  const Pattern wanted(pattern);
+  const auto is_taken = [&](const Entry& entry) { return wanted.match(entry.name).has_value(); };
+  if (std::ranges::all_of(own.entries, is_taken)) return;
+  fail(
+      "{}: it is a run of tensorkeep's own, whose steps --pattern cannot choose among or replace\n  hint: leave it "
+      "out; name other files one by one, or keep them in a folder of their own",
+      own.folder);
+}
+
 Listing list_one_folder(FileSystem& fs, const std::string& folder, const std::string& given_folder,
                         const RunOptions& options, Detail detail) {
-  if (is_own_run(fs, folder)) return list_own_run(fs, folder);
+  if (is_own_run(fs, folder)) {
+    Listing own = list_own_run(fs, folder);
+    if (!options.pattern.empty()) require_pattern_to_take_all(own, options.pattern);
+    return own;
+  }
   Listing listing = list_other_trainer(fs, folder, given_folder, options, detail);
   apply_annotations(fs, listing);
   return listing;

@@ -7,6 +7,7 @@
 #include "conventions/file_names.h"
 #include "conventions/peft_settings.h"
 #include "conventions/roles.h"
+#include "conventions/running_means.h"
 #include "formats/format.h"
 #include "io/paths.h"
 #include "ops/adapter_mean.h"
@@ -145,6 +146,14 @@ void require_same_records(const std::vector<Checkpoint>& inputs, const std::vect
   }
 }
 
+void require_same_origins(const std::vector<Checkpoint>& inputs) {
+  const Checkpoint& last = inputs.back();
+  for (const Checkpoint& input : std::span(inputs).first(inputs.size() - 1)) {
+    const std::string difference = input.origin && last.origin ? last.origin->difference_from(*input.origin) : "";
+    if (!difference.empty()) fail<MismatchError>("{} and {} differ in {}", input.path, last.path, difference);
+  }
+}
+
 /// A model that was published with LoRA layers has their rank in its own configuration, under a name that we do not
 /// know.
 void require_rank_that_loads(const Save& save, const Checkpoint& input, const Adapter& adapter,
@@ -187,6 +196,9 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   }
   const std::vector<std::size_t> oldest_first = by_age(inputs, choice.from_run, options.ema || options.decay);
   const std::size_t newest = oldest_first.back();
+  require_same_origins(inputs);
+  const std::vector<double> running =
+      options.running_mean ? weights_of_running_means(inputs, options) : std::vector<double>();
   Edits edits = options.edits;
   if (!edits.selection.model_only && wants_model_only && std::ranges::any_of(inputs, wants_model_only)) {
     edits.selection.model_only = true;
@@ -198,7 +210,7 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   std::vector<std::optional<std::int64_t>> steps;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     steps.push_back(choice.from_run ? choice.inputs[i].step : inputs[i].step);
-    edits.part = own_parts[i].inner_part;
+    edits.part = options.running_mean ? kRunningMeanPart : own_parts[i].inner_part;
     inputs[i] = restructure(std::move(inputs[i]), edits, i == newest ? context : quiet);
     if (!options.elementwise)
       adapters[i] = adapter_of(choice.saves[i], *own_parts[i].part, inputs[i], options.alpha, *context.fs);
@@ -206,7 +218,7 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   require_use_for_alpha(options.alpha, std::ranges::any_of(adapters, &Adapter::takes_given_alpha));
 
   Average average{.inputs = choice.inputs, .metric = choice.ranking ? choice.ranking->metric : ""};
-  const std::vector<double> weights = weights_for(oldest_first, steps, options);
+  const std::vector<double> weights = options.running_mean ? running : weights_for(oldest_first, steps, options);
   require_same_records(inputs, adapters, options, context);
   compute(average, inputs, adapters, {weights, newest, edits.dtype}, options, context);
   require_rank_that_loads(choice.saves[newest], inputs[newest], adapters[newest], average);
@@ -216,6 +228,12 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   const bool has_several = choice.saves.back().parts.size() > 1;
   note_what_is_averaged(inputs, newest, average, has_several ? quote(part.part->name) : "the model", context);
   return {std::move(average), newest, std::move(inputs)};
+}
+
+/// Where the trainer's own scripts look for it in a pickle.
+void put_under_model_entry(Checkpoint& model, const std::string& output, const SaveOptions& options) {
+  if (find_format(output_format(model, output, options))->keeps != Keeps::kObjects) return;
+  model.tree = Value::map({{std::string(kModelEntry), model.structure()}});
 }
 
 /// A folder gets every part, so one that only some inputs have cannot be passed over.
@@ -267,6 +285,7 @@ Average write_average(Choice choice, const std::string& output, const AverageOpt
     PartAverage result = average_part(choice, part, options, changes_format, context);
     if (parts.size() == 1 && !format.empty()) settled.format = format;
     outputs.push_back({*part.part, result.average.checkpoint, !options.edits.part.empty()});
+    if (options.running_mean) put_under_model_entry(outputs.back().checkpoint, output, settled);
     if (auto file =
             makes_adapter ? as_adapter_file(result.average.checkpoint, changed_weights(result.inputs)) : std::nullopt) {
       context.note("writing the adapter alone, as PEFT saves it; `tensorkeep merge` writes the whole model");

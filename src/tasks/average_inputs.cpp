@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "conventions/running_means.h"
 #include "core/portable_math.h"
 #include "runs/list.h"
 #include "tasks/locate.h"
@@ -16,6 +17,17 @@
 namespace tensorkeep {
 namespace {
 
+/// The saves before and after the last `count` epochs; or stretches between saves, where those are not by epoch.
+std::vector<Entry> ends_of_last(Listing& listing, std::size_t count, const Context& context) {
+  const auto is_by_steps = [](const Entry& entry) { return entry.counts == Counts::kSteps; };
+  if (!std::ranges::all_of(listing.entries, is_by_steps)) std::erase_if(listing.entries, is_by_steps);
+  const std::vector<Entry> last = choose_last(listing, count + 1, context);
+  if (last.size() <= count)
+    fail("{}: the mean over the last {} needs the save before them too, but it has only {}", listing.folder, count,
+         count_of(last.size(), "complete checkpoint"));
+  return {last.front(), last.back()};
+}
+
 Choice choose_from_run(const std::string& folder, const AverageOptions& options, LiveReading& reading,
                        const Context& context) {
   if (options.best && options.last) fail("give either --best or --last");
@@ -26,11 +38,16 @@ Choice choose_from_run(const std::string& folder, const AverageOptions& options,
   Listing listing = list_run(*context.fs, folder, options.run, options.best ? Detail::kScores : Detail::kCheckpoints);
   for (const std::string& note : listing.notes) context.note(note);
   if (listing.entries.empty()) fail<NotFoundError>("{}: no checkpoints", folder);
-  const Best best = options.best ? choose_best(listing, wanted, options.criterion, context)
-                                 : Best{.entries = choose_last(listing, wanted, context)};
+  Best best;
+  if (options.best) {
+    best = choose_best(listing, wanted, options.criterion, context);
+  } else {
+    best.entries =
+        options.running_mean ? ends_of_last(listing, wanted, context) : choose_last(listing, wanted, context);
+  }
   if (best.entries.empty())
     fail<NotFoundError>("{}: no complete checkpoint{}", folder, options.best ? " has a score" : "");
-  if (best.entries.size() < wanted && wanted != SIZE_MAX) {
+  if (best.entries.size() < wanted && wanted != SIZE_MAX && !options.running_mean) {
     fail("{}: {} were asked for, but it has only {} complete{} {}\n  hint: give {} {}", folder, wanted,
          best.entries.size(), options.best ? ", scored" : "", best.entries.size() == 1 ? "checkpoint" : "checkpoints",
          options.best ? "--best" : "--last", best.entries.size());
@@ -153,6 +170,9 @@ Choice choose_inputs(const std::vector<std::string>& paths, const AverageOptions
   if (paths.empty()) fail("there are no checkpoints to average");
   if (options.best_of_each && (options.best || options.last)) fail("give one of --best, --best-of-each and --last");
   if (options.best_of_each == 0 || options.best == 0) fail("at least one checkpoint must be chosen");
+  const bool is_weighed = options.ema || options.decay || !options.weights.empty();
+  if (options.running_mean && (options.best || options.best_of_each || is_weighed))
+    fail("--running-mean goes with --last N, or with two saves, and sets their weights itself");
   if (options.decay && (options.best || options.best_of_each)) fail("--decay weighs the last saves, not the best");
   if (options.best || options.last || options.best_of_each) {
     const std::vector<std::string> runs = runs_in(paths, options.run, context);
@@ -168,7 +188,7 @@ Choice choose_inputs(const std::vector<std::string>& paths, const AverageOptions
     if (paths.size() == 1 && location.kind == Location::Kind::kRun) {
       if (!options.ema)
         fail("{}: which of the run's checkpoints are meant?\n  hint: give {}--last N", path,
-             options.decay ? "" : "--best N or ");
+             options.decay || options.running_mean ? "" : "--best N or ");
       return choose_from_run(path, options, reading, context);
     }
     choice.inputs.push_back({path});
@@ -190,6 +210,18 @@ std::vector<std::size_t> by_age(const std::vector<Checkpoint>& inputs, bool from
     std::ranges::stable_sort(order, {}, [&](std::size_t i) { return numbered_parts(inputs[i].path).second; });
   }
   return order;
+}
+
+std::vector<double> weights_of_running_means(const std::vector<Checkpoint>& inputs, const AverageOptions& options) {
+  if (inputs.size() != 2)
+    fail("--running-mean takes two saves, the first and the last, but {} are given", inputs.size());
+  if (!options.edits.part.empty() && options.edits.part != kRunningMeanPart)
+    fail("give either --running-mean or --part");
+  const auto first = static_cast<double>(batches_in_running_mean(inputs[0]));
+  const auto second = static_cast<double>(batches_in_running_mean(inputs[1]));
+  if (first == second) fail("the running mean was not added to between {} and {}", inputs[0].path, inputs[1].path);
+  const double span = second - first;
+  return {-first / span, second / span};
 }
 
 std::vector<double> weights_for(const std::vector<std::size_t>& oldest_first,

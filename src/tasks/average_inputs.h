@@ -36,6 +36,9 @@ std::vector<std::size_t> by_age(const std::vector<Checkpoint>& inputs, bool from
 std::vector<double> weights_for(const std::vector<std::size_t>& oldest_first,
                                 const std::vector<std::optional<std::int64_t>>& steps, const AverageOptions& options);
 
+/// For two saves that hold running means, as they were opened: the weights that leave the mean of the batches between.
+std::vector<double> weights_of_running_means(const std::vector<Checkpoint>& inputs, const AverageOptions& options);
+
 /// Opens, averages and writes them.
 Average write_average(Choice choice, const std::string& output, const AverageOptions& options,
                       const SaveOptions& save_options, const Context& context);

@@ -257,6 +257,10 @@ std::string write_like(Checkpoint model, const Save& own, const std::string& out
   } else {
     const Checkpoint pattern = open_part(fs, like, like.parts[0]);
     model = fit_to(std::move(model), select(pattern, {.model_only = true}), context);
+    if (find_format(pattern.format)->is_whole_model) {
+      model.format = pattern.format;
+      model.origin = pattern.origin;
+    }
     // So that they are not replaced.
     model.files.insert(model.files.end(), pattern.files.begin(), pattern.files.end());
   }

@@ -142,6 +142,7 @@ class Checker {
                                 const std::string& checkpoint) {
       ModelOptions how = options_.check_options;
       how.checkpoint = checkpoint;
+      how.without_rewrites = true;
       for (Tensor& input : inputs) how.inputs.push_back(input.name = tensor_of(holder, input.name));
       for (const Port& port : holder.outputs) how.outputs.push_back(tf::Ref::parse(port.tensor).tensor());
       const std::vector<Tensor> fetched = options_.check_with(path, how)->run(inputs);

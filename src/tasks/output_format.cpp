@@ -33,7 +33,7 @@ void refuse_misspelt_extension(const std::string& path) {
     fail("{}: no format's name ends in {}\n  hint: did you mean {}? If not, give --to", path, extension, *near);
 }
 
-/// "best.nemo" would otherwise be a PyTorch file under a name that says it is not. An input that was read from such a
+/// "best.tflite" would otherwise be a PyTorch file under a name that says it is not. An input that was read from such a
 /// name shows that its user means the input's format by it, as some do by ".zip".
 void refuse_foreign_extension(const Checkpoint& checkpoint, const std::string& path) {
   const std::string extension = extension_of(path);
@@ -187,8 +187,8 @@ OutputPlan plan_checkpoint(Checkpoint& checkpoint, const Format& format, const s
            quote(tensor.name));
   }
   check_options(format, options);
-  if (const auto plan = checkpoint.metadata.extract(keras::kPlanKey); plan && format.holds_keras_model)
-    checkpoint = keras::assemble_model(checkpoint, plan.mapped()).value_or(checkpoint);
+  if (format.holds_keras_model) checkpoint = keras::as_model(std::move(checkpoint));
+  checkpoint.metadata.erase(keras::kPlanKey);
   fit_dtypes(checkpoint, format, observer);
   note_lost_values(checkpoint, format, observer);
   note_lost_origin(checkpoint, format, observer);

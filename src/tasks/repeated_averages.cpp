@@ -91,6 +91,7 @@ void follow_average(const std::string& run, const std::string& output, const Ave
                     const Context& context) {
   if (options.best || options.best_of_each || (!options.last && !options.ema))
     fail("--follow goes with --last N or --ema DECAY");
+  if (options.running_mean) fail("give either --follow or --running-mean");
   if (!save_options.shard.empty()) fail("give either --follow or --shard");
   const Context quiet = context.without_notes();
   Watcher watcher(run, {.run = options.run, .backlog = Backlog::kNewest, .lease_seconds = 0}, context);

@@ -87,6 +87,8 @@ void state_roles(Checkpoint& checkpoint, const std::vector<std::pair<std::string
 
 Checkpoint restructure(Checkpoint checkpoint, const Edits& edits, const Context& context) {
   if (edits.cut_at && edits.trim_ctc) fail("give either --cut-at or --trim-ctc");
+  if (edits.cut_at || edits.trim_ctc || !edits.architecture.empty())
+    checkpoint = keras::as_model(std::move(checkpoint));
   if (!edits.architecture.empty())
     checkpoint = keras::with_architecture(std::move(checkpoint), *context.fs, edits.architecture);
   if (!edits.roles.empty()) state_roles(checkpoint, edits.roles, context);

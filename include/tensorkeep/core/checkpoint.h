@@ -95,6 +95,8 @@ class Origin {
   virtual Value describe() const { return Value::map(); }
   /// The numbers that lie in a graph or in code, and so are not among the checkpoint's tensors. May read files.
   virtual std::vector<Tensor> constants() const { return {}; }
+  /// Completes "they differ in ...", if the two models cannot be averaged for what their files say. Else empty.
+  virtual std::string difference_from(const Origin& /*other*/) const { return ""; }
 };
 
 /// What every format opens into, and every operation takes and returns. Holds no tensor data.

@@ -31,6 +31,8 @@ class Model {
   virtual ~Model() = default;
 
   virtual std::vector<Port> inputs() const = 0;
+  /// What the file says of itself, as ONNX's `metadata_props` do.
+  virtual std::map<std::string, std::string> metadata() const { return {}; }
   /// Tensors are named as the ports are.
   virtual std::vector<Tensor> run(const std::vector<Tensor>& inputs) = 0;
 };
@@ -47,7 +49,12 @@ struct ModelOptions {
   std::vector<std::string> outputs;
   /// For a graph with variables: the checkpoint to restore them from, if not its own.
   std::string checkpoint;
+  /// Runs a TensorFlow graph op by op. Its rewrites fuse and fold ops, differently where weights are constants.
+  bool without_rewrites = false;
 };
+
+/// The networks of one model, by what they do: "whole"; or "encoder", "decoder", "cached_decoder", "ctc" and "joiner".
+using ModelParts = std::map<std::string, std::shared_ptr<Model>>;
 
 using ModelLoader = std::function<std::unique_ptr<Model>(const std::string& path, const ModelOptions&)>;
 

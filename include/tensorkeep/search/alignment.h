@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tensorkeep/search/scores.h"
+#include "tensorkeep/search/vocabulary.h"
 
 namespace tensorkeep {
 
@@ -11,5 +12,8 @@ using Frames = std::vector<std::pair<int, int>>;
 /// Paths that fall `margin` behind are dropped, unless then none is left.
 Frames align(const Matrix& scores, const std::vector<int>& tokens, const std::vector<int>& guide, int blank,
              float margin = 20);
+
+/// Gives a hypothesis its words, from the frames of each of its tokens.
+void add_words(Hypothesis& hypothesis, const Frames& frames, const Vocabulary& vocabulary);
 
 }  // namespace tensorkeep

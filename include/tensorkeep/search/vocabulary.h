@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -42,8 +43,8 @@ class Vocabulary final : public Tokenizer {
   /// `extra_class_is_last`: where scores have one more column than there are names, it is the last.
   explicit Vocabulary(std::vector<std::string> names, bool extra_class_is_last = false);
 
-  /// From `token id` lines, a label a line, a JSON list or map, or a SentencePiece .model or .vocab file.
-  /// "deepspeech" stands for its 29 characters.
+  /// From `token id` lines, a label a line, a JSON list or map, a SentencePiece .model or .vocab file, or
+  /// tensor2tensor's subwords. "deepspeech" stands for its 29 characters.
   static Vocabulary read(FileSystem& fs, const std::string& path);
 
   std::size_t size() const { return tokens_.size(); }
@@ -69,6 +70,8 @@ class Vocabulary final : public Tokenizer {
   void find_conventions();
 
   std::vector<Token> tokens_;
+  /// Set if it has rules of its own for text.
+  std::shared_ptr<const Tokenizer> subwords_;
   std::unordered_map<std::string, int> by_name_;
   /// By their letters, with a space where they start or end a word.
   std::unordered_map<std::string, int> by_spelling_;

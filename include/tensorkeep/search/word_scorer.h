@@ -19,6 +19,10 @@ Lexicon read_lexicon(const std::vector<std::string>& lines, const Vocabulary& vo
 struct WordWeights {
   float lm_weight = 0.5;
   float word_bonus = 1;
+  /// Words to favour, each by `hotword_weight`, even where the language model or the lexicon lacks them. As in
+  /// pyctcdecode, an unfinished word gets the share of that which its letters have in the shortest that starts so.
+  std::vector<std::string> hotwords;
+  float hotword_weight = 10;
 };
 
 /// Scores the words that tokens spell, by a language model, and holds them to a lexicon. Either may be absent.
@@ -41,9 +45,13 @@ class WordScorer {
   bool advance(State& state, int token, std::vector<std::string>* words = nullptr) const;
   bool finish(State& state, std::vector<std::string>* words = nullptr) const;
 
-  float score(const State& state) const { return state.finished + trie_[state.letters].outlook; }
+  float score(const State& state) const {
+    return state.finished + trie_[state.letters].outlook + trie_[state.letters].favour;
+  }
   /// No token raises score() by more.
   float greatest_gain(const State& state) const;
+  /// Whether a token may raise score() without ending a word.
+  bool has_hotwords() const { return !weights_.hotwords.empty(); }
   bool has_lexicon() const { return has_lexicon_; }
 
  private:
@@ -51,6 +59,7 @@ class WordScorer {
     std::string letters;
     std::string word;
     int id;
+    bool is_hot = false;
   };
   struct TrieNode {
     std::int32_t first_child = 0;
@@ -59,12 +68,17 @@ class WordScorer {
     std::int32_t first_word = 0;
     std::int32_t words = 0;
     float outlook = 0;
+    /// For being the start of a hotword.
+    float favour = 0;
   };
   static constexpr std::int32_t kRoot = 0;
   static constexpr std::int32_t kNoWord = 1;
 
   void fit_spellings(const char* whose, const Observer& observer);
+  void add_hotwords();
   void build_trie();
+  void favour_hotwords();
+  float gain_without_hotwords(const State& state) const;
   bool end_word(State& state, std::vector<std::string>* words) const;
 
   Vocabulary vocabulary_;

@@ -37,6 +37,10 @@ struct AverageOptions {
   /// Weighs the saves of a training at a constant rate as if its rate had decayed so, from the oldest on.
   std::optional<Decay> decay;
 
+  /// icefall's: each save holds the mean of all weights so far, so two give the mean of those between. They are the
+  /// two paths, or the ends of a run's `last` stretches.
+  bool running_mean = false;
+
   /// For LoRA: the nearest update of this rank, rather than the exact one.
   std::optional<std::int64_t> rank;
   /// For LoRA: the nearest update of the rank that each layer has, so that it fits the live model.

@@ -54,12 +54,14 @@ Checkpoint with_architecture(Checkpoint weights, FileSystem& fs, const std::stri
 /// The model from its inputs to a layer's output. With no layer, to where its CTC loss head begins.
 Checkpoint cut(const Checkpoint& model, const std::optional<std::string>& last_layer, const Observer& observer);
 
-/// Under this key of a step's metadata, the Keras callback says how Keras 3 would file the model. It is JSON: `config`,
-/// `version`, and `groups`, which maps each HDF5 group to its datasets, and those to the step's tensors.
+/// Under this key of a step's metadata, the Keras callback says how Keras would file the model. It is JSON: `config`,
+/// `version`, and `groups`, which maps each HDF5 group to its datasets, and those to the step's tensors. For Keras 2
+/// a group is a layer.
 inline constexpr const char* kPlanKey = "tensorkeep.keras";
 
-/// The Keras model that a step's variables make up. Nothing if any of its weights was dropped or renamed.
-std::optional<Checkpoint> assemble_model(const Checkpoint& variables, std::string_view plan_json);
+/// The Keras model that a step's variables make up. They are returned as they are if they have no plan, or if any of
+/// the model's weights was dropped or renamed.
+Checkpoint as_model(Checkpoint variables);
 
 OutputPlan write(const Checkpoint& checkpoint, const Target& target);
 

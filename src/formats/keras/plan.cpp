@@ -3,16 +3,35 @@
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep::keras {
+namespace {
 
-std::optional<Checkpoint> assemble_model(const Checkpoint& variables, std::string_view plan_json) {
-  const Value plan = parse_json(plan_json);
+Hdf5Array listing_of(const std::string& attribute, const Value& map) {
+  std::vector<std::string> keys;
+  for (const auto& entry : map.entries()) keys.push_back(entry.first.str());
+  return Hdf5Array::of_strings(attribute, std::move(keys));
+}
+
+}  // namespace
+
+Checkpoint as_model(Checkpoint variables) {
+  const auto recorded = variables.metadata.find(kPlanKey);
+  if (recorded == variables.metadata.end()) return variables;
+  const Value plan = parse_json(recorded->second);
   auto origin = std::make_shared<KerasOrigin>();
-  origin->filing = Filing::kByPosition;
   origin->config = plan.at("config");
   origin->config_belongs = true;
   origin->version = plan.at("version").str();
+  origin->filing = origin->version.starts_with("2.") ? Filing::kByName : Filing::kByPosition;
   origin->nodes.emplace_back();
+  if (origin->filing == Filing::kByName) {
+    origin->nodes[0].set(listing_of("layer_names", plan.at("groups")));
+    origin->nodes[0].set(Hdf5Array::of_string("keras_version", origin->version));
+    origin->nodes[0].set(Hdf5Array::of_string("backend", "tensorflow"));
+  }
   Checkpoint model{.format = "keras", .path = variables.path, .files = variables.files, .metadata = variables.metadata};
+  model.description = "Keras model";
+  model.step = variables.step;
+  model.metadata.erase(kPlanKey);
   std::unordered_map<std::string_view, const Tensor*> saved;
   for (const Tensor& tensor : variables.tensors) {
     // Whoever has renamed a variable wants it under that name.
@@ -20,9 +39,10 @@ std::optional<Checkpoint> assemble_model(const Checkpoint& variables, std::strin
   }
   for (const auto& [group, members] : plan.at("groups").entries()) {
     origin->nodes.push_back({.path = group.str()});
+    if (origin->filing == Filing::kByName) origin->nodes.back().set(listing_of("weight_names", members));
     for (const auto& [member, variable] : members.entries()) {
       const auto found = saved.find(variable.str());
-      if (found == saved.end()) return std::nullopt;
+      if (found == saved.end()) return variables;
       const std::string path = text("{}/{}", group.str(), member.str());
       const Tensor& value = *found->second;
       model.tensors.push_back(

@@ -73,8 +73,7 @@ Ranks check_model(const keras::KerasOrigin& origin, const keras::LayerGraph& gra
   };
   for (const std::size_t i : graph.needed_for(graph.outputs)) {
     const keras::Layer& layer = graph.layers[i];
-    // What Keras 3 computes a mask with is not translated.
-    if (layer.class_name == "NotEqual") continue;
+    if (computes_mask(layer)) continue;
     const std::int64_t declared = declared_rank(layer.config());
     Ranks taken;
     // A shared layer comes before the inputs of its later calls.
@@ -90,6 +89,8 @@ Ranks check_model(const keras::KerasOrigin& origin, const keras::LayerGraph& gra
 }
 
 }  // namespace
+
+bool computes_mask(const keras::Layer& layer) { return layer.class_name == "NotEqual" || layer.class_name == "Any"; }
 
 void check_layer_inputs(const keras::KerasOrigin& model) {
   check_model(model, keras::LayerGraph(model), declared_rank(model.config["config"]));

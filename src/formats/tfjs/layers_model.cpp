@@ -1,6 +1,7 @@
 #include <set>
 
 #include "containers/json.h"
+#include "core/numbers.h"
 #include "core/pattern.h"
 #include "core/tree.h"
 #include "formats/keras/layers.h"
@@ -39,6 +40,7 @@ constexpr Supported kSupported[] = {
     {"SimpleRNN GRU LSTM", "kernel recurrent_kernel bias",
      "units activation recurrent_activation use_bias return_sequences return_state go_backwards stateful"},
     {"Activation", "", "activation"},
+    {"Masking", "", "mask_value"},
     {"ReLU", "", "max_value"},
     {"LeakyReLU", "", "alpha negative_slope"},
     {"ELU", "", ""},
@@ -70,6 +72,39 @@ bool is_harmless(const std::string& name, const Value& setting) {
   return kForTraining.match(name) || (kNeutral.match(spelled) && !spelled.starts_with("alpha=0"));
 }
 
+/// DeepSpeech's activation, which TF.js lacks: a ReLU with this cap.
+constexpr std::string_view kClippedRelu = "clipped_relu";
+constexpr double kReluCap = 20;
+
+/// The name of an activation. Empty for a function of the user's, which may have any name.
+std::string function_in(const Value& setting) {
+  const std::string module = setting["module"].str_or("");
+  const bool is_known =
+      module.starts_with("keras") || module.starts_with("tensorflow") || setting["config"] == Value(kClippedRelu);
+  return setting.str_or(is_known ? setting["config"].str_or("") : "");
+}
+
+/// The layer whose activation is clipped_relu: this one, or the one that it wraps. Else null.
+Value clipping_layer(const Value& stored) {
+  const Value& config = stored["config"];
+  if (!config["layer"].is_null()) return clipping_layer(config["layer"]);
+  return function_in(config["activation"]) == kClippedRelu ? stored : Value();
+}
+
+Tensor times(Tensor weight, double factor) {
+  const SourcePtr floats = converted(weight.source, weight.dtype, DType::kFloat32, quote(weight.name));
+  weight.dtype = DType::kFloat32;
+  weight.source = decoded_source(floats->size(), [floats, factor] {
+    std::string bytes = read_all(*floats);
+    for (std::size_t at = 0; at < bytes.size(); at += sizeof(float)) {
+      const auto scaled = static_cast<float>(factor * load<float>(&bytes[at]));
+      std::memcpy(&bytes[at], &scaled, sizeof scaled);
+    }
+    return bytes;
+  });
+  return weight;
+}
+
 class Translator {
  public:
   explicit Translator(const Checkpoint& model) : origin_(keras::require_model(model, "a TF.js model")) {
@@ -80,7 +115,7 @@ class Translator {
       fail("a Keras 1 model cannot become a TF.js model: its layers and weight layouts differ");
     }
     visit(origin_.config, [&](const Value& value, const std::string&) {
-      masks_ = masks_ || value["mask_zero"].truthy();
+      masks_ = masks_ || value["mask_zero"].truthy() || value["class_name"] == Value("Masking");
       return true;
     });
   }
@@ -90,7 +125,7 @@ class Translator {
         translate_model(LayerGraph(origin_), origin_.config, origin_.config["config"]["name"].str_or("model"));
     check_layer_inputs(origin_);
     return {Value::map({{"keras_version", "2"}, {"backend", "tensorflow"}, {"model_config", model}}),
-            std::move(weights_)};
+            std::move(weights_), has_clipped_relu_};
   }
 
  private:
@@ -102,15 +137,14 @@ class Translator {
       for (auto& call : layer.calls) {
         if (layer.is_operation() || call.size() < 2 || !contains(to_json(layer.entry["inbound_nodes"]), "\"mask\":{"))
           continue;
-        std::erase_if(call,
-                      [&](const Link& link) { return masks_ && graph.layers[link.layer].class_name == "NotEqual"; });
+        std::erase_if(call, [&](const Link& link) { return masks_ && computes_mask(graph.layers[link.layer]); });
       }
     }
     const auto spelled = [&](const std::vector<Link>& links, bool with_arguments) {
       Value list = Value::list();
       for (const Link& link : links) {
         const Layer& layer = graph.layers[link.layer];
-        list.push_back(Value::list({layer.name, link.call + (layer.is_model() ? 1 : 0), link.output}));
+        list.push_back(Value::list({last_name_of(layer), link.call + (layer.is_model() ? 1 : 0), link.output}));
         if (with_arguments) list.items().back().push_back(Value::map());
       }
       return list;
@@ -121,11 +155,18 @@ class Translator {
       const Value entry = with_context(text("layer {} ({})", quote(layer.name), printable(layer.class_name)),
                                        [&] { return translate(layer); });
       layers.push_back(entry);
+      const Value follower = follower_of(layer);
+      if (!follower.is_null()) layers.push_back(follower);
       if (graph.sequential) continue;
       entry.add("name", layer.name);
       entry.add("inbound_nodes", Value::list());
       for (std::size_t call = 0; call < layer.calls.size() && !layer.is_input(); ++call)
         entry["inbound_nodes"].push_back(spelled(layer.calls[call], true));
+      if (follower.is_null()) continue;
+      follower.add("name", last_name_of(layer));
+      follower.add("inbound_nodes", Value::list());
+      for (std::size_t call = 0; call < layer.calls.size(); ++call)
+        follower["inbound_nodes"].push_back(Value::list({Value::list({layer.name, call, 0, Value::map()})}));
     }
     const Value config = Value::map({{"name", name}, {"layers", layers}});
     if (!graph.sequential) {
@@ -140,6 +181,36 @@ class Translator {
     return Value::map({{"class_name", graph.sequential ? "Sequential" : "Model"}, {"config", config}});
   }
 
+  /// Of the layer that gives its output in TF.js.
+  static std::string last_name_of(const Layer& layer) {
+    return clipping_layer(layer.entry).is_null() ? layer.name : layer.name + "_clipped";
+  }
+
+  /// The layer that completes clipped_relu, or null. A recurrent layer feeds its activation back, so that cannot wait
+  /// until afterwards: it works at 6 / 20 of the scale, where relu6 is the same function, and is then scaled up.
+  static Value follower_of(const Layer& layer) {
+    const Value clipping = clipping_layer(layer.entry);
+    if (clipping.is_null()) return {};
+    const bool is_recurrent = clipping["class_name"] == Value("SimpleRNN");
+    const Value config = is_recurrent ? Value::map({{"scale", kReluCap / 6}}) : Value::map({{"max_value", kReluCap}});
+    config.add("name", last_name_of(layer));
+    return Value::map({{"class_name", is_recurrent ? "Rescaling" : "ReLU"}, {"config", config}});
+  }
+
+  /// Whether its inputs' weights are to be scaled for follower_of().
+  bool works_at_smaller_scale(const Layer& layer) {
+    const Value clipping = clipping_layer(layer.entry);
+    if (clipping.is_null()) return false;
+    has_clipped_relu_ = true;
+    if (clipping["class_name"] != Value("SimpleRNN")) return false;
+    const Value merge_mode = layer.config()["merge_mode"];
+    const bool is_linear = layer.class_name != "Bidirectional" || among("sum concat ave", merge_mode.str_or(""));
+    const bool is_given_state = std::ranges::any_of(layer.calls, [](const auto& call) { return call.size() > 1; });
+    if (masks_ || !is_linear || is_given_state || clipping["config"]["return_state"].truthy())
+      fail("TF.js has no clipped_relu, and with a mask, a state or this merge_mode nothing can stand in for it");
+    return true;
+  }
+
   Value translate(const Layer& layer) {
     static const Pattern kConstant(R"re("(_CONSTANT_VALUE|__numpy__|__tensor__)")re");
     static const Pattern kMask(R"re("mask":(\{|\["))re");
@@ -152,12 +223,14 @@ class Translator {
     Value entry = translate_settings(layer.entry, layer.name + "/", names);
     if (names.size() != layer.weights.size())
       fail("it has {} weights, but TF.js expects {}", layer.weights.size(), names.size());
+    const bool is_scaled = works_at_smaller_scale(layer);
     for (std::size_t i = 0; i < names.size(); ++i) {
       const auto found = tensors_.find(layer.weights[i]);
       if (found == tensors_.end()) fail("it needs the weight {}", quote(layer.weights[i]));
       if (!used_names_.insert(names[i]).second)
         fail("another layer has the same name, and TF.js finds weights by name");
-      weights_.push_back(*found->second);
+      const bool scales = is_scaled && !names[i].ends_with("/recurrent_kernel");
+      weights_.push_back(scales ? times(*found->second, 6 / kReluCap) : *found->second);
       weights_.back().name = names[i];
     }
     return entry;
@@ -217,9 +290,11 @@ class Translator {
   Value translate_setting(const std::string& class_name, const std::string& name, const Value& setting) const {
     const auto unsupported = [&] { fail("TF.js does not support {}={}", name, to_json(setting).substr(0, 80)); };
     if (name.ends_with("activation")) {
-      const std::string function =
-          setting.str_or(setting["module"].str_or("").starts_with("keras") ? setting["config"].str_or("") : "");
+      const std::string function = function_in(setting);
       if (function == "silu") return "swish";
+      if (function == "log_softmax" || function == "log_softmax_v2") return "log_softmax";
+      if (function == kClippedRelu && name == "activation" && class_name != "GRU" && class_name != "LSTM")
+        return class_name == "SimpleRNN" ? "relu6" : "linear";
       // Keras 3 gave hard_sigmoid another slope.
       if (!among("linear relu relu6 elu selu gelu swish mish tanh sigmoid softmax softplus softsign", function) &&
           (function != "hard_sigmoid" || keras3_))
@@ -241,9 +316,9 @@ class Translator {
   }
 
   void check_masking(const std::string& class_name, const Value& given) const {
-    if (masks_ &&
-        (!among("InputLayer Embedding Dense Dropout Activation SimpleRNN GRU LSTM Bidirectional", class_name) ||
-         (given["zero_output_for_mask"].truthy() && given["return_sequences"].truthy()))) {
+    if (masks_ && (!among("InputLayer Masking Embedding Dense Dropout Activation ReLU SimpleRNN GRU LSTM Bidirectional",
+                          class_name) ||
+                   (given["zero_output_for_mask"].truthy() && given["return_sequences"].truthy()))) {
       fail("TF.js does not handle a mask here as Keras does");
     }
   }
@@ -261,6 +336,7 @@ class Translator {
   std::unordered_map<std::string_view, const Tensor*> tensors_;
   bool keras3_ = false;
   bool masks_ = false;
+  bool has_clipped_relu_ = false;
   std::vector<Tensor> weights_;
   std::set<std::string> used_names_;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "formats/format.h"
-#include "formats/keras/keras.h"
+#include "formats/keras/layers.h"
 
 namespace tensorkeep {
 
@@ -24,10 +24,15 @@ struct LayersModel {
   Value topology;
   /// Named as TF.js will look for them.
   std::vector<Tensor> weights;
+  /// A function that the file only names was taken for DeepSpeech's.
+  bool has_clipped_relu = false;
 };
 
 /// Translates a Keras 2 or 3 model. Throws Error, naming the layer, where TF.js would compute something else.
 LayersModel layers_model_from_keras(const Checkpoint& model);
+
+/// Whether it is one of the operations with which Keras 3 spells out a mask. TF.js does without them.
+bool computes_mask(const keras::Layer& layer);
 
 /// Throws Error for a layer that TF.js has, but computes differently on what it is given here.
 void check_layer_inputs(const keras::KerasOrigin& model);

@@ -104,6 +104,8 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
     model = own->model.shallow_copy();
   } else if (from_keras && !from_keras->config.is_null()) {
     LayersModel layers = with_context(checkpoint.path, [&] { return layers_model_from_keras(checkpoint); });
+    if (layers.has_clipped_relu)
+      target.observer.note("took clipped_relu for DeepSpeech's, a ReLU that is capped at 20");
     model = Value::map({{"format", "layers-model"}, {"convertedBy", "tensorkeep"}, {"modelTopology", layers.topology}});
     tensors = std::move(layers.weights);
   } else {

@@ -42,8 +42,9 @@ Options weights_options() {
 
 Options network_options() {
   return weights_options() +
-         Options{option("--signature", "NAME", "A SavedModel's signature"),
-                 option("--outputs", "A,B", "A graph's outputs")} +
+         Options{
+             option("--signature", "NAME", "A SavedModel's signature"), option("--outputs", "A,B", "A graph's outputs"),
+             repeatable(option("--feed", "NAME=WHAT", "Give an input a role, such as speaker or length, or a value"))} +
          runtime_options();
 }
 

@@ -16,6 +16,9 @@ Options search_options() {
           option("--lm-weight", "X", "0.5 for words, 0.1 for a decoder's tokens"),
           option("--word-bonus", "X", "Added for each word under --lm: 1"),
           option("--lexicon", "FILE", "The only words that may be heard"),
+          repeatable(option("--hotwords", "A,B", "Words that CTC search is to favour")),
+          option("--hotwords-file", "FILE", "More of them, a word or a phrase a line"),
+          option("--hotword-weight", "X", "Added for each: 10"),
           option("--graph", "FST", "Search this OpenFst graph"),
           option("--words", "FILE", "The graph's words"),
           option("--acoustic-scale", "X", "What the scores weigh against the graph"),
@@ -53,14 +56,19 @@ Exit report_transcripts(const Value& result, const Arguments& arguments) {
   }
   for (const Value& one : result["utterances"].items()) {
     const auto shown = [&](const char* field) { return printable(one[field].str()); };
-    print(one["reference"].is_null() ? shown("text")
-                                     : text("{}\t{}/{}\t{}\t{}", shown("path"), one["word_errors"].integer(),
-                                            one["reference_words"].integer(), shown("text"), shown("reference")));
+    const char* name = one["id"].is_null() ? "path" : "id";
+    if (!one["reference"].is_null()) {
+      print(text("{}\t{}/{}\t{}\t{}", shown(name), one["word_errors"].integer(), one["reference_words"].integer(),
+                 shown("text"), shown("reference")));
+    } else {
+      print(one["id"].is_null() ? shown("text") : text("{}\t{}", shown("id"), shown("text")));
+    }
   }
   if (result["wer"].is_null()) return status;
   std::vector<std::string> scores;
-  for (const char* name : {"wer", "cer", "mean_wer", "mean_cer", "rtf"})
-    scores.push_back(text("{}={:.6g}", name, result[name].number()));
+  for (const char* name : {"wer", "cer", "mean_wer", "mean_cer", "rtf"}) {
+    if (!result[name].is_null()) scores.push_back(text("{}={:.6g}", name, result[name].number()));
+  }
   say(text("{}, {} unreadable; compared in lower case, without punctuation",
            count_of(result["clips"].integer(), "clip"), result["unreadable"].integer()));
   print(join(scores, " "));
@@ -94,21 +102,28 @@ std::vector<Command> speech_commands() {
        run_decode},
       {"transcribe",
        "Recognise speech, and score it against references",
-       {"transcribe wav2vec2-onnx/ talk.flac",
+       {"transcribe whisper-tiny/ talk.flac --language de", "transcribe runs/wav2vec2 dev.jsonl --best 3",
         "transcribe exported/ test.csv --front-end fbank --labels vocab --weights runs/asr --best 5",
         "transcribe exported/ --config decode.json"},
-       Options{positional("MODEL", "An Optimum folder, an encoder and decoder, a SavedModel or a Keras model"),
-               optional(positionals("AUDIO", "Recordings, or manifests of them")),
+       Options{positional("MODEL", "A Hugging Face folder or run, an ONNX export, a TensorFlow graph or a Keras model"),
+               optional(positionals("AUDIO", "Recordings, manifests, or folders of them")),
                option("--config", "FILE", "Settings in Athena's JSON; options go before them"),
                flag("--own-weights", "Ignore the config's ckpt"),
-               option("--front-end", "NAME", "The features that the model was trained on",
-                      {"raw", "raw-normalised", "fbank", "athena", "mfcc", "spectrogram", "whisper"}),
-               option("--sample-rate", "HZ", "The model's: 16000"),
+               option("--wav-scp", "FILE", "Kaldi's list of recordings, for a manifest that names their ids"),
+               option("--segments", "FILE", "Kaldi's list of their segments, for one that names those"),
+               option("--language", "CODE", "Whisper's: de, German, or auto to detect it"),
+               option("--task", "TASK", "Whisper's", {"transcribe", "translate"}),
+               option("--durations", "0,1,2", "A TDT transducer's, if its files do not say"),
+               option("--front-end", "NAME", "The features that the model was trained on", FrontEnd::names()),
+               option("--sample-rate", "HZ", "The model's: 16000, or for athena each file's own"),
                option("--bins", "N", "Filter banks, if the model does not say"),
-               option("--window-ms", "X", "Of filter banks: 25"), option("--hop-ms", "X", "Of filter banks: 10"),
+               option("--window-ms", "X", "Of filter banks: 25"),
+               option("--hop-ms", "X", "Of filter banks: 10"),
                option("--low-hz", "X", "Of filter banks: 20, or Athena's 60"),
                option("--high-hz", "X", "Of filter banks: half the rate"),
                flag("--delta-delta", "Add the filter banks' two differences in time, if the model does not say"),
+               option("--fft-size", "N", "Of NeMo's features, if it is not the least that holds the window"),
+               flag("--unnormalised", "NeMo's features, without their normalisation over the recording"),
                option("--cmvn", "FILE", "The features' means and variances"),
                flag("--global-cmvn", "Use everybody's, rather than each speaker's"),
                option("--train-manifest", "FILE", "Compute a missing --cmvn from these recordings"),
@@ -121,6 +136,7 @@ std::vector<Command> speech_commands() {
                    option("--max-seq-len", "N", "The most tokens from a decoder: one a frame"),
                    option("--lm-model", "PATH", "A neural language model"),
                    option("--lm-weights", "RUN", "Whose best checkpoint it gets"),
+                   option("--lm-best", "N", "Average that run's N best instead"),
                    option("--shard", "R/N", "Take every Nth row, from row R. Under a launcher, the rank decides")} +
            network_options() + Options{json_flag()},
        run_transcribe},

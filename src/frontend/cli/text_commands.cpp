@@ -3,6 +3,7 @@
 #include "frontend/cli/terminal.h"
 #include "io/lines.h"
 #include "io/paths.h"
+#include "tensorkeep/inference/speech/athena_config.h"
 #include "tensorkeep/inference/speech/decoder.h"
 #include "tensorkeep/inference/speech/synthesizer.h"
 #include "tensorkeep/inference/text/generator.h"
@@ -109,12 +110,17 @@ Exit run_generate(const Arguments& arguments, const Context& context) {
 
 Exit run_synthesize(const Arguments& arguments, const Context& context) {
   const Runtime& runtime = arguments.runtime();
-  Settings settings(arguments.settings());
+  Settings settings(with_athena_voice_config(arguments.settings(), context));
   SynthesizeOptions options;
   options.read(settings);
-  const std::vector<std::string> texts = inputs_from(arguments, context).texts;
-  const Value written = Synthesizer(arguments.string("MODEL"), options, runtime, context)
-                            .write(texts, arguments.string("--output"), arguments.has("--force"));
+  const std::string manifest = settings.take("manifest").str_or("");
+  const std::string folder = settings.take("output").str_or("");
+  if (folder.empty()) fail("there is no folder for the recordings\n  hint: give -o DIR");
+  const bool takes_manifest = !manifest.empty() && arguments.all("TEXT").empty() && !arguments.has("--file");
+  const std::vector<std::string> texts =
+      takes_manifest ? read_sentences(*context.fs, manifest) : inputs_from(arguments, context).texts;
+  const Value written =
+      Synthesizer(arguments.string("MODEL"), options, runtime, context).write(texts, folder, arguments.has("--force"));
   if (arguments.has("--json")) {
     print_json(written);
   } else {
@@ -130,9 +136,10 @@ std::vector<Command> text_commands() {
   return {
       {"generate",
        "Generate, score or classify text",
-       {"generate t5-onnx/ 'translate English to German: Good morning.'",
+       {"generate runs/t5 --best 3 'translate English to German: Good morning.'",
         "generate gpt2-onnx/ --score --file sentences.txt", "generate sst2-onnx/ --classify 'A fine film.'"},
-       Options{positional("MODEL", "An Optimum folder, an encoder and decoder, or a graph with its search inside")} +
+       Options{
+           positional("MODEL", "A Hugging Face folder or run, an Optimum folder, an encoder and decoder, or a graph")} +
            text_input_options() +
            Options{option("--beam-size", "N", "4; 1 is greedy search"),
                    option("--alpha", "X", "Of the length penalty: 0.6"),
@@ -154,7 +161,11 @@ std::vector<Command> text_commands() {
         "synthesize exported/ --file sentences.txt --spectrogram mel --weights runs/tts --best 3 -o speech/"},
        Options{positional("MODEL", "A Piper voice, or a model that gives a waveform or a spectrogram")} +
            text_input_options() +
-           Options{required(option("-o,--output", "DIR", "For the numbered recordings, and their index")),
+           Options{option("-o,--output", "DIR", "For the numbered recordings, and their index"),
+                   option("--config", "FILE", "Settings in Athena's JSON; options go before them"),
+                   flag("--own-weights", "Ignore the config's ckpt"),
+                   flag("--tokens", "The text is the vocabulary's tokens, with spaces between"),
+                   option("--stop-threshold", "X", "Above which a decoder's output stop ends a sentence: 0.5"),
                    option("--speaker", "ID", "A number, or a Piper speaker's name"),
                    option("--end-id", "I", "A token to follow each sentence"),
                    option("--frames-per-token", "N", "Where a spectrogram is cut off: 30"),

@@ -9,9 +9,11 @@ const Port& history_port(const Network& decoder) {
         !mentions(port.name, {"len", "mask"}))
       return port;
   }
-  fail<MismatchError>(
-      "{}: it is not clear which input takes the tokens so far\n  hint: name it \"tokens\" or \"history\"",
-      decoder.path());
+  const auto is_counter = [](const Port& port) { return mentions(port.name, {"len", "step"}); };
+  if (std::ssize(decoder.ports()) - std::ranges::count_if(decoder.ports(), is_counter) == 1)
+    return *std::ranges::find_if_not(decoder.ports(), is_counter);
+  fail<MismatchError>("{}: it is not clear which input takes the tokens so far\n  hint: say so with --feed NAME=tokens",
+                      decoder.path());
 }
 
 std::vector<Tensor> run_decoder(Network& decoder, const std::vector<Tensor>& encoded, Tensor history) {
@@ -26,10 +28,12 @@ std::vector<Tensor> run_decoder(Network& decoder, const std::vector<Tensor>& enc
     const auto memory = [&] { return &decoder.main_output(encoded, kMemoryNames); };
     const auto same =
         std::ranges::find_if(encoded, [&](const Tensor& output) { return port.name.ends_with(output.name); });
-    const Tensor* given = same != encoded.end()                  ? &*same
-                          : mentions(port.name, {"mask"})        ? find_output(encoded, {"mask"})
-                          : mentions(port.name, {"step", "len"}) ? nullptr
-                                                                 : memory();
+    const bool is_counter = mentions(port.name, {"step", "len"});
+    if (encoded.empty() && !is_counter) continue;
+    const Tensor* given = same != encoded.end()           ? &*same
+                          : mentions(port.name, {"mask"}) ? find_output(encoded, {"mask"})
+                          : is_counter                    ? nullptr
+                                                          : memory();
     if (given) {
       inputs.push_back(gathered(*given, copies));
       inputs.back().name = port.name;
@@ -37,8 +41,8 @@ std::vector<Tensor> run_decoder(Network& decoder, const std::vector<Tensor>& enc
       // Athena's mask is 1 for padding, and there is none.
       inputs.push_back(float_tensor(port.name, {history.shape[0], 1, 1, memory()->shape[1]},
                                     std::vector<float>(copies.size() * memory()->shape[1])));
-    } else if (mentions(port.name, {"step", "len"})) {
-      const bool of_memory = mentions(port.name, {"memory", "encoder", "input", "source"});
+    } else if (is_counter) {
+      const bool of_memory = !encoded.empty() && mentions(port.name, {"memory", "encoder", "input", "source"});
       inputs.push_back(port.shape && port.shape->empty() && !of_memory
                            ? integer_tensor(port.name, {}, {history.shape[1]})
                            : for_each_row(port, (of_memory ? memory()->shape : history.shape)[1]));

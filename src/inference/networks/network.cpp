@@ -76,6 +76,14 @@ Matrix matrix_of(const Tensor& tensor) {
   return matrix;
 }
 
+Matrix transposed(const Matrix& matrix) {
+  Matrix result(matrix.columns, matrix.rows);
+  for (std::size_t row = 0; row < matrix.rows; ++row) {
+    for (std::size_t column = 0; column < matrix.columns; ++column) result[column][row] = matrix[row][column];
+  }
+  return result;
+}
+
 Tensor gathered(const Tensor& tensor, const std::vector<std::size_t>& rows) {
   const std::size_t size = tensor.source->size() / tensor.shape.at(0);
   const auto buffer = std::make_shared<Buffer>(size * rows.size());
@@ -100,6 +108,11 @@ bool is_attention(const Tensor& output) {
          !mentions(output.name, {"mask"});
 }
 
+std::string Network::stated(const std::string& key) const {
+  const auto found = metadata_.find(key);
+  return found == metadata_.end() ? "" : found->second;
+}
+
 const Port* Network::find(Names words) const {
   const auto found = std::ranges::find_if(ports_, [&](const Port& port) { return mentions(port.name, words); });
   return found == ports_.end() ? nullptr : &*found;
@@ -110,7 +123,7 @@ const Port& Network::main_port() const {
   if (std::ssize(ports_) - std::ranges::count_if(ports_, is_side_input) != 1)
     fail<MismatchError>(
         "{}: it is not clear what its inputs are: {}\n  hint: there should be one, besides those named as a length, a "
-        "mask or a speaker",
+        "mask or a speaker; --feed NAME=speaker gives another a role, and --feed NAME=0 a value",
         path_, names_of(ports_));
   return *std::ranges::find_if_not(ports_, is_side_input);
 }
@@ -120,7 +133,8 @@ std::vector<Tensor> Network::run(const std::vector<Tensor>& inputs) {
   for (const Port& port : ports_) {
     const auto given = std::ranges::find(inputs, port.name, &Tensor::name);
     if (given == inputs.end())
-      fail<MismatchError>("{}: it is not clear what to give its input {}", path_, quote(port.name));
+      fail<MismatchError>("{}: it is not clear what to give its input {}\n  hint: --feed gives it a role or a value",
+                          path_, quote(port.name));
     Tensor& input = fitted.emplace_back(in_memory(*given, port.dtype.value_or(given->dtype)));
     if (!port.shape) continue;
     // Dimensions of 1 at the end come and go, as a spectrogram's channel does.
@@ -135,8 +149,8 @@ std::vector<Tensor> Network::run(const std::vector<Tensor>& inputs) {
   return model_->run(fitted);
 }
 
-std::vector<Tensor> Network::run_on(Tensor sequence, std::vector<Tensor> more) {
-  const std::int64_t length = sequence.shape.at(1);
+std::vector<Tensor> Network::run_on(Tensor sequence, std::vector<Tensor> more, std::size_t time_axis) {
+  const std::int64_t length = sequence.shape.at(time_axis);
   sequence.name = main_port().name;
   more.push_back(std::move(sequence));
   for (const Port& port : ports_) {

@@ -1,12 +1,14 @@
 #include "tensorkeep/inference/networks/networks.h"
 
-#include <filesystem>
-
 #include "containers/json.h"
 #include "formats/keras/keras.h"
 #include "formats/tf/checkpoint.h"
 #include "frontend/options.h"
 #include "graph/freezer.h"
+#include "inference/networks/feeds.h"
+#include "inference/networks/pretrained.h"
+#include "inference/networks/private_folder.h"
+#include "inference/networks/transducer_files.h"
 #include "io/paths.h"
 #include "tensorkeep/tasks/freeze.h"
 #include "tensorkeep/tasks/open.h"
@@ -21,53 +23,87 @@ class Opener {
         runtime_(runtime),
         context_(context),
         fs_(*context.fs),
-        found_{.path = path, .folder = fs_.is_directory(path) ? path : folder_of(path)} {}
-  Opener(const Opener&) = delete;
-  Opener& operator=(const Opener&) = delete;
-  ~Opener() {
-    std::error_code ignored;
-    std::filesystem::remove_all(scratch_, ignored);
-  }
+        feeds_(options.feed),
+        found_{.path = path, .folder = path.empty() || fs_.is_directory(path) ? path : folder_of(path)} {}
 
   Networks open_all() {
-    if (!open_files()) {
-      const Checkpoint model = open(found_.path, options_.changes_weights() ? Context{{}, context_.fs} : context_);
-      if (model.origin_as<tf::CheckpointOrigin>()) {
-        open_tensorflow();
-      } else if (model.origin_as<keras::KerasOrigin>()) {
-        open_keras(model);
-      } else {
-        found_.whole = load_fixed(model.path);
-      }
+    if (!options_.given.empty()) {
+      if (options_.changes_weights())
+        fail("a model that is loaded already keeps its weights\n  hint: tk.restore gives it others");
+      found_.path = "the model";
+      adopt(options_.given);
+      found_.computes_features = has_foreign_extractor(found_, fs_);
+    } else if (!open_transducer() && !open_files() && !adopt(open_pretrained(found_, options_, runtime_, context_))) {
+      open_checkpoint();
     }
+    feeds_.require_all_used();
     for (const char* name : {"config.json", "generation_config.json"}) {
-      const std::string file = found_.find_file(fs_, {name});
-      const Value more = file.empty() ? Value() : read_description(fs_, file);
+      const std::string file = join_path(found_.folder, name);
+      const Value more = !found_.folder.empty() && fs_.is_file(file) ? read_description(fs_, file) : Value();
       if (found_.config.is_null() && !more["model_type"].is_null()) found_.config = Value::map();
       for (const auto& [key, value] : found_.config.is_null() ? std::vector<Value::Entry>() : more.entries())
-        found_.config.set(key.str(), value);
+        if (!value.is_null()) found_.config.set(key.str(), value);
     }
     return std::move(found_);
   }
 
  private:
-  std::shared_ptr<Network> load(const std::string& path, const ModelOptions& options,
-                                const std::string& part = "") const {
+  std::shared_ptr<Network> load(const std::string& path, const ModelOptions& options, const std::string& part = "") {
     if (!runtime_.load_model) fail("the runtime cannot load models");
-    return std::make_shared<Network>(runtime_.load_model(path, options),
+    return network_of(runtime_.load_model(path, options), part);
+  }
+
+  std::shared_ptr<Network> network_of(std::shared_ptr<Model> model, const std::string& part) {
+    return std::make_shared<Network>(feeds_.apply_to(std::move(model)),
                                      part.empty() ? found_.path : text("{}, {}", found_.path, part));
   }
 
-  std::shared_ptr<Network> load_fixed(const std::string& path) const {
+  /// False if there are none.
+  bool adopt(const ModelParts& parts) {
+    const std::map<std::string, std::shared_ptr<Network>*> places{
+        {"whole", &found_.whole},     {"encoder", &found_.encoder}, {"cached_decoder", &found_.cached_decoder},
+        {"decoder", &found_.decoder}, {"ctc", &found_.ctc},         {"joiner", &found_.joiner}};
+    for (const auto& [name, model] : parts) {
+      if (!places.contains(name)) fail("a model's parts are encoder, decoder, ctc and joiner, not {}", quote(name));
+      *places.at(name) = network_of(model, name == "whole" ? "" : name);
+    }
+    if (!parts.empty() && !found_.whole && !found_.decoder && !found_.joiner)
+      fail("a model in parts needs a decoder or a joiner\n  hint: give one network as it is, not in a dict");
+    return !parts.empty();
+  }
+
+  bool open_transducer() {
+    const std::optional<TransducerFiles> files = find_transducer(fs_, found_.path);
+    if (!files) return false;
+    found_.encoder = load_fixed(files->encoder);
+    if (!files->decoder.empty()) found_.decoder = load_fixed(files->decoder);
+    found_.joiner = load_fixed(files->joiner);
+    return true;
+  }
+
+  void open_checkpoint() {
+    const Checkpoint model =
+        keras::as_model(open(found_.path, options_.changes_weights() ? context_.without_notes() : context_));
+    if (model.origin_as<tf::CheckpointOrigin>()) {
+      open_tensorflow();
+    } else if (model.origin_as<keras::KerasOrigin>()) {
+      open_keras(model);
+    } else {
+      found_.whole = load_fixed(model.path);
+    }
+  }
+
+  std::shared_ptr<Network> load_fixed(const std::string& path) {
     if (options_.changes_weights())
       fail(
-          "{}: other weights can be given only to a SavedModel, a .meta graph or a Keras model\n  hint: average the "
+          "{}: other weights can be given only to a Hugging Face folder, a SavedModel, a .meta graph or a Keras "
+          "model\n  hint: average the "
           "run, and export that; or, with a config, pass --own-weights",
           found_.path);
     return load(path, options_.model, path == found_.path ? "" : base_name(path));
   }
 
-  std::shared_ptr<Network> load_part(Names names) const {
+  std::shared_ptr<Network> load_part(Names names) {
     for (const std::string_view name : names) {
       for (const std::string& file :
            {join_path(found_.folder, name), join_path(found_.folder, text("onnx/{}", name))}) {
@@ -89,16 +125,6 @@ class Opener {
     return found_.whole || found_.decoder;
   }
 
-  /// In a folder that only this user can read.
-  std::string scratch(const std::string& name) {
-    if (scratch_.empty()) {
-      std::string pattern = std::filesystem::temp_directory_path() / "tensorkeep-XXXXXX";
-      if (!mkdtemp(pattern.data())) throw IoError(pattern + ": cannot create the folder", errno);
-      scratch_ = pattern;
-    }
-    return join_path(scratch_, name);
-  }
-
   void open_tensorflow() {
     const GraphLocation location = locate_graph(found_.path, {{}, context_.fs});
     std::vector<std::string> signatures;
@@ -111,7 +137,7 @@ class Opener {
       if (signatures.empty() && how.outputs.empty() && location.likely_outputs.size() == 1)
         how.outputs = location.likely_outputs;
       if (!how.outputs.empty()) freezing.graphs.push_back({"", {}, std::exchange(how.outputs, {})});
-      freeze(found_.path, path = scratch("model"), freezing, context_);
+      freeze(found_.path, path = scratch_.path_of("model"), freezing, context_);
     }
     const auto part = [&](const char* name) {
       ModelOptions one = how;
@@ -140,8 +166,9 @@ class Opener {
       Checkpoint weights = options_.choice.best || options_.choice.last
                                ? note_inputs(averaged({run}, options_.choice, context_), context_)
                                : open_edited(run, {.part = options_.choice.edits.part}, context_);
+      weights = keras::as_model(std::move(weights));
       if (!weights.origin || weights.origin->describe()["layers"].is_null())
-        edits.architecture = save(model, scratch("architecture.json"), {}, quiet);
+        edits.architecture = save(model, scratch_.path_of("architecture.json"), {}, quiet);
       model = std::move(weights);
     }
     // Keras reads a file by its name.
@@ -149,9 +176,9 @@ class Opener {
         std::ranges::any_of(model.tensors, [](const Tensor& tensor) { return contains(tensor.name, "/vars/"); });
     if (!options_.changes_weights() && extension_of(found_.path) != ".json" && model.description == "Keras weights")
       fail("{}: it holds only weights\n  hint: give the model's JSON file as MODEL", found_.path);
-    found_.whole = load(
-        save(restructure(std::move(model), edits, quiet), scratch(is_archive ? "model.keras" : "model.h5"), {}, quiet),
-        options_.model);
+    found_.whole = load(save(restructure(std::move(model), edits, quiet),
+                             scratch_.path_of(is_archive ? "model.keras" : "model.h5"), {}, quiet),
+                        options_.model);
     found_.is_keras_2 = !facts["keras_version"].str_or("").starts_with('3');
   }
 
@@ -159,8 +186,9 @@ class Opener {
   const Runtime& runtime_;
   const Context& context_;
   FileSystem& fs_;
+  Feeds feeds_;
   Networks found_;
-  std::string scratch_;
+  PrivateFolder scratch_;
 };
 
 }  // namespace
@@ -169,6 +197,7 @@ void NetworkOptions::read(Settings& settings) {
   model = model_options_from(settings);
   settings.read("weights", weights);
   choice = choice_from(settings);
+  feed = pairs_from(settings, "feed", "NAME=ROLE or NAME=VALUE");
 }
 
 Network& Networks::first() const {
@@ -181,10 +210,21 @@ Value read_description(FileSystem& fs, const std::string& path) {
 }
 
 std::string Networks::find_file(FileSystem& fs, Names names) const {
-  for (const std::string_view name : names) {
-    if (fs.is_file(join_path(folder, name))) return join_path(folder, name);
+  std::vector<std::string> folders{folder};
+  folders.insert(folders.end(), more_folders.begin(), more_folders.end());
+  for (const std::string& one : folders) {
+    for (const std::string_view name : names) {
+      if (!one.empty() && fs.is_file(join_path(one, name))) return join_path(one, name);
+    }
   }
   return "";
+}
+
+Value extractor_in(const Networks& networks, FileSystem& fs) {
+  const std::string file = networks.find_file(fs, {"preprocessor_config.json", "processor_config.json"});
+  if (file.empty()) return {};
+  const Value whole = read_description(fs, file);
+  return whole["feature_extractor"].is_null() ? whole : whole["feature_extractor"];
 }
 
 Networks open_networks(const std::string& path, const NetworkOptions& options, const Runtime& runtime,
@@ -195,11 +235,14 @@ Networks open_networks(const std::string& path, const NetworkOptions& options, c
 std::shared_ptr<const Tokenizer> open_tokenizer(const Networks& networks, std::string path, const Runtime& runtime,
                                                 FileSystem& fs) {
   if (path.empty())
-    path =
-        networks.find_file(fs, networks.config.is_null() ? Names{"tokenizer.json", "vocab", "vocab.txt", "vocab.json"}
-                                                         : Names{"tokenizer.json", "spiece.model"});
+    path = networks.find_file(fs, networks.config.is_null()
+                                      ? Names{"tokenizer.json", "vocab", "vocab.txt", "vocab.json"}
+                                      : Names{"tokenizer.json", "spiece.model", "tokenizer_config.json"});
   if (path.empty()) fail("{}: no tokenizer or vocabulary lies with it\n  hint: give --vocab", networks.path);
-  const bool is_ours = !base_name(path).ends_with("tokenizer.json") && extension_of(path) != ".model";
+  if (fs.is_directory(path))
+    return open_tokenizer({.path = path, .folder = path, .config = Value::map()}, "", runtime, fs);
+  const bool is_ours = !base_name(path).ends_with("tokenizer.json") && base_name(path) != "tokenizer_config.json" &&
+                       extension_of(path) != ".model";
   if (is_ours) return std::make_shared<Vocabulary>(Vocabulary::read(fs, path));
   if (!runtime.load_tokenizer) fail("{}: the runtime cannot load tokenizers", path);
   return runtime.load_tokenizer(path);

@@ -48,4 +48,10 @@ Frames align(const Matrix& scores, const std::vector<int>& tokens, const std::ve
   return frames;
 }
 
+void add_words(Hypothesis& hypothesis, const Frames& frames, const Vocabulary& vocabulary) {
+  for (const auto& [first, end] : vocabulary.word_spans(hypothesis.tokens))
+    hypothesis.words.push_back({vocabulary.decode(std::span(hypothesis.tokens).subspan(first, end - first)),
+                                static_cast<double>(frames[first].first), static_cast<double>(frames[end - 1].second)});
+}
+
 }  // namespace tensorkeep

@@ -8,12 +8,6 @@
 namespace tensorkeep {
 namespace {
 
-void add_words(Hypothesis& hypothesis, const Frames& frames, const Vocabulary& vocabulary) {
-  for (const auto& [first, end] : vocabulary.word_spans(hypothesis.tokens))
-    hypothesis.words.push_back({vocabulary.decode(std::span(hypothesis.tokens).subspan(first, end - first)),
-                                static_cast<double>(frames[first].first), static_cast<double>(frames[end - 1].second)});
-}
-
 /// log_add() by a table, to within 1e-6. The search spends a tenth of its time in the exact one.
 class LogAdder {
  public:
@@ -45,8 +39,9 @@ class PrefixSearch {
  public:
   PrefixSearch(const Vocabulary& vocabulary, const CtcOptions& options, std::size_t frames)
       : vocabulary_(vocabulary), options_(options), blank_(*vocabulary.blank()) {
+    const bool any_may_gain = options.words && options.words->has_hotwords();
     for (std::size_t token = 0; token < vocabulary.size(); ++token)
-      may_gain_.push_back(vocabulary[token].starts_word || vocabulary[token].ends_word ? 1 : 0);
+      may_gain_.push_back(any_may_gain || vocabulary[token].starts_word || vocabulary[token].ends_word ? 1 : 0);
     nodes_.reserve(8 * frames);
     beam_.push_back({.ends_blank = 0, .sound = 0, .score = 0});
     born_.push_back({.words = options.words ? options.words->start() : WordScorer::State()});
@@ -246,7 +241,7 @@ class PrefixSearch {
   const CtcOptions& options_;
   int blank_;
   const LogAdder& add_ = log_adder();
-  /// For each token, whether it ends a word: only that can raise a score.
+  /// For each token, whether it can raise a score: without hotwords, only by ending a word.
   std::vector<std::uint8_t> may_gain_;
   std::vector<Node> nodes_;
   std::vector<Beam> beam_;

@@ -20,8 +20,9 @@ std::string mapped(std::string_view utf8, utf8proc_option_t form, utf8proc_custo
   return size < 0 ? std::string(utf8) : std::string(reinterpret_cast<const char*>(result), size);
 }
 
-/// 0 unless it is just one character.
-utf8proc_int32_t code_point(std::string_view character) {
+}  // namespace
+
+std::int32_t code_point(std::string_view character) {
   utf8proc_int32_t code = 0;
   return !character.empty() &&
                  utf8proc_iterate(units_in(character), std::ssize(character), &code) == std::ssize(character)
@@ -29,7 +30,30 @@ utf8proc_int32_t code_point(std::string_view character) {
              : 0;
 }
 
-}  // namespace
+std::optional<std::string> character_of(std::int64_t code) {
+  if (code < 0 || code > INT32_MAX || !utf8proc_codepoint_valid(static_cast<utf8proc_int32_t>(code)))
+    return std::nullopt;
+  std::string bytes(4, '\0');
+  bytes.resize(
+      utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), reinterpret_cast<utf8proc_uint8_t*>(bytes.data())));
+  return bytes;
+}
+
+std::string only_utf8(std::string_view bytes) {
+  std::string valid;
+  while (!bytes.empty()) {
+    utf8proc_int32_t code = 0;
+    const auto size = utf8proc_iterate(units_in(bytes), std::ssize(bytes), &code);
+    if (size > 0) valid += bytes.substr(0, size);
+    bytes.remove_prefix(size > 0 ? size : 1);
+  }
+  return valid;
+}
+
+bool is_alphanumeric(std::string_view character) {
+  const char kind = utf8proc_category_string(code_point(character))[0];
+  return kind == 'L' || kind == 'N';
+}
 
 std::string lower_case(std::string_view utf8) {
   return mapped(utf8, UTF8PROC_COMPOSE, [](utf8proc_int32_t code, void*) { return utf8proc_tolower(code); });

@@ -16,6 +16,16 @@ bool is_special(std::string_view name) {
   return (name.empty() || name[0] == '<' || name[0] == '[') && kSpecial.match(name) && lower(name) != "<unk>";
 }
 
+/// SentencePiece spells a character that it lacks by its bytes: "<0xC3>", "<0xA9>".
+std::optional<std::string> byte_named(const std::string& name) {
+  static const Pattern kByte("<0x[0-9A-F]{2}>$");
+  if (!name.starts_with("<0x") || !kByte.match(name)) return std::nullopt;
+  return std::string(1, static_cast<char>(std::stoi(name.substr(3, 2), nullptr, 16)));
+}
+
+/// "#0" and the like follow the labels in icefall's and Kaldi's tables. They are for graphs, and no model gives them.
+bool is_disambiguator(const Token& token) { return token.name.starts_with('#') && parse_int(token.name.substr(1)); }
+
 }  // namespace
 
 Vocabulary::Vocabulary(std::vector<std::string> names, bool extra_class_is_last)
@@ -44,6 +54,7 @@ Vocabulary::Vocabulary(std::vector<std::string> names, bool extra_class_is_last)
     token.ends_word = has_words || std::cmp_equal(id, space) || (has_endings && token.name.ends_with('_'));
     token.letters = token.name.substr(token.starts_word ? kPieceMark.size() : 0);
     if (has_endings && token.ends_word && !token.letters.empty()) token.letters.pop_back();
+    if (const auto byte = byte_named(token.name)) token.letters = *byte;
     if (is_special(token.letters) || std::cmp_equal(id, space)) token.letters.clear();
     const std::string spelling = (token.starts_word ? " " : "") + token.letters + (token.ends_word ? " " : "");
     if (!spelling.empty() && !(has_words && token.letters.empty())) by_spelling_.emplace(spelling, id);
@@ -85,6 +96,11 @@ std::vector<std::string> Vocabulary::names() const {
 }
 
 Vocabulary Vocabulary::fitted_to(std::size_t width, std::optional<int> blank, const Observer& observer) const {
+  if (width < size() && std::ranges::all_of(std::span(tokens_).subspan(width), is_disambiguator)) {
+    std::vector<std::string> used = names();
+    used.resize(width);
+    return Vocabulary(std::move(used)).fitted_to(width, blank, observer);
+  }
   const bool lacks_blank = width == size() + 1;
   if (width != size() && !lacks_blank)
     fail<MismatchError>("there are {}, but the scores are {} wide", count_of(size(), "label"), width);
@@ -107,10 +123,12 @@ Vocabulary Vocabulary::fitted_to(std::size_t width, std::optional<int> blank, co
   all[column] = "<blank>";
   Vocabulary fitted(std::move(all));
   fitted.blank_ = column;
+  if (!lacks_blank || std::cmp_equal(column, size())) fitted.subwords_ = subwords_;
   return fitted;
 }
 
-std::vector<int> Vocabulary::encode(std::string_view sentence, bool /*framed*/) const {
+std::vector<int> Vocabulary::encode(std::string_view sentence, bool framed) const {
+  if (subwords_) return subwords_->encode(sentence, framed);
   const std::string cased = to_own_case_ ? to_own_case_(sentence) : std::string(sentence);
   const auto unknown = find({"<unk>", "<UNK>", "[UNK]"});
   std::vector<int> ids;
@@ -136,6 +154,7 @@ std::vector<int> Vocabulary::encode(std::string_view sentence, bool /*framed*/) 
 }
 
 std::string Vocabulary::decode(std::span<const int> ids) const {
+  if (subwords_) return subwords_->decode(ids);
   std::string sentence;
   bool space_due = false;
   for (const int id : ids) {
@@ -146,7 +165,8 @@ std::string Vocabulary::decode(std::span<const int> ids) const {
       sentence += (std::exchange(space_due, false) && !sentence.empty() ? " " : "") + token.letters;
     space_due = space_due || (token.ends_word && !token.is_tight);
   }
-  return sentence;
+  // Tokens for bytes may stop in the middle of a character.
+  return only_utf8(sentence);
 }
 
 std::vector<std::pair<std::size_t, std::size_t>> Vocabulary::word_spans(std::span<const int> ids) const {

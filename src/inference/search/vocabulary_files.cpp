@@ -1,5 +1,6 @@
 #include "containers/json.h"
 #include "core/pattern.h"
+#include "inference/search/subwords.h"
 #include "inference/search/symbols.h"
 #include "io/lines.h"
 #include "io/paths.h"
@@ -57,6 +58,21 @@ std::vector<std::string> names_in_json(const Value& json) {
     give_ids(names, json);
   }
   return names;
+}
+
+/// Hugging Face's tokenizers list the tokens that follow vocab.json's in one or both of two files.
+void add_added_tokens(std::vector<std::string>& names, FileSystem& fs, const std::string& folder) {
+  const auto read = [&](const char* name) {
+    return parse_json(fs.read_if_present(join_path(folder, name)).value_or("{}"));
+  };
+  give_ids(names, read("added_tokens.json"));
+  const Value settings = read("tokenizer_config.json");
+  for (const auto& [id, token] : settings["added_tokens_decoder"].entries()) {
+    const std::int64_t number = parse_int(id.str()).value_or(-1);
+    if (number >= std::ssize(names)) give_id(names, token.at("content").str(), number);
+  }
+  const std::string space = settings["word_delimiter_token"].str_or("|");
+  if (space != "|") std::ranges::replace(names, space, std::string("<space>"));
 }
 
 std::vector<std::string> names_by_line(const std::vector<std::string>& lines) {
@@ -128,10 +144,14 @@ Vocabulary Vocabulary::read(FileSystem& fs, const std::string& path) {
       const std::vector<std::string> lines = read_lines(fs, path);
       const std::string whole = join(lines, "\n");
       if (!is_utf8(whole)) fail("it is not UTF-8 text");
+      if (const auto subwords = Subwords::listed_in(lines)) {
+        Vocabulary vocabulary(*subwords);
+        vocabulary.subwords_ = std::make_shared<Subwords>(*subwords);
+        return vocabulary;
+      }
       if (extension_of(path) == ".json" || trim(whole).starts_with("[\"") || trim(whole).starts_with("{\"")) {
-        const std::string added = join_path(folder_of(path), "added_tokens.json");
         names = names_in_json(parse_json(whole));
-        if (base_name(path) == "vocab.json") give_ids(names, parse_json(fs.read_if_present(added).value_or("{}")));
+        if (base_name(path) == "vocab.json") add_added_tokens(names, fs, folder_of(path));
       } else {
         const auto symbols = read_symbols(lines);
         numbered = symbols.has_value();

@@ -14,6 +14,32 @@ namespace {
 constexpr float kUnknownWord = -12;
 constexpr float kUnknownLetter = -2;
 
+/// The letters that a vocabulary's tokens hold.
+class Alphabet {
+ public:
+  explicit Alphabet(const Vocabulary& vocabulary) {
+    for (std::size_t id = 0; id < vocabulary.size(); ++id) {
+      if (vocabulary[id].letters.starts_with('<')) continue;
+      for (const std::string_view letter : characters_of(vocabulary[id].letters)) letters_.insert(letter);
+    }
+  }
+
+  bool can_spell(std::string_view word) const {
+    const auto letters = characters_of(word);
+    return std::ranges::all_of(letters, [&](std::string_view letter) {
+      return letters_.contains(letter) && (letters.size() == 1 || !is_unspaced(letter));
+    });
+  }
+
+  std::string in_own_case(const std::string& word) const {
+    if (can_spell(word)) return word;
+    return can_spell(lower_case(word)) ? lower_case(word) : upper_case(word);
+  }
+
+ private:
+  std::unordered_set<std::string_view> letters_;
+};
+
 }  // namespace
 
 Lexicon read_lexicon(const std::vector<std::string>& lines, const Vocabulary& vocabulary) {
@@ -34,7 +60,11 @@ Lexicon read_lexicon(const std::vector<std::string>& lines, const Vocabulary& vo
 
 WordScorer::WordScorer(Vocabulary vocabulary, std::shared_ptr<const LanguageModel> model, const Lexicon& lexicon,
                        WordWeights weights, const Observer& observer)
-    : vocabulary_(std::move(vocabulary)), model_(std::move(model)), weights_(weights), has_lexicon_(!lexicon.empty()) {
+    : vocabulary_(std::move(vocabulary)),
+      model_(std::move(model)),
+      weights_(std::move(weights)),
+      has_lexicon_(!lexicon.empty()) {
+  if (!model_) weights_.lm_weight = 0;
   std::unordered_map<std::string, int> ids;
   for (int id = LanguageModel::kFirstWord; model_ && id < std::ssize(model_->words()); ++id) {
     const std::string& word = model_->words()[id];
@@ -54,30 +84,19 @@ WordScorer::WordScorer(Vocabulary vocabulary, std::shared_ptr<const LanguageMode
   for (std::size_t id = 0; id < vocabulary_.size(); ++id)
     letters_end_words_ = letters_end_words_ || (vocabulary_[id].ends_word && !vocabulary_[id].letters.empty());
   fit_spellings(has_lexicon_ ? "lexicon" : "language model", observer);
+  add_hotwords();
   build_trie();
+  favour_hotwords();
 }
 
 void WordScorer::fit_spellings(const char* whose, const Observer& observer) {
-  std::unordered_set<std::string_view> alphabet;
-  for (std::size_t id = 0; id < vocabulary_.size(); ++id) {
-    const std::string& letters = vocabulary_[id].letters;
-    for (const std::string_view letter :
-         letters.starts_with('<') ? std::vector<std::string_view>() : characters_of(letters))
-      alphabet.insert(letter);
-  }
-  const auto can_spell = [&](std::string_view word) {
-    const auto letters = characters_of(word);
-    return std::ranges::all_of(letters, [&](std::string_view letter) {
-      return alphabet.contains(letter) && (letters.size() == 1 || !is_unspaced(letter));
-    });
-  };
+  const Alphabet alphabet(vocabulary_);
   std::vector<std::string> unfit;
   std::vector<std::string> recased;
   for (Spelling& spelling : spellings_) {
-    if (can_spell(spelling.letters)) continue;
-    spelling.letters =
-        can_spell(lower_case(spelling.letters)) ? lower_case(spelling.letters) : upper_case(spelling.letters);
-    (can_spell(spelling.letters) ? recased : unfit).push_back(spelling.word);
+    if (alphabet.can_spell(spelling.letters)) continue;
+    spelling.letters = alphabet.in_own_case(spelling.letters);
+    (alphabet.can_spell(spelling.letters) ? recased : unfit).push_back(spelling.word);
   }
   const auto report = [&](const std::vector<std::string>& words, const char* fault) {
     return text("low coverage: {} of the {}'s {} words {}, such as {}", words.size(), whose, spellings_.size(), fault,
@@ -88,6 +107,38 @@ void WordScorer::fit_spellings(const char* whose, const Observer& observer) {
   if (10 * recased.size() > spellings_.size())
     observer.note(report(recased, "are in another letter case than the labels") +
                   "; they are matched in the labels' case");
+}
+
+void WordScorer::add_hotwords() {
+  const Alphabet alphabet(vocabulary_);
+  std::unordered_set<std::string> hot;
+  for (const std::string& phrase : weights_.hotwords) {
+    for (const std::string_view word : words_of(phrase)) {
+      const std::string letters = alphabet.in_own_case(std::string(word));
+      if (!alphabet.can_spell(letters))
+        fail("the hotword {} cannot be spelled from the labels, as one word", quote(word));
+      hot.insert(letters);
+    }
+  }
+  std::unordered_set<std::string> unlisted = hot;
+  for (Spelling& spelling : spellings_) {
+    spelling.is_hot = hot.contains(spelling.letters);
+    unlisted.erase(spelling.letters);
+  }
+  for (const std::string& word : unlisted) spellings_.push_back({word, word, LanguageModel::kUnknown, true});
+}
+
+void WordScorer::favour_hotwords() {
+  for (const Spelling& spelling : spellings_) {
+    if (!spelling.is_hot) continue;
+    const auto letters = characters_of(spelling.letters);
+    std::size_t node = kRoot;
+    for (std::size_t i = 0; i < letters.size(); ++i) {
+      for (const char byte : letters[i]) node = edges_.find(byte, trie_[node].first_child);
+      const float share = static_cast<float>(i + 1) / static_cast<float>(letters.size());
+      trie_[node].favour = std::max(trie_[node].favour, share * weights_.hotword_weight);
+    }
+  }
 }
 
 void WordScorer::build_trie() {
@@ -126,6 +177,11 @@ void WordScorer::build_trie() {
 }
 
 float WordScorer::greatest_gain(const State& state) const {
+  // A word that ends has had its favour already, and the token may be all of the next.
+  return gain_without_hotwords(state) + (has_hotwords() ? weights_.hotword_weight : 0);
+}
+
+float WordScorer::gain_without_hotwords(const State& state) const {
   const TrieNode& node = trie_[state.letters];
   if (letters_end_words_) return 2 * std::max(weights_.word_bonus, 0.0F) - node.outlook;
   // All that a token can then end is the word as it stands.
@@ -161,7 +217,8 @@ bool WordScorer::end_word(State& state, std::vector<std::string>* words) const {
       std::tie(best, chosen) = std::pair(one, &spelling);
   }
   if (words && chosen) words->push_back(chosen->word);
-  state = {best.next, kRoot, state.finished + weights_.lm_weight * best.log_probability + weights_.word_bonus};
+  const float favour = chosen && chosen->is_hot ? weights_.hotword_weight : 0;
+  state = {best.next, kRoot, state.finished + favour + weights_.lm_weight * best.log_probability + weights_.word_bonus};
   return true;
 }
 

@@ -65,7 +65,9 @@ void Cmvn::add(const std::string& speaker, const Matrix& features) {
 }
 
 const Cmvn::Moments& Cmvn::of(const std::string& speaker, std::size_t width) const {
-  const auto found = speakers_.find(speakers_.contains(speaker) ? speaker : "global");
+  // FastSpeech 2's file has a row for each kind of feature instead.
+  const char* everybody = speakers_.contains("mel") && !speakers_.contains("global") ? "mel" : "global";
+  const auto found = speakers_.find(speakers_.contains(speaker) ? speaker : everybody);
   if (found == speakers_.end())
     fail<MismatchError>("{}: there are none for the speaker {}, and no global ones", path_, quote(speaker));
   if (found->second.mean.size() != width)

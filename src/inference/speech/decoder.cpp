@@ -28,6 +28,9 @@ void DecodeOptions::read(Settings& settings) {
   settings.read("lm_weight", lm_weight);
   settings.read("word_bonus", word_bonus, INT32_MIN);
   settings.read("lexicon", lexicon);
+  hotwords = settings.names("hotwords");
+  settings.read("hotwords_file", hotwords_file);
+  settings.read("hotword_weight", hotword_weight);
   settings.read("graph", graph);
   settings.read("words", words);
   settings.read("acoustic_scale", acoustic_scale);
@@ -40,6 +43,16 @@ void DecodeOptions::read(Settings& settings) {
 
 Vocabulary DecodeOptions::read_labels(FileSystem& fs) const {
   return labels.empty() ? Vocabulary(label_list) : Vocabulary::read(fs, labels);
+}
+
+void DecodeOptions::require_only_beam(const std::string& model) const {
+  const DecodeOptions usual;
+  const bool has_files = !lm.empty() || !lexicon.empty() || !graph.empty() || !words.empty();
+  const bool has_weights = lm_weight || ctc_weight || acoustic_scale || hotword_weight ||
+                           word_bonus != usual.word_bonus || at_weight != usual.at_weight;
+  const bool has_limits = max_active || min_active || max_seq_len || beam_threshold != usual.beam_threshold;
+  if (has_files || has_weights || has_limits || has_hotwords() || !search.empty())
+    fail("of the options for searching, {} takes only --beam", model);
 }
 
 bool is_kenlm_binary(const std::string& path, FileSystem& fs) {
@@ -67,6 +80,10 @@ Decoder::Decoder(DecodeOptions options, const Runtime& runtime, Context context)
     fail("--words, --acoustic-scale, --max-active and --min-active go with --graph");
   if (o.graph.empty() && o.labels.empty() && o.label_list.empty())
     fail("the labels are not known\n  hint: give --labels");
+  if (o.has_hotwords() && !o.graph.empty()) fail("hotwords cannot be added to a graph's words");
+  if (o.hotword_weight && !o.has_hotwords()) fail("--hotword-weight goes with --hotwords");
+  if (!o.hotwords_file.empty())
+    std::ranges::copy(read_lines(fs, o.hotwords_file), std::back_inserter(options_.hotwords));
   labels_ = o.read_labels(fs);
   if (!o.lm.empty()) lm_ = open_language_model(o.lm, runtime, fs);
   if (!o.lexicon.empty()) lexicon_ = read_lines(fs, o.lexicon);
@@ -97,12 +114,15 @@ void Decoder::fit(std::size_t width, bool has_decoder) {
   }
   if (graph_) graph_->require_fit(width, vocabulary_);
   if (by_attention && !options_.lexicon.empty()) fail("a lexicon goes with CTC search or rescoring");
-  with_context(options_.lexicon.empty() ? options_.lm : options_.lexicon, [&] {
+  if (by_attention && options_.has_hotwords()) fail("hotwords go with CTC search or rescoring");
+  const std::string& source_of_words = options_.lexicon.empty() ? options_.lm : options_.lexicon;
+  with_context(source_of_words.empty() ? "--hotwords" : source_of_words, [&] {
     if (by_attention && lm_) ngram_ = ngram_step(lm_, vocabulary_, end_);
-    if (by_attention || (!lm_ && options_.lexicon.empty())) return;
+    if (by_attention || (!lm_ && options_.lexicon.empty() && options_.hotwords.empty())) return;
     const Lexicon lexicon = options_.lexicon.empty() ? Lexicon() : read_lexicon(lexicon_, vocabulary_);
-    words_.emplace(vocabulary_, lm_, lexicon,
-                   WordWeights{options_.lm_weight.value_or(kWordLmWeight), lm_ ? options_.word_bonus : 0}, context_);
+    WordWeights weights{options_.lm_weight.value_or(kWordLmWeight), lm_ ? options_.word_bonus : 0, options_.hotwords};
+    weights.hotword_weight = options_.hotword_weight.value_or(weights.hotword_weight);
+    words_.emplace(vocabulary_, lm_, lexicon, std::move(weights), context_);
   });
   fitted_for_ = {width, has_decoder};
 }

@@ -89,7 +89,8 @@ Value with_totals(const Value& utterances, const Shard& shard, double compute_se
     result.add(rate, sum(field(errors)) / std::max(sum(field(length)), 1.0));
     result.add(text("mean_{}", rate), sum(ratio) / static_cast<double>(count("reference")));
   }
-  result.add("rtf", compute_seconds / std::max(sum(field("seconds")), 1e-9));
+  const double audio_seconds = sum(field("seconds"));
+  result.add("rtf", audio_seconds > 0 ? Value(compute_seconds / audio_seconds) : Value());
   result.add("clips", all.size());
   result.add("unreadable", count("error"));
   result.add("compute_seconds", compute_seconds);

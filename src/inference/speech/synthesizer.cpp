@@ -8,6 +8,7 @@
 #include "inference/networks/picture.h"
 #include "inference/networks/steps.h"
 #include "inference/speech/piper.h"
+#include "io/lines.h"
 #include "io/output.h"
 #include "io/paths.h"
 
@@ -38,13 +39,46 @@ std::string voice_in(const std::string& path, FileSystem& fs) {
   return names.size() == 1 ? join_path(path, without_suffix(names[0], ".json")) : path;
 }
 
+std::vector<int> ids_of_tokens(const std::string& sentence, const Vocabulary& vocabulary) {
+  std::vector<int> ids;
+  for (const std::string_view token : words_of(sentence)) {
+    const auto id = vocabulary.find({token});
+    if (!id)
+      fail("the vocabulary has no token {}\n  hint: this voice takes its tokens with spaces between, not plain text",
+           quote(token));
+    ids.push_back(*id);
+  }
+  return ids;
+}
+
 }  // namespace
+
+std::vector<std::string> read_sentences(FileSystem& fs, const std::string& path) {
+  std::optional<std::size_t> column;
+  std::vector<std::string> sentences;
+  for (const std::string& line : read_lines(fs, path)) {
+    if (trim(line).empty()) continue;
+    const auto cells = split(line, '\t');
+    if (column) {
+      if (cells.size() <= *column) fail("{}: the line {} has no sentence", path, quote(line));
+      sentences.emplace_back(trim(cells[*column]));
+      continue;
+    }
+    const auto found = std::ranges::find_if(
+        cells, [](std::string_view cell) { return lower(trim(cell)) == "transcript" || lower(trim(cell)) == "text"; });
+    if (found != cells.end()) column = found - cells.begin();
+  }
+  if (!column) fail("{}: it has no header with the column transcript, between tabs", path);
+  return sentences;
+}
 
 void SynthesizeOptions::read(Settings& settings) {
   network.read(settings);
   vocoder.read(settings);
   settings.read("sample_rate", sample_rate);
   settings.read("vocab", vocab);
+  settings.read("tokens", tokens);
+  settings.read("stop_threshold", stop_threshold);
   settings.read("end_id", end_id);
   settings.read("frames_per_token", frames_per_token, 1);
   if (const Value& given = settings.take("speaker"); !given.is_null()) speaker = given.str_or(to_json(given));
@@ -63,6 +97,10 @@ Synthesizer::Synthesizer(const std::string& model, SynthesizeOptions options, co
       fail("{}: it speaks at {} Hz, and not at {}", networks_.path, stated.integer(), *options_.sample_rate);
     options_.sample_rate = static_cast<int>(stated.integer());
   }
+  if (options_.tokens && !dynamic_cast<const Vocabulary*>(tokenizer_.get()))
+    fail("--tokens goes with a list of tokens as --vocab");
+  // An input of unknown meaning may be the speaker's, so that is settled first.
+  networks_.first().main_port();
   side_inputs(networks_.first());
 }
 
@@ -98,7 +136,7 @@ Matrix Synthesizer::frame_by_frame(const std::vector<Tensor>& encoded, std::size
                           frames.columns);
     frames.resize(frames.rows + 1, frames.columns);
     std::ranges::copy(next[next.rows - 1], frames[frames.rows - 1].begin());
-    speech.cut_off = !(matrix_of(*stop).values.back() > 0.5F);
+    speech.cut_off = !(matrix_of(*stop).values.back() > options_.stop_threshold);
     speech.alignment = alignment_in(outputs);
   }
   frames.values.erase(frames.values.begin(), frames.values.begin() + shape->back());
@@ -109,7 +147,12 @@ Matrix Synthesizer::frame_by_frame(const std::vector<Tensor>& encoded, std::size
 std::vector<int> Synthesizer::ids_of(const std::string& sentence) const {
   if (trim(sentence).empty() || sentence.size() > kLongestSentence)
     fail("a sentence has 1 to {} bytes, and this one has {}", kLongestSentence, trim(sentence).size());
-  std::vector<int> ids = tokenizer_ ? tokenizer_->encode(sentence, true) : piper_phonemes(sentence, piper_, context_);
+  std::vector<int> ids;
+  if (options_.tokens) {
+    ids = ids_of_tokens(sentence, dynamic_cast<const Vocabulary&>(*tokenizer_));
+  } else {
+    ids = tokenizer_ ? tokenizer_->encode(sentence, true) : piper_phonemes(sentence, piper_, context_);
+  }
   if (options_.end_id) ids.push_back(*options_.end_id);
   return ids;
 }

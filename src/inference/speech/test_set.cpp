@@ -1,8 +1,9 @@
 #include "tensorkeep/inference/speech/test_set.h"
 
-#include "containers/csv.h"
+#include <map>
+
 #include "containers/json.h"
-#include "core/pattern.h"
+#include "inference/speech/manifests.h"
 #include "io/lines.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -10,98 +11,94 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::size_t kLinesAboveHeader = 20;
+constexpr int kDeepestAudioFolder = 8;
 
-struct Header {
-  char separator;
-  std::size_t line;
-  std::size_t columns;
-  std::size_t audio;
-  std::optional<std::size_t> reference;
-  std::optional<std::size_t> speaker;
-
-  bool fits(const Row& cells) const { return cells.size() > std::max(audio, reference.value_or(0)); }
-};
-
-Row cells_of(const std::string& line, char separator) {
-  std::size_t index = 0;
-  return read_row({line}, index, separator);
+bool is_recording(const std::string& name) {
+  constexpr std::string_view kExtensions[] = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff",
+                                              ".sph", ".au",   ".caf", ".m4a",  ".aac", ".webm"};
+  return std::ranges::count(kExtensions, extension_of(name)) > 0;
 }
 
-Header find_header(const std::vector<std::string>& lines) {
-  static const Pattern kAudio(R"((?i)((wav|audio)[\W_]*)?(file[\W_]*(name|path)?|path)$|(wav|audio)$)");
-  static const Pattern kReference(R"((?i)(transcript(ion)?s?|text|sentence|reference)$)");
-  static const Pattern kSpeaker(R"((?i)(speaker|spk)([\W_]*id)?$)");
-  for (std::size_t line = 0; line < std::min(lines.size(), kLinesAboveHeader); ++line) {
-    std::optional<Header> widest;
-    for (const char separator : {'\t', ',', ';', '|'}) {
-      const Row cells = cells_of(lines[line], separator);
-      const auto column = [&](const Pattern& name) -> std::optional<std::size_t> {
-        const auto found =
-            std::ranges::find_if(cells, [&](const std::string& cell) { return name.match(cell).has_value(); });
-        return found == cells.end() ? std::nullopt : std::optional(found - cells.begin());
-      };
-      if (column(kAudio) && (!widest || cells.size() > widest->columns))
-        widest = {separator, line, cells.size(), *column(kAudio), column(kReference), column(kSpeaker)};
+std::string stem_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
+/// By the recordings' stems: from LibriSpeech's "*.trans.txt", and from "NAME.txt" or "NAME.lab" beside "NAME.wav".
+std::map<std::string, std::string> references_in(FileSystem& fs, const std::string& folder,
+                                                 const std::vector<std::string>& names) {
+  std::map<std::string, std::string> files;
+  std::map<std::string, std::string> references;
+  for (const std::string& name : names) {
+    if (extension_of(name) == ".txt" || extension_of(name) == ".lab") files[stem_of(name)] = name;
+    if (!name.ends_with(".trans.txt")) continue;
+    for (const std::string& line : read_lines(fs, join_path(folder, name))) {
+      const auto words = words_of(line);
+      if (!words.empty()) references[std::string(words[0])] = trim(trim(line).substr(words[0].size()));
     }
-    if (widest) return *widest;
   }
-  fail(
-      "it has no header that names the recordings\n  hint: Athena's and DeepSpeech's have the columns wav_filename and "
-      "transcript");
+  for (const std::string& name : names) {
+    if (const auto file = files.find(stem_of(name)); is_recording(name) && file != files.end())
+      references[stem_of(name)] = trim(join(read_lines(fs, join_path(folder, file->second)), " "));
+  }
+  for (const auto& [stem, reference] : references) {
+    if (!is_utf8(reference)) fail("the text of {} is not UTF-8\n  hint: save it as UTF-8", quote(stem));
+  }
+  return references;
 }
 
-/// The row at `index`, and the further lines of a quoted cell, unless one of them could be a row itself: a stray quote
-/// in a transcript must not swallow the rows after it.
-Row row_at(const std::vector<std::string>& lines, std::size_t& index, const Header& header) {
-  const auto is_row = [&](const Row& cells) {
-    return header.fits(cells) && extension_of(cells[header.audio]).size() > 1 && !contains(cells[header.audio], "\"");
-  };
-  std::size_t end = index + 1;
-  while (end < lines.size() && !is_row(cells_of(lines[end], header.separator))) ++end;
-  const auto start = lines.begin() + static_cast<std::ptrdiff_t>(index);
-  const std::vector<std::string> own(start, lines.begin() + static_cast<std::ptrdiff_t>(end));
-  std::size_t last = 0;
-  Row cells = read_row(own, last, header.separator);
-  if (last > 0 && !contains(own[last], "\"")) return cells_of(own[0], header.separator);
-  index += last;
-  return cells;
+void add_recordings_in(FileSystem& fs, const std::string& root, const std::string& below, int depth,
+                       std::vector<Clip>& clips) {
+  const std::string folder = below.empty() ? root : join_path(root, below);
+  if (depth > kDeepestAudioFolder) fail("{} lies deeper than the limit of {} folders", below, kDeepestAudioFolder);
+  std::vector<std::string> names = fs.list(folder);
+  std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
+  std::ranges::sort(names);
+  const std::map<std::string, std::string> references = references_in(fs, folder, names);
+  for (const std::string& name : names) {
+    const std::string inner = below.empty() ? name : join_path(below, name);
+    if (is_recording(name)) {
+      Clip& clip = clips.emplace_back(Clip{.path = join_path(folder, name), .id = inner});
+      if (references.contains(stem_of(name))) clip.reference = references.at(stem_of(name));
+    } else if (fs.is_directory(join_path(folder, name))) {
+      add_recordings_in(fs, root, inner, depth + 1, clips);
+    }
+  }
+}
+
+std::vector<Clip> clips_in(FileSystem& fs, const std::string& path) {
+  if (fs.is_directory(path)) {
+    std::vector<Clip> clips;
+    add_recordings_in(fs, path, "", 0, clips);
+    return clips;
+  }
+  if (extension_of(path) == ".scp") return clips_in_wav_scp(fs, path);
+  const std::vector<std::string> lines = read_lines(fs, path);
+  const auto first = std::ranges::find_if(lines, [](const std::string& line) { return !trim(line).empty(); });
+  const bool is_json = extension_of(without_suffix(path, ".gz")).starts_with(".json") ||
+                       (first != lines.end() && trim(*first).starts_with("{\""));
+  return is_json ? clips_in_json(fs, path, lines) : clips_in_table(fs, path, lines);
 }
 
 }  // namespace
 
+std::string recording_named_in(FileSystem& fs, const std::string& manifest, const std::string& named) {
+  if (named.starts_with('/') || is_url(named)) return named;
+  const std::string beside = join_path(folder_of(manifest), replace_all(named, "\\", "/"));
+  return fs.exists(beside) || !fs.exists(named) ? beside : named;
+}
+
 bool is_manifest(const std::string& path) {
-  const std::string extension = extension_of(without_suffix(path, ".gz"));
-  return extension == ".csv" || extension == ".tsv" || extension == ".txt";
+  constexpr std::string_view kExtensions[] = {".csv",   ".tsv",    ".txt",      ".json",
+                                              ".jsonl", ".ndjson", ".manifest", ".scp"};
+  return std::ranges::count(kExtensions, extension_of(without_suffix(path, ".gz"))) > 0;
 }
 
 std::vector<Clip> read_manifest(FileSystem& fs, const std::string& path) {
-  const std::vector<std::string> lines = read_lines(fs, path);
+  // Kaldi's, Hugging Face's, and what `synthesize` writes.
+  for (const char* name : {"wav.scp", "metadata.csv", "metadata.jsonl", "index.tsv"}) {
+    if (fs.is_directory(path) && fs.is_file(join_path(path, name))) return read_manifest(fs, join_path(path, name));
+  }
   return with_context(path, [&] {
-    const Header header = find_header(lines);
-    const Row names = cells_of(lines[header.line], header.separator);
-    std::vector<Clip> clips;
-    for (std::size_t i = header.line + 1; i < lines.size(); ++i) {
-      Row cells =
-          std::ranges::count(lines[i], '"') % 2 == 1 ? row_at(lines, i, header) : cells_of(lines[i], header.separator);
-      if (cells == names || std::ranges::all_of(cells, &std::string::empty)) continue;
-      if (!is_utf8(join(cells, " "))) fail("line {} is not UTF-8\n  hint: save the file as UTF-8", i + 1);
-      while (cells.size() > header.columns && cells.back().empty()) cells.pop_back();
-      // A transcript in the last column may hold the separator, unquoted.
-      for (; cells.size() > header.columns && header.reference == header.columns - 1; cells.pop_back())
-        cells.end()[-2] += text("{} {}", header.separator, cells.back());
-      if (cells.size() > header.columns || !header.fits(cells))
-        fail("line {} has {}, and the header has {}", i + 1, count_of(cells.size(), "cell"), header.columns);
-      if (cells[header.audio].empty()) fail("line {} has nothing under {}", i + 1, quote(names[header.audio]));
-      cells.resize(header.columns);
-      const std::string& named = cells[header.audio];
-      const std::string beside =
-          named.starts_with('/') || is_url(named) ? named : join_path(folder_of(path), replace_all(named, "\\", "/"));
-      Clip& clip = clips.emplace_back(Clip{beside == named || fs.exists(beside) || !fs.exists(named) ? beside : named});
-      if (header.reference) clip.reference = cells[*header.reference];
-      if (header.speaker && !cells[*header.speaker].empty()) clip.speaker = cells[*header.speaker];
-    }
-    if (clips.empty()) fail("it lists no recordings");
+    std::vector<Clip> clips = clips_in(fs, path);
+    if (clips.empty()) fail("it {} no recordings", fs.is_directory(path) ? "holds" : "lists");
     return clips;
   });
 }

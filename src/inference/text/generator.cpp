@@ -5,6 +5,7 @@
 #include "inference/networks/picture.h"
 #include "inference/networks/steps.h"
 #include "inference/text/classification.h"
+#include "inference/text/forced_scores.h"
 #include "io/output.h"
 #include "tensorkeep/containers/protobuf.h"
 
@@ -36,6 +37,19 @@ std::string example_of(const std::vector<int>& ids) {
   const Message entry =
       Message().add_string(kKey, "inputs").add_message(kFeature, Message().add_message(kIntegers, list));
   return Message().add_message(kFeatures, Message().add_message(kEntries, entry)).to_string();
+}
+
+/// Those of a generation configuration that would make Transformers search otherwise than greedily.
+std::vector<std::string> settings_of_other_search(const Value& config) {
+  std::vector<std::string> names;
+  for (const char* name :
+       {"do_sample", "no_repeat_ngram_size", "min_length", "min_new_tokens", "bad_words_ids", "suppress_tokens"}) {
+    if (config[name].truthy()) names.emplace_back(name);
+  }
+  for (const char* name : {"num_beams", "repetition_penalty", "length_penalty"}) {
+    if (config[name].is_number() && config[name].number() != 1) names.emplace_back(name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -172,6 +186,9 @@ Hypotheses Generator::search_inside(const std::vector<int>& source, const Genera
 }
 
 std::vector<Hypotheses> Generator::generate(const std::vector<std::string>& inputs, const GenerateOptions& options) {
+  if (const auto unused = settings_of_other_search(networks_.config);
+      !unused.empty() && !std::exchange(has_generated_, true))
+    context_.note(text("the search is set by options, and not by the model's {}", some_of(unused, 8)));
   Rows sources;
   for (const std::string& input : inputs) sources.push_back(encode(input));
   const BeamOptions search{options.beam_size, options.return_beams ? options.beam_size : 1,
@@ -217,18 +234,29 @@ Value Generator::score(const std::vector<std::string>& texts, const std::vector<
       fail("text {} is empty, or longer than the limit of {} tokens", i + 1, longest_);
   }
   std::vector<Value> results(texts.size());
+  const auto record = [&](std::size_t i, double total) {
+    const std::size_t count = targets[i].size();
+    results[i] = Value::map({{"text", texts[i]},
+                             {"log_probability", total},
+                             {"tokens", count},
+                             {"perplexity", std::exp(-total / static_cast<double>(count))}});
+  };
+  if (!is_optimum() && networks_.whole) {
+    const ForcedScorer scorer(*networks_.whole, start_.at(0));
+    for (std::size_t i = 0; i < texts.size(); ++i) {
+      context_.progress(0, 0);
+      if (!scorer.takes_source() && !sources.empty() && !sources[i].empty())
+        fail("{}: it takes no source", networks_.path);
+      record(i, scorer.log_probability(given[i], targets[i]));
+    }
+    return Value::list(std::move(results));
+  }
   for_each_batch(given, [&](const std::vector<std::size_t>& indices, const Rows& batch) {
     std::vector<Prefix> sequences;
     sequences.reserve(indices.size());
     for (const std::size_t i : indices) sequences.push_back({.input = sequences.size(), .tokens = targets[i]});
     const std::vector<double> totals = score_sequences(step_for(batch), sequences);
-    for (std::size_t at = 0; at < indices.size(); ++at) {
-      const std::size_t count = sequences[at].tokens.size();
-      results[indices[at]] = Value::map({{"text", texts[indices[at]]},
-                                         {"log_probability", totals[at]},
-                                         {"tokens", count},
-                                         {"perplexity", std::exp(-totals[at] / static_cast<double>(count))}});
-    }
+    for (std::size_t at = 0; at < indices.size(); ++at) record(indices[at], totals[at]);
   });
   return Value::list(std::move(results));
 }

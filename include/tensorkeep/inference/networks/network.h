@@ -27,6 +27,7 @@ Tensor in_memory(Tensor tensor, DType dtype);
 std::span<const float> floats_of(const Tensor& tensor);
 /// With a column for each step along the last dimension.
 Matrix matrix_of(const Tensor& tensor);
+Matrix transposed(const Matrix& matrix);
 /// The chosen rows of the first dimension, in memory.
 Tensor gathered(const Tensor& tensor, const std::vector<std::size_t>& rows);
 
@@ -37,11 +38,13 @@ bool is_attention(const Tensor& output);
 /// A Model whose inputs are known by their names. May be run from several threads, one at a time.
 class Network {
  public:
-  Network(std::unique_ptr<Model> model, std::string path)
-      : model_(std::move(model)), path_(std::move(path)), ports_(model_->inputs()) {}
+  Network(std::shared_ptr<Model> model, std::string path)
+      : model_(std::move(model)), path_(std::move(path)), ports_(model_->inputs()), metadata_(model_->metadata()) {}
 
   const std::string& path() const { return path_; }
   const std::vector<Port>& ports() const { return ports_; }
+  /// From the model's metadata. Empty if that lacks it.
+  std::string stated(const std::string& key) const;
   const Port* find(Names words) const;
   /// The input that is no length, mask or the like. Throws MismatchError if there is not just one.
   const Port& main_port() const;
@@ -49,15 +52,16 @@ class Network {
   /// Each port gets the tensor of its name, in its dtype; other tensors are left out.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
   /// For one unpadded sequence of shape [1, length, ...]: adds its length and mask where the model takes them.
-  std::vector<Tensor> run_on(Tensor sequence, std::vector<Tensor> more = {});
+  std::vector<Tensor> run_on(Tensor sequence, std::vector<Tensor> more = {}, std::size_t time_axis = 1);
 
   /// find_output(), or else the only float output that is no mask, length or attention. Throws MismatchError.
   const Tensor& main_output(const std::vector<Tensor>& outputs, Names words) const;
 
  private:
-  std::unique_ptr<Model> model_;
+  std::shared_ptr<Model> model_;
   std::string path_;
   std::vector<Port> ports_;
+  std::map<std::string, std::string> metadata_;
   std::mutex mutex_;
 };
 

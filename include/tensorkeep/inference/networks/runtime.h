@@ -22,8 +22,10 @@ struct FbankOptions {
   double window_ms = 25;
   double hop_ms = 10;
   double low_hz = 20;
-  /// 0 is half the rate.
+  /// 0 is half the rate, and less counts down from there.
   double high_hz = 0;
+  /// Kaldi's. Without it, frames are centred on the hops, and the ends are mirrored.
+  bool snip_edges = true;
 };
 
 /// What the field's own packages do for us. Python supplies all of it; a C++ program, the parts that it needs.
@@ -34,9 +36,17 @@ struct Runtime {
   std::function<AudioStream(const std::string& path, int rate)> open_audio;
   /// Kaldi's filter-bank energies, without dither, and before the logarithm.
   std::function<Matrix(std::span<const float> samples, const FbankOptions&)> fbank;
-  /// From a tokenizer.json, or a SentencePiece model.
+  /// From a tokenizer.json, a SentencePiece model, or the files beside a tokenizer_config.json.
   std::function<std::shared_ptr<const Tokenizer>(const std::string& path)> load_tokenizer;
   std::function<std::shared_ptr<const LanguageModel>(const std::string& path)> load_kenlm;
+  /// A recording's own rate.
+  std::function<int(const std::string& path)> audio_rate;
+  /// open_audio() from `start` to `end`, in seconds. `end` may be infinite.
+  std::function<AudioStream(const std::string& path, int rate, double start, double end)> open_audio_part;
+  /// The networks of a Hugging Face folder, with the ports of Optimum's exports. If `extractor` names a folder, the
+  /// first takes samples, and computes the features that are described there.
+  std::function<ModelParts(const std::string& folder, const std::string& extractor, const ModelOptions&)>
+      load_pretrained;
 };
 
 }  // namespace tensorkeep

@@ -24,6 +24,10 @@ struct DecodeOptions {
   std::optional<float> lm_weight;
   float word_bonus = 1;
   std::string lexicon;
+  std::vector<std::string> hotwords;
+  /// Has more of them, a word or a phrase a line.
+  std::string hotwords_file;
+  std::optional<float> hotword_weight;
 
   std::string graph;
   std::string words;
@@ -37,6 +41,9 @@ struct DecodeOptions {
 
   void read(Settings& settings);
   Vocabulary read_labels(FileSystem& fs) const;
+  bool has_hotwords() const { return !hotwords.empty() || !hotwords_file.empty(); }
+  /// Throws Error for any option of searching but the beam, as `model` has a search of its own.
+  void require_only_beam(const std::string& model) const;
 };
 
 /// An ARPA file, or through the runtime a KenLM binary.

@@ -12,15 +12,22 @@ struct SynthesizeOptions {
   /// Of a model that gives a waveform, if its files do not say.
   std::optional<int> sample_rate;
   std::string vocab;
+  /// Sentences are the vocabulary's tokens already, with spaces between.
+  bool tokens = false;
   /// A token that follows each sentence.
   std::optional<int> end_id;
   /// A number, or a name that a Piper voice lists.
   std::string speaker;
   /// A spectrogram ends after so many frames for each token, whatever the model says.
   std::size_t frames_per_token = 30;
+  /// A decoder has ended when its output `stop` is above this.
+  float stop_threshold = 0.5;
 
   void read(Settings& settings);
 };
+
+/// The column "transcript" or "text" of a table with tabs, as Athena's test sets are.
+std::vector<std::string> read_sentences(FileSystem& fs, const std::string& path);
 
 struct Speech {
   std::vector<float> samples;

@@ -22,9 +22,19 @@ struct TranscribeOptions {
   /// A neural language model, and the run whose best weights it gets.
   std::string lm_model;
   std::string lm_weights;
+  std::optional<std::size_t> lm_best;
+
+  /// Whisper's, if not those of its generation configuration.
+  std::string language;
+  std::string task;
+  /// A token-and-duration transducer's, if its files do not say.
+  std::vector<int> durations;
 
   /// What is transcribed if nothing else is named.
   std::string manifest;
+  /// Kaldi's files, for manifests that name segments.
+  std::string wav_scp;
+  std::string segments;
   std::string shard;
   /// Files for the hypotheses and the references, as sclite reads them. The command has them from --config only.
   std::string predict_path;
@@ -33,19 +43,25 @@ struct TranscribeOptions {
   void read(Settings& settings);
 };
 
+class Recogniser;
+
 /// A speech recogniser, loaded and checked once. Use from one thread at a time.
 class Transcriber {
  public:
   Transcriber(const std::string& model, TranscribeOptions options, Runtime runtime, Context context = {});
 
-  /// Takes recordings and manifests, and works on all cores. Gives what `transcribe --json` prints.
+  /// Takes recordings, manifests and folders, and works on all cores. Gives what `transcribe --json` prints.
   /// A recording that cannot be read has an "error", and counts as if nothing was heard.
   Value transcribe(std::vector<std::string> inputs);
+  Value transcribe_clips(const std::vector<Clip>& clips);
+  /// What one input of transcribe() stands for.
+  std::vector<Clip> clips_of(const std::string& input) const;
 
  private:
-  /// The best hypothesis, and how many frames its words are counted in. `probing` only checks that the parts fit.
-  std::pair<Hypothesis, std::size_t> recognise(const Matrix& features, bool probing = false);
+  /// Calls `action` with each segment's features, and its length in seconds. Returns the rate that they are of.
+  int for_each_segment(const Clip& clip, const std::function<void(Matrix, double)>& action) const;
   Value transcribe_clip(const Clip& clip, std::size_t row);
+  void note_problems(const std::vector<Value>& utterances) const;
   void prepare_cmvn();
   Cmvn statistics_of(const std::vector<Clip>& clips) const;
   void write_for_sclite(const Value& utterances, const Shard& shard) const;
@@ -53,10 +69,7 @@ class Transcriber {
   TranscribeOptions options_;
   Runtime runtime_;
   Context context_;
-  Networks networks_;
-  std::optional<Decoder> decoder_;
-  std::shared_ptr<const Tokenizer> whisper_tokenizer_;
-  std::shared_ptr<Network> neural_lm_;
+  std::shared_ptr<Recogniser> recogniser_;
   std::optional<Cmvn> cmvn_;
 };
 

@@ -71,6 +71,7 @@ class Generator {
   std::vector<int> ends_;
   /// The most tokens that the model has positions for.
   std::size_t longest_ = 16384;
+  bool has_generated_ = false;
 };
 
 }  // namespace tensorkeep
