@@ -139,7 +139,9 @@ class Layout::StreamWriter {
     const std::vector<Stretch> stretches = cut_into_stretches();
     std::atomic<std::uint64_t> done = 0;
     std::atomic<bool> has_failed = false;
-    parallel_for(stretches.size(), writing_threads(), [&](std::size_t index, std::size_t worker) {
+    // Unpacking keeps the cores busy, and with more threads the longest stretch would get too small a share of them.
+    const std::size_t threads = std::min(core_count() + 1, writing_threads());
+    parallel_for(stretches.size(), threads, [&](std::size_t index, std::size_t worker) {
       try {
         for (std::uint64_t from = stretches[index].begin; from < stretches[index].end && !has_failed;) {
           const std::uint64_t to = std::min(stretches[index].end, round_up(from + 1, part_size_));
