@@ -65,8 +65,8 @@ add_library(tensorkeep-search STATIC ${search_sources})
 add_library(tensorkeep::search ALIAS tensorkeep-search)
 set_target_properties(tensorkeep-search PROPERTIES EXPORT_NAME search)
 target_link_libraries(tensorkeep-search PUBLIC tensorkeep)
-file(GLOB griffin_lim_sources src/inference/audio/griffin_lim.cpp src/inference/audio/lane_fft.cpp)
-set_source_files_properties(${griffin_lim_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+file(GLOB lane_sources src/inference/audio/fbank.cpp src/inference/audio/griffin_lim.cpp src/inference/audio/lane_fft.cpp)
+set_source_files_properties(${lane_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 # The loops over elements. Without the second flag GCC will not vectorise their selects; it changes no result.
 file(GLOB vector_sources src/core/numbers.cpp src/ops/statistics.cpp src/ops/largest_updates.cpp src/ops/low_rank.cpp

@@ -51,9 +51,33 @@ Tensor from_numpy(const std::string& name, const nb::handle& given) {
   return tensor;
 }
 
+/// Python makes a thread's state whenever the GIL is taken, and frees it after, which costs as much as a small
+/// network's run. This keeps the state until the thread ends.
+class KeptThreadState {
+ public:
+  KeptThreadState() {
+    if (PyGILState_GetThisThreadState()) return;
+    PyGILState_Ensure();
+    state_ = PyEval_SaveThread();
+  }
+  KeptThreadState(const KeptThreadState&) = delete;
+  KeptThreadState& operator=(const KeptThreadState&) = delete;
+  ~KeptThreadState() {
+    if (!state_) return;
+    PyEval_RestoreThread(state_);
+    PyGILState_Release(PyGILState_UNLOCKED);
+  }
+
+ private:
+  PyThreadState* state_ = nullptr;
+};
+
+void keep_thread_state() { thread_local const KeptThreadState kState; }
+
 class PythonModel final : public Model {
  public:
-  explicit PythonModel(nb::object model) : model_(shared_object(std::move(model))) {}
+  explicit PythonModel(nb::object model)
+      : model_(shared_object(std::move(model))), is_thread_safe_(nb::cast<bool>(model_->attr("is_thread_safe"))) {}
 
   std::vector<Port> inputs() const override {
     const nb::gil_scoped_acquire gil;
@@ -72,7 +96,11 @@ class PythonModel final : public Model {
     return nb::cast<std::map<std::string, std::string>>(nb::dict(model_->attr("metadata")));
   }
 
+  bool is_thread_safe() const override { return is_thread_safe_; }
+
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) override {
+    // The larger frameworks have state of their own in a thread, which may be gone by its end.
+    if (is_thread_safe_) keep_thread_state();
     const nb::gil_scoped_acquire gil;
     const nb::dict feeds;
     for (const Tensor& input : inputs) feeds[to_str(input.name)] = to_numpy(input);
@@ -84,6 +112,7 @@ class PythonModel final : public Model {
 
  private:
   std::shared_ptr<nb::object> model_;
+  bool is_thread_safe_;
 };
 
 class PythonTokenizer final : public Tokenizer {
@@ -151,12 +180,6 @@ int audio_rate(const std::string& path) {
   return nb::cast<int>(rate);
 }
 
-Matrix fbank(std::span<const float> samples, const FbankOptions& o) {
-  const nb::gil_scoped_acquire gil;
-  return matrix_from(runtime_function("fbank")(array_of({samples.begin(), samples.end()}), o.rate, o.bins, o.window_ms,
-                                               o.hop_ms, o.low_hz, o.high_hz, o.snip_edges));
-}
-
 }  // namespace
 
 std::unique_ptr<Model> model_from(nb::object model) { return std::make_unique<PythonModel>(std::move(model)); }
@@ -187,7 +210,6 @@ nb::object array_of(std::vector<float> values) {
 Runtime python_runtime() {
   return {.load_model = load_model,
           .open_audio = [](const std::string& path, int rate) { return open_audio_part(path, rate, 0, HUGE_VAL); },
-          .fbank = fbank,
           .load_tokenizer =
               [](const std::string& path) {
                 const nb::gil_scoped_acquire gil;

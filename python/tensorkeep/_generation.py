@@ -1,6 +1,7 @@
 """Generating text and speech."""
 
 import os
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ class Generator:
     def __init__(self, model: ModelLike, *, tokenizer: Any = None, **options: Any) -> None:
         with networks_of(model, tokenizer, options) as (path, parts):
             self._core = _core.Generator(path, parts, with_settings_of(options.get("weights") or model, options))
+        # A decoder may keep its cache between the steps of a search.
+        self._searching = threading.Lock()
 
     def generate(
         self,
@@ -49,11 +52,13 @@ class Generator:
             "return_beams": return_beams,
             "force_decode_length": force_decode_length,
         }
-        return [hypotheses(found) for found in self._core.generate(_listed(texts), options)]
+        with self._searching:
+            return [hypotheses(found) for found in self._core.generate(_listed(texts), options)]
 
     def score(self, texts: Texts, sources: Texts = ()) -> list[dict[str, Any]]:
         """Each text's "log_probability", "tokens" and "perplexity", given its source if there are any."""
-        return self._core.score(_listed(texts), _listed(sources))
+        with self._searching:
+            return self._core.score(_listed(texts), _listed(sources))
 
     def classify(self, texts: Texts) -> list[dict[str, Any]]:
         """Each text's likeliest "label", and the "probabilities" of all.
@@ -64,7 +69,8 @@ class Generator:
 
     def save_attention(self, text: str, output: Hypothesis, stem: PathLike, *, force: bool = False) -> None:
         """Write the attention that gave `output` as STEM.npz, with a picture of each matrix."""
-        self._core.save_attention(text, output.tokens, os.fspath(stem), force)
+        with self._searching:
+            self._core.save_attention(text, output.tokens, os.fspath(stem), force)
 
 
 class Speech(NamedTuple):

@@ -195,6 +195,7 @@ class Checkpoint(SavingCallback, _Callback):
             fields = {**scores, "epoch": epoch + 1}
             _keras_files.write(self.model, self._template.path_for(fields))
             self._template.record(self.step, fields)
+        if self._schedule.saved_step:
             self._template.prune(_keras_files.remove)
         is_last = epoch + 1 == self.params.get("epochs") or self.model.stop_training
         if self._schedule.end_epoch(

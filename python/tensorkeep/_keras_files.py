@@ -57,6 +57,11 @@ def _for_keras_3(node: Any, custom: Mapping[str, Any]) -> None:
     if not isinstance(node, dict) or not isinstance(config := node.get("config"), dict) or "class_name" not in node:
         return
     kind = node["class_name"]
+    # tf-keras's `to_json` adds these, and Keras 3 would then leave a Sequential model half built.
+    for layer in config["layers"] if kind == "Sequential" else ():
+        if str(layer.get("module")).startswith("keras"):
+            for name in ("module", "registered_name", "build_config"):
+                layer.pop(name, None)
     for name in list(config):
         is_neutral = name in _DROPPED and _DROPPED[name] in (None, config[name])
         if is_neutral or any(part in kind and name in names for part, names in _DROPPED_BY_CLASS.items()):

@@ -279,7 +279,8 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
             raise
         trainer.save_checkpoint(path)
         self._template.record(trainer.global_step, fields)
-        self._template.prune(trainer.strategy.remove_checkpoint)
+        if self._schedule.saved_step:
+            self._template.prune(trainer.strategy.remove_checkpoint)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         # Where the run leaves SIGTERM to Lightning, that raises at the end of a step or an epoch.

@@ -31,6 +31,8 @@ class Model(ABC):
     inputs: Sequence[Port]
     #: What its file says of itself.
     metadata: Mapping[str, str] = {}
+    #: Whether several threads may call it at once.
+    is_thread_safe = False
 
     @abstractmethod
     def __call__(self, inputs: Mapping[str, Any]) -> Arrays:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _core, _keras_files, _keras_state, _state
-from ._checkpoint import open
+from ._checkpoint import Checkpoint, open
 from ._errors import Error
 from ._model import Arrays, Model, Port, gpu_number, named_arrays, runtime, shape_of
 from ._options import PathLike
@@ -18,6 +18,8 @@ _ONNX_DTYPES = {"float": "float32", "double": "float64"}
 
 
 class _OnnxModel(Model):
+    is_thread_safe = True
+
     def __init__(self, path: str, device: str, threads: int, outputs: Sequence[str]) -> None:
         onnx = runtime("onnxruntime")
         options = onnx.SessionOptions()
@@ -129,7 +131,7 @@ def load_model(
         return _KerasModel(source, device) if _keras_state.is_layer(source) else _CallableModel(source, inputs)
     path = os.fspath(source)
     is_onnx = path.lower().endswith((".onnx", ".ort"))
-    kind = "onnx" if is_onnx else open(path).format
+    kind = "onnx" if is_onnx else Checkpoint(_core.as_keras_model(open(path)._core)).format
     if kind in ("tf", "graph"):
         return TensorFlowModel(
             path, "", device=device, threads=threads, signature=signature, inputs=inputs, outputs=outputs

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,20 +16,22 @@ from ._model import Arrays, Model, Port, gpu_number, named_arrays, runtime
 _ROWS = "past_key_values.rows"
 #: It masks frames in training, and published models lack it.
 _NOT_NEEDED = ("masked_spec_embed",)
+#: The parts of a model may share layers, and are run from several threads.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 @contextlib.contextmanager
 def evaluating(module: Any) -> Iterator[None]:
     """Without dropout and gradients. A model that is being trained gets its modes back."""
-    training = [inner for inner in module.modules() if inner.training]
-    try:
-        for inner in training:
-            inner.training = False
-        with runtime("torch").no_grad():
+    with _ONE_AT_A_TIME, runtime("torch").no_grad():
+        training = [inner for inner in module.modules() if inner.training]
+        try:
+            for inner in training:
+                inner.training = False
             yield
-    finally:
-        for inner in training:
-            inner.training = True
+        finally:
+            for inner in training:
+                inner.training = True
 
 
 def _tensors_for(model: Any, arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,6 +63,10 @@ class _Forward(Model):
         return named_arrays({wanted[0]: outputs[wanted[0]]})
 
 
+def _distance(logits: Any, wanted: Any) -> float:
+    return float(np.abs(logits - wanted).max() / np.ptp(wanted))
+
+
 class _Search:
     """What a decoder keeps between the steps of one search: its cache, and the inputs that stay the same."""
 
@@ -70,6 +77,8 @@ class _Search:
         self._cache_name = "cache" if _takes(decoder, "cache") else "past_key_values"
         self._kept: dict[str, Any] = {}
         self._cache: Any = None
+        #: Whether a step with the cache has been seen to give what one without it does.
+        self._is_cache_sound = False
 
     def start(self, inputs: dict[str, Any]) -> Arrays:
         self._cache = None
@@ -84,12 +93,25 @@ class _Search:
             if self._cache is not None:
                 self._cache.reorder_cache(rows)
         self._kept["ids"] = runtime("torch").cat([self._kept["ids"], newest], 1)
-        if self._cache is not None:
+        if self._cache is not None and self._is_cache_sound:
             return self._step(newest, inputs)
-        # A model with no cache of the usual kind is given all tokens again.
+        cached = self._try_cache(newest, inputs) if self._cache is not None else None
+        cache, self._cache = self._cache, None
         if "position_ids" in inputs:
             inputs["position_ids"] = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
-        return self._step(self._kept["ids"], inputs)
+        outputs = self._step(self._kept["ids"], inputs)
+        # Models such as Mamba want other inputs with their cache, and give wrong numbers without a word. They are given
+        # all tokens at each step.
+        rounding = 1e-3 if self._model.dtype.itemsize >= 4 else 0.05
+        self._is_cache_sound = cached is not None and _distance(cached, outputs["logits"]) <= rounding
+        self._cache = cache if self._is_cache_sound else None
+        return outputs
+
+    def _try_cache(self, newest: Any, inputs: dict[str, Any]) -> Any:
+        try:
+            return self._step(newest, dict(inputs))["logits"]
+        except (RuntimeError, ValueError, TypeError):
+            return None
 
     def _step(self, ids: Any, inputs: dict[str, Any]) -> Arrays:
         if "encoder_hidden_states" in self._kept:

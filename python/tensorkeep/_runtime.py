@@ -1,4 +1,4 @@
-"""What the C++ library asks of the field's own packages: audio, filter banks, tokenizers and KenLM's binaries."""
+"""What the C++ library asks of the field's own packages: audio, tokenizers and KenLM's binaries."""
 
 import contextlib
 import itertools
@@ -101,30 +101,6 @@ class Recording:
     def blocks(self, rate: int) -> Iterator[Samples]:
         parts = (self._samples[at : at + _BLOCK_FRAMES] for at in range(0, len(self._samples), _BLOCK_FRAMES))
         return itertools.chain(_resampled(parts, self.rate, rate), itertools.repeat(_END))
-
-
-def fbank(
-    samples: Samples,
-    rate: int,
-    bins: int,
-    window_ms: float,
-    hop_ms: float,
-    low_hz: float,
-    high_hz: float,
-    snip_edges: bool,
-) -> Samples:
-    if not low_hz < (high_hz or rate / 2) <= rate / 2:
-        raise Error(f"filter banks from {low_hz:g} to {high_hz:g} Hz do not fit a rate of {rate}")
-    kaldi = runtime("kaldi_native_fbank")
-    options = kaldi.FbankOptions()
-    frames, filters = options.frame_opts, options.mel_opts
-    frames.samp_freq, frames.frame_length_ms, frames.frame_shift_ms, frames.dither = rate, window_ms, hop_ms, 0
-    filters.num_bins, filters.low_freq, filters.high_freq = bins, low_hz, high_hz
-    options.use_log_fbank, frames.snip_edges = False, snip_edges
-    computer = kaldi.OnlineFbank(options)
-    computer.accept_waveform(rate, samples.tolist())
-    computer.input_finished()
-    return np.array([computer.get_frame(i) for i in range(computer.num_frames_ready)], np.float32).reshape(-1, bins)
 
 
 def open_tokenizer(path: bytes) -> "Tokenizer | PretrainedTokenizer":

@@ -149,12 +149,20 @@ def _recording(given: Any, sample_rate: int | None) -> bytes | Recording:
     if isinstance(given, str | os.PathLike):
         return os.fsencode(given)
     if isinstance(given, tuple) and len(given) == 2:
-        return Recording(*given)
+        # Gradio puts the rate first.
+        return Recording(*given) if np.ndim(given[0]) else Recording(given[1], given[0])
     if isinstance(given, list):
         raise TypeError("each input is an argument of its own\n  hint: transcribe(*inputs)")
     if hasattr(given, "shape"):
         return Recording(given, sample_rate)
-    return Recording(np.asarray(given["array"]), given["sampling_rate"])
+    try:
+        return Recording(
+            np.asarray(given["raw" if isinstance(given, dict) and "raw" in given else "array"]), given["sampling_rate"]
+        )
+    except (KeyError, TypeError):
+        raise TypeError(
+            'an input is a path, an array, (array, rate), or has an "array" and a "sampling_rate"'
+        ) from None
 
 
 def merge_scores(parts: Iterable[Mapping[str, Any]]) -> Report:

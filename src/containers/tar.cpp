@@ -93,6 +93,7 @@ bool looks_like_tar(std::string_view head) {
 
 std::vector<TarMember> read_tar(const SourcePtr& archive) {
   std::vector<TarMember> members;
+  std::map<std::string, std::size_t> places;
   // What the entries before say of the next.
   std::map<std::string, std::string> stated;
   for (std::uint64_t at = 0, entries = 0;; ++entries) {
@@ -122,8 +123,12 @@ std::vector<TarMember> read_tar(const SourcePtr& archive) {
         std::ranges::any_of(stated, [](const auto& one) { return one.first.starts_with("GNU.sparse"); });
     stated.clear();
     if (type == '5' || type == 'g') continue;
-    if (is_sparse || (type != '0' && type != '\0')) fail("{} in the archive is a link, or no plain file", quote(name));
-    members.push_back({name.starts_with("./") ? name.substr(2) : name, content});
+    if (name.starts_with("./")) name.erase(0, 2);
+    const bool is_plain = !is_sparse && (type == '0' || type == '\0');
+    // `tar -u` appends a file's new version.
+    const auto [place, is_new] = places.try_emplace(name, members.size());
+    if (is_new) members.push_back({name});
+    members[place->second].content = is_plain ? content : nullptr;
   }
 }
 

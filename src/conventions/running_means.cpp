@@ -4,6 +4,8 @@
 
 namespace tensorkeep {
 
+bool is_saved_by_epoch(std::string_view name) { return name.starts_with("epoch-"); }
+
 std::int64_t batches_in_running_mean(const Checkpoint& save) {
   const Value& batches = save.tree["batch_idx_train"];
   const Value& period = save.tree["average_period"];

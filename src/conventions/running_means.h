@@ -12,6 +12,9 @@ namespace tensorkeep {
 inline constexpr std::string_view kRunningMeanPart = "model_avg";
 inline constexpr std::string_view kModelEntry = "model";
 
+/// "epoch-3.pt", as against "checkpoint-4000.pt".
+bool is_saved_by_epoch(std::string_view name);
+
 /// How many batches a save's mean covers. Throws Error if the save does not say.
 std::int64_t batches_in_running_mean(const Checkpoint& save);
 

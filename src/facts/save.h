@@ -12,6 +12,9 @@
 
 namespace tensorkeep {
 
+/// Under this key of its metadata, an average of ours says what it was made of.
+inline constexpr const char* kAverageKey = "tensorkeep.average";
+
 enum class FileKind : std::uint8_t {
   kModel,  ///< Weights, or a piece of them.
   kState,  ///< Needed to resume the training, or a record of it.

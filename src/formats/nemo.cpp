@@ -1,5 +1,7 @@
 #include "formats/nemo.h"
 
+#include <set>
+
 #include "containers/json.h"
 #include "containers/yaml.h"
 #include "formats/torch/torch.h"
@@ -20,6 +22,9 @@ std::optional<Checkpoint> read_nemo(const Input& input) {
   auto origin = std::make_shared<NemoOrigin>();
   origin->members = read_tar(is_gzipped ? gunzipped(input.file) : input.file);
   if (std::ranges::count(origin->members, kNemoConfiguration, &TarMember::name) == 0) return std::nullopt;
+  for (const TarMember& member : origin->members) {
+    if (!member.content) fail("{} in the archive is a link, or no plain file", quote(member.name));
+  }
   const auto weights = std::ranges::find(origin->members, kNemoWeights, &TarMember::name);
   if (weights == origin->members.end())
     fail(
@@ -61,11 +66,21 @@ OutputPlan write_nemo(const Checkpoint& checkpoint, const Target& target) {
   return plan;
 }
 
+/// Their content, as their names start with random digits.
+std::multiset<std::string> tokenizer_files_of(const NemoOrigin& archive) {
+  std::multiset<std::string> files;
+  for (const auto& [name, content] : archive.members) {
+    if (contains(name, "tokenizer") || contains(name, "vocab")) files.insert(read_all(*content, limits::kHeaderBytes));
+  }
+  return files;
+}
+
 }  // namespace
 
 Value NemoOrigin::configuration() const {
   const SourcePtr& file = std::ranges::find(members, kNemoConfiguration, &TarMember::name)->content;
-  const Value whole = parse_dumped_yaml(read_all(*file, limits::kHeaderBytes));
+  const Value whole = with_context(std::string(kNemoConfiguration),
+                                   [&] { return parse_dumped_yaml(read_all(*file, limits::kHeaderBytes)); });
   return whole["model"].is(Value::Kind::kMap) ? whole["model"] : whole;
 }
 
@@ -81,7 +96,9 @@ std::vector<std::string> NemoOrigin::labels() const {
 
 std::string NemoOrigin::difference_from(const Origin& other) const {
   const auto* archive = dynamic_cast<const NemoOrigin*>(&other);
-  return archive && archive->labels() != labels() ? "their vocabularies" : "";
+  if (!archive) return "";
+  if (archive->labels() != labels()) return "their vocabularies";
+  return labels().empty() && tokenizer_files_of(*archive) != tokenizer_files_of(*this) ? "their tokenizers" : "";
 }
 
 Format nemo_format() {

@@ -224,7 +224,7 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   require_rank_that_loads(choice.saves[newest], inputs[newest], adapters[newest], average);
   if (!choice.is_one_training) note_unrelated(inputs, newest, adapters[newest], context);
   for (std::size_t i = 0; i < weights.size(); ++i) average.inputs[i].weight = weights[i];
-  average.checkpoint.metadata["tensorkeep.average"] = provenance(average);
+  average.checkpoint.metadata[kAverageKey] = provenance(average);
   const bool has_several = choice.saves.back().parts.size() > 1;
   note_what_is_averaged(inputs, newest, average, has_several ? quote(part.part->name) : "the model", context);
   return {std::move(average), newest, std::move(inputs)};

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "conventions/running_means.h"
+#include "conventions/save_names.h"
 #include "core/portable_math.h"
 #include "runs/list.h"
 #include "tasks/locate.h"
@@ -19,13 +20,24 @@ namespace {
 
 /// The saves before and after the last `count` epochs; or stretches between saves, where those are not by epoch.
 std::vector<Entry> ends_of_last(Listing& listing, std::size_t count, const Context& context) {
-  const auto is_by_steps = [](const Entry& entry) { return entry.counts == Counts::kSteps; };
-  if (!std::ranges::all_of(listing.entries, is_by_steps)) std::erase_if(listing.entries, is_by_steps);
+  const auto is_by_steps = [](const Entry& entry) { return !is_saved_by_epoch(entry.name); };
+  const bool has_epochs = !std::ranges::all_of(listing.entries, is_by_steps);
+  if (has_epochs) std::erase_if(listing.entries, is_by_steps);
   const std::vector<Entry> last = choose_last(listing, count + 1, context);
-  if (last.size() <= count)
-    fail("{}: the mean over the last {} needs the save before them too, but it has only {}", listing.folder, count,
-         count_of(last.size(), "complete checkpoint"));
-  return {last.front(), last.back()};
+  // Epochs are often deleted by hand.
+  const auto lies_before = [&](const Entry& entry) {
+    if (!has_epochs) return last.size() > count;
+    return plain_save_number(last.back().name).value_or(0) - plain_save_number(entry.name).value_or(0) ==
+           static_cast<std::int64_t>(count);
+  };
+  const auto first = std::ranges::find_if(last, lies_before);
+  if (first == last.end())
+    fail(
+        "{}: the mean over the last {} needs the save before them too, and it has no such complete one\n  hint: name "
+        "the "
+        "first and the last save",
+        listing.folder, count);
+  return {*first, last.back()};
 }
 
 Choice choose_from_run(const std::string& folder, const AverageOptions& options, LiveReading& reading,

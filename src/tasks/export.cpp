@@ -258,6 +258,9 @@ std::string write_like(Checkpoint model, const Save& own, const std::string& out
     const Checkpoint pattern = open_part(fs, like, like.parts[0]);
     model = fit_to(std::move(model), select(pattern, {.model_only = true}), context);
     if (find_format(pattern.format)->is_whole_model) {
+      if (const std::string difference = model.origin ? pattern.origin->difference_from(*model.origin) : "";
+          !difference.empty())
+        fail<MismatchError>("{} and {} differ in {}", model.path, pattern.path, difference);
       model.format = pattern.format;
       model.origin = pattern.origin;
     }
@@ -311,7 +314,9 @@ SaveOptions for_model_folder(SaveOptions options, const std::string& output) {
 std::string write_export(std::vector<PartOutput> outputs, const std::vector<Save>& sources, const std::string& output,
                          const SaveOptions& options, const Context& context) {
   if (!options.like.empty()) return write_like(std::move(outputs[0].checkpoint), sources[0], output, options, context);
-  Exporter exporter(std::move(outputs), sources, output, options, context);
+  std::vector<Save> with_tokenizer = sources;
+  if (auto run = tokenizer_of_run(sources[0], *context.fs)) with_tokenizer.push_back(*std::move(run));
+  Exporter exporter(std::move(outputs), with_tokenizer, output, options, context);
   std::string written = exporter.write();
   exporter.note_left_out();
   return written;

@@ -150,7 +150,7 @@ class MergeTask {
       if (changed != config)
         result.side_files["config.json"] = to_json(changed, {.indent = 2, .python_floats = true}) + "\n";
     }
-    result.metadata.erase("tensorkeep.average");
+    result.metadata.erase(kAverageKey);
     result.metadata["tensorkeep.merge"] = provenance();
     return result;
   }

@@ -5,7 +5,9 @@
 #include "containers/json.h"
 #include "conventions/configurations.h"
 #include "conventions/file_names.h"
+#include "conventions/save_names.h"
 #include "core/limits.h"
+#include "formats/step_names.h"
 #include "io/paths.h"
 #include "ops/fit.h"
 #include "saves/survey.h"
@@ -74,6 +76,21 @@ Save with_side_files(Save save, FileSystem& fs) {
     if (info && !info->is_directory) save.files.push_back({name, FileKind::kSide, {}, "", info->size});
   }
   return save;
+}
+
+std::optional<Save> tokenizer_of_run(const Save& save, FileSystem& fs) {
+  const bool is_checkpoint =
+      save.is_folder && (plain_save_number(base_name(save.folder)) || parse_attempt(base_name(save.folder)));
+  if (!is_checkpoint || !is_model_folder(save) || std::ranges::any_of(save.files, is_tokenizer_file, &SaveFile::name))
+    return std::nullopt;
+  Save run{.path = folder_of(save.folder), .folder = folder_of(save.folder), .is_folder = true};
+  for (const std::string& name : fs.list(run.folder)) {
+    const bool is_wanted = describes_tokens(name) || name.ends_with("processor_config.json");
+    if (const auto info = is_wanted ? fs.stat(run.path_of(name)) : std::nullopt; info && !info->is_directory)
+      run.files.push_back({name, FileKind::kSide, {}, "", info->size});
+  }
+  // A file such as "old.model" may be anything.
+  return run.find_file("tokenizer_config.json") ? std::optional(std::move(run)) : std::nullopt;
 }
 
 void exclude_output(Save& save, const std::string& output, FileSystem& fs) {

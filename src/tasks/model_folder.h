@@ -26,6 +26,10 @@ bool is_model_folder(const Save& save);
 /// there. Any other save is returned as it is.
 Save with_side_files(Save save, FileSystem& fs);
 
+/// For a checkpoint that has a configuration but no tokenizer: the one in its run's folder, where scripts often save it
+/// once, with any preprocessor. Nothing otherwise.
+std::optional<Save> tokenizer_of_run(const Save& save, FileSystem& fs);
+
 /// Forgets what lies in `output`, where that is a subfolder of the save: an earlier result is no input.
 void exclude_output(Save& save, const std::string& output, FileSystem& fs);
 

@@ -4,6 +4,7 @@
 
 #include "conventions/metrics.h"
 #include "conventions/save_names.h"
+#include "facts/save.h"
 #include "io/paths.h"
 #include "saves/survey.h"
 #include "tensorkeep/core/text.h"
@@ -104,6 +105,18 @@ class GeneralLister {
     for (Entry& entry : entries_) {
       if (entry.counts != Counts::kSteps && entry.state == State::kIncomplete && furthest) entry.step = *furthest + 1;
     }
+    if (furthest) set_averages_aside();
+  }
+
+  /// icefall's scripts load an average under a name such as "epoch-999.pt". It has no step, and is no save.
+  void set_averages_aside() {
+    std::erase_if(entries_, [&](Entry entry) {
+      const auto checkpoint = entry.counts == Counts::kSteps ? std::nullopt : open_entry(folder_.fs, entry);
+      if (!checkpoint || !checkpoint->metadata.contains(kAverageKey)) return false;
+      listing_.other_models.push_back(entry.name);
+      listing_.notes.push_back(text("{} is an average, and not one of the run's saves", quote(entry.name)));
+      return true;
+    });
   }
 
   /// "best_epoch3.pt" has its place among "epoch1.pt" and "epoch5.pt" by its name.

@@ -7,6 +7,7 @@ import json
 import struct
 import subprocess
 import sys
+import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
@@ -243,12 +244,37 @@ def speech_files():
         yield "search_files", subprocess.check_output(command, input=b"0 1 1 yes 1\n1 0 0 <eps>\n1 1 2 <eps>\n1\n")
     yield "search_files", BETWEEN.join([b"", b'wav_filename,transcript\na.wav,"A, b"\n', b"global\t[1, 2]\t[3, 4]\n"])
     yield "search_files", b'{"inference_config": {"beam_size": 2}, "testset_config": {"audio_config": {"dither": 0}}}'
+    yield "search_files", BETWEEN.join([b"'<pad>'\n'<EOS>'\n'a_'\n'\\'\n'u'\n'_'\n'9'\n';'\n", b"", b"a_ c"])
+    yield "search_files", BETWEEN.join([b"r flac -d a.flac |\n", b"s r 0 1\n", b"s a b\n"])
+    yield "search_files", BETWEEN.join([b"", b'{"audio_filepath": "a", "offset": 1, "duration": 2, "text": "a"}\n'])
+
+
+def nemo_files():
+    import torch
+
+    unpack_real_run("nemo_speech", "models")
+    with tarfile.open("run/tdt/model.nemo") as archive:
+        configuration = archive.extractfile("./model_config.yaml").read()
+    weights = io.BytesIO()
+    torch.save({"a.weight": torch.ones(2)}, weights)
+    yield "nemo", configuration + BETWEEN + zipfile.ZipFile(weights).read("archive/data.pkl")
+    for form in (tarfile.PAX_FORMAT, tarfile.GNU_FORMAT):
+        with tarfile.open(fileobj=(whole := io.BytesIO()), mode="w", format=form) as archive:
+            for name, content in {
+                "model_config.yaml": b"a: 1",
+                "model_weights.ckpt": weights.getvalue(),
+                "b" * 101: b"",
+            }.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+        yield "nemo", whole.getvalue().rstrip(b"\0") + bytes(1024)
 
 
 def write_seeds(corpus):
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         formats = (simple_formats, torch_files, orbax_files, trainers_files, quantised_files, tensorflow_files)
-        for make in (*formats, keras_configs, text_files, speech_files):
+        for make in (*formats, keras_configs, text_files, speech_files, nemo_files):
             for number, (target, data) in enumerate(make()):
                 (corpus / target).mkdir(parents=True, exist_ok=True)
                 (corpus / target / f"{make.__name__}-{number}").write_bytes(data)

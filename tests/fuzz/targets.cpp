@@ -7,6 +7,8 @@
 
 #include "containers/json.h"
 #include "containers/sorted_table.h"
+#include "containers/tar.h"
+#include "containers/yaml.h"
 #include "containers/zip.h"
 #include "formats/keras/keras.h"
 #include "formats/manifest.h"
@@ -173,6 +175,18 @@ std::string with_node_checksums(std::string file) {
   return file;
 }
 
+std::string with_tar_checksums(std::string archive) {
+  constexpr std::size_t kBlock = 512, kChecksum = 148;
+  for (std::size_t at = 0; at + kBlock <= archive.size(); at += kBlock) {
+    if (!looks_like_tar(std::string_view(archive).substr(at))) continue;
+    archive.replace(at + kChecksum, 8, 8, ' ');
+    unsigned sum = 0;
+    for (const unsigned char byte : archive.substr(at, kBlock)) sum += byte;
+    archive.replace(at + kChecksum, 6, text("{:06o}", sum));
+  }
+  return archive;
+}
+
 /// From paths and contents in turn.
 Files folder_of_files(std::span<const std::string> parts, const std::function<std::string(const std::string&)>& make) {
   Files files;
@@ -188,15 +202,37 @@ std::string agent_zip(const std::vector<std::string>& parts) {
   return read_all(*zip.finish().as_source());
 }
 
+/// From a whole archive, or from a configuration and a pickle.
+void exercise_nemo(const std::vector<std::string>& parts) {
+  const Layout made =
+      tar_of({{"model_config.yaml", Layout(parts[0])}, {"model_weights.ckpt", Layout(torch_zip(parts[1]))}});
+  attempt([&] { parse_dumped_yaml(parts[0]); });
+  exercise({{"/f.nemo", looks_like_tar(parts[0]) ? with_tar_checksums(parts[0]) : read_all(*made.as_source())}},
+           "/f.nemo");
+}
+
 void exercise_search(std::vector<std::string> parts) {
   parts.resize(3);
-  const Context context = over({{"/0", parts[0]}, {"/1", parts[1]}, {"/2", parts[2]}, {"/1.csv", parts[1]}});
+  const Context context = over({{"/0", parts[0]},
+                                {"/1", parts[1]},
+                                {"/2", parts[2]},
+                                {"/1.csv", parts[1]},
+                                {"/k/wav.scp", parts[0]},
+                                {"/k/segments", parts[1]},
+                                {"/k/text", parts[2]}});
   Matrix scores(6, 4);
   for (std::size_t i = 0; i < scores.values.size(); ++i) scores.values[i] = static_cast<float>(i * 7 % 5);
-  for (const DecodeOptions& options :
-       {DecodeOptions{.labels = "/0", .lm = "/1"}, {.labels = "/0", .lexicon = "/2"}, {.graph = "/0"}})
+  for (const DecodeOptions& options : {DecodeOptions{.labels = "/0", .lm = "/1"},
+                                       {.labels = "/0", .lexicon = "/2"},
+                                       {.graph = "/0"},
+                                       {.labels = "/0", .hotwords_file = "/2"}})
     attempt([&] { Decoder(options, {}, context).ctc_all({scores}); });
-  attempt([&] { Vocabulary::read(*context.fs, "/0").encode(parts[2], false); });
+  attempt([&] {
+    const Vocabulary vocabulary = Vocabulary::read(*context.fs, "/0");
+    vocabulary.decode(vocabulary.encode(parts[2], false));
+  });
+  attempt([&] { read_manifest(*context.fs, "/k"); });
+  attempt([&] { with_athena_voice_config(Value::map({{"config", "/0"}}), context); });
   attempt([&] {
     count_errors(Value::map({{"text", parts[2]}}), read_manifest(*context.fs, "/1")[0].reference.value_or(""));
   });
@@ -216,6 +252,8 @@ void dispatch(std::string_view target, const std::string& data) {
     exercise(folder_of_files(parts, with_node_checksums), "/save");
   } else if (target == "torch_pieces") {
     exercise(folder_of_files(parts, torch_zip), "/save");
+  } else if (target == "nemo") {
+    exercise_nemo(parts);
   } else if (target == "sb3") {
     exercise({{"/f", agent_zip(parts)}}, "/f");
   } else if (target == "tf_checkpoint") {

@@ -202,3 +202,41 @@ def test_clips_that_are_rebuilt_from_their_mel_spectrograms_are_understood(speec
     Path("rebuilt.tsv").write_text("\n".join(rows))
     print(rate := recogniser().transcribe("rebuilt.tsv")["wer"])
     assert rate < 0.15
+
+
+def downloaded(name):
+    return snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.model", "model.safetensors"])
+
+
+def test_wav2vec2s_own_folder_and_hotwords(speech):
+    report = tk.Transcriber(downloaded(WAV2VEC2)).transcribe(speech / "clips/transcripts.tsv")
+    processor, model = their_own(WAV2VEC2, transformers.AutoProcessor, transformers.AutoModelForCTC)
+    scores = [model(**heard_by(processor, one["path"])).logits[0] for one in report["utterances"]]
+    assert [one["text"] for one in report["utterances"]] == [
+        " ".join(processor.decode(s.argmax(-1)).split()) for s in scores
+    ]
+
+    from pyctcdecode import build_ctcdecoder
+
+    labels = Path(downloaded(WAV2VEC2), "vocab.json")
+    peer = build_ctcdecoder(tk.Vocabulary(labels).labels)
+    changed = 0
+    for one, logits in zip(report["utterances"], scores, strict=True):
+        missed = [word for word in one["reference"].upper().split() if word not in one["text"].split()]
+        if missed:
+            ours = tk.Decoder(labels, hotwords=missed, beam=100).decode(logits)[0].text
+            assert ours == peer.decode(logits.numpy(), hotwords=missed), missed
+            changed += ours != one["text"]
+    assert changed >= 5
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"language": "en"}, {"language": "german"}, {"language": "fr", "task": "translate"}]
+)
+def test_whispers_own_folder(speech, options):
+    name, clips = "openai/whisper-tiny", sorted(clip for clip in (speech / "clips").iterdir() if clip.suffix != ".tsv")
+    clips = clips[:: 4 if options else 1]
+    processor, model = their_own(name, transformers.AutoProcessor, transformers.AutoModelForSpeechSeq2Seq)
+    theirs = [model.generate(**heard_by(processor, clip), **options)[0] for clip in clips]
+    ours = tk.Transcriber(downloaded(name), **options).transcribe(*clips)["utterances"]
+    assert [one["text"] for one in ours] == [processor.decode(ids, skip_special_tokens=True).strip() for ids in theirs]

@@ -1,6 +1,7 @@
 """Small stand-ins for the files and the objects that the manual's examples name."""
 
 import contextlib
+import copy
 import functools
 import gzip
 import json
@@ -78,12 +79,32 @@ def write_fine_tunes(folder):
                 run.save(step, {"model": adapted_models.train(model)}, {"val_loss": seed + 1 / step})
 
 
+def write_speech_toolkits(folder):
+    for name in ("zipformer/exp", "experiment/checkpoints", "nemo"):
+        (folder / name).mkdir(parents=True)
+    with contextlib.chdir(folder / "nemo"):
+        unpack_real_run("nemo_speech", "models")
+    for name in ("first", "second", "model"):
+        shutil.copy(folder / "nemo/run/ctc/model.nemo", folder / f"{name}.nemo")
+    weights = tk.load(folder / "model.nemo", framework="torch")
+    for epoch in range(1, 11):
+        counters = {"batch_idx_train": 200 * epoch, "average_period": 200}
+        model = torch.nn.Linear(2, 2).state_dict(prefix="fc.")
+        torch.save(
+            {"model": model, "model_avg": copy.deepcopy(model), **counters}, folder / f"zipformer/exp/epoch-{epoch}.pt"
+        )
+        torch.save(
+            {"state_dict": weights}, folder / f"experiment/checkpoints/asr--val_wer=0.{epoch}1-epoch={epoch}.ckpt"
+        )
+
+
 def lay_out(folder):
     shutil.copytree(ROOT / "examples/run", folder / "examples/run")
     (folder / "runs/tf").mkdir(parents=True)
     write_tensorflow_runs(folder)
     write_zero_run(folder)
     write_fine_tunes(folder)
+    write_speech_toolkits(folder)
     model = keras_model()
     model.fit(X, X, epochs=3, verbose=0, callbacks=[tk.keras.Checkpoint(folder / "runs/keras")])
     model.save(folder / "model.keras")

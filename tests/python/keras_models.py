@@ -1,6 +1,9 @@
 """Small models that any Keras builds."""
 
 import numpy as np
+import tensorflow as tf
+
+import tensorkeep as tk
 
 
 def randomised(model):
@@ -102,3 +105,26 @@ def ctc(keras):
     scores = layers.Dense(29, "softmax", name="y_pred")(hidden)
     loss = layers.Lambda(lambda parts: parts[0], output_shape=(None, 29), name="ctc")([scores, *others, aside])
     return keras.Model([audio, *others], loss), keras.Model(audio, scores)
+
+
+def padded(keras):
+    """Masks the frames that are all 7."""
+    layers = keras.layers
+    frames = keras.Input((None, 2))
+    hidden = layers.LSTM(3, return_sequences=True)(layers.Dense(3)(layers.Masking(7.0)(frames)))
+    return keras.Model(
+        frames, layers.Dense(3, tf.nn.log_softmax if keras.__name__ == "tf_keras" else "log_softmax")(hidden)
+    )
+
+
+def padded_in_turn(keras):
+    layers = keras.layers
+    return keras.Sequential([keras.Input((None, 2)), layers.Masking(7.0), layers.Bidirectional(layers.SimpleRNN(3))])
+
+
+def deep_speech(keras):
+    layers, clipped = keras.layers, tk.keras.clipped_relu
+    frames = keras.Input((None, 2))
+    hidden = layers.TimeDistributed(layers.Dense(4, clipped))(layers.Conv1D(4, 2, activation=clipped)(frames))
+    hidden = layers.Bidirectional(layers.SimpleRNN(4, activation=clipped, return_sequences=True), "sum")(hidden)
+    return keras.Model(frames, keras.Sequential([keras.Input((None, 4)), layers.Dense(3, clipped)])(hidden))

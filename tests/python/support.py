@@ -71,8 +71,8 @@ def node(script, *arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def unpack_real_run(name):
+def unpack_real_run(name, kind="runs"):
     """Unpacks a folder that a real trainer wrote, as "run", and returns the trainer's own answers."""
-    with tarfile.open(ROOT / f"tests/fixtures/runs/{name}.tar.gz") as archive:
+    with tarfile.open(ROOT / f"tests/fixtures/{kind}/{name}.tar.gz") as archive:
         archive.extractall(filter="tar")
     return json.loads(Path("expected.json").read_text())

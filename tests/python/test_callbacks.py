@@ -223,3 +223,25 @@ def test_weights_that_were_swapped_for_their_average_are_swapped_back():
     assert_same(train("run"), train("unbroken"))
     with pytest.warns(tk.TensorkeepWarning, match="swap_on_epoch=True"):
         train("other", 0, swaps=False)
+
+
+@both
+def test_template_files_follow_the_runs_retention_only_if_asked(library):
+    class Scores(library.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            logs["val_loss"] = [3.0, 1.0, 2.0, 2.0, 2.0][epoch]
+
+    suffix = ".keras" if library is keras else ".h5"
+    for folder, pruned, staying in [("all", False, [1, 2, 3, 4, 5]), ("kept", True, [2, 5])]:
+        for epochs in (3, 5):
+            run = tk.Run(folder, keep_last=1, keep_best=1, metric="val_loss")
+            saving = tk.keras.Checkpoint(run, template="model-{epoch}" + suffix, prune_template=pruned)
+            fit(compiled(library, 0), epochs, Scores(), saving)
+        assert sorted(path.name for path in Path(folder).glob("model-*")) == [f"model-{n}{suffix}" for n in staying]
+    saving = tk.keras.Checkpoint(
+        tk.Run("rare", keep_last=1), template="m{epoch}" + suffix, prune_template=True, every_epochs=2
+    )
+    fit(compiled(library, 0), 4, saving)
+    assert sorted(path.stem for path in Path("rare").glob("m?.*")) == ["m1", "m3", "m4"]
+    assert "--pattern cannot choose" in cli("latest", "all", "--pattern", "model-", status=2).stderr
+    assert cli("latest", "all", "--pattern", "step-").stdout == cli("latest", "all").stdout

@@ -278,3 +278,61 @@ def test_an_utterance_gives_the_same_alone_and_beside_a_long_one():
     short, long = (np.random.default_rng(frames).normal(0, 3, (frames, 4)) for frames in (5, 300))
     decoder = tk.Decoder(["", " ", "a", "b"], beam=8, n_best=4)
     assert decoder.decode_all([long, short]) == [decoder.decode(long), decoder.decode(short)]
+
+
+@pytest.mark.parametrize("labels", [["", " ", "a", "b"], ["", "▁a", "▁ab", "b"]], ids=["letters", "pieces"])
+@pytest.mark.parametrize("seed", range(6))
+def test_hotwords_add_their_weight_to_the_best_sum_over_paths(labels, seed):
+    scores = np.log(np.random.default_rng(seed).dirichlet([0.5] * 4, 6))
+    sums = {}
+    for path in itertools.product(range(4), repeat=len(scores)):
+        tokens = tuple(label for label, _ in itertools.groupby(path) if label)
+        sums[tokens] = np.logaddexp(sums.get(tokens, -np.inf), scores[range(6), path].sum())
+    vocabulary = tk.Vocabulary(labels)
+    ranked = [
+        (
+            total + 2.5 * sum(word in ("ab", "abb") for word in vocabulary.decode(tokens).split()),
+            vocabulary.decode(tokens),
+        )
+        for tokens, total in sums.items()
+    ]
+    best = tk.Decoder(labels, hotwords=["AB abb"], hotword_weight=2.5, beam=2000).decode(scores)[0]
+    assert (best.score, best.text) == (pytest.approx(max(ranked)[0], abs=1e-3), max(ranked)[1])
+
+
+def test_a_hotword_is_favoured_from_its_first_letter_and_joins_the_other_words():
+    labels = ["", " ", *"abc"]
+    scores = spelled(labels, *"abab") / 2 + 3 * np.eye(5, dtype="f")[[4, 2, 4, 2]]
+    Path("lm.arpa").write_text(ARPA.format("abab", "b"))
+    Path("lexicon").write_text("abab\n")
+    Path("hot").write_text("\ufeffCaca\r\n\r\n")
+    for options in ({"beam": 1}, {"lm": "lm.arpa"}, {"lexicon": "lexicon"}):
+        assert tk.Decoder(labels, **options).decode(scores)[0].text == "abab"
+        assert tk.Decoder(labels, hotwords_file="hot", **options).decode(scores)[0].text == "caca"
+    with pytest.raises(tk.Error, match='hotword "dab" cannot be spelled'):
+        tk.Decoder(labels, hotwords="ab,dab").decode(scores)
+
+
+def write_subwords(*more):
+    names = ["<pad>_", "<EOS>_", ", _", "._", "the_", "cat_", "Hello_", *more, *"\\_u;0123456789 acth"]
+    Path("vocab.subwords").write_text("".join(f"'{name}'\r\n" for name in names))
+    return tk.Vocabulary("vocab.subwords")
+
+
+def test_subwords_keep_spaces_and_escape_what_they_lack():
+    vocabulary = write_subwords(*"Helo<>ESOpd,.")
+
+    def pieces(text):
+        return [vocabulary.labels[token] for token in vocabulary.encode(text)]
+
+    assert pieces("Hello, the cat.") == ["Hello_", ", _", "the_", "cat_", "._"]
+    assert pieces("cat  é_") == ["cat_", *"  _\\233;_\\u_"]
+    chance = np.random.default_rng(0)
+    for _ in range(300):
+        text = "".join(chance.choice([*" \n\\_;u1é猫.,", "the", "<EOS>", "\u0301"], chance.integers(9)))
+        assert vocabulary.decode([*vocabulary.encode(text), 1, 0]) == text
+
+
+def test_labels_for_bytes_make_up_characters():
+    vocabulary = tk.Vocabulary(["<blk>", "▁caf", "<0xC3>", "<0xA9>"])
+    assert (vocabulary.decode([1, 2, 3]), vocabulary.decode([1, 2, 1])) == ("café", "caf caf")

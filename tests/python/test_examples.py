@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import peft
+import pytest
 import torch
 import transformers as hf
 
@@ -91,3 +92,19 @@ def test_a_recogniser_is_scored_averaged_and_frozen(tmp_path):
     last, best, average = (float(line.split()[-1]) for line in subprocess.check_output(command).splitlines()[-3:])
     assert best <= last < 0.5 and average < 0.3
     assert len({entry.metrics["wer"] for entry in tk.Run("run").history()}) > 1
+
+
+def test_a_model_shaped_like_athenas_is_exported_with_its_masks(tmp_path):
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / "export_athena_model.py", tmp_path],
+        check=True,
+        timeout=300,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    assert done.stdout == "cer=0.0\n"
+    by_attention = tk.Transcriber(
+        tmp_path / "exported", config=tmp_path / "decode.json", search="attention", ctc_weight=0
+    )
+    with pytest.warns(UserWarning, match="8000 Hz"):
+        assert by_attention.transcribe()["cer"] < 0.1

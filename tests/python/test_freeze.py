@@ -292,3 +292,30 @@ def test_a_training_graph_suggests_its_prediction_before_its_loss():
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, "./model")
     assert 'likely ones are "prediction", "loss"' in refused("freeze", "model", "-o", "a.pb")
+
+
+def test_a_frozen_graph_takes_its_inputs_by_either_printed_name():
+    model = tf.Module()
+    model.w = tf.Variable(2.0)
+    specs = [tf.TensorSpec([None], name="a"), tf.TensorSpec([None], name="b")]
+    tk.tensorflow.export(model, {"scaled": (lambda a, b: model.w * a - b, specs)}, "exported")
+    (frozen,) = tk.freeze("exported", "model.pb")
+    assert sorted(port.name for port in frozen.inputs) == ["a", "b"]
+    for field in ("name", "tensor"):
+        arrays = {getattr(port, field): np.float32([5 if port.name == "a" else 1]) for port in frozen.inputs}
+        assert list(tk.load_model("model.pb")(arrays).values()) == [9]
+        np.savez("in.npz", **arrays)
+        tk.forward("model.pb", "in.npz", "out.npz", force=True)
+        assert list(np.load("out.npz").values()) == [9]
+
+
+def test_the_check_is_not_misled_by_tensorflows_rewrites():
+    # Folded, as they are once they are constants, the two weights cancel. Unfolded, they round the input away.
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [4], "x")
+        tf.identity(v1.Variable([-1e9] * 4) + (x + v1.Variable([1e9] * 4)), "y")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, "./model.ckpt")
+    (frozen,) = tk.freeze("model.ckpt", "model.pb", outputs="y", check=True)
+    assert frozen.difference == 0
+    assert tk.load_model("model.pb")({"x": np.ones(4, "f")})["y"].tolist() == [1] * 4

@@ -328,3 +328,85 @@ def test_a_piper_voice_gets_espeaks_phonemes():
     assert np.array_equal(tk.Synthesizer("v.onnx").speak("\x01No, [[[see!").samples, speech.samples)
     with pytest.raises(tk.Error, match="no speaker"):
         tk.Synthesizer("v.onnx", speaker=1)
+
+
+@pytest.mark.parametrize("shifts", [True, False])
+def test_a_graph_from_inputs_and_targets_to_logits_scores(shifts):
+    v1, table = tf.compat.v1, np.random.default_rng(0).normal(size=(2, 6, 6)).astype("f")
+    with tf.Graph().as_default() as graph:
+        inputs, targets = (v1.placeholder(tf.int32, [None, None, 1, 1]) for _ in range(2))
+        earlier = tf.pad(targets, [[0, 0], [1, 0], [0, 0], [0, 0]])[:, :-1] if shifts else targets
+        tf.add(tf.gather(table[0], earlier), tf.reduce_sum(tf.gather(table[1], inputs), 1, True), "logits")
+    tf.io.write_graph(graph, ".", "model.pb", as_text=False)
+    Path("vocab").write_text("\n".join(WORDS))
+    assert "the role targets" in cli("generate", "model.pb", "--score", "one\ttwo", status=2).stderr
+    done = cli("generate", "model.pb", "--score", "one three\ttwo four", "--feed", "Placeholder_1=targets")
+    scores = torch.tensor(table[0][[0, 3, 5]] + table[1][[2, 4, 1]].sum(0)).log_softmax(-1)
+    assert float(done.stdout.split()[0]) == pytest.approx(scores[range(3), [3, 5, 1]].sum().item(), abs=1e-4)
+
+
+def export_voice(speaker="speaker"):
+    voice = Voice()
+    voice.spectra.assign(np.where(np.arange(80) == 5 * np.arange(6)[:, None], 0, -9))
+    encoder = (voice.encode, [ids_named("ids"), tf.TensorSpec([None], tf.int32, speaker)])
+    decoder = (voice.decode, [tf.TensorSpec([1, None, 81], name="memory"), tf.TensorSpec([1, None, 80], name="frames")])
+    tk.tensorflow.export(voice, {"encoder": encoder, "decoder": decoder}, "voice")
+    return voice
+
+
+def test_a_speakers_input_of_another_name():
+    export_voice("identity")
+    Path("voice/vocab").write_text("\n".join(WORDS))
+    options = {"spectrogram": "mel", "end_id": 1, "iterations": 1}
+    with pytest.raises(tk.MismatchError, match=r"identity.*\n.*--?feed|feed"):
+        tk.Synthesizer("voice", speaker=1, **options)
+    by_role, by_value, first = (
+        tk.Synthesizer("voice", **given, **options).speak("one").samples
+        for given in (
+            {"feed": {"identity": "speaker"}, "speaker": 1},
+            {"feed": {"identity": 1}},
+            {"feed": {"identity": 0}},
+        )
+    )
+    assert np.array_equal(by_role, by_value) and not np.array_equal(by_role, first)
+
+
+def test_athenas_configuration_of_a_voice():
+    voice = export_voice()
+    voice.spectra.assign_add(tf.ones([6, 80]))
+    tf.train.Checkpoint(model=voice).save("ckpts/ckpt")
+    Path("vocab").write_text("<unk> 0\n~ 1\nh 2\ni 3\nhi 4\n<space> 5\n")
+    Path("cmvn").write_text(f"audio_feature\tmean\tvar\nmel\t{[3.0] * 80}\t{[0.25] * 80}\nf0\t[1.0]\t[1.0]\n")
+    Path("test.csv").write_text("utt_id\ttranscript\nfirst\th i <space> hi\n")
+    audio = {
+        "type": "MelSpectrum",
+        "sample_rate": 22050,
+        "window_length": 0.04644,
+        "frame_length": 0.01161,
+        "lower_frequency_limit": 0,
+        "output_type": 3,
+    }
+    config = {
+        "ckpt": "ckpts",
+        "model": "tacotron2",
+        "solver_type": "tts_solver",
+        "model_config": {"max_output_length": 15, "end_prob": 0.5, "eunits": 512},
+        "inference_config": {"model_avg_num": 0, "gl_iters": 3, "output_directory": "spoken"},
+        "testset_config": {
+            "data_csv": "test.csv",
+            "cmvn_file": "cmvn",
+            "audio_config": audio,
+            "text_config": {"type": "eng_vocab", "model": "vocab"},
+        },
+    }
+    Path("t2.json").write_text(json.dumps(config))
+    cli("synthesize", "voice", "--config", "t2.json")
+    frames = 0.5 * np.repeat(voice.spectra.numpy()[[2, 3, 5, 4, 1]], 10, 0)[:41] + 3
+    expected = tk.griffin_lim(frames, "athena", sample_rate=22050, window=1024, hop=256, iterations=3)
+    samples, rate = soundfile.read("spoken/0001.wav", dtype="float32")
+    assert rate == 22050 and np.abs(expected).max() > 0.01
+    np.testing.assert_allclose(samples, expected, atol=1e-4)
+    with pytest.raises(tk.Error, match='no token "hello"'):
+        tk.Synthesizer("voice", config="t2.json").speak("hello")
+    Path("t2.json").write_text(json.dumps(config | {"inference_config": {"temperature": 2}}))
+    assert '"temperature" cannot be honoured' in cli("synthesize", "voice", "--config", "t2.json", status=2).stderr

@@ -230,3 +230,42 @@ def test_save_and_reset():
     assert np.array_equal(predict(tk.keras.load("saved/model.json"), inputs), predict(model, inputs))
     tk.keras.reset()
     assert keras.layers.Dense(1).name == "dense"
+
+
+@pytest.mark.parametrize(("library", "suffix"), [(keras, ".keras"), (tf_keras, ".h5"), (tf_keras, ".keras")])
+def test_tfjs_masks_and_clips_as_keras_does(library, suffix):
+    frames = np.random.default_rng(0).normal(size=(3, 6, 2)).astype("f")
+    frames[0, 4:] = frames[1, 2] = 7
+    expected = {}
+    for name, scale in [("padded", 1), ("padded_in_turn", 1), ("deep_speech", 40)]:
+        model = randomised(getattr(keras_models, name)(library))
+        model.save(f"{name}{suffix}")
+        cli("convert", f"{name}{suffix}", name, "--to", "tfjs")
+        Path(name, "inputs.json").write_text(json.dumps([(scale * frames).tolist()]))
+        expected[name] = predict(model, [scale * frames])
+    for name, outputs in node("tfjs_predict.js", *expected).items():
+        assert isinstance(outputs, list), (name, outputs)
+        np.testing.assert_allclose(outputs[0], expected[name], atol=1e-4, err_msg=name)
+
+
+def test_tf_keras_is_given_clipped_relu():
+    model = randomised(keras_models.deep_speech(tf_keras))
+    tk.keras.save(model, "saved")
+    inputs = [60 * inputs_for(model)[0]]
+    np.testing.assert_array_equal(predict(tk.keras.load("saved", library="tf_keras"), inputs), predict(model, inputs))
+
+
+def test_a_mask_that_keras_loses_on_the_way_is_refused():
+    layers = [keras.layers.Masking(), keras.layers.LSTM(2, return_sequences=True), keras.layers.LSTM(2)]
+    model, frames = keras.Sequential([keras.Input((None, 1)), *layers]), np.float32([[[1], [2], [0]]])
+    assert not np.allclose(model(frames), model(frames[:, :2]))
+    model.save("m.keras")
+    assert "would give it a mask" in refused("convert", "m.keras", "web", "--to", "tfjs")
+
+
+def test_a_whole_model_lends_its_architecture():
+    first, second = (keras_models.dense(keras) for _ in range(2))
+    first.save("first.keras")
+    second.save_weights("second.weights.h5")
+    inputs = inputs_for(second)
+    assert np.array_equal(predict(tk.keras.load("first.keras", "second.weights.h5"), inputs), predict(second, inputs))

@@ -199,3 +199,13 @@ def test_the_plugin_writes_files_that_lightning_loads_and_verifies_them():
     flip("out/last.ckpt", Path("out/last.ckpt").read_bytes().index(module.fc.weight.detach().numpy().tobytes()))
     with pytest.raises(tk.DamagedError):
         train(4, ckpt_path="out/last.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("template", "staying"), [("e{epoch}.ckpt", ["e2.ckpt", "e3.ckpt"]), ("last.ckpt", ["last.ckpt"])]
+)
+def test_template_files_go_with_their_steps(template, staying):
+    for epochs in (2, 4):
+        saving = tk.lightning.Checkpoint(tk.Run("run", keep_last=2), template=template, prune_template=True)
+        lightning.Trainer(max_epochs=epochs, limit_val_batches=0, callbacks=[saving], **QUIET).fit(Counting(), data())
+    assert sorted(path.name for path in Path("run").glob("*.ckpt")) == staying

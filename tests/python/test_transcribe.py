@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import kaldi_native_fbank
 import keras
 import numpy as np
 import onnx.parser
@@ -156,14 +157,15 @@ def features_of(monkeypatch):
     return features_of
 
 
-def kaldi_fbank(samples, bins, low_hz):
-    frames = np.lib.stride_tricks.sliding_window_view(np.float64(samples), 400)[::160]
+def kaldi_fbank(samples, bins, low_hz, rate=16000):
+    window, size = rate // 40, 512 * rate // 16000
+    frames = np.lib.stride_tricks.sliding_window_view(np.float64(samples), window)[:: rate // 100]
     frames = frames - frames.mean(1, keepdims=True)
-    frames = (frames - 0.97 * np.c_[frames[:, 0], frames[:, :-1]]) * np.hanning(400) ** 0.85
-    mels = np.log1p(np.r_[low_hz, np.arange(257) * 8000 / 256] / 700)
+    frames = (frames - 0.97 * np.c_[frames[:, 0], frames[:, :-1]]) * np.hanning(window) ** 0.85
+    mels = np.log1p(np.r_[low_hz, np.fft.rfftfreq(size, 1 / rate)] / 700)
     corners = np.linspace(mels[0], mels[-1], bins + 2)
     filters = np.array([np.interp(mels[1:], corners[i : i + 3], [0, 1, 0]) for i in range(bins)])
-    return np.log(np.abs(np.fft.rfft(frames, 512)) ** 2 @ filters.T)
+    return np.log(np.abs(np.fft.rfft(frames, size)) ** 2 @ filters.T)
 
 
 def test_filter_banks_and_their_deltas(features_of):
@@ -176,8 +178,28 @@ def test_filter_banks_and_their_deltas(features_of):
     Path("config.json").write_text('{"testset_config": {"audio_config": {"delta_delta": true}}}')
     for shape, options in [([1, -1, 40, 3], {"front_end": "athena"}), (None, {"config": "config.json"})]:
         assert features_of("a.wav", shape, **options)[0] == pytest.approx(expected, abs=2e-3)
-    with pytest.raises(tk.Error, match="fbank and athena take"):
+    with pytest.raises(tk.Error, match="icefall and nemo take"):
         features_of("a.wav", None, front_end="mfcc", hop_ms=20)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_filter_banks_are_kaldis_at_any_setting(features_of, seed):
+    chance, options = np.random.default_rng(seed), kaldi_native_fbank.FbankOptions()
+    frames, filters, is_icefall = options.frame_opts, options.mel_opts, seed % 2 == 1
+    rate, window, hop = (
+        int(chance.choice([8000, 16000, 22050])),
+        float(chance.choice([20, 25, 50])),
+        float(chance.choice([10, 12.5])),
+    )
+    samples = chance.normal(0, 0.1, chance.integers(rate // 8, rate)) + 0.2
+    frames.samp_freq, frames.frame_length_ms, frames.frame_shift_ms, frames.dither = rate, window, hop, 0
+    frames.snip_edges, filters.num_bins, filters.low_freq, filters.high_freq = not is_icefall, 30, 7 * seed, -100 * seed
+    judge = kaldi_native_fbank.OnlineFbank(options)
+    judge.accept_waveform(rate, (samples * (1 if is_icefall else 32768)).tolist())
+    judge.input_finished()
+    settings = {"sample_rate": rate, "window_ms": window, "hop_ms": hop, "low_hz": 7 * seed, "high_hz": -100 * seed}
+    (ours,) = features_of((samples, rate), [1, -1, 30], front_end="icefall" if is_icefall else "fbank", **settings)
+    np.testing.assert_allclose(ours, [judge.get_frame(i) for i in range(judge.num_frames_ready)], atol=2e-3)
 
 
 def test_statistics_from_the_test_set_and_from_a_table(features_of):
@@ -332,6 +354,9 @@ def test_athenas_aishell_config(shared):
     expected = expected_text(model, (features - mean) / np.sqrt(variance), path.with_name("vocab"), **options)
     assert tk.Transcriber("exported", config=path).transcribe()["utterances"][0]["text"] == expected
     assert Path(config["inference_config"]["label_path"]).read_text() == "the (a)\n"
+    tk.Transcriber("exported", config=path).transcribe("a.wav", references="你好 a")
+    tk.Transcriber("exported", config=path).transcribe("a.wav")
+    assert Path(config["inference_config"]["label_path"]).read_text() == "你 好 a (a)\n"
     tk.freeze("exported", "graphs/", signature=["encoder", "decoder"], weights=config["ckpt"], best=10, mode="max")
     assert tk.Transcriber("graphs", config=path, own_weights=True).transcribe()["utterances"][0]["text"] == expected
     Path("odd.json").write_text(json.dumps({**config, "inference_config": {"sampling_temperature": 2}}))
@@ -400,3 +425,113 @@ def test_a_run_of_meta_graphs_is_averaged_on_the_way():
     options = {"front_end": "mfcc", "labels": ["", "a", "b", "c"], "outputs": ["logits"]}
     heard = [tk.Transcriber("run", last=n, **options).transcribe("a.wav")["utterances"][0]["text"] for n in (None, 2)]
     assert heard == ["b", "c"]
+
+
+def athenas_config(name, inference=None, **data):
+    audio = {"type": "Fbank", "filterbank_channel_count": 40}
+    tests = {"data_csv": "test.csv", "audio_config": audio, "text_config": {"type": "vocab", "model": "vocab"}, **data}
+    config = {
+        "model": "mtl_transformer_ctc",
+        "ckpt": "run",
+        "inference_config": inference or {},
+        "testset_config": tests,
+    }
+    Path(name).write_text(json.dumps(config))
+    return config
+
+
+def test_athenas_features_are_at_each_files_own_rate(features_of):
+    noise("a.wav", 0)
+    samples = soundfile.read("a.wav", dtype="int16")[0]
+    soundfile.write("telephone.wav", samples, 8000)
+    (own,) = features_of("telephone.wav", [1, -1, 40], front_end="athena")
+    np.testing.assert_allclose(own, kaldi_fbank(samples, 40, 60, rate=8000), atol=2e-3)
+    (resampled,) = features_of("telephone.wav", [1, -1, 40], front_end="athena", sample_rate=16000)
+    assert np.abs(resampled - own).mean() > 1
+
+
+def test_athenas_segments_with_a_transformer_language_model():
+    inference = {
+        "decoder_type": "attention_rescoring",
+        "beam_size": 8,
+        "ctc_weight": 0.1,
+        "model_avg_num": 10,
+        "enable_tf_function": True,
+    }
+    inference |= {"lm_type": "transformer", "lm_path": "lm.json", "lm_weight": 9, "lm_nbest_avg": 2}
+    audio = {"type": "FbankFromLongWave", "filterbank_channel_count": 40, "window_type": "povey"}
+    config = athenas_config("decode.json", inference, wav_scp="wav.scp", seg_file="segments", audio_config=audio)
+    model, _ = stand_in_for(config, 40, 5)
+    features = kaldi_fbank(noise("long.wav", 2, seconds=2)[4640:20000], 40, 60)
+    for name, content in {
+        "vocab": "a 0\nb 1\nc 2\nd 3\n",
+        "wav.scp": "talk long.wav\n",
+        "segments": "S1 talk 0.29 1.25\n",
+        "test.csv": "wav_filename\twav_len\ttranscript\tspeaker\nS1\t960\tab\tx\n",
+        "lm.json": '{"ckpt": "lm-run"}',
+    }.items():
+        Path(name).write_text(content)
+    lm = StandIn(1, 5)
+    ports = [tf.TensorSpec([None, None], tf.int32, "inputs"), tf.TensorSpec([None], tf.int32, "input_length")]
+    tk.tensorflow.export(lm, {"next": (lambda inputs, length: lm.predict(inputs[:, : length[0]]), ports)}, "lm")
+    lm.train("lm-run", 3)
+    Path("lm-run/n_best").write_text("index\tloss\tAverageLoss\nckpt-1\t0\t3\nckpt-2\t1\t1\nckpt-3\t2\t2\n")
+    options = {"search": "rescoring", "beam": 8, "ctc_weight": 0.1}
+    expected = expected_text(model, features, "vocab", lm, lm_weight=9, **options)
+    assert (
+        expected != tk.Transcriber("exported", config="decode.json", lm_weight=0).transcribe()["utterances"][0]["text"]
+    )
+    assert (
+        tk.Transcriber("exported", config="decode.json", lm_model="lm").transcribe()["utterances"][0]["text"]
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("inference", "data", "cause"),
+    [
+        ({"decoding_chunk_size": 10}, {}, "decoding_chunk_size"),
+        ({}, {"speed_permutation": [0.9, 1.0]}, "speed_permutation"),
+        ({}, {"audio_config": {"preEph_coeff": 0}}, "preEph_coeff"),
+    ],
+)
+def test_what_athena_would_do_otherwise_is_refused(inference, data, cause):
+    athenas_config("decode.json", inference, **data)
+    assert cause in refused("transcribe", "exported", "--config", "decode.json", "--own-weights")
+
+
+@pytest.mark.parametrize("library", [keras, tf_keras], ids=lambda library: library.__name__)
+def test_a_run_of_the_keras_callback_goes_wherever_a_model_does(library):
+    library.utils.set_random_seed(0)
+    layers, suffix = library.layers, ".keras" if library is keras else ".h5"
+    model = library.Sequential(
+        [library.Input((None, 26)), layers.Dense(8, name="hidden"), layers.BatchNormalization(), layers.Dense(29)]
+    )
+    model.compile(library.optimizers.SGD(1.0), "mse")
+    model.save("untrained" + suffix)
+    x, y = np.random.default_rng(0).normal(size=(2, 4, 5, 29))
+    model.fit(x[..., :26], y, epochs=3, verbose=0, callbacks=[tk.keras.Checkpoint(run := tk.Run("run", metric="loss"))])
+    assert np.array_equal(tk.keras.load("run", library=library.__name__)(x[..., :26]), model(x[..., :26]))
+    loaded = tk.load_model("run")
+    np.testing.assert_allclose(*loaded({loaded.inputs[0].name: x[..., :26]}).values(), model(x[..., :26]), atol=1e-5)
+    noise("a.wav", 0)
+
+    def heard(path, **options):
+        return tk.Transcriber(path, front_end="mfcc", blank=-1, **options).transcribe("a.wav")["utterances"][0]["text"]
+
+    model.save("last" + suffix)
+    assert heard("run") == heard("untrained" + suffix, weights=run.latest().path) == heard("last" + suffix)
+    run.restore({"model": model}, best=2)
+    model.save("mean" + suffix)
+    assert (
+        heard("run", best=2)
+        == heard("untrained" + suffix, weights="run", best=2)
+        == heard("mean" + suffix)
+        != heard("run")
+    )
+    cli("average", "run", "--best", 2, "--cut-at", "hidden", "-o", "cut" + suffix)
+    np.testing.assert_allclose(
+        library.models.load_model("cut" + suffix)(x[..., :26]),
+        model.get_layer("hidden")(np.float32(x[..., :26])),
+        atol=1e-6,
+    )

@@ -33,6 +33,8 @@ class Model {
   virtual std::vector<Port> inputs() const = 0;
   /// What the file says of itself, as ONNX's `metadata_props` do.
   virtual std::map<std::string, std::string> metadata() const { return {}; }
+  /// Whether several threads may be in run() at once.
+  virtual bool is_thread_safe() const { return false; }
   /// Tensors are named as the ports are.
   virtual std::vector<Tensor> run(const std::vector<Tensor>& inputs) = 0;
 };

@@ -48,7 +48,8 @@ Role role_of(const Hdf5Node& dataset);
 /// Throws Error, saying what `purpose` needs, unless the checkpoint is a Keras model with its architecture.
 const KerasOrigin& require_model(const Checkpoint& checkpoint, std::string_view purpose);
 
-/// Gives weights the architecture in a JSON file. Throws MismatchError if they do not belong together.
+/// Gives weights the architecture in a JSON file, or in a whole model. Throws MismatchError if they do not belong
+/// together.
 Checkpoint with_architecture(Checkpoint weights, FileSystem& fs, const std::string& json_path);
 
 /// The model from its inputs to a layer's output. With no layer, to where its CTC loss head begins.

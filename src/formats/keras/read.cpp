@@ -1,6 +1,7 @@
 #include <set>
 
 #include "containers/json.h"
+#include "conventions/file_names.h"
 #include "core/limits.h"
 #include "core/pattern.h"
 #include "core/tree.h"
@@ -256,7 +257,9 @@ Role role_of(const Hdf5Node& dataset) {
 }
 
 Checkpoint with_architecture(Checkpoint weights, FileSystem& fs, const std::string& json_path) {
-  const Value json = with_context(json_path, [&] { return parse_json(fs.read(json_path)); });
+  const Value json = has_checkpoint_extension(json_path)
+                         ? require_model(read_file(fs, json_path), "lending its architecture").config
+                         : with_context(json_path, [&] { return parse_json(fs.read(json_path)); });
   if (!is_architecture(json)) fail("{}: not a Keras architecture", json_path);
   weights.files.push_back(json_path);
   return with_context(text("{} and {}", json_path, weights.path), [&] { return attach(weights, json, true); });

@@ -223,6 +223,7 @@ class Translator {
     Value entry = translate_settings(layer.entry, layer.name + "/", names);
     if (names.size() != layer.weights.size())
       fail("it has {} weights, but TF.js expects {}", layer.weights.size(), names.size());
+    require_mask_to_reach(layer);
     const bool is_scaled = works_at_smaller_scale(layer);
     for (std::size_t i = 0; i < names.size(); ++i) {
       const auto found = tensors_.find(layer.weights[i]);
@@ -315,6 +316,17 @@ class Translator {
     return setting;
   }
 
+  /// From Keras 3.16, a mask ends at the first recurrent layer. In TF.js it goes on.
+  void require_mask_to_reach(const Layer& layer) {
+    if (!masks_ || !among("SimpleRNN GRU LSTM Bidirectional", layer.class_name)) return;
+    const auto version = split(origin_.version, '.');
+    const bool loses_mask = keras3_ && version.size() > 1 && parse_int(version[1]) >= 16;
+    if (loses_mask && has_masked_sequences_)
+      fail("TF.js would give it a mask, which Keras {} does not", origin_.version);
+    const Value& config = layer.class_name == "Bidirectional" ? layer.config()["layer"]["config"] : layer.config();
+    if (config["return_sequences"].truthy()) has_masked_sequences_ = true;
+  }
+
   void check_masking(const std::string& class_name, const Value& given) const {
     if (masks_ && (!among("InputLayer Masking Embedding Dense Dropout Activation ReLU SimpleRNN GRU LSTM Bidirectional",
                           class_name) ||
@@ -336,6 +348,7 @@ class Translator {
   std::unordered_map<std::string_view, const Tensor*> tensors_;
   bool keras3_ = false;
   bool masks_ = false;
+  bool has_masked_sequences_ = false;
   bool has_clipped_relu_ = false;
   std::vector<Tensor> weights_;
   std::set<std::string> used_names_;

@@ -137,6 +137,7 @@ std::vector<Command> speech_commands() {
                    option("--lm-model", "PATH", "A neural language model"),
                    option("--lm-weights", "RUN", "Whose best checkpoint it gets"),
                    option("--lm-best", "N", "Average that run's N best instead"),
+                   option("--lm-metric", "NAME", "The score that makes them best"),
                    option("--shard", "R/N", "Take every Nth row, from row R. Under a launcher, the rank decides")} +
            network_options() + Options{json_flag()},
        run_transcribe},

@@ -34,7 +34,9 @@ Inputs inputs_from(const Arguments& arguments, const Context& context) {
       ++blanks;
     } else {
       // To a tokenizer, a space at the end is a token.
-      inputs.texts.push_back(lines[i].substr(0, lines[i].find_last_not_of(" \t") + 1));
+      const bool is_pair =
+          arguments.has("--score") && !arguments.has("--source") && std::ranges::count(lines[i], '\t') == 1;
+      inputs.texts.push_back(lines[i].substr(0, lines[i].find_last_not_of(is_pair ? " " : " \t") + 1));
       inputs.blanks_before.push_back(std::exchange(blanks, 0));
     }
   }

@@ -89,18 +89,16 @@ Matrix whisper_features(std::span<const float> samples, std::size_t bins) {
 }
 
 Matrix nemo_features(std::span<const float> samples, const FbankOptions& options, std::size_t fft_size) {
-  const auto in_samples = [&](double ms) { return static_cast<std::size_t>(ms * options.rate / 1000 + 1e-6); };
-  const std::size_t window = in_samples(options.window_ms);
-  const std::size_t hop = in_samples(options.hop_ms);
+  const std::size_t window = options.samples_in(options.window_ms);
+  const std::size_t hop = options.samples_in(options.hop_ms);
   fft_size = std::max(fft_size == 0 ? std::bit_ceil(window) : fft_size, window);
   // The window lies in the middle of the FFT's span, which is centred on the hop.
   const std::size_t margin = fft_size / 2 - (fft_size - window) / 2;
   std::vector<float> padded(margin + samples.size() + window);
   for (std::size_t i = 0; i < samples.size(); ++i)
     padded[margin + i] = samples[i] - (i > 0 ? 0.97F * samples[i - 1] : 0);
-  const double high_hz = options.high_hz > 0 ? options.high_hz : options.rate / 2.0 + options.high_hz;
   Matrix mel = filtered(power_spectrum(padded, hann_window(window, true), hop, fft_size),
-                        mel_filters(options.bins, fft_size, options.rate, options.low_hz, high_hz));
+                        mel_filters(options.bins, fft_size, options.rate, options.low_hz, options.highest_hz()));
   mel.resize(samples.size() / hop, mel.columns);
   for (float& energy : mel.values) energy = std::log(energy + 0x1p-24F);
   return mel;

@@ -2,7 +2,8 @@
 
 #include <span>
 
-#include "tensorkeep/inference/networks/runtime.h"
+#include "tensorkeep/core/matrix.h"
+#include "tensorkeep/inference/audio/fbank_options.h"
 
 // Samples lie between -1 and 1. Results have a row a frame.
 
@@ -14,6 +15,9 @@ Matrix deepspeech_spectrogram(std::span<const float> samples, int rate);
 Matrix deepspeech_mfcc(std::span<const float> samples, int rate);
 /// Whisper's log-mel spectrogram of the samples at 16 kHz, padded to 30 seconds.
 Matrix whisper_features(std::span<const float> samples, std::size_t bins);
+
+/// Kaldi's filter-bank energies, without dither, and before the logarithm. The samples may have any scale.
+Matrix kaldi_energies(std::span<const float> samples, const FbankOptions& options);
 
 /// The log-mel spectrogram of NeMo's preprocessor since version 2.5, without the frame that it masks.
 /// An `fft_size` of 0 is the power of two that holds the window.

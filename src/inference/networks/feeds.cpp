@@ -47,9 +47,14 @@ Tensor tensor_for(const Port& port, const Value& value, const Shape& other) {
   const bool are_whole = std::ranges::all_of(numbers, [](double number) { return number == std::floor(number); });
   const DType dtype = port.dtype.value_or(are_whole ? DType::kInt64 : DType::kFloat32);
   if (is_text(dtype) || (!is_float(dtype) && !are_whole)) fail<MismatchError>("it takes {}", name_of(dtype));
-  const std::string once(chars_of(std::as_bytes(std::span(numbers))));
-  Tensor tensor{.name = port.name, .dtype = DType::kFloat64, .shape = shape};
-  tensor.source = repeated_source(once, element_count(shape) * sizeof(double));
+  std::vector<float> floats(element_count(shape));
+  std::vector<std::int64_t> integers(floats.size());
+  for (std::size_t i = 0; i < floats.size(); ++i) {
+    floats[i] = static_cast<float>(numbers[i % numbers.size()]);
+    integers[i] = std::llround(numbers[i % numbers.size()]);
+  }
+  Tensor tensor = is_float(dtype) || dtype == DType::kBool ? float_tensor(port.name, shape, std::move(floats))
+                                                           : integer_tensor(port.name, shape, std::move(integers));
   return in_memory(std::move(tensor), dtype);
 }
 

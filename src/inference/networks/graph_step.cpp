@@ -12,8 +12,9 @@ const Port& history_port(const Network& decoder) {
   const auto is_counter = [](const Port& port) { return mentions(port.name, {"len", "step"}); };
   if (std::ssize(decoder.ports()) - std::ranges::count_if(decoder.ports(), is_counter) == 1)
     return *std::ranges::find_if_not(decoder.ports(), is_counter);
-  fail<MismatchError>("{}: it is not clear which input takes the tokens so far\n  hint: say so with --feed NAME=tokens",
-                      decoder.path());
+  fail<MismatchError>(
+      "{}: it is not clear which input takes the tokens so far\n  hint: with --feed, give it the role tokens",
+      decoder.path());
 }
 
 std::vector<Tensor> run_decoder(Network& decoder, const std::vector<Tensor>& encoded, Tensor history) {

@@ -123,7 +123,7 @@ const Port& Network::main_port() const {
   if (std::ssize(ports_) - std::ranges::count_if(ports_, is_side_input) != 1)
     fail<MismatchError>(
         "{}: it is not clear what its inputs are: {}\n  hint: there should be one, besides those named as a length, a "
-        "mask or a speaker; --feed NAME=speaker gives another a role, and --feed NAME=0 a value",
+        "mask or a speaker; --feed gives another one of those roles, or a value",
         path_, names_of(ports_));
   return *std::ranges::find_if_not(ports_, is_side_input);
 }
@@ -145,7 +145,8 @@ std::vector<Tensor> Network::run(const std::vector<Tensor>& inputs) {
       fail<MismatchError>("{}: its input {} takes {}, but would get {}", path_, quote(port.name),
                           to_string(*port.shape), to_string(given->shape));
   }
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (takes_turns_) lock.lock();
   return model_->run(fitted);
 }
 

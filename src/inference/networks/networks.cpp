@@ -16,6 +16,27 @@
 namespace tensorkeep {
 namespace {
 
+/// Null unless it is Hugging Face's.
+Value configuration_in(const std::string& folder, FileSystem& fs) {
+  const auto read = [&](const char* name) {
+    return !folder.empty() && fs.is_file(join_path(folder, name)) ? read_description(fs, join_path(folder, name))
+                                                                  : Value();
+  };
+  const Value model = read("config.json");
+  if (model["model_type"].is_null()) return {};
+  const Value generation = read("generation_config.json");
+  // Older models have these in both files, and Transformers reads only the second.
+  for (const char* name :
+       {"suppress_tokens", "begin_suppress_tokens", "max_length", "min_length", "num_beams", "length_penalty",
+        "do_sample", "no_repeat_ngram_size", "repetition_penalty", "bad_words_ids"}) {
+    if (!generation.is_null()) model.erase(name);
+  }
+  for (const auto& [key, value] : generation.entries()) {
+    if (!value.is_null()) model.set(key.str(), value);
+  }
+  return model;
+}
+
 class Opener {
  public:
   Opener(const std::string& path, const NetworkOptions& options, const Runtime& runtime, const Context& context)
@@ -33,17 +54,12 @@ class Opener {
       found_.path = "the model";
       adopt(options_.given);
       found_.computes_features = has_foreign_extractor(found_, fs_);
-    } else if (!open_transducer() && !open_files() && !adopt(open_pretrained(found_, options_, runtime_, context_))) {
+    } else if (!open_transducer() && !open_files() &&
+               !adopt(open_pretrained(found_, scratch_, options_, runtime_, context_))) {
       open_checkpoint();
     }
     feeds_.require_all_used();
-    for (const char* name : {"config.json", "generation_config.json"}) {
-      const std::string file = join_path(found_.folder, name);
-      const Value more = !found_.folder.empty() && fs_.is_file(file) ? read_description(fs_, file) : Value();
-      if (found_.config.is_null() && !more["model_type"].is_null()) found_.config = Value::map();
-      for (const auto& [key, value] : found_.config.is_null() ? std::vector<Value::Entry>() : more.entries())
-        if (!value.is_null()) found_.config.set(key.str(), value);
-    }
+    found_.config = configuration_in(found_.folder, fs_);
     return std::move(found_);
   }
 
@@ -76,8 +92,16 @@ class Opener {
     const std::optional<TransducerFiles> files = find_transducer(fs_, found_.path);
     if (!files) return false;
     found_.encoder = load_fixed(files->encoder);
-    if (!files->decoder.empty()) found_.decoder = load_fixed(files->decoder);
-    found_.joiner = load_fixed(files->joiner);
+    // These run too briefly to share a run among threads. Each recording's search has its own instead.
+    const auto load_small = [&](const std::string& path) {
+      ModelOptions alone = options_.model;
+      alone.threads = 1;
+      std::shared_ptr<Network> network = load(path, alone, base_name(path));
+      if (options_.model.threads != 1) network->allow_runs_side_by_side();
+      return network;
+    };
+    if (!files->decoder.empty()) found_.decoder = load_small(files->decoder);
+    found_.joiner = load_small(files->joiner);
     return true;
   }
 
@@ -210,9 +234,7 @@ Value read_description(FileSystem& fs, const std::string& path) {
 }
 
 std::string Networks::find_file(FileSystem& fs, Names names) const {
-  std::vector<std::string> folders{folder};
-  folders.insert(folders.end(), more_folders.begin(), more_folders.end());
-  for (const std::string& one : folders) {
+  for (const std::string& one : side_folders.empty() ? std::vector{folder} : side_folders) {
     for (const std::string_view name : names) {
       if (!one.empty() && fs.is_file(join_path(one, name))) return join_path(one, name);
     }

@@ -3,7 +3,6 @@
 #include "conventions/file_names.h"
 #include "conventions/peft_settings.h"
 #include "formats/format.h"
-#include "inference/networks/private_folder.h"
 #include "saves/parts.h"
 #include "tasks/adapters.h"
 #include "tasks/locate.h"
@@ -42,7 +41,6 @@ bool loads_as_it_is(const Save& save, FileSystem& fs) {
 /// The save's own folder, and that of the run that it is in.
 void add_folders_of(const Save& save, std::vector<std::string>& folders, const Context& context) {
   folders.push_back(save.folder);
-  if (!save.is_folder) return;
   const std::string above = is_url(save.folder) ? folder_of(save.folder) : join_path(save.folder, "..");
   try {
     if (locate(above, context.without_notes()).kind == Location::Kind::kRun) folders.push_back(above);
@@ -82,8 +80,8 @@ bool has_foreign_extractor(const Networks& networks, FileSystem& fs) {
   return !type.empty() && type != "Wav2Vec2FeatureExtractor" && type != "WhisperFeatureExtractor";
 }
 
-ModelParts open_pretrained(Networks& networks, const NetworkOptions& options, const Runtime& runtime,
-                           const Context& context) {
+ModelParts open_pretrained(Networks& networks, PrivateFolder& scratch, const NetworkOptions& options,
+                           const Runtime& runtime, const Context& context) {
   FileSystem& fs = *context.fs;
   const Context quiet = context.without_notes();
   const Save base = save_meant_by(networks.path, options, quiet);
@@ -97,29 +95,22 @@ ModelParts open_pretrained(Networks& networks, const NetworkOptions& options, co
   const bool averages = options.choice.best || options.choice.last;
   const std::string source = options.weights.empty() ? networks.path : options.weights;
   const Save weights = save_meant_by(source, options, averages ? quiet : context);
-  add_folders_of(weights, networks.more_folders, context);
-  if (base.path != weights.path) add_folders_of(base, networks.more_folders, context);
+  add_folders_of(weights, networks.side_folders, context);
+  if (base.path != weights.path) add_folders_of(base, networks.side_folders, context);
   networks.folder = weights.folder;
   const bool is_ready = !averages && options.choice.edits.part.empty() && !is_adapter_save(weights) &&
                         describes_pretrained(weights, fs) && loads_as_it_is(weights, fs);
   if (!is_ready) {
-    const auto scratch = std::make_shared<PrivateFolder>();
-    networks.scratch = scratch;
-    networks.folder = scratch->path_of("model/");
+    networks.folder = scratch.path_of("model/");
     write_chosen(base, weights, source, networks.folder, options, context);
   }
 
   networks.computes_features = has_foreign_extractor(networks, fs);
   const std::string extractor = networks.find_file(fs, {"preprocessor_config.json", "processor_config.json"});
-  ModelParts parts = with_context(source, [&] {
+  return with_context(source, [&] {
     return runtime.load_pretrained(networks.folder, networks.computes_features ? folder_of(extractor) : "",
                                    options.model);
   });
-  // A process that is killed later leaves no copy of the weights behind.
-  for (const std::string& name : is_ready ? std::vector<std::string>() : fs.list(networks.folder)) {
-    if (has_checkpoint_extension(name) && extension_of(name) != ".model") fs.remove(join_path(networks.folder, name));
-  }
-  return parts;
 }
 
 }  // namespace tensorkeep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "inference/networks/private_folder.h"
 #include "tensorkeep/inference/networks/networks.h"
 
 namespace tensorkeep {
@@ -9,7 +10,7 @@ bool has_foreign_extractor(const Networks& networks, FileSystem& fs);
 
 /// If `networks.path` is a Hugging Face folder, or a run of those: loads it with the chosen weights, and says in
 /// `networks` where its side files are. For anything else it gives no parts.
-ModelParts open_pretrained(Networks& networks, const NetworkOptions& options, const Runtime& runtime,
-                           const Context& context);
+ModelParts open_pretrained(Networks& networks, PrivateFolder& scratch, const NetworkOptions& options,
+                           const Runtime& runtime, const Context& context);
 
 }  // namespace tensorkeep

@@ -1,5 +1,6 @@
 #include "containers/json.h"
 #include "core/pattern.h"
+#include "inference/search/pretrained_labels.h"
 #include "inference/search/subwords.h"
 #include "inference/search/symbols.h"
 #include "io/lines.h"
@@ -60,19 +61,13 @@ std::vector<std::string> names_in_json(const Value& json) {
   return names;
 }
 
-/// Hugging Face's tokenizers list the tokens that follow vocab.json's in one or both of two files.
-void add_added_tokens(std::vector<std::string>& names, FileSystem& fs, const std::string& folder) {
-  const auto read = [&](const char* name) {
-    return parse_json(fs.read_if_present(join_path(folder, name)).value_or("{}"));
+/// With what the files beside a Hugging Face tokenizer's add to it.
+Value labels_in_json(const Value& json, FileSystem& fs, const std::string& path) {
+  if (json.is_sequence() || (base_name(path) != "vocab.json" && base_name(path) != "tokenizer.json")) return json;
+  const auto beside = [&](const char* name) {
+    return parse_json(fs.read_if_present(join_path(folder_of(path), name)).value_or("{}"));
   };
-  give_ids(names, read("added_tokens.json"));
-  const Value settings = read("tokenizer_config.json");
-  for (const auto& [id, token] : settings["added_tokens_decoder"].entries()) {
-    const std::int64_t number = parse_int(id.str()).value_or(-1);
-    if (number >= std::ssize(names)) give_id(names, token.at("content").str(), number);
-  }
-  const std::string space = settings["word_delimiter_token"].str_or("|");
-  if (space != "|") std::ranges::replace(names, space, std::string("<space>"));
+  return pretrained_labels(json, beside("added_tokens.json"), beside("tokenizer_config.json"));
 }
 
 std::vector<std::string> names_by_line(const std::vector<std::string>& lines) {
@@ -150,8 +145,7 @@ Vocabulary Vocabulary::read(FileSystem& fs, const std::string& path) {
         return vocabulary;
       }
       if (extension_of(path) == ".json" || trim(whole).starts_with("[\"") || trim(whole).starts_with("{\"")) {
-        names = names_in_json(parse_json(whole));
-        if (base_name(path) == "vocab.json") add_added_tokens(names, fs, folder_of(path));
+        names = names_in_json(labels_in_json(parse_json(whole), fs, path));
       } else {
         const auto symbols = read_symbols(lines);
         numbered = symbols.has_value();

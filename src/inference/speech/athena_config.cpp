@@ -17,7 +17,9 @@ void read_language_model(AthenaRecipe& recipe, Settings& inference, bool is_ctc_
     fail("the lm_type {} cannot be honoured, or has no lm_path", quote(type));
   if (type == "ngram") recipe.set("lm", path);
   // Athena's CTC search takes none either.
-  if (!is_neural || is_ctc_search) return;
+  const Value weight = recipe.result()["lm_weight"];
+  const bool is_off = weight.is_number() ? weight.number() == 0 : parse_double(weight.str_or("")) == 0.0;
+  if (!is_neural || is_ctc_search || is_off) return;
   if (!recipe.is_given("lm_model"))
     fail(
         "its language model exists only as code\n  hint: trace that once with tk.tensorflow.export, and give the "
@@ -26,10 +28,15 @@ void read_language_model(AthenaRecipe& recipe, Settings& inference, bool is_ctc_
   const Value run =
       with_context(path.str(), [&] { return recipe.located(parse_json(recipe.fs().read(path.str())).at("ckpt")); });
   recipe.set("lm_weights", run);
+  const Listing listing = list_run(recipe.fs(), run.str(), {}, Detail::kScores);
+  const auto is_scored = [](const Entry& entry) { return entry.usable() && !entry.metrics.empty(); };
+  const auto has_both_losses = [](const Entry& entry) {
+    return entry.metrics.contains("AverageLoss") && entry.metrics.contains("loss");
+  };
+  if (std::ranges::any_of(listing.entries, has_both_losses))
+    recipe.set("lm_metric", count > 1 ? "AverageLoss" : "loss");
   if (count <= 1) return;
-  const auto scored =
-      std::ranges::count_if(list_run(recipe.fs(), run.str(), {}, Detail::kScores).entries,
-                            [](const Entry& entry) { return entry.usable() && !entry.metrics.empty(); });
+  const auto scored = std::ranges::count_if(listing.entries, is_scored);
   recipe.set("lm_best", std::clamp<std::size_t>(scored, 1, count));
 }
 
@@ -58,6 +65,10 @@ std::string read_search(AthenaRecipe& recipe, Settings& inference) {
   pass_on_if(by_graph, {"acoustic_scale", "max_active", "min_active", "max_seq_len"});
   pass_on_if(!by_graph, {"at_weight", "lm_weight"});
   pass_on_if(!by_graph && type != "attention_decoder", {"ctc_weight"});
+  // That one gives the decoder the rest of a weight of 1.
+  if (const Value& share = inference.take("lm_weight");
+      type == "attention_decoder" && share.is_number() && share.number() < 1)
+    recipe.set("lm_weight", share.number() / (1 - share.number()));
   const auto [cost, count] = std::pair(inference.take("wfst_beam"), inference.take("beam_size"));
   recipe.set("beam", by_graph ? cost : count.is_null() ? Value(4) : count);
   if (by_graph) recipe.set("graph", graph);
@@ -107,7 +118,7 @@ void read_test_set(AthenaRecipe& recipe, bool is_second_generation) {
     recipe.set("cmvn", recipe.located(data["cmvn_file"]));
     if (data["cmvn_file"].truthy()) recipe.set("train_manifest", recipe.located(recipe["trainset_config"]["data_csv"]));
   }
-  const bool is_global = data["global_cmvn"].is_null() ? is_second_generation && !contains(builder, "batch_bins")
+  const bool is_global = data["global_cmvn"].is_null() ? is_second_generation && !builder.ends_with("batch_bins")
                                                        : data["global_cmvn"].truthy();
   recipe.set("global_cmvn", is_global || data["force_global_cmvn"].truthy());
   const auto is_own_speed = [](const Value& speed) { return speed.number() == 1; };

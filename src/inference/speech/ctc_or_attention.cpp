@@ -11,6 +11,7 @@ std::shared_ptr<Network> open_neural_lm(const RecogniserParts& parts) {
                     .weights = options.lm_weights};
   if (!lm.weights.empty() && is_run(lm.weights, parts.context)) lm.choice.best = options.lm_best.value_or(1);
   if (options.lm_best && !lm.choice.best) fail("--lm-best needs a run as --lm-weights");
+  if (lm.choice.best) lm.choice.criterion.metric = options.lm_metric;
   const Networks found = open_networks(options.lm_model, lm, parts.runtime, parts.context);
   if (!found.config.is_null())
     fail("{}: a Hugging Face model has tokens of its own, and a language model here must have the recogniser's",

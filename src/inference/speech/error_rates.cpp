@@ -59,6 +59,8 @@ std::string as_compared(std::string_view sentence) {
   return result;
 }
 
+std::string as_words(std::string_view sentence) { return join(units_of(sentence).first, " "); }
+
 void count_errors(const Value& utterance, const std::string& reference) {
   const auto [words, characters] = units_of(reference);
   const auto [heard_words, heard_characters] = units_of(utterance["text"].str());

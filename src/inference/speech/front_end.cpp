@@ -27,6 +27,16 @@ std::size_t quiet_moment(std::span<const float> samples, std::size_t width) {
   return quietest.second;
 }
 
+void require_filters_to_fit(const FbankOptions& options) {
+  constexpr std::size_t kLongestWindow = 1 << 16;
+  if (!(options.low_hz < options.highest_hz() && options.highest_hz() <= options.rate / 2.0))
+    fail("filter banks from {:g} to {:g} Hz do not fit a rate of {}", options.low_hz, options.highest_hz(),
+         options.rate);
+  const std::size_t window = options.samples_in(options.window_ms);
+  if (window < 2 || window > kLongestWindow || options.bins > kLongestWindow)
+    fail("a window has 2 to {} samples, and at most as many bins, not {} and {}", kLongestWindow, window, options.bins);
+}
+
 /// The settings of the features that a model's files describe. Empty if they do not.
 Value features_stated_by(const Networks& networks, FileSystem& fs) {
   if (is_from_nemo(networks)) {
@@ -126,14 +136,17 @@ void FrontEnd::complete(const Networks& networks, FileSystem& fs) {
   fbank.bins = (*shape)[axis];
 }
 
-Matrix FrontEnd::features(std::vector<float> samples, const Runtime& runtime) const {
+Matrix FrontEnd::features(std::vector<float> samples) const {
   // Convolutions need some frames to work on.
   samples.resize(std::max<std::size_t>(samples.size(), fbank.rate / 10));
   if (name == "mfcc") return deepspeech_mfcc(samples, fbank.rate);
   if (name == "spectrogram") return deepspeech_spectrogram(samples, fbank.rate);
   if (name == "whisper") return whisper_features(samples, fbank.bins);
+  FbankOptions options = fbank;
+  if (at_own_rate) options.high_hz = std::min(options.high_hz, fbank.rate / 2.0);
+  if (!name.starts_with("raw")) require_filters_to_fit(options);
   if (name == "nemo") {
-    Matrix mel = nemo_features(samples, fbank, fft_size);
+    Matrix mel = nemo_features(samples, options, fft_size);
     if (normalises) normalise_columns(mel);
     return mel;
   }
@@ -143,15 +156,10 @@ Matrix FrontEnd::features(std::vector<float> samples, const Runtime& runtime) co
     column.values = std::move(samples);
     return column;
   }
-  if (!runtime.fbank) fail("the runtime cannot compute filter banks");
   // Kaldi's samples are 16-bit numbers, and Lhotse's lie between -1 and 1.
   const float scale = name == "icefall" ? 1 : 32768;
   for (float& sample : samples) sample *= scale;
-  FbankOptions options = fbank;
-  const double half_rate = fbank.rate / 2.0;
-  if (options.high_hz < 0) options.high_hz += half_rate;
-  if (at_own_rate) options.high_hz = std::min(options.high_hz, half_rate);
-  Matrix energies = runtime.fbank(samples, options);
+  Matrix energies = kaldi_energies(samples, options);
   const float floor = name == "athena" ? 1e-12F : std::numeric_limits<float>::epsilon();
   for (float& energy : energies.values) energy = std::log(std::max(energy, floor));
   return delta_delta ? with_deltas(energies) : energies;

@@ -2,6 +2,7 @@
 
 #include "containers/json.h"
 #include "formats/nemo.h"
+#include "inference/search/unicode.h"
 #include "io/paths.h"
 
 namespace tensorkeep {
@@ -75,7 +76,11 @@ NemoSettings settings_in_archive(const NemoOrigin& archive) {
 
 NemoSettings settings_in_metadata(const Network& encoder) {
   NemoSettings settings;
-  if (encoder.stated("vocab_size").empty()) return settings;
+  // The models with the preprocessor's own 64 bins, such as QuartzNet, have its own window too.
+  const auto& shape = encoder.main_port().shape;
+  if (shape && shape->size() == 3 && (*shape)[1] == 64) settings.features.add("window_ms", 20);
+  settings.is_assumed = encoder.stated("vocab_size").empty();
+  if (settings.is_assumed) return settings;
   const std::string normalise = encoder.stated("normalize_type");
   const bool is_plain = normalise.empty() || normalise == "NA";
   if (encoder.stated("is_giga_am") == "1" || (!is_plain && normalise != "per_feature"))
@@ -86,6 +91,15 @@ NemoSettings settings_in_metadata(const Network& encoder) {
 }
 
 }  // namespace
+
+std::string spaced_as_by_nemo(std::string_view sentence) {
+  std::string spaced;
+  for (const std::string_view character : characters_of(sentence)) {
+    if (spaced.ends_with(' ') && is_punctuation(character)) spaced.pop_back();
+    spaced += character;
+  }
+  return spaced;
+}
 
 bool is_from_nemo(const Networks& networks) { return networks.first().find({"audio_signal"}) != nullptr; }
 

@@ -13,7 +13,12 @@ struct NemoSettings {
   std::optional<std::size_t> label_count;
   std::vector<int> durations;
   int tokens_per_frame = 10;
+  /// Neither is there, and the features are only NeMo's usual ones.
+  bool is_assumed = false;
 };
+
+/// With no space before a punctuation mark.
+std::string spaced_as_by_nemo(std::string_view sentence);
 
 bool is_from_nemo(const Networks& networks);
 

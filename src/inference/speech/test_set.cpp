@@ -44,10 +44,22 @@ std::map<std::string, std::string> references_in(FileSystem& fs, const std::stri
   return references;
 }
 
+/// Kaldi's, Hugging Face's, or what `synthesize` writes. Empty if it has none.
+std::string manifest_in(FileSystem& fs, const std::string& folder) {
+  for (const char* name : {"wav.scp", "metadata.csv", "metadata.jsonl", "index.tsv"}) {
+    if (fs.is_file(join_path(folder, name))) return join_path(folder, name);
+  }
+  return "";
+}
+
 void add_recordings_in(FileSystem& fs, const std::string& root, const std::string& below, int depth,
                        std::vector<Clip>& clips) {
   const std::string folder = below.empty() ? root : join_path(root, below);
   if (depth > kDeepestAudioFolder) fail("{} lies deeper than the limit of {} folders", below, kDeepestAudioFolder);
+  if (const std::string manifest = manifest_in(fs, folder); !manifest.empty()) {
+    std::ranges::move(read_manifest(fs, manifest), std::back_inserter(clips));
+    return;
+  }
   std::vector<std::string> names = fs.list(folder);
   std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
   std::ranges::sort(names);
@@ -70,11 +82,11 @@ std::vector<Clip> clips_in(FileSystem& fs, const std::string& path) {
     return clips;
   }
   if (extension_of(path) == ".scp") return clips_in_wav_scp(fs, path);
+  if (extension_of(without_suffix(path, ".gz")).starts_with(".json")) return clips_in_json(fs, path);
   const std::vector<std::string> lines = read_lines(fs, path);
   const auto first = std::ranges::find_if(lines, [](const std::string& line) { return !trim(line).empty(); });
-  const bool is_json = extension_of(without_suffix(path, ".gz")).starts_with(".json") ||
-                       (first != lines.end() && trim(*first).starts_with("{\""));
-  return is_json ? clips_in_json(fs, path, lines) : clips_in_table(fs, path, lines);
+  return first != lines.end() && trim(*first).starts_with("{\"") ? clips_in_json(fs, path)
+                                                                 : clips_in_table(fs, path, lines);
 }
 
 }  // namespace
@@ -82,7 +94,11 @@ std::vector<Clip> clips_in(FileSystem& fs, const std::string& path) {
 std::string recording_named_in(FileSystem& fs, const std::string& manifest, const std::string& named) {
   if (named.starts_with('/') || is_url(named)) return named;
   const std::string beside = join_path(folder_of(manifest), replace_all(named, "\\", "/"));
-  return fs.exists(beside) || !fs.exists(named) ? beside : named;
+  // The last is Common Voice's.
+  for (const std::string& path : {beside, named, join_path(folder_of(manifest), "clips/" + named)}) {
+    if (fs.exists(path)) return path;
+  }
+  return beside;
 }
 
 bool is_manifest(const std::string& path) {
@@ -92,10 +108,6 @@ bool is_manifest(const std::string& path) {
 }
 
 std::vector<Clip> read_manifest(FileSystem& fs, const std::string& path) {
-  // Kaldi's, Hugging Face's, and what `synthesize` writes.
-  for (const char* name : {"wav.scp", "metadata.csv", "metadata.jsonl", "index.tsv"}) {
-    if (fs.is_directory(path) && fs.is_file(join_path(path, name))) return read_manifest(fs, join_path(path, name));
-  }
   return with_context(path, [&] {
     std::vector<Clip> clips = clips_in(fs, path);
     if (clips.empty()) fail("it {} no recordings", fs.is_directory(path) ? "holds" : "lists");

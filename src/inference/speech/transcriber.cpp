@@ -3,6 +3,7 @@
 #include <chrono>
 #include <set>
 
+#include "inference/speech/nemo_settings.h"
 #include "inference/speech/recogniser.h"
 #include "io/paths.h"
 #include "tensorkeep/core/parallel.h"
@@ -69,8 +70,8 @@ std::unique_ptr<Recogniser> make_recogniser(const RecogniserParts& parts) {
   if (!is_whisper && (!options.language.empty() || !options.task.empty()))
     fail("{}: only Whisper takes --language and --task", networks.path);
   if (!networks.joiner && !options.durations.empty()) fail("{}: only a transducer takes --durations", networks.path);
-  if (options.lm_model.empty() && (!options.lm_weights.empty() || options.lm_best))
-    fail("--lm-weights and --lm-best go with --lm-model");
+  if (options.lm_model.empty() && (!options.lm_weights.empty() || options.lm_best || !options.lm_metric.empty()))
+    fail("--lm-weights, --lm-best and --lm-metric go with --lm-model");
   if (!is_whisper && !networks.joiner) {
     if (networks.config["is_encoder_decoder"].truthy())
       fail("{}: of Hugging Face's models with a decoder, only Whisper is transcribed", networks.path);
@@ -101,6 +102,7 @@ void TranscribeOptions::read(Settings& settings) {
                                     {"train_manifest", &train_manifest},
                                     {"lm_model", &lm_model},
                                     {"lm_weights", &lm_weights},
+                                    {"lm_metric", &lm_metric},
                                     {"manifest", &manifest},
                                     {"shard", &shard},
                                     {"predict_path", &predict_path},
@@ -117,7 +119,7 @@ Transcriber::Transcriber(const std::string& model, TranscribeOptions options, Ru
   refuse_streaming(networks.first());
   FrontEnd& front_end = options_.front_end;
   front_end.complete(networks, *context_.fs);
-  Matrix silence = front_end.features(std::vector<float>(front_end.fbank.rate), runtime_);
+  Matrix silence = front_end.features(std::vector<float>(front_end.fbank.rate));
   std::ranges::fill(silence.values, 0);
   recogniser_ = make_recogniser({networks, options_, runtime_, context_, front_end.input_from(silence)});
   prepare_cmvn();
@@ -161,7 +163,7 @@ int Transcriber::for_each_segment(const Clip& clip, const std::function<void(Mat
   if (rate < kLowestRate) throw UnreadableError(text("its rate is only {} Hz", rate));
   front_end.for_each_segment(open_clip(clip, rate, runtime_), [&](std::vector<float> samples) {
     const double seconds = static_cast<double>(samples.size()) / rate;
-    action(front_end.features(std::move(samples), runtime_), seconds);
+    action(front_end.features(std::move(samples)), seconds);
   });
   return rate;
 }
@@ -182,7 +184,8 @@ Value Transcriber::transcribe_clip(const Clip& clip, std::size_t row) {
       };
       for (const Word& word : heard.words)
         words.push_back(Value::map({{"word", word.text}, {"start", time(word.start)}, {"end", time(word.end)}}));
-      if (!heard.text.empty()) parts.push_back(heard.text);
+      if (!heard.text.empty())
+        parts.push_back(options_.front_end.name == "nemo" ? spaced_as_by_nemo(heard.text) : heard.text);
       cut_off = cut_off || heard.cut_off;
       seconds += length;
     });
@@ -258,11 +261,16 @@ void Transcriber::note_problems(const std::vector<Value>& utterances) const {
 }
 
 void Transcriber::write_for_sclite(const Value& utterances, const Shard& shard) const {
+  // Trying a configuration on one recording must not replace the results of its test set.
+  const auto is_unscored = [](const Value& utterance) { return utterance["reference"].is_null(); };
+  if (!options_.label_path.empty() && !utterances.items().empty() &&
+      std::ranges::all_of(utterances.items(), is_unscored))
+    return;
   for (const auto& [path, field] : {std::pair(options_.predict_path, "text"), {options_.label_path, "reference"}}) {
     std::string lines;
     for (const Value& utterance : utterances.items()) {
       const std::string name = base_name(utterance["path"].str());
-      lines += text("{} ({})\n", as_compared(utterance[field].str_or("")),
+      lines += text("{} ({})\n", as_words(utterance[field].str_or("")),
                     utterance["id"].str_or(name.substr(0, name.rfind('.'))));
     }
     if (!path.empty()) context_.fs->write(shard.count > 1 ? text("{}.{}", path, shard.index) : path, lines, true);

@@ -39,8 +39,10 @@ std::vector<int> whisper_prompt(const Value& config, const TranscribeOptions& op
     prompt.push_back(token_in(config.at("task_to_id").at(task.empty() ? "transcribe" : task)));
   } else if (config["is_multilingual"] != Value(false)) {
     fail(
-        "its generation_config.json lists no languages\n  hint: copy that of the Whisper model that it was tuned from");
-  } else if (task == "translate" || (!language.empty() && language_code(language) != "en")) {
+        "it has no generation_config.json that lists its languages\n  hint: copy that of the Whisper model that it was "
+        "tuned from");
+  } else if (task == "translate" ||
+             (!language.empty() && language_code(language) != "en" && lower(language) != "auto")) {
     fail("it transcribes English only");
   }
   const Value& without_times = config["no_timestamps_token_id"];
@@ -59,6 +61,8 @@ void refuse_other_searches(const Value& config) {
                                     {"min_new_tokens", 0},
                                     {"do_sample", false},
                                     {"return_timestamps", false},
+                                    {"no_speech_threshold", Value()},
+                                    {"logprob_threshold", Value()},
                                     {"bad_words_ids", Value()},
                                     {"sequence_bias", Value()}});
   for (const auto& [name, value] : neutral.entries()) {
@@ -70,11 +74,18 @@ void refuse_other_searches(const Value& config) {
   }
 }
 
+std::shared_ptr<const Tokenizer> whisper_tokenizer(const RecogniserParts& parts) {
+  const std::string& given = parts.options.decoding.labels;
+  if (given.empty() && parts.networks.find_file(*parts.context.fs, {"tokenizer.json", "tokenizer_config.json"}).empty())
+    fail("no tokenizer lies with it\n  hint: give the folder of one as --labels");
+  return open_tokenizer(parts.networks, given, parts.runtime, *parts.context.fs);
+}
+
 class Whisper final : public Recogniser {
  public:
   explicit Whisper(const RecogniserParts& parts)
       : networks_(parts.networks),
-        tokenizer_(open_tokenizer(networks_, parts.options.decoding.labels, parts.runtime, *parts.context.fs)),
+        tokenizer_(whisper_tokenizer(parts)),
         prompt_(whisper_prompt(networks_.config, parts.options)) {
     const Value& config = networks_.config;
     if (!networks_.encoder) fail("it has no decoder that gives text");

@@ -25,8 +25,8 @@ ForcedScorer::ForcedScorer(Network& graph, int start) : graph_(graph), start_(st
   const bool is_pair = sequences.size() == 2 && is_about_target(*sequences[0]) && !is_about_target(*sequences[1]);
   if ((sequences.size() != 1 && !is_pair) || sequences[0]->dtype == DType::kString)
     fail<MismatchError>(
-        "{}: to score, it must take the ids of the targets, and perhaps of the inputs\n  hint: say which "
-        "with --feed NAME=targets",
+        "{}: to score, it must take the ids of the targets, and perhaps of the inputs\n  hint: with "
+        "--feed, give the first the role targets",
         graph.path());
   target_ = sequences[0];
   if (is_pair) source_ = sequences[1];

@@ -94,7 +94,7 @@ Generator::Generator(const std::string& model, TextModelOptions options, const R
   // Without positions of its own, a padded prompt would be taken for a later one.
   if (is_optimum() && !networks_.encoder &&
       !(networks_.whole ? networks_.whole : networks_.decoder)->find({"position_ids", "token_type"}) &&
-      config["id2label"].entries().size() < 2)
+      (networks_.decoder || config["id2label"].entries().size() < 2))
     options_.batch_size = 1;
 }
 
@@ -102,9 +102,11 @@ std::vector<int> Generator::encode(const std::string& sentence) const {
   std::vector<int> ids = tokenizer_->encode(sentence, true);
   const bool is_source = networks_.encoder || (!is_optimum() && networks_.whole);
   if (is_source && !ends_.empty() && (ids.empty() || ids.back() != ends_[0])) ids.push_back(ends_[0]);
-  if (ids.size() >= longest_)
-    fail("the text that starts {} has {} tokens, and the limit is {}", quote(sentence.substr(0, 30)), ids.size(),
-         longest_ - 1);
+  // A decoder needs room for a token more.
+  const std::size_t most =
+      networks_.encoder || (networks_.whole && !networks_.whole->find({"past_key"})) ? longest_ : longest_ - 1;
+  if (ids.size() > most)
+    fail("the text that starts {} has {} tokens, and the limit is {}", quote(sentence.substr(0, 30)), ids.size(), most);
   return ids;
 }
 
@@ -114,6 +116,21 @@ std::vector<int> Generator::prompt_for(const std::vector<int>& source) const {
   if (networks_.encoder) std::ranges::copy(ids_in(networks_.config["forced_bos_token_id"]), std::back_inserter(prompt));
   if (prompt.empty()) fail("{}: it has no token to start from\n  hint: give --start-id", networks_.path);
   return prompt;
+}
+
+std::vector<int> Generator::opening_of_targets() const {
+  if (!is_optimum() || !networks_.encoder || !networks_.config["forced_bos_token_id"].is_null()) return {};
+  std::vector<int> framed = tokenizer_->encode("a", true);
+  framed.erase(std::ranges::search(framed, tokenizer_->encode("a", false)).begin(), framed.end());
+  const std::string file = networks_.find_file(*context_.fs, {"tokenizer_config.json"});
+  const Value settings = file.empty() ? Value() : read_description(*context_.fs, file);
+  if (framed.empty() || (settings["src_lang"].is_null() && settings["tgt_lang"].is_null())) return framed;
+  // There the opening is the source's language.
+  std::vector<int> language = tokenizer_->encode(settings["tgt_lang"].str_or(""), false);
+  if (language.size() != 1)
+    fail("{}: it does not say which language it gives\n  hint: set forced_bos_token_id in its generation_config.json",
+         networks_.path);
+  return language;
 }
 
 std::vector<Tensor> Generator::encode_batch(const Rows& sources) const {
@@ -217,14 +234,18 @@ std::vector<Hypotheses> Generator::generate(const std::vector<std::string>& inpu
 Value Generator::score(const std::vector<std::string>& texts, const std::vector<std::string>& sources) {
   if (!sources.empty() && sources.size() != texts.size())
     fail("there are {} for {}", count_of(sources.size(), "source"), count_of(texts.size(), "text"));
+  const std::vector<int> opening = opening_of_targets();
   Rows given;
   Rows targets;
   for (std::size_t i = 0; i < texts.size(); ++i) {
-    const std::string source = sources.empty() ? "" : sources[i];
-    std::vector<int>& target = targets.emplace_back(tokenizer_->encode(texts[i], false));
+    // To Hugging Face's tokenizers, a space at the start may be part of a word. tensor2tensor takes it off.
+    const auto cleaned = [&](const std::string& raw) { return is_optimum() ? raw : std::string(trim(raw)); };
+    const std::string source = sources.empty() ? "" : cleaned(sources[i]);
+    std::vector<int>& target = targets.emplace_back(tokenizer_->encode(cleaned(texts[i]), false));
     given.push_back(encode(source));
     if (networks_.encoder || !is_optimum()) {
       target.push_back(ends_.at(0));
+      target.insert(target.begin(), opening.begin(), opening.end());
     } else if (given.back().empty() && target.size() > 1) {
       // As in Transformers, the first token is given, unless the tokenizer puts one before it.
       given.back().push_back(target.front());

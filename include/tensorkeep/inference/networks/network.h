@@ -49,6 +49,9 @@ class Network {
   /// The input that is no length, mask or the like. Throws MismatchError if there is not just one.
   const Port& main_port() const;
 
+  /// For a small model that has no threads of its own: runs need not take turns, if it is thread-safe.
+  void allow_runs_side_by_side() { takes_turns_ = !model_->is_thread_safe(); }
+
   /// Each port gets the tensor of its name, in its dtype; other tensors are left out.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
   /// For one unpadded sequence of shape [1, length, ...]: adds its length and mask where the model takes them.
@@ -62,6 +65,7 @@ class Network {
   std::string path_;
   std::vector<Port> ports_;
   std::map<std::string, std::string> metadata_;
+  bool takes_turns_ = true;
   std::mutex mutex_;
 };
 

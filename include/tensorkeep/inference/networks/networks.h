@@ -36,10 +36,9 @@ struct Networks {
   std::string path;
   /// Where files such as a vocabulary lie.
   std::string folder;
-  /// Where they are looked for next: scripts often save the tokenizer once, beside the checkpoints.
-  std::vector<std::string> more_folders;
-  /// Holds `folder`, if that was made for weights that were chosen.
-  std::shared_ptr<const void> scratch;
+  /// If there are any, they are looked through in turn instead: scripts often save the tokenizer once, beside the
+  /// checkpoints.
+  std::vector<std::string> side_folders;
   /// Whether the first network takes samples, though its folder describes other features.
   bool computes_features = false;
   /// Hugging Face's config.json, with generation_config.json over it; else null.

@@ -16,26 +16,12 @@ namespace tensorkeep {
 /// Gives the next samples of a recording, mono and between -1 and 1; none at its end.
 using AudioStream = std::function<std::vector<float>()>;
 
-struct FbankOptions {
-  int rate = 16000;
-  std::size_t bins = 0;
-  double window_ms = 25;
-  double hop_ms = 10;
-  double low_hz = 20;
-  /// 0 is half the rate, and less counts down from there.
-  double high_hz = 0;
-  /// Kaldi's. Without it, frames are centred on the hops, and the ends are mirrored.
-  bool snip_edges = true;
-};
-
 /// What the field's own packages do for us. Python supplies all of it; a C++ program, the parts that it needs.
 /// The functions are called from several threads at once.
 struct Runtime {
   ModelLoader load_model;
   /// Resampled to `rate`. Throws Error for a file that cannot be read, as does the stream.
   std::function<AudioStream(const std::string& path, int rate)> open_audio;
-  /// Kaldi's filter-bank energies, without dither, and before the logarithm.
-  std::function<Matrix(std::span<const float> samples, const FbankOptions&)> fbank;
   /// From a tokenizer.json, a SentencePiece model, or the files beside a tokenizer_config.json.
   std::function<std::shared_ptr<const Tokenizer>(const std::string& path)> load_tokenizer;
   std::function<std::shared_ptr<const LanguageModel>(const std::string& path)> load_kenlm;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorkeep/inference/audio/fbank_options.h"
 #include "tensorkeep/inference/networks/networks.h"
 
 namespace tensorkeep {
@@ -32,7 +33,7 @@ struct FrontEnd {
   void complete(const Networks& networks, FileSystem& fs);
 
   /// A row a frame; raw samples are one column.
-  Matrix features(std::vector<float> samples, const Runtime& runtime) const;
+  Matrix features(std::vector<float> samples) const;
   /// As a batch of one.
   Tensor input_from(const Matrix& features) const;
 

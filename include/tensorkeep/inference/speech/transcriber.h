@@ -23,6 +23,7 @@ struct TranscribeOptions {
   std::string lm_model;
   std::string lm_weights;
   std::optional<std::size_t> lm_best;
+  std::string lm_metric;
 
   /// Whisper's, if not those of its generation configuration.
   std::string language;
