@@ -40,13 +40,14 @@ class Attention(keras.layers.Layer):
 class SpeechTransformer(keras.Model):
     def __init__(self) -> None:
         super().__init__()
-        self.x_net = [keras.layers.Conv2D(8, 3, 2, "same", activation="relu6") for _ in range(2)]
+        # Not in a list: tf.train.Checkpoint does not save the Keras 3 layers in one.
+        self.first, self.second = (keras.layers.Conv2D(8, 3, 2, "same", activation="relu6") for _ in range(2))
         self.x_dense, self.y_net = keras.layers.Dense(WIDTH), keras.layers.Embedding(END + 1, WIDTH)
         self.encoder, self.self_attention, self.cross_attention = Attention(), Attention(), Attention()
         self.final_layer, self.ctc_layer = keras.layers.Dense(END + 1), keras.layers.Dense(END + 1)
 
     def encode(self, features: tf.Tensor, length: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        for convolution in self.x_net:
+        for convolution in (self.first, self.second):
             features, length = convolution(features), (length + 1) // 2
         frames = positions(self.x_dense(tf.reshape(features, [tf.shape(features)[0], -1, 8 * BINS // 4])))
         mask = 1 - tf.sequence_mask(length, tf.shape(frames)[1], tf.float32)[:, None, None]

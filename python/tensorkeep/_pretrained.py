@@ -180,8 +180,8 @@ def load(folder: bytes, extractor_folder: bytes, device: str, threads: int) -> d
     try:
         with _quietly(transformers):
             config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
-            kind = getattr(transformers, (config.architectures or ["none"])[0], None)
-            if not isinstance(kind, type) or not issubclass(kind, transformers.PreTrainedModel):
+            kind: Any = getattr(transformers, (config.architectures or ["none"])[0], None)
+            if transformers.PreTrainedModel not in getattr(kind, "__mro__", ()):
                 raise Error(f"the architectures in its config.json, {config.architectures}, are not Transformers' own")
             model, report = kind.from_pretrained(path, config=config, output_loading_info=True)
             extractor = None

@@ -31,8 +31,7 @@ std::optional<Checkpoint> read_nemo(const Input& input) {
         "its weights are not in one {}, as when the model was split over several GPUs\n  hint: unpack it with tar, and "
         "open the folder of its weights",
         kNemoWeights);
-  Checkpoint model =
-      with_context(std::string(kNemoWeights), [&] { return torch::read_zip(ZipReader(weights->content)); });
+  Checkpoint model = with_context(kNemoWeights, [&] { return torch::read_zip(ZipReader(weights->content)); });
   origin->members.erase(weights);
   for (const Tensor& tensor : model.tensors) origin->weights.push_back(tensor.name);
   model.format = "nemo";
@@ -79,8 +78,8 @@ std::multiset<std::string> tokenizer_files_of(const NemoOrigin& archive) {
 
 Value NemoOrigin::configuration() const {
   const SourcePtr& file = std::ranges::find(members, kNemoConfiguration, &TarMember::name)->content;
-  const Value whole = with_context(std::string(kNemoConfiguration),
-                                   [&] { return parse_dumped_yaml(read_all(*file, limits::kHeaderBytes)); });
+  const Value whole =
+      with_context(kNemoConfiguration, [&] { return parse_dumped_yaml(read_all(*file, limits::kHeaderBytes)); });
   return whole["model"].is(Value::Kind::kMap) ? whole["model"] : whole;
 }
 

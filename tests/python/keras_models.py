@@ -126,5 +126,6 @@ def deep_speech(keras):
     layers, clipped = keras.layers, tk.keras.clipped_relu
     frames = keras.Input((None, 2))
     hidden = layers.TimeDistributed(layers.Dense(4, clipped))(layers.Conv1D(4, 2, activation=clipped)(frames))
-    hidden = layers.Bidirectional(layers.SimpleRNN(4, activation=clipped, return_sequences=True), "sum")(hidden)
+    with keras.utils.custom_object_scope({"clipped_relu": clipped}):
+        hidden = layers.Bidirectional(layers.SimpleRNN(4, activation=clipped, return_sequences=True), "sum")(hidden)
     return keras.Model(frames, keras.Sequential([keras.Input((None, 4)), layers.Dense(3, clipped)])(hidden))

@@ -103,8 +103,6 @@ def test_a_model_shaped_like_athenas_is_exported_with_its_masks(tmp_path):
         text=True,
     )
     assert done.stdout == "cer=0.0\n"
-    by_attention = tk.Transcriber(
-        tmp_path / "exported", config=tmp_path / "decode.json", search="attention", ctc_weight=0
-    )
+    by_attention = tk.Transcriber(tmp_path / "exported", config=tmp_path / "decode.json", search="attention")
     with pytest.warns(UserWarning, match="8000 Hz"):
         assert by_attention.transcribe()["cer"] < 0.1

@@ -78,10 +78,11 @@ constexpr double kReluCap = 20;
 
 /// The name of an activation. Empty for a function of the user's, which may have any name.
 std::string function_in(const Value& setting) {
-  const std::string module = setting["module"].str_or("");
+  const std::string name = setting["config"].str_or("");
+  // The last is tf.nn.log_softmax.
   const bool is_known =
-      module.starts_with("keras") || module.starts_with("tensorflow") || setting["config"] == Value(kClippedRelu);
-  return setting.str_or(is_known ? setting["config"].str_or("") : "");
+      setting["module"].str_or("").starts_with("keras") || name == kClippedRelu || name == "log_softmax_v2";
+  return setting.str_or(is_known ? name : "");
 }
 
 /// The layer whose activation is clipped_relu: this one, or the one that it wraps. Else null.

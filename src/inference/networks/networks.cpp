@@ -22,7 +22,7 @@ Value configuration_in(const std::string& folder, FileSystem& fs) {
     return !folder.empty() && fs.is_file(join_path(folder, name)) ? read_description(fs, join_path(folder, name))
                                                                   : Value();
   };
-  const Value model = read("config.json");
+  Value model = read("config.json");
   if (model["model_type"].is_null()) return {};
   const Value generation = read("generation_config.json");
   // Older models have these in both files, and Transformers reads only the second.

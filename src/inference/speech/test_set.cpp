@@ -93,7 +93,7 @@ std::vector<Clip> clips_in(FileSystem& fs, const std::string& path) {
 
 std::string recording_named_in(FileSystem& fs, const std::string& manifest, const std::string& named) {
   if (named.starts_with('/') || is_url(named)) return named;
-  const std::string beside = join_path(folder_of(manifest), replace_all(named, "\\", "/"));
+  std::string beside = join_path(folder_of(manifest), replace_all(named, "\\", "/"));
   // The last is Common Voice's.
   for (const std::string& path : {beside, named, join_path(folder_of(manifest), "clips/" + named)}) {
     if (fs.exists(path)) return path;

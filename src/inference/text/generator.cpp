@@ -118,10 +118,10 @@ std::vector<int> Generator::prompt_for(const std::vector<int>& source) const {
   return prompt;
 }
 
-std::vector<int> Generator::opening_of_targets() const {
+std::vector<int> Generator::opening_of(const std::string& target) const {
   if (!is_optimum() || !networks_.encoder || !networks_.config["forced_bos_token_id"].is_null()) return {};
-  std::vector<int> framed = tokenizer_->encode("a", true);
-  framed.erase(std::ranges::search(framed, tokenizer_->encode("a", false)).begin(), framed.end());
+  std::vector<int> framed = tokenizer_->encode(target, true);
+  framed.erase(std::ranges::search(framed, tokenizer_->encode(target, false)).begin(), framed.end());
   const std::string file = networks_.find_file(*context_.fs, {"tokenizer_config.json"});
   const Value settings = file.empty() ? Value() : read_description(*context_.fs, file);
   if (framed.empty() || (settings["src_lang"].is_null() && settings["tgt_lang"].is_null())) return framed;
@@ -234,7 +234,8 @@ std::vector<Hypotheses> Generator::generate(const std::vector<std::string>& inpu
 Value Generator::score(const std::vector<std::string>& texts, const std::vector<std::string>& sources) {
   if (!sources.empty() && sources.size() != texts.size())
     fail("there are {} for {}", count_of(sources.size(), "source"), count_of(texts.size(), "text"));
-  const std::vector<int> opening = opening_of_targets();
+  const auto sample = std::ranges::find_if(texts, [](const std::string& one) { return !trim(one).empty(); });
+  const std::vector<int> opening = opening_of(sample == texts.end() ? "" : *sample);
   Rows given;
   Rows targets;
   for (std::size_t i = 0; i < texts.size(); ++i) {

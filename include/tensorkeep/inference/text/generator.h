@@ -56,7 +56,7 @@ class Generator {
   std::vector<int> encode(const std::string& sentence) const;
   std::vector<int> prompt_for(const std::vector<int>& source) const;
   /// What training put before each target, where the prompt does not hold it: BART's "<s>", or NLLB's language.
-  std::vector<int> opening_of_targets() const;
+  std::vector<int> opening_of(const std::string& target) const;
   std::vector<Tensor> encode_batch(const Rows& sources) const;
   Step step_for(const Rows& sources) const;
   Hypotheses search_inside(const std::vector<int>& source, const GenerateOptions& options) const;
