@@ -287,7 +287,9 @@ def test_hotwords_add_their_weight_to_the_best_sum_over_paths(labels, seed):
     sums = {}
     for path in itertools.product(range(4), repeat=len(scores)):
         tokens = tuple(label for label, _ in itertools.groupby(path) if label)
-        sums[tokens] = np.logaddexp(sums.get(tokens, -np.inf), scores[range(6), path].sum())
+        sums[tokens] = np.logaddexp(
+            sums.get(tokens, -np.inf), np.where(scores < -5, -np.inf, scores)[range(6), path].sum()
+        )
     vocabulary = tk.Vocabulary(labels)
     ranked = [
         (

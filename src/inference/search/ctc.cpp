@@ -253,6 +253,15 @@ class PrefixSearch {
   float floor_ = kImpossible;
 };
 
+/// A hotword's weight would pay for letters that were not said, and turn each "the" into "then". The floor is
+/// pyctcdecode's.
+std::vector<float> without_unlikely_labels(std::span<const float> frame) {
+  const float floor = std::min(-5.0F, std::ranges::max(frame));
+  std::vector<float> likely(frame.begin(), frame.end());
+  std::ranges::replace_if(likely, [floor](float score) { return score < floor; }, kImpossible);
+  return likely;
+}
+
 void require_fit(const Matrix& scores, const Vocabulary& vocabulary) {
   if (scores.columns != vocabulary.size() || !vocabulary.blank())
     fail<MismatchError>("the scores are {} wide, but the vocabulary has {} labels and {} blank", scores.columns,
@@ -285,7 +294,13 @@ Hypotheses ctc_beam_search(const Matrix& scores, const Vocabulary& vocabulary, c
   require_fit(scores, vocabulary);
   if (options.beam == 0) fail("the beam must hold at least one prefix");
   PrefixSearch search(vocabulary, options, scores.rows);
-  for (std::size_t t = 0; t < scores.rows; ++t) search.feed(scores[t], static_cast<int>(t));
+  // A lexicon may leave only unlikely labels.
+  const bool bars_unlikely = options.words && options.words->has_hotwords() && !options.words->has_lexicon();
+  std::vector<float> likely;
+  for (std::size_t t = 0; t < scores.rows; ++t) {
+    if (bars_unlikely) likely = without_unlikely_labels(scores[t]);
+    search.feed(bars_unlikely ? likely : scores[t], static_cast<int>(t));
+  }
   return search.results(scores);
 }
 

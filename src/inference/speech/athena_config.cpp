@@ -135,6 +135,8 @@ Value translate_recogniser(AthenaRecipe recipe) {
   const Value& nested = recipe[recipe["inference_config"].is_null() ? "decode_config" : "inference_config"];
   if (recipe["solver_type"] == Value("tts_solver"))
     fail("it describes a voice\n  hint: give it to `tensorkeep synthesize`");
+  if (recipe["model"].is_null() && !recipe["num_data_threads"].is_null())
+    fail("it describes data to prepare, and no model");
   // Without a section of its own, the whole file is about inference.
   Settings inference(nested.is_null() && recipe["model"].is_null() ? recipe.whole() : nested);
   // The last three change no result.
