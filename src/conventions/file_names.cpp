@@ -119,7 +119,8 @@ bool may_be_manifest(std::string_view name) {
 
 std::string model_name_of(std::string_view file_name) {
   std::string stem = stem_of(base_name(file_name));
-  if (is_in_table(kModelStems, stem) || stem == "diffusion_pytorch_model") return "model";
+  if (is_in_table(kModelStems, stem) || stem == "diffusion_pytorch_model" || as_rank_file(base_name(file_name)))
+    return "model";
   return stem;
 }
 
@@ -252,7 +253,8 @@ std::optional<PieceName> as_piece(std::string_view name) {
       ) (\d+) (?: _\d{3} (?= / | $) )?                    # mp_rank_00_001/
   )");
   const auto numbers = kNumbered.find_all(name);
-  if (numbers.empty()) return std::nullopt;
+  // The format joins those itself.
+  if (numbers.empty() || as_rank_file(base_name(name))) return std::nullopt;
   PieceName piece;
   std::size_t done = 0;
   for (const Pattern::Groups& number : numbers) {
@@ -270,6 +272,14 @@ std::optional<PieceName> as_piece(std::string_view name) {
   for (const std::string_view left_over : {"/_", "/-", "//"}) piece.whole = replace_all(piece.whole, left_over, "/");
   piece.whole.erase(0, piece.whole.find_first_not_of("_-/"));
   return piece;
+}
+
+std::optional<RankFileName> as_rank_file(std::string_view name) {
+  static const Pattern kName(R"(shard-(\d{5})-model-(\d{5})-of-(\d{5})\.safetensors$)");
+  const auto parts = name.starts_with("shard-") ? kName.match(name) : std::nullopt;
+  if (!parts) return std::nullopt;
+  const auto number = [&](std::size_t group) { return parse_int((*parts)[group]).value_or(0); };
+  return RankFileName{number(1), number(2), number(3)};
 }
 
 bool are_pieces(const std::vector<PieceName>& names) {

@@ -99,6 +99,14 @@ std::optional<PieceName> as_piece(std::string_view name);
 /// with no gap.
 bool are_pieces(const std::vector<PieceName>& names);
 
+/// "shard-00002-model-00001-of-00004.safetensors": the second rank's pieces for the first of four files.
+struct RankFileName {
+  std::int64_t rank = 0;
+  std::int64_t number = 0;
+  std::int64_t count = 0;
+};
+std::optional<RankFileName> as_rank_file(std::string_view name);
+
 /// "__3.metadata", of a distributed checkpoint whose ranks did not meet.
 inline bool is_index_of_one_rank(std::string_view name) {
   return name.starts_with("__") && name.ends_with(".metadata");

@@ -30,6 +30,7 @@ class ClaimFinder {
     claim_saved_model();
     claim_distributed();
     claim_indexed_shards();
+    claim_rank_files();
     claim_other_shards();
     claim_tensorflow_prefixes();
     return std::move(claims_);
@@ -93,6 +94,13 @@ class ClaimFinder {
       claim.lack = ".metadata, the index of its shards, is missing";
     }
     add(std::move(claim));
+  }
+
+  void claim_rank_files() {
+    const std::vector<std::string> files =
+        names_if([](const std::string& name) { return as_rank_file(name).has_value(); });
+    if (!files.empty())
+      add({files.front(), files, {Evidence::kGuessed, "it is named as one rank's pieces of a model"}});
   }
 
   /// Nothing if the file is JSON without a map of weights. One that is damaged lists no shards, and says so when

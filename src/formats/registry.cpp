@@ -8,6 +8,7 @@
 #include "formats/numpy.h"
 #include "formats/onnx.h"
 #include "formats/orbax/orbax.h"
+#include "formats/rank_safetensors.h"
 #include "formats/safetensors.h"
 #include "formats/shard_index.h"
 #include "formats/stable_baselines.h"
@@ -24,6 +25,7 @@ std::span<const Format> formats() {
   // clang-format off
   static const std::vector<Format> kFormats = {
       manifest_format(),
+      rank_safetensors_format(),
       safetensors_format(),
       torch_format(),
       torch::distributed_format(),

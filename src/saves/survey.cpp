@@ -193,8 +193,8 @@ class Surveyor {
       return record(claim, FileKind::kState, {.text = "it is the copy of the weights that a resume reads"});
     if (main && (is_array_data(name) || may_be_manifest(name)))
       return record(claim, FileKind::kSide, {.text = "it is named as data, and lies beside a model"});
-    const bool is_copy =
-        (top && is_export(name)) || (main && (is_export(name) || model_name_of(name) == model_name_of(main->file)));
+    const bool is_copy = (top && (is_export(name) || as_rank_file(name))) ||
+                         (main && (is_export(name) || model_name_of(name) == model_name_of(main->file)));
     if (is_copy) return record(claim, FileKind::kModel, {.text = "it is named as the model in another form"});
     add_if_model(candidate, folder);
   }

@@ -195,8 +195,8 @@ class Exporter {
       for (const SaveFile& file : sources_[0].files) name = weights_file_beside(file.name).value_or(name);
     }
     const bool is_loaders_name = main_file_preference(name).has_value();
-    const bool keeps_kind_of_file =
-        &format == source_format && has_checkpoint_extension(name) && !as_piece(name) && !format.opens_by_prefix;
+    const bool keeps_kind_of_file = &format == source_format && has_checkpoint_extension(name) && !as_piece(name) &&
+                                    !as_rank_file(name) && !format.opens_by_prefix;
     if (!format.fits_model_folder && keeps_kind_of_file)
       return flat_ && !is_loaders_name ? with_plain_stem(name) : name;
     // Without a configuration, it is the user's own script that looks for the file.

@@ -25,7 +25,7 @@ using LocationKind = Location::Kind;
 /// Whether a loader would take the folder itself for a model.
 bool has_own_model(const std::vector<std::string>& names) {
   return std::ranges::any_of(names, [](const std::string& name) {
-    return (main_file_preference(name) && name != "manifest.json") || lists_modules(name);
+    return (main_file_preference(name) && name != "manifest.json") || lists_modules(name) || as_rank_file(name);
   });
 }
 

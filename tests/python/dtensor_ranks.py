@@ -45,6 +45,13 @@ def main(rank):
         os.makedirs(folder, exist_ok=True)
         torch.save(state | more, f"{folder}/model_rank{rank}.pt")
     dcp.save({"model": state, "step": 7}, checkpoint_id="local", use_collectives=False)
+    files = {name: 1 + number % 2 for number, name in enumerate(state)}
+    for folder, consolidates in [("writer", False), ("consolidated", True)]:
+        options = {"save_distributed": True, "enable_consolidation": consolidates}
+        dcp.save(
+            state | {"tied.weight": state["tied.weight"].clone()},
+            storage_writer=dcp.HuggingFaceStorageWriter(folder, files, **options),
+        )
     if rank == 0:
         save_file(whole, "whole.safetensors")
     dist.barrier()

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 import pickle
 import shutil
 import subprocess
@@ -30,12 +31,23 @@ def saved_by_ranks(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["ranks", "local"])
+@pytest.mark.parametrize("name", ["ranks", "local", "writer", "consolidated"])
 def test_dtensors_join_in_every_placement(saved_by_ranks, name):
     cli("convert", saved_by_ranks / name, "model.pt", "--model-only")
     joined = {key: tensor.numpy() for key, tensor in torch.load("model.pt").items()}
     assert_same(dict(sorted(joined.items())), dict(sorted(load_file(saved_by_ranks / "whole.safetensors").items())))
     cli("verify", saved_by_ranks / name)
+
+
+def test_a_run_of_the_hugging_face_writers_pieces(saved_by_ranks):
+    for step in (1, 2):
+        shutil.copytree(saved_by_ranks / "writer", f"run/step-{step}")
+    cli("average", "run", "--last", 2, "-o", "model/")
+    assert os.listdir("model") == ["model.safetensors"]
+    assert_same(load_file("model/model.safetensors"), load_file(saved_by_ranks / "whole.safetensors"))
+    os.remove("run/step-2/shard-00003-model-00001-of-00002.safetensors")
+    assert cli("latest", "run").stdout == "run/step-1\n"
+    cli("verify", "run/step-2", status=1)
 
 
 @pytest.mark.parametrize("pattern", ["ranks/model_rank{}.pt", "local/__{}.metadata", "local/__{}_0.distcp"])
