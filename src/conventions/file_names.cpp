@@ -149,10 +149,12 @@ bool loader_reads_shards(std::string_view file_name) {
   return !file_name.starts_with("adapter_model.") && !file_name.starts_with("pytorch_lora_weights.");
 }
 
-bool names_moving_average(std::string_view name) {
+std::size_t mentions_of_moving_average(std::string_view name) {
   static const Pattern kWord(R"((?i)(?<![a-z])(?<!non_)(ema|swa)(?![a-z]|_\w+=))");
-  return kWord.search(name).has_value();
+  return kWord.find_all(name).size();
 }
+
+bool names_moving_average(std::string_view name) { return mentions_of_moving_average(name) > 0; }
 
 bool names_optimizer_or_scheduler(std::string_view name) {
   static const Pattern kWord(

@@ -47,6 +47,8 @@ bool names_by_chance(std::string_view name);
 bool loader_reads_shards(std::string_view file_name);
 /// "unet_ema", "ema_model".
 bool names_moving_average(std::string_view name);
+/// An experiment called "asr_ema" has one in each name, and two in that of its average, "asr_ema-EMA.ckpt".
+std::size_t mentions_of_moving_average(std::string_view name);
 
 /// An optimizer, scheduler, generator or data loader, as a file or a folder: "optimizer.pt", "rng_state_0.pth".
 bool names_training_state(std::string_view name);

@@ -192,10 +192,10 @@ class SeriesChooser {
   /// One training may write several series, but not for several folds or seeds, nor for a model and its moving average.
   void require_one_variant() const {
     std::set<std::string> variants;
-    std::set<bool> averaged;
+    std::set<std::size_t> averaged;
     for (const NamedSeries& one : series_) {
       variants.insert(one.second[0].variant);
-      averaged.insert(names_moving_average(one.first));
+      averaged.insert(mentions_of_moving_average(one.first));
     }
     variants.erase("");
     if (variants.size() > 1 || averaged.size() > 1) refuse_several_series(folder_.path, series_);

@@ -53,6 +53,7 @@ def test_a_counter_that_rises_throughout_is_the_step():
         ["model_bs32.pt", "model_bs64.pt"],
         ["G_100.pt", "D_100.pt", "G_200.pt", "D_200.pt", "checkpoint_last.pt"],
         {"epoch=0-step=10.ckpt": (0, 10), "epoch=0-step=10-EMA.ckpt": (0, 10), "epoch=1-step=20.ckpt": (1, 20)},
+        {"asr_ema-epoch=0.ckpt": (0, 10), "asr_ema-epoch=0-EMA.ckpt": (0, 10), "asr_ema-epoch=1.ckpt": (1, 20)},
         ["model_seed1.pt", "model_seed2.pt"],
         ["model_lr0.1.pt", "model_lr0.01.pt", "model_lr1e-4.pt"],
         ["epoch1_lr0.1.pt", "epoch2_lr0.1.pt", "epoch1_lr0.01.pt", "epoch2_lr0.01.pt"],
