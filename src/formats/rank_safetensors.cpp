@@ -35,17 +35,47 @@ void add_piece(std::map<std::string, PiecesOfTensor>& all, const Tensor& tensor,
   if (tensor.count() > 0) whole.pieces.push_back({start, tensor.shape, tensor.source});
 }
 
-void require_no_gap(const std::vector<RankFileName>& names) {
-  std::set<std::int64_t> ranks;
-  std::set<std::int64_t> numbers;
+void add_pieces_of_file(std::map<std::string, PiecesOfTensor>& all, FileSystem& fs, const std::string& path) {
+  std::optional<Checkpoint> own = safetensors_format().read(Input(fs, path));
+  if (!own)
+    damaged("it is not safetensors: it is cut short, or the writer was given a value that is no tensor, and spoilt it");
+  if (!own->metadata.contains(kPlacesKey)) damaged("it does not say where its pieces start");
+  const Value places = parse_json(own->metadata[kPlacesKey]);
+  std::map<std::string, Value> by_name;
+  for (const auto& [key, place] : places.entries()) by_name[key.str()] = place;
+  for (const Tensor& tensor : own->tensors) add_piece(all, tensor, by_name[tensor.name].at("saved_offsets").integers());
+}
+
+std::string name_of(const RankFileName& name) {
+  return text("shard-{:05}-model-{:05}-of-{:05}.safetensors", name.rank, name.number, name.count);
+}
+
+/// Empty if each rank up to the last one seen has a file of each number.
+std::string first_absent(const std::vector<RankFileName>& names, std::int64_t ranks) {
+  std::set<std::pair<std::int64_t, std::int64_t>> present;
   for (const RankFileName& name : names) {
-    ranks.insert(name.rank);
-    numbers.insert(name.number);
-    if (name.count != names[0].count) fail("the files beside it are of several saves");
+    if (name.count != names[0].count) fail("{} and {} are of different saves", name_of(names[0]), name_of(name));
+    present.emplace(name.rank, name.number);
   }
-  if (*ranks.rbegin() != std::ssize(ranks)) damaged("one of its ranks' files is missing");
-  if (std::ssize(numbers) != names[0].count)
-    damaged("only {} of its {} shards are there", numbers.size(), names[0].count);
+  // The writer takes the numbers from the user, who may count from 0.
+  const std::int64_t first = std::ranges::min(names, {}, &RankFileName::number).number == 0 ? 0 : 1;
+  for (std::int64_t rank = 1; rank <= ranks; ++rank) {
+    for (std::int64_t number = first; number <= names[0].count; ++number) {
+      if (!present.contains({rank, number})) return name_of({rank, number, names[0].count});
+    }
+  }
+  return "";
+}
+
+std::vector<Tensor> joined_tensors(std::map<std::string, PiecesOfTensor> all) {
+  std::vector<Tensor> tensors;
+  for (auto& [name, whole] : all) {
+    SourcePtr source = with_context(text("tensor {}", quote(name)), [&, &tensor = whole] {
+      return assemble(std::move(tensor.pieces), size_of(tensor.dtype), tensor.shape);
+    });
+    tensors.push_back({.name = name, .dtype = whole.dtype, .shape = whole.shape, .source = std::move(source)});
+  }
+  return tensors;
 }
 
 std::optional<Checkpoint> read_ranks(const Input& input) {
@@ -61,25 +91,25 @@ std::optional<Checkpoint> read_ranks(const Input& input) {
     names.push_back(*name);
     const std::string path = join_path(folder_of(input.path), file);
     if (file != base_name(input.path)) joined.files.push_back(path);
-    with_context(file, [&] {
-      std::optional<Checkpoint> own = safetensors_format().read(Input(input.fs, path));
-      if (!own || !own->metadata.contains(kPlacesKey)) damaged("it does not say where its pieces start");
-      const Value places = parse_json(own->metadata[kPlacesKey]);
-      std::map<std::string, Value> by_name;
-      for (const auto& [key, place] : places.entries()) by_name[key.str()] = place;
-      for (const Tensor& tensor : own->tensors)
-        add_piece(all, tensor, by_name[tensor.name].at("saved_offsets").integers());
-    });
+    with_context(file, [&] { add_pieces_of_file(all, input.fs, path); });
   }
   if (names.empty()) return std::nullopt;
-  require_no_gap(names);
-  for (auto& [name, whole] : all) {
-    SourcePtr source = with_context(text("tensor {}", quote(name)), [&, &tensor = whole] {
-      return assemble(std::move(tensor.pieces), size_of(tensor.dtype), tensor.shape);
-    });
-    joined.tensors.push_back({.name = name, .dtype = whole.dtype, .shape = whole.shape, .source = std::move(source)});
-  }
   const std::int64_t ranks = std::ranges::max(names, {}, &RankFileName::rank).rank;
+  const std::string absent = first_absent(names, ranks);
+  try {
+    joined.tensors = joined_tensors(std::move(all));
+  } catch (const DamagedError& error) {
+    if (!absent.empty()) damaged("{} is missing", absent);
+    damaged("{}\n  hint: some of the files may be left from a save by another number of ranks", error.what());
+  }
+  // A rank writes no file for which it has no piece. But a lost file may have held the ends of tensors, or whole ones.
+  if (!absent.empty()) {
+    fail(
+        "there is no {}, and nothing says whether it was lost or never written\n  hint: if none was lost, join them "
+        "with "
+        "PyTorch's consolidate_safetensors_files",
+        absent);
+  }
   joined.description = text("safetensors from {}", count_of(ranks, "rank"));
   joined.warnings.push_back(
       text("joined the pieces of {}; the files do not say whether there were more", count_of(ranks, "rank")));

@@ -135,7 +135,8 @@ std::set<std::string> kinds_of_file(const Save& save) {
 std::ptrdiff_t count_of_pieces(const Save& save) {
   return std::ranges::count_if(save.files, [](const SaveFile& file) {
     const auto piece = file.kind == FileKind::kModel && file.read_through.empty() ? as_piece(file.name) : std::nullopt;
-    return piece && !piece->count && !piece->is_never_whole;
+    // Those of Hugging Face's writer count the files of one rank, but not the ranks.
+    return piece ? !piece->count && !piece->is_never_whole : as_rank_file(file.name).has_value();
   });
 }
 

@@ -127,6 +127,18 @@ def quantised_files():
         yield "safetensors", read("codes.safetensors")
 
 
+def safetensors_pieces():
+    from safetensors.numpy import save
+
+    for second_start in ([2, 0], [0, 2]):
+        parts = []
+        for rank, start in enumerate(([0, 0], second_start), 1):
+            places = json.dumps({"w": {"saved_offsets": start}})
+            parts.append(f"shard-{rank:05}-model-00001-of-00001.safetensors".encode())
+            parts.append(save({"w": np.ones((2, 2), "f")}, {"DCP_SHARDING_INFO": places}))
+        yield "safetensors_pieces", BETWEEN.join(parts)
+
+
 def table_entries(path):
     """Keys and values in turn, of a table whose first block holds them all."""
     data, at, key = Path(path).read_bytes(), 0, b""
@@ -274,7 +286,7 @@ def nemo_files():
 def write_seeds(corpus):
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         formats = (simple_formats, torch_files, orbax_files, trainers_files, quantised_files, tensorflow_files)
-        for make in (*formats, keras_configs, text_files, speech_files, nemo_files):
+        for make in (*formats, safetensors_pieces, keras_configs, text_files, speech_files, nemo_files):
             for number, (target, data) in enumerate(make()):
                 (corpus / target).mkdir(parents=True, exist_ok=True)
                 (corpus / target / f"{make.__name__}-{number}").write_bytes(data)

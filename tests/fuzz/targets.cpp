@@ -252,6 +252,8 @@ void dispatch(std::string_view target, const std::string& data) {
     exercise(folder_of_files(parts, with_node_checksums), "/save");
   } else if (target == "torch_pieces") {
     exercise(folder_of_files(parts, torch_zip), "/save");
+  } else if (target == "safetensors_pieces") {
+    exercise(folder_of_files(parts, std::identity()), "/save");
   } else if (target == "nemo") {
     exercise_nemo(parts);
   } else if (target == "sb3") {

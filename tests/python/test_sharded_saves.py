@@ -50,6 +50,26 @@ def test_a_run_of_the_hugging_face_writers_pieces(saved_by_ranks):
     cli("verify", "run/step-2", status=1)
 
 
+def test_no_file_of_the_hugging_face_writer_is_lost_unnoticed(saved_by_ranks):
+    shutil.copytree(saved_by_ranks / "writer", "save")
+    files = sorted(Path("save").glob("shard-*"))
+    assert len(files) == 12
+    for file in files:
+        file.rename("aside")
+        assert file.name in refused("convert", "save", "model.safetensors")
+        Path("aside").rename(file)
+
+
+def test_a_newest_save_without_the_hugging_face_writers_last_rank_is_unfinished(saved_by_ranks):
+    for step in (1, 2):
+        shutil.copytree(saved_by_ranks / "writer", f"run/step-{step}")
+    for file in Path("run/step-2").glob("shard-00006-*"):
+        file.unlink()
+    done = cli("latest", "run")
+    assert done.stdout == "run/step-1\n"
+    assert "those of some ranks" in done.stderr
+
+
 @pytest.mark.parametrize("pattern", ["ranks/model_rank{}.pt", "local/__{}.metadata", "local/__{}_0.distcp"])
 def test_any_missing_rank_is_damage(saved_by_ranks, pattern):
     shutil.copytree(saved_by_ranks, ".", dirs_exist_ok=True)
