@@ -106,8 +106,7 @@ std::optional<Checkpoint> read_ranks(const Input& input) {
   if (!absent.empty()) {
     fail(
         "there is no {}, and nothing says whether it was lost or never written\n  hint: if none was lost, join them "
-        "with "
-        "PyTorch's consolidate_safetensors_files",
+        "with PyTorch's consolidate_safetensors_files",
         absent);
   }
   joined.description = text("safetensors from {}", count_of(ranks, "rank"));

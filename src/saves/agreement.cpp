@@ -167,4 +167,9 @@ void require_same_configuration(const Save& newest, const Save& other, const std
   }
 }
 
+void require_same_origin(const Checkpoint& ours, const Checkpoint& theirs) {
+  const std::string difference = ours.origin && theirs.origin ? ours.origin->difference_from(*theirs.origin) : "";
+  if (!difference.empty()) fail<MismatchError>("{} and {} differ in {}", theirs.path, ours.path, difference);
+}
+
 }  // namespace tensorkeep

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "facts/save.h"
+#include "tensorkeep/core/checkpoint.h"
 #include "tensorkeep/io/file_system.h"
 
 namespace tensorkeep {
@@ -17,5 +18,8 @@ void require_same_configuration(const Save& newest, const Save& other, const std
 void require_same_settings(std::string_view name, const std::string& our_path, const Value& ours,
                            const std::string& their_path, const Value& theirs,
                            const std::vector<std::string>& may_differ, const Context& context);
+
+/// The same for what a model's own file says of it, such as the vocabulary in a .nemo archive.
+void require_same_origin(const Checkpoint& ours, const Checkpoint& theirs);
 
 }  // namespace tensorkeep

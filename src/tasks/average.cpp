@@ -146,14 +146,6 @@ void require_same_records(const std::vector<Checkpoint>& inputs, const std::vect
   }
 }
 
-void require_same_origins(const std::vector<Checkpoint>& inputs) {
-  const Checkpoint& last = inputs.back();
-  for (const Checkpoint& input : std::span(inputs).first(inputs.size() - 1)) {
-    const std::string difference = input.origin && last.origin ? last.origin->difference_from(*input.origin) : "";
-    if (!difference.empty()) fail<MismatchError>("{} and {} differ in {}", input.path, last.path, difference);
-  }
-}
-
 /// A model that was published with LoRA layers has their rank in its own configuration, under a name that we do not
 /// know.
 void require_rank_that_loads(const Save& save, const Checkpoint& input, const Adapter& adapter,
@@ -196,7 +188,7 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   }
   const std::vector<std::size_t> oldest_first = by_age(inputs, choice.from_run, options.ema || options.decay);
   const std::size_t newest = oldest_first.back();
-  require_same_origins(inputs);
+  for (const Checkpoint& input : std::span(inputs).first(inputs.size() - 1)) require_same_origin(inputs.back(), input);
   const std::vector<double> running =
       options.running_mean ? weights_of_running_means(inputs, options) : std::vector<double>();
   Edits edits = options.edits;

@@ -34,8 +34,7 @@ std::vector<Entry> ends_of_last(Listing& listing, std::size_t count, const Conte
   if (first == last.end())
     fail(
         "{}: the mean over the last {} needs the save before them too, and it has no such complete one\n  hint: name "
-        "the "
-        "first and the last save",
+        "the first and the last save",
         listing.folder, count);
   return {*first, last.back()};
 }

@@ -7,6 +7,7 @@
 #include "io/paths.h"
 #include "ops/dequantise.h"
 #include "ops/fit.h"
+#include "saves/agreement.h"
 #include "saves/survey.h"
 #include "tasks/output_format.h"
 #include "tasks/shared_output.h"
@@ -258,9 +259,7 @@ std::string write_like(Checkpoint model, const Save& own, const std::string& out
     const Checkpoint pattern = open_part(fs, like, like.parts[0]);
     model = fit_to(std::move(model), select(pattern, {.model_only = true}), context);
     if (find_format(pattern.format)->is_whole_model) {
-      if (const std::string difference = model.origin ? pattern.origin->difference_from(*model.origin) : "";
-          !difference.empty())
-        fail<MismatchError>("{} and {} differ in {}", model.path, pattern.path, difference);
+      require_same_origin(pattern, model);
       model.format = pattern.format;
       model.origin = pattern.origin;
     }

@@ -121,8 +121,7 @@ class Opener {
     if (options_.changes_weights())
       fail(
           "{}: other weights can be given only to a Hugging Face folder, a SavedModel, a .meta graph or a Keras "
-          "model\n  hint: average the "
-          "run, and export that; or, with a config, pass --own-weights",
+          "model\n  hint: average the run, and export that; or, with a config, pass --own-weights",
           found_.path);
     return load(path, options_.model, path == found_.path ? "" : base_name(path));
   }
@@ -187,9 +186,8 @@ class Opener {
                             })};
     if (options_.changes_weights()) {
       const std::string run = options_.weights.empty() ? found_.path : options_.weights;
-      Checkpoint weights = options_.choice.best || options_.choice.last
-                               ? note_inputs(averaged({run}, options_.choice, context_), context_)
-                               : open_edited(run, {.part = options_.choice.edits.part}, context_);
+      Checkpoint weights = options_.averages() ? note_inputs(averaged({run}, options_.choice, context_), context_)
+                                               : open_edited(run, {.part = options_.choice.edits.part}, context_);
       weights = keras::as_model(std::move(weights));
       if (!weights.origin || weights.origin->describe()["layers"].is_null())
         edits.architecture = save(model, scratch_.path_of("architecture.json"), {}, quiet);
@@ -242,8 +240,12 @@ std::string Networks::find_file(FileSystem& fs, Names names) const {
   return "";
 }
 
+std::string extractor_file_of(const Networks& networks, FileSystem& fs) {
+  return networks.find_file(fs, {"preprocessor_config.json", "processor_config.json"});
+}
+
 Value extractor_in(const Networks& networks, FileSystem& fs) {
-  const std::string file = networks.find_file(fs, {"preprocessor_config.json", "processor_config.json"});
+  const std::string file = extractor_file_of(networks, fs);
   if (file.empty()) return {};
   const Value whole = read_description(fs, file);
   return whole["feature_extractor"].is_null() ? whole : whole["feature_extractor"];

@@ -33,8 +33,7 @@ bool is_for_tensorflow(const Save& save, const Context& context) {
 bool loads_as_it_is(const Save& save, FileSystem& fs) {
   if (!save.is_folder || is_url(save.path) || save.parts.size() != 1) return false;
   const Part& part = save.parts[0];
-  const std::vector<std::string_view> names(main_file_names().begin(), main_file_names().end());
-  if (!part.pieces.empty() || std::ranges::count(names, part.file) == 0) return false;
+  if (!part.pieces.empty() || std::ranges::count(main_file_names(), part.file) == 0) return false;
   return find_format(open_part(fs, save, part).format)->fits_model_folder;
 }
 
@@ -61,12 +60,12 @@ void write_chosen(const Save& base, const Save& weights, const std::string& sour
   if (is_adapter_save(weights)) {
     const MergeOptions merging{
         .best = choice.best, .last = choice.last, .criterion = choice.criterion, .run = choice.run};
-    Merge result = merge(base.path, {choice.best || choice.last ? source : weights.path}, folder, merging, how, quiet);
-    if (choice.best || choice.last) note_inputs({.inputs = std::move(result.inputs), .metric = result.metric}, context);
+    Merge result = merge(base.path, {options.averages() ? source : weights.path}, folder, merging, how, quiet);
+    if (options.averages()) note_inputs({.inputs = std::move(result.inputs), .metric = result.metric}, context);
     return;
   }
   if (!describes_pretrained(weights, *context.fs)) how.like = base.folder;
-  if (choice.best || choice.last) {
+  if (options.averages()) {
     note_inputs(average({source}, folder, choice, how, quiet), context);
   } else {
     convert(weights.path, folder, choice.edits, how, quiet);
@@ -92,13 +91,12 @@ ModelParts open_pretrained(Networks& networks, PrivateFolder& scratch, const Net
   if (!options.model.signature.empty() || !options.model.outputs.empty())
     fail("{}: --signature and --outputs are for graphs", networks.path);
 
-  const bool averages = options.choice.best || options.choice.last;
   const std::string source = options.weights.empty() ? networks.path : options.weights;
-  const Save weights = save_meant_by(source, options, averages ? quiet : context);
+  const Save weights = save_meant_by(source, options, options.averages() ? quiet : context);
   add_folders_of(weights, networks.side_folders, context);
   if (base.path != weights.path) add_folders_of(base, networks.side_folders, context);
   networks.folder = weights.folder;
-  const bool is_ready = !averages && options.choice.edits.part.empty() && !is_adapter_save(weights) &&
+  const bool is_ready = !options.averages() && options.choice.edits.part.empty() && !is_adapter_save(weights) &&
                         describes_pretrained(weights, fs) && loads_as_it_is(weights, fs);
   if (!is_ready) {
     networks.folder = scratch.path_of("model/");
@@ -106,11 +104,8 @@ ModelParts open_pretrained(Networks& networks, PrivateFolder& scratch, const Net
   }
 
   networks.computes_features = has_foreign_extractor(networks, fs);
-  const std::string extractor = networks.find_file(fs, {"preprocessor_config.json", "processor_config.json"});
-  return with_context(source, [&] {
-    return runtime.load_pretrained(networks.folder, networks.computes_features ? folder_of(extractor) : "",
-                                   options.model);
-  });
+  const std::string extractor = networks.computes_features ? folder_of(extractor_file_of(networks, fs)) : "";
+  return with_context(source, [&] { return runtime.load_pretrained(networks.folder, extractor, options.model); });
 }
 
 }  // namespace tensorkeep

@@ -19,7 +19,8 @@ struct NetworkOptions {
   ModelParts given;
 
   void read(Settings& settings);
-  bool changes_weights() const { return !weights.empty() || choice.best || choice.last; }
+  bool averages() const { return choice.best || choice.last; }
+  bool changes_weights() const { return !weights.empty() || averages(); }
 };
 
 /// What a MODEL holds: `whole`, or else a decoder, with the other parts where it has them.
@@ -62,7 +63,9 @@ Networks open_networks(const std::string& path, const NetworkOptions& options, c
 /// The JSON file at `path`. Errors name it.
 Value read_description(FileSystem& fs, const std::string& path);
 
-/// What a Hugging Face folder says of its feature extractor, or null.
+/// The file in which a Hugging Face folder describes its feature extractor, or empty.
+std::string extractor_file_of(const Networks& networks, FileSystem& fs);
+/// What that says of it, or null.
 Value extractor_in(const Networks& networks, FileSystem& fs);
 
 /// From `path`, or else from the model's folder.
