@@ -10,10 +10,17 @@ using ObjectNode = std::pair<std::vector<std::pair<std::string, std::size_t>>, s
 nb::list describe_tensors(const Checkpoint& checkpoint) {
   nb::list described;
   const auto ties = checkpoint.ties();
+  // A restore compares the shapes, and gets its sources from `match`.
+  const auto refuse = [doubted = Checkpoint{.path = checkpoint.path, .doubt = checkpoint.doubt}] {
+    doubted.require_no_doubt();
+    return SourcePtr();
+  };
   for (std::size_t i = 0; i < ties.size(); ++i) {
     const Tensor& tensor = checkpoint.tensors[i];
+    const SourcePtr source =
+        checkpoint.doubt.empty() ? tensor.source : deferred_source(tensor.source->size(), refuse, Access::kAny);
     described.append(nb::make_tuple(to_str(tensor.name), name_of(tensor.dtype), nb::tuple(nb::cast(tensor.shape)),
-                                    name_of(tensor.role), Data{tensor.source}, ties[i]));
+                                    name_of(tensor.role), Data{source}, ties[i]));
   }
   return described;
 }

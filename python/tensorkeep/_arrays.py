@@ -3,6 +3,7 @@
 No framework is imported here: if one is not loaded yet, nobody can have given us its tensors.
 """
 
+import functools
 import importlib
 import math
 import sys
@@ -51,7 +52,12 @@ def is_array(value: object) -> bool:
 
 
 def dtype_name(array: Any) -> str:
-    return str(getattr(array.dtype, "name", array.dtype)).removeprefix("torch.").removesuffix("_ref")
+    return _name_of(array.dtype)
+
+
+@functools.lru_cache(maxsize=None, typed=True)
+def _name_of(dtype: Any) -> str:
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.").removesuffix("_ref")
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _devices, _jax, _keras_state
 from ._arrays import is_array
-from ._loaded import is_instance
+from ._loaded import is_instance, is_plain_torch
 
 RANDOM_STATE_KEY = "tensorkeep_rng_state"
 #: By their paths, where the arrays lived that were not in the CPU's memory, or were JAX's.
@@ -152,7 +152,7 @@ def as_root(state: Any) -> Any:
 
 def objects_in(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """All that is not a container, with its path. No object is asked for its state."""
-    container = None if has_state_dict(value) else children(value)
+    container = None if is_plain_torch(value) or has_state_dict(value) else children(value)
     if container is None:
         yield path, value
         return

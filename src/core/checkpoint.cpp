@@ -56,6 +56,12 @@ Value Checkpoint::structure() const {
   return flat;
 }
 
+void Checkpoint::require_no_doubt() const {
+  if (doubt.empty()) return;
+  fail("{}: {}\n  hint: give --like a model with the right shapes, such as the one that the training started from",
+       path, doubt);
+}
+
 std::vector<std::size_t> Checkpoint::ties() const {
   std::unordered_map<const Source*, std::size_t> first_user;
   std::vector<std::size_t> result(tensors.size());

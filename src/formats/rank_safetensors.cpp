@@ -110,8 +110,8 @@ std::optional<Checkpoint> read_ranks(const Input& input) {
         absent);
   }
   joined.description = text("safetensors from {}", count_of(ranks, "rank"));
-  joined.warnings.push_back(
-      text("joined the pieces of {}; the files do not say whether there were more", count_of(ranks, "rank")));
+  joined.warnings.push_back(text("joined the pieces of {}, as far as they reach", count_of(ranks, "rank")));
+  joined.doubt = "its files record no shapes and no number of ranks, so a lost last rank would leave its tensors short";
   joined.framework = Framework::kPyTorch;
   assign_roles(joined);
   return joined;

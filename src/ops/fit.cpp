@@ -150,6 +150,7 @@ Checkpoint fit_to(Checkpoint model, const Checkpoint& like, const Observer& obse
   std::vector<Tensor> fitted = Fitter(model, like).fit(observer);
   model.tensors = std::move(fitted);
   model.tree = {};
+  model.doubt = like.doubt;
   model.stated_roles.clear();
   model.parts = std::vector<PartFacts>{{.is_default = true}};
   return model;

@@ -53,6 +53,7 @@ void Saver::close() {
 void Saver::submit(const Checkpoint& state, Job job) {
   if (getpid() != owner_)
     fail("a forked process cannot save through its parent's run\n  hint: open the run again in this process");
+  state.require_no_doubt();
   wait();
   const std::uint64_t size = Arena::bytes_for(state);
   if (size > state_->arena.size()) state_->arena.free();

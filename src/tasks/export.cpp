@@ -103,6 +103,7 @@ class Exporter {
   }
 
   std::string write() {
+    for (const PartOutput& one : outputs_) one.checkpoint.require_no_doubt();
     OutputPlan plan = plan_part(outputs_[0]);
     const std::string main_file = plan.files.back().path;
     for (PartOutput& other : std::span(outputs_).subspan(1)) plan.prepend(plan_part(other));

@@ -52,7 +52,10 @@ def main(rank):
             state | {"tied.weight": state["tied.weight"].clone()},
             storage_writer=dcp.HuggingFaceStorageWriter(folder, files, **options),
         )
+    even = {"fc.weight": distribute_tensor(whole["both.weight"], line, [Shard(0)])}
+    dcp.save(even, storage_writer=dcp.HuggingFaceStorageWriter("line_writer", save_distributed=True))
     if rank == 0:
+        save_file({"fc.weight": whole["both.weight"]}, "line.safetensors")
         save_file(whole, "whole.safetensors")
     dist.barrier()
     os._exit(0)

@@ -31,7 +31,7 @@ def saved_by_ranks(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["ranks", "local", "writer", "consolidated"])
+@pytest.mark.parametrize("name", ["ranks", "local", "consolidated"])
 def test_dtensors_join_in_every_placement(saved_by_ranks, name):
     cli("convert", saved_by_ranks / name, "model.pt", "--model-only")
     joined = {key: tensor.numpy() for key, tensor in torch.load("model.pt").items()}
@@ -42,7 +42,8 @@ def test_dtensors_join_in_every_placement(saved_by_ranks, name):
 def test_a_run_of_the_hugging_face_writers_pieces(saved_by_ranks):
     for step in (1, 2):
         shutil.copytree(saved_by_ranks / "writer", f"run/step-{step}")
-    cli("average", "run", "--last", 2, "-o", "model/")
+    assert "--like" in refused("average", "run", "--last", 2, "-o", "model/")
+    cli("average", "run", "--last", 2, "--like", saved_by_ranks / "whole.safetensors", "-o", "model/")
     assert os.listdir("model") == ["model.safetensors"]
     assert_same(load_file("model/model.safetensors"), load_file(saved_by_ranks / "whole.safetensors"))
     os.remove("run/step-2/shard-00003-model-00001-of-00002.safetensors")
@@ -58,6 +59,31 @@ def test_no_file_of_the_hugging_face_writer_is_lost_unnoticed(saved_by_ranks):
         file.rename("aside")
         assert file.name in refused("convert", "save", "model.safetensors")
         Path("aside").rename(file)
+
+
+def test_the_hugging_face_writers_pieces_are_given_only_where_shapes_confirm_them(saved_by_ranks):
+    shutil.copytree(saved_by_ranks / "writer", "save")
+    like = saved_by_ranks / "whole.safetensors"
+    whole = load_file(like)
+    live = {name: np.zeros_like(array) for name, array in whole.items()}
+    tk.restore(live, "save")
+    assert_same(live, whole)
+    assert "number of ranks" in refused("convert", "save", "model.pt")
+    for use in (tk.load, lambda path: tk.save(tk.open(path), "x.pt"), lambda path: tk.Run("r").save(1, tk.open(path))):
+        with pytest.raises(tk.Error, match="number of ranks"):
+            use("save")
+
+
+def test_the_hugging_face_writers_lost_last_rank_gives_no_short_tensor(saved_by_ranks):
+    shutil.copytree(saved_by_ranks / "line_writer", "save")
+    like = saved_by_ranks / "line.safetensors"
+    cli("convert", "save", "model.safetensors", "--like", like)
+    assert_same(load_file("model.safetensors"), load_file(like))
+    os.remove("save/shard-00006-model-00001-of-00001.safetensors")
+    assert "[10, 4] here, but [12, 4] there" in refused("convert", "save", "short.safetensors", "--like", like)
+    refused("convert", "save", "short.safetensors")
+    with pytest.raises(tk.MismatchError):
+        tk.restore({"fc.weight": np.zeros((12, 4), "f")}, "save")
 
 
 def test_a_newest_save_without_the_hugging_face_writers_last_rank_is_unfinished(saved_by_ranks):

@@ -117,6 +117,8 @@ struct Checkpoint {
 
   /// Things that the reader found odd, but that did not stop it.
   std::vector<std::string> warnings;
+  /// Why its tensors may be only parts of the real ones. Until a model's shapes confirm them, it is not written.
+  std::string doubt;
 
   Framework framework = Framework::kUnknown;
   /// What its writer knew of the tree, by path: {"sched", kOther} holds for all below "sched".
@@ -142,6 +144,8 @@ struct Checkpoint {
   Value structure() const;
   /// For each tensor, the index of the first one that it is tied to; its own if there is none.
   std::vector<std::size_t> ties() const;
+  /// Throws Error if there is a `doubt`.
+  void require_no_doubt() const;
 
   template <class T>
   const T* origin_as() const {
