@@ -4,6 +4,7 @@ project(tensorkeep VERSION 0.1.0 LANGUAGES CXX)
 option(TENSORKEEP_PYTHON "Build the Python module" OFF)
 option(TENSORKEEP_TESTS "Build the C++ tests" OFF)
 option(TENSORKEEP_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
+option(TENSORKEEP_UNITY "Compile each folder as one unit" ON)
 set(TENSORKEEP_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -32,17 +33,25 @@ include_directories(src)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections)
 # GCC 12 warns falsely about std::string's operator+, and takes the files of a folder's unit for headers.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-subobject-linkage>")
-add_link_options(LINKER:--gc-sections)
+if(APPLE)
+  set(platform_source src/core/platform_macos.cpp)
+  add_link_options(LINKER:-dead_strip LINKER:-dead_strip_dylibs)
+  # The C++ library is conda-forge's, as the system's has no from_chars for floats before macOS 26.
+  add_compile_definitions(_LIBCPP_DISABLE_AVAILABILITY)
+else()
+  set(platform_source src/core/platform_linux.cpp)
+  add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+endif()
 if(TENSORKEEP_SANITIZE)
   add_compile_options(-fsanitize=${TENSORKEEP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TENSORKEEP_SANITIZE})
-else()
+elseif(NOT APPLE)
   set(static_runtime -static-libstdc++ -static-libgcc)
 endif()
 
 # A folder is compiled as one unit, which takes a third of the time. So private names are unique within a folder.
 function(tensorkeep_compile_by_folder target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TENSORKEEP_UNITY} UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source ${sources})
     cmake_path(GET source PARENT_PATH folder)
@@ -52,7 +61,8 @@ function(tensorkeep_compile_by_folder target)
 endfunction()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "^src/(inference|frontend/cli|h5_worker)/")
+list(FILTER library_sources EXCLUDE REGEX "^src/(inference/|frontend/cli/|h5_worker/|launcher/|core/platform_)")
+list(APPEND library_sources ${platform_source})
 list(TRANSFORM library_sources PREPEND "${PROJECT_SOURCE_DIR}/")
 file(GLOB_RECURSE search_sources CONFIGURE_DEPENDS src/inference/*.cpp)
 add_library(tensorkeep STATIC ${library_sources})
@@ -76,8 +86,8 @@ set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS "-O3;-f
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_source_files_properties(src/io/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
-# Eigen takes long to compile, and should not hold up its folder.
-set_source_files_properties(src/io/hash_avx2.cpp src/ops/truncate.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# The first two include a library in a way of their own. Eigen takes long to compile, and should not hold up its folder.
+set_source_files_properties(src/core/text.cpp src/io/hash_avx2.cpp src/ops/truncate.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/frontend/cli/*.cpp)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.cpp$")
@@ -92,6 +102,11 @@ target_link_libraries(tensorkeep-cli PRIVATE tensorkeep-commands ${static_runtim
 file(GLOB worker_sources CONFIGURE_DEPENDS src/h5_worker/*.cpp)
 add_executable(tensorkeep-h5 ${worker_sources})
 target_link_libraries(tensorkeep-h5 PRIVATE tensorkeep ${TENSORKEEP_HDF5_LIBRARIES} ${CMAKE_DL_LIBS} ${static_runtime})
+
+# It links no shared library of ours, so that a wheel can keep it as it is.
+add_executable(tensorkeep-launcher src/launcher/main.cpp src/core/text.cpp ${platform_source})
+target_include_directories(tensorkeep-launcher PRIVATE include)
+target_link_libraries(tensorkeep-launcher PRIVATE ${CMAKE_DL_LIBS} ${static_runtime})
 
 foreach(target tensorkeep tensorkeep-search tensorkeep-commands tensorkeep-h5)
   tensorkeep_compile_by_folder(${target})

@@ -31,7 +31,7 @@ MAY_HAVE_PATTERNS = ("conventions/", "formats/", "graph/", "inference/", "traine
 OWN_PATTERNS = (
     "core/pattern.",
     "io/paths.",
-    "frontend/cli/command_line.",
+    "frontend/cli/parse.",
     "frontend/cli/hints.",
     "trainers/fingerprint.",
 )

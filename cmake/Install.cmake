@@ -2,13 +2,17 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 if(SKBUILD)
-  install(TARGETS tensorkeep-cli tensorkeep-h5 DESTINATION "${SKBUILD_SCRIPTS_DIR}")
-  # Debian keeps each package's copyright notice in one known place.
-  file(STRINGS cmake/debian-packages.txt libraries REGEX "-dev$")
-  foreach(library ${libraries})
-    file(REAL_PATH "/usr/share/doc/${library}/copyright" notice)
-    install(FILES "${notice}" DESTINATION tensorkeep/licenses RENAME "${library}.txt" OPTIONAL)
-  endforeach()
+  set_target_properties(tensorkeep-cli PROPERTIES OUTPUT_NAME tensorkeep-native)
+  set_target_properties(tensorkeep-launcher PROPERTIES OUTPUT_NAME tensorkeep)
+  set_target_properties(_core tensorkeep-cli tensorkeep-h5 PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  # The module and the command look for the HDF5 worker beside themselves.
+  install(TARGETS _core tensorkeep-cli tensorkeep-h5 DESTINATION tensorkeep)
+  install(TARGETS tensorkeep-launcher DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+  if(NOT APPLE)
+    # conda-forge's compiler makes every program look for libraries in the environment that built it.
+    install(CODE "file(RPATH_REMOVE FILE \"${SKBUILD_SCRIPTS_DIR}/tensorkeep\")")
+  endif()
+  include(cmake/Notices.cmake)
   return()
 endif()
 

@@ -1,20 +1,21 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${binding_sources})
+# From Python 3.12 on, a wheel serves all later ones too.
+nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS ${binding_sources})
 tensorkeep_compile_by_folder(_core)
 target_link_libraries(_core PRIVATE tensorkeep-commands)
 target_compile_definitions(_core PRIVATE "TENSORKEEP_VERSION=\"${PROJECT_VERSION}\"")
-# Our static libraries must not meet the copies that TensorFlow or h5py bring.
-target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+if(NOT APPLE)
+  # Old systems have an old C++ library. Ours, like the others, must not meet the copies that TensorFlow or h5py bring.
+  target_link_options(_core PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
 
-# The module looks for the HDF5 worker beside itself.
 if(SKBUILD)
-  install(TARGETS _core tensorkeep-h5 DESTINATION tensorkeep)
   file(GLOB nanobind_notice "${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE")
-  install(FILES ${nanobind_notice} DESTINATION tensorkeep/licenses RENAME nanobind.txt)
+  install(FILES ${nanobind_notice} DESTINATION tensorkeep/licenses/nanobind)
 else()
   # build/PRESET/python is an importable package, made of links to the sources.
   set(package "${CMAKE_CURRENT_BINARY_DIR}/tensorkeep")

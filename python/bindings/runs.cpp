@@ -1,6 +1,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "bindings.h"
+#include "core/platform.h"
 #include "formats/step_names.h"
 #include "store/memory_log.h"
 #include "tasks/history.h"
@@ -180,6 +181,10 @@ void bind_runs(nb::module_& module) {
     return contents;
   });
   module.def("check_side_file_name", [](const nb::bytes& name) { check_side_file_name(to_string(name)); });
+  module.def("memory_use", [] {
+    const platform::MemoryUse use = platform::memory_use();
+    return nb::make_tuple(use.resident, use.peak);
+  });
   module.def("steady_growth", steady_growth);
   module.def("parse_duration", parse_duration);
 }

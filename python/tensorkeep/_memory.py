@@ -1,8 +1,6 @@
 """Watches a training process's memory."""
 
 import gc
-import os
-import resource
 import tracemalloc
 from collections import Counter
 from dataclasses import dataclass
@@ -61,11 +59,11 @@ class MemoryWatch:
         gc.collect()
         types = Counter(type(value).__name__ for value in gc.get_objects())
         sites = self._traced_sites()
-        resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        resident, peak = _core.memory_use()
         sample = MemorySample(
             epoch=len(self.samples) if index is None else index,
             resident=resident,
-            peak=max(resident, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024),
+            peak=max(resident, peak),
             types=dict((types - (self._types or types)).most_common(_SHOWN)),
             sites={site: size for site, size in (sites - self._sites).most_common(_SHOWN) if size >= 2**16},
         )

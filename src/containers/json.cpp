@@ -1,8 +1,14 @@
 #include "containers/json.h"
 
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+#include <utf8proc.h>
+
 #include <array>
+#include <charconv>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "core/limits.h"
 #include "core/tree.h"
@@ -12,78 +18,78 @@
 namespace tensorkeep {
 namespace {
 
-using Json = nlohmann::json;
 using Kind = Value::Kind;
 
-// Python's NaN and Infinity pass through the strict parser as this number, followed by a digit.
-constexpr std::string_view kStandIn = "1.00000000e-9999";
+// NOLINTBEGIN(readability-identifier-naming,bugprone-derived-method-shadowing-base-method): RapidJSON names these.
 
-std::string with_stand_ins(std::string_view json) {
-  std::string result;
-  bool in_string = false;
-  for (std::size_t i = 0; i < json.size(); ++i) {
-    const std::string_view rest = json.substr(i);
-    if (!in_string && (rest.starts_with("NaN") || rest.starts_with("Infinity"))) {
-      result.append(kStandIn) += rest[0] == 'N' ? '0' : '1';
-      i += rest[0] == 'N' ? 2 : 7;
-      continue;
-    }
-    result += json[i];
-    if (json[i] == '"') in_string = !in_string;
-    if (in_string && json[i] == '\\' && i + 1 < json.size()) result += json[++i];
+/// Keeps nothing, but refuses what is over the limits.
+class JsonChecker : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonChecker> {
+ public:
+  bool Default() {
+    if (++count_ > limits::kValues) fail("the JSON holds more than the limit of {} values", limits::kValues);
+    return true;
   }
-  return result;
-}
+  static bool Key(const char* /*name*/, std::size_t /*size*/, bool /*copy*/) { return true; }
+  bool StartArray() {
+    if (++depth_ > limits::kNesting) fail("the JSON nests deeper than the limit of {}", limits::kNesting);
+    return Default();
+  }
+  bool StartObject() { return StartArray(); }
+  bool EndArray(std::size_t /*count*/) { return depth_-- > 0; }
+  bool EndObject(std::size_t count) { return EndArray(count); }
 
-class Builder final : public Json::json_sax_t {
+ private:
+  std::uint64_t count_ = 0;
+  std::size_t depth_ = 0;
+};
+
+class JsonBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonBuilder> {
  public:
   Value result;
 
-  bool null() override { return add({}); }
-  bool boolean(bool flag) override { return add(flag); }
-  bool number_integer(std::int64_t number) override { return add(number); }
-  bool number_unsigned(std::uint64_t number) override {
-    return add(number > INT64_MAX ? Value(static_cast<double>(number)) : Value(number));
+  bool Null() { return checker_.Default() && add({}); }
+  bool Bool(bool flag) { return checker_.Default() && add(flag); }
+  /// RapidJSON's own conversion does not always round rightly.
+  bool RawNumber(const char* digits, std::size_t size, bool /*copy*/) {
+    checker_.Default();
+    if (const auto whole = parse_int({digits, size})) return add(*whole);
+    double number = 0;
+    const auto [end, error] = std::from_chars(digits, digits + size, number);
+    // Too near to zero, or too far from it.
+    if (error == std::errc::result_out_of_range) number = std::strtod(std::string(digits, size).c_str(), nullptr);
+    return end == digits + size && add(number);
   }
-  bool number_float(double number, const std::string& spelled) override {
-    if (!contains(spelled, kStandIn)) return add(number);
-    return add(spelled.back() == '0' ? std::nan("") : std::copysign(HUGE_VAL, number));
+  bool String(const char* content, std::size_t size, bool /*copy*/) {
+    return checker_.Default() && add(shared({content, size}));
   }
-  bool string(std::string& content) override { return add(shared(content)); }
-  bool binary(Json::binary_t& /*bytes*/) override { return false; }
-  bool key(std::string& name) override {
-    open_.back().add(shared(name), {});
+  bool Key(const char* name, std::size_t size, bool /*copy*/) {
+    open_.back().add(shared({name, size}), {});
     return true;
   }
-  bool start_object(std::size_t /*size*/) override {
+  bool StartObject() {
     const Value map = Value::map();
     map.node().entries.reserve(last_map_size_);
     return open(map);
   }
-  bool start_array(std::size_t /*size*/) override { return open(Value::list()); }
-  bool end_object() override {
-    last_map_size_ = std::min<std::size_t>(open_.back().entries().size(), 8);
-    return end_array();
+  bool StartArray() { return open(Value::list()); }
+  bool EndObject(std::size_t count) {
+    last_map_size_ = std::min<std::size_t>(count, 8);
+    return EndArray(count);
   }
-  bool end_array() override {
+  bool EndArray(std::size_t count) {
     open_.pop_back();
-    return true;
-  }
-  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) override {
-    const std::string_view message = error.what();
-    damaged("invalid JSON: {}", printable(message.substr(message.find(']') + 2, 200)));
+    return checker_.EndArray(count);
   }
 
  private:
   /// Large documents are lists of like records, whose time goes into allocating. So repeated strings are shared.
-  const Value& shared(const std::string& content) {
-    Value& recent = recent_strings_[std::hash<std::string>()(content) % recent_strings_.size()];
-    if (recent.is_null() || recent.str() != content) recent = content;
+  const Value& shared(std::string_view content) {
+    Value& recent = recent_strings_[std::hash<std::string_view>()(content) % recent_strings_.size()];
+    if (recent.is_null() || recent.str() != content) recent = std::string(content);
     return recent;
   }
 
   bool add(Value value) {
-    if (++count_ > limits::kValues) fail("the JSON holds more than the limit of {} values", limits::kValues);
     if (open_.empty()) {
       result = std::move(value);
     } else if (open_.back().is(Kind::kList)) {
@@ -95,17 +101,50 @@ class Builder final : public Json::json_sax_t {
   }
 
   bool open(const Value& container) {
-    if (open_.size() >= limits::kNesting) fail("the JSON nests deeper than the limit of {}", limits::kNesting);
+    checker_.StartArray();
     add(container);
     open_.push_back(container);
     return true;
   }
 
+  JsonChecker checker_;
   std::vector<Value> open_;
-  std::uint64_t count_ = 0;
   std::size_t last_map_size_ = 0;
   std::array<Value, 256> recent_strings_;
 };
+
+// NOLINTEND(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
+
+template <class Handler>
+void read_json(std::string_view json, Handler& handler) {
+  refuse_utf16(json);
+  if (json.starts_with("\xef\xbb\xbf")) json.remove_prefix(3);
+  if (!is_utf8(json)) damaged("invalid JSON: it is not UTF-8");
+  rapidjson::MemoryStream in(json.data(), json.size());
+  constexpr unsigned kFlags = rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
+  const rapidjson::ParseResult parsed = rapidjson::Reader().Parse<kFlags>(in, handler);
+  if (!parsed.IsError()) return;
+  const std::string_view before = json.substr(0, parsed.Offset());
+  damaged("invalid JSON at line {}, column {}: {}", std::ranges::count(before, '\n') + 1,
+          before.size() - before.rfind('\n'),
+          parsed.Offset() >= json.size() ? "It ends too soon." : rapidjson::GetParseError_En(parsed.Code()));
+}
+
+/// The code point at the start of `bytes`, and its size. That is not positive if they are not UTF-8.
+std::pair<std::int32_t, std::ptrdiff_t> first_code_point(std::string_view bytes) {
+  std::int32_t code = 0;
+  const auto size = utf8proc_iterate(reinterpret_cast<const std::uint8_t*>(&bytes[0]), std::ssize(bytes), &code);
+  return {code, size};
+}
+
+std::string json_escape(std::int32_t code) {
+  constexpr std::string_view kPlain = "\"\\\b\f\n\r\t";
+  constexpr std::string_view kEscaped = "\"\\bfnrt";
+  const std::size_t usual = code < 0x80 ? kPlain.find(static_cast<char>(code)) : std::string_view::npos;
+  if (usual != std::string_view::npos) return {'\\', kEscaped[usual]};
+  if (code <= 0xffff) return text("\\u{:04x}", code);
+  return json_escape(0xd800 + ((code - 0x10000) >> 10)) + json_escape(0xdc00 + (code & 0x3ff));
+}
 
 class Printer {
  public:
@@ -155,8 +194,11 @@ class Printer {
   }
 
   void print_float(double number) {
-    if (std::isfinite(number) || !style_.python_floats) {
-      out += Json(number).dump();
+    if (std::isfinite(number)) {
+      const std::string digits = text("{}", number);
+      out += digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+    } else if (!style_.python_floats) {
+      out += "null";
     } else if (std::isnan(number)) {
       out += "NaN";
     } else {
@@ -164,12 +206,27 @@ class Printer {
     }
   }
 
-  void print_string(const std::string& content) {
-    if (std::ranges::all_of(content, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; })) {
-      ((out += '"') += content) += '"';
-      return;
+  void print_string(std::string_view content) {
+    out += '"';
+    while (!content.empty()) {
+      const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+      const std::size_t plain = std::ranges::find_if_not(content, is_plain) - content.begin();
+      out += content.substr(0, plain);
+      content.remove_prefix(plain);
+      if (!content.empty()) content.remove_prefix(print_special(content));
     }
-    out += Json(content).dump(-1, ' ', style_.ascii, Json::error_handler_t::replace);
+    out += '"';
+  }
+
+  /// Prints the first character, and returns its size.
+  std::size_t print_special(std::string_view content) {
+    const auto [code, size] = first_code_point(content);
+    if (size <= 0) {
+      print_special("\ufffd");
+      return 1;
+    }
+    out += style_.ascii || code < 0x7f ? json_escape(code) : std::string(content.substr(0, size));
+    return size;
   }
 
   template <class PrintOne>
@@ -193,16 +250,14 @@ class Printer {
 }  // namespace
 
 Value parse_json(std::string_view json) {
-  refuse_utf16(json);
-  Builder builder;
-  const bool lenient = contains(json, "NaN") || contains(json, "Infinity");
-  const std::string strict = lenient ? with_stand_ins(json) : "";
-  Json::sax_parse(lenient ? std::string_view(strict) : json, &builder);
+  JsonBuilder builder;
+  read_json(json, builder);
   return builder.result;
 }
 
 void check_json(std::string_view json) {
-  if (!Json::accept(json)) parse_json(json);
+  JsonChecker checker;
+  read_json(json, checker);
 }
 
 std::string to_json(const Value& value, const JsonStyle& style) {
@@ -212,11 +267,14 @@ std::string to_json(const Value& value, const JsonStyle& style) {
 }
 
 bool is_utf8(std::string_view bytes) {
-  try {
-    return !Json(bytes).dump().empty();
-  } catch (const Json::type_error&) {
-    return false;
+  constexpr std::uint64_t kHighBits = 0x8080'8080'8080'8080;
+  while (!bytes.empty()) {
+    const bool starts_as_ascii = bytes.size() >= 8 && (load<std::uint64_t>(bytes.data()) & kHighBits) == 0;
+    const std::ptrdiff_t size = starts_as_ascii ? 8 : first_code_point(bytes).second;
+    if (size <= 0) return false;
+    bytes.remove_prefix(size);
   }
+  return true;
 }
 
 }  // namespace tensorkeep

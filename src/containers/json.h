@@ -9,7 +9,7 @@ namespace tensorkeep {
 
 /// Keeps the order of keys, and repeated keys. Takes NaN and Infinity, as Python writes them. Throws DamagedError.
 Value parse_json(std::string_view json);
-/// Throws what parse_json() would for bad syntax, in a third of the time.
+/// Throws what parse_json() would for bad syntax, and builds nothing.
 void check_json(std::string_view json);
 
 struct JsonStyle {

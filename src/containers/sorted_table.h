@@ -25,8 +25,9 @@ class SortedTable {
   void for_each(const std::function<void(std::string_view key, std::string_view value)>& action) const;
 
  private:
-  struct State;
-  std::shared_ptr<State> state_;
+  struct Index;
+  SourcePtr file_;
+  std::shared_ptr<const Index> index_;
 };
 
 std::string build_sorted_table(const std::map<std::string, std::string>& entries);

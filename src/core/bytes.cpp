@@ -4,6 +4,8 @@
 
 #include <new>
 
+#include "core/platform.h"
+
 namespace tensorkeep {
 namespace {
 
@@ -23,7 +25,7 @@ std::byte* allocate(std::size_t size) {
   if (size < kHugePage) return allocate_aligned(size);
   void* memory = mmap(nullptr, round_up(size, kHugePage), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
-  madvise(memory, round_up(size, kHugePage), MADV_HUGEPAGE);
+  platform::prefer_huge_pages(memory, round_up(size, kHugePage));
   return static_cast<std::byte*>(memory);
 }
 

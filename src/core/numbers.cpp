@@ -188,6 +188,13 @@ class Converted final : public ElementSource {
     }
   }
 
+  /// Neither type holds all values of the other, so they are compared both ways.
+  template <class Integer>
+  static bool is_exactly(double number, Integer integer) {
+    return number == static_cast<double>(integer) && number < std::ldexp(1.0, std::numeric_limits<Integer>::digits) &&
+           static_cast<Integer>(number) == integer;
+  }
+
   void convert_integers(const std::byte* in, std::size_t count, double* wide, std::byte* out) const {
     if (is_float(to_)) {
       widen(from_, in, count, wide);
@@ -198,7 +205,7 @@ class Converted final : public ElementSource {
       with_integer(to_, [&]<class To>(To) {
         for (std::size_t i = 0; i < count; ++i) {
           const auto value = load<From>(in + i * sizeof(From));
-          const bool exact = is_float(to_) ? static_cast<long double>(wide[i]) == value : std::in_range<To>(value);
+          const bool exact = is_float(to_) ? is_exactly(wide[i], value) : std::in_range<To>(value);
           if (!exact) fail("{} holds {}, which {} cannot hold\n  hint: --drop the tensor", label_, value, name_of(to_));
           if (!is_float(to_)) store(out + i * sizeof(To), static_cast<To>(value));
         }

@@ -1,12 +1,12 @@
 #include "tensorkeep/core/parallel.h"
 
-#include <sched.h>
-
 #include <atomic>
 #include <exception>
 #include <mutex>
 #include <system_error>
 #include <thread>
+
+#include "core/platform.h"
 
 namespace tensorkeep {
 namespace {
@@ -15,11 +15,7 @@ constexpr std::size_t kRangeBytes = std::size_t{4} << 20;
 
 }  // namespace
 
-std::size_t core_count() {
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 8;
-  return static_cast<std::size_t>(std::clamp(cores, 1, 8));
-}
+std::size_t core_count() { return static_cast<std::size_t>(std::clamp(platform::allowed_cores().value_or(8), 1, 8)); }
 
 void parallel_for(std::size_t count, std::size_t workers, const std::function<void(std::size_t, std::size_t)>& job) {
   std::atomic<std::size_t> next = 0;

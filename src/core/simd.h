@@ -4,12 +4,18 @@
 
 namespace tensorkeep {
 
-enum class Simd : std::uint8_t { kPortable, kAvx2, kAvx512 };
+/// Every 64-bit Arm has NEON, so there the plain loops are vectorised too, and kNeon adds only the CRC instructions.
+enum class Simd : std::uint8_t { kPortable, kNeon, kAvx2, kAvx512 };
 
 /// The best that this processor has, or less if TENSORKEEP_SIMD is "portable" or "avx2". All give the same bits.
 Simd simd_level();
 
 namespace detail {
+template <class Loop>
+[[gnu::flatten]] auto run_baseline(const Loop& loop) {
+  return loop();
+}
+
 #if defined(__x86_64__)
 template <class Loop>
 [[gnu::target("avx2"), gnu::flatten]] auto run_avx2(const Loop& loop) {
@@ -30,7 +36,7 @@ auto vectorised(const Loop& loop) {
   if (simd_level() == Simd::kAvx512) return detail::run_avx512(loop);
   if (simd_level() == Simd::kAvx2) return detail::run_avx2(loop);
 #endif
-  return loop();
+  return detail::run_baseline(loop);
 }
 
 }  // namespace tensorkeep

@@ -2,7 +2,7 @@
 #define FMT_HEADER_ONLY
 #include "tensorkeep/core/text.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -1,5 +1,7 @@
 #include "formats/step_names.h"
 
+#include <algorithm>
+
 #include "containers/json.h"
 #include "tensorkeep/core/text.h"
 

@@ -10,6 +10,7 @@
 
 #include <cstdio>
 
+#include "core/platform.h"
 #include "h5_worker/handle.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/io/file_system.h"
@@ -31,7 +32,8 @@ std::string answer(const std::vector<std::string>& arguments) {
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   H5PLset_loading_state(0);
   if (arguments.size() == 1 && arguments[0] == "create") {
-    return create_skeleton("/proc/self/fd/3", decode_nodes(local_file_system()->open("/proc/self/fd/0")));
+    return create_skeleton(platform::path_of_descriptor(3),
+                           decode_nodes(local_file_system()->open(platform::path_of_descriptor(0))));
   }
   if (arguments.size() < 3) fail("this program is a part of tensorkeep, which starts it when it meets an HDF5 file");
   const std::uint64_t size = std::stoull(arguments[2]);

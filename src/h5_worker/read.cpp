@@ -163,7 +163,7 @@ hid_t open_input(std::uint64_t offset, std::uint64_t size) {
   check(H5Pset_fapl_core(access, 1 << 16, false));
   check(H5Pset_file_image_callbacks(access, &in_place));
   check(H5Pset_file_image(access, image, size));
-  return check(H5Fopen("/proc/self/no such file", H5F_ACC_RDONLY, access));
+  return check(H5Fopen("/dev/null/no such file", H5F_ACC_RDONLY, access));
 }
 
 std::vector<Hdf5Node> list_nodes(hid_t file, std::uint64_t file_size) {

@@ -1,5 +1,6 @@
 #include "io/content_hash.h"
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "core/simd.h"
@@ -14,7 +15,7 @@ constexpr std::size_t kHashedBlock = std::size_t{1} << 20;
 
 XXH128_canonical_t digest_of(ByteView bytes) {
   XXH128_canonical_t digest;
-  if (simd_level() == Simd::kPortable) {
+  if (simd_level() < Simd::kAvx2) {
     XXH128_canonicalFromHash(&digest, XXH3_128bits(bytes.data(), bytes.size()));
   } else {
     xxh128_with_avx2(bytes.data(), bytes.size(), &digest);

@@ -1,6 +1,6 @@
 #include "io/crc.h"
 
-#include <libdeflate.h>
+#include <zlib.h>
 
 #include <array>
 
@@ -10,7 +10,6 @@
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_acle.h>
-#include <sys/auxv.h>
 #endif
 
 namespace tensorkeep {
@@ -64,32 +63,47 @@ uint32_t castagnoli_by_table(ByteView bytes, uint32_t state) {
 }
 
 #if defined(__x86_64__)
-bool has_crc_instruction() { return simd_level() != Simd::kPortable; }
+bool has_instruction_for(Crc kind) { return kind == Crc::kCastagnoli && simd_level() != Simd::kPortable; }
 
-[[gnu::target("sse4.2")]] uint32_t castagnoli_words(ByteView words, uint32_t state) {
+[[gnu::target("sse4.2")]] uint32_t crc_of_words(Crc /*kind*/, ByteView words, uint32_t state) {
   uint64_t wide = state;
   for (std::size_t at = 0; at < words.size(); at += 8) wide = _mm_crc32_u64(wide, load<uint64_t>(&words[at]));
   return static_cast<uint32_t>(wide);
 }
 #elif defined(__aarch64__)
-bool has_crc_instruction() { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
+bool has_instruction_for(Crc /*kind*/) { return simd_level() != Simd::kPortable; }
 
-[[gnu::target("+crc")]] uint32_t castagnoli_words(ByteView words, uint32_t state) {
-  for (std::size_t at = 0; at < words.size(); at += 8) state = __crc32cd(state, load<uint64_t>(&words[at]));
+[[gnu::target("+crc")]] uint32_t with_word(Crc kind, uint32_t state, const std::byte* word) {
+  return kind == Crc::kZip ? __crc32d(state, load<uint64_t>(word)) : __crc32cd(state, load<uint64_t>(word));
+}
+
+/// The instruction can start anew before its last result is ready, so three thirds are taken side by side.
+[[gnu::target("+crc")]] uint32_t crc_of_words(Crc kind, ByteView words, uint32_t state) {
+  constexpr std::size_t kWorthJoining = 4096;
+  const std::size_t third = words.size() < kWorthJoining ? 0 : words.size() / 24 * 8;
+  std::array<uint32_t, 2> later{};
+  for (std::size_t at = 0; at < third; at += 8) {
+    state = with_word(kind, state, &words[at]);
+    later[0] = with_word(kind, later[0], &words[third + at]);
+    later[1] = with_word(kind, later[1], &words[2 * third + at]);
+  }
+  for (const uint32_t next : later) state = join_crcs(kind, state, next, third);
+  for (std::size_t at = 3 * third; at < words.size(); at += 8) state = with_word(kind, state, &words[at]);
   return state;
 }
 #else
-bool has_crc_instruction() { return false; }
+bool has_instruction_for(Crc /*kind*/) { return false; }
 
-uint32_t castagnoli_words(ByteView words, uint32_t state) { return castagnoli_by_table(words, state); }
+uint32_t crc_of_words(Crc /*kind*/, ByteView /*words*/, uint32_t state) { return state; }
 #endif
 
 uint32_t plain_crc(Crc kind, ByteView bytes, uint32_t before) {
+  const std::size_t in_words = has_instruction_for(kind) ? bytes.size() / 8 * 8 : 0;
+  if (in_words > 0) before = ~crc_of_words(kind, bytes.first(in_words), ~before);
+  bytes = bytes.subspan(in_words);
   if (bytes.empty()) return before;
-  if (kind == Crc::kZip) return libdeflate_crc32(before, bytes.data(), bytes.size());
-  const std::size_t in_words = has_crc_instruction() ? bytes.size() / 8 * 8 : 0;
-  const uint32_t state = in_words ? castagnoli_words(bytes.first(in_words), ~before) : ~before;
-  return ~castagnoli_by_table(bytes.subspan(in_words), state);
+  if (kind == Crc::kCastagnoli) return ~castagnoli_by_table(bytes, ~before);
+  return static_cast<uint32_t>(crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
 #if defined(__x86_64__)
@@ -136,14 +150,34 @@ constexpr std::array<std::int64_t, 2> fold_factors(const Field& field) {
   _mm256_zeroupper();
 }
 
+[[gnu::target("avx2,pclmul")]] void fold_narrowly(Folded& state, ByteView bytes, std::int64_t low, std::int64_t high) {
+  const __m128i factors = _mm_set_epi64x(high, low);
+  auto* stored = reinterpret_cast<__m128i*>(state.data());
+  __m128i lanes[16];
+  for (std::size_t i = 0; i < 16; ++i) lanes[i] = _mm_loadu_si128(stored + i);
+  for (std::size_t at = 0; at < bytes.size(); at += kFoldBytes) {
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < 16; ++i) {
+      lanes[i] = _mm_clmulepi64_si128(lanes[i], factors, 0x00) ^ _mm_clmulepi64_si128(lanes[i], factors, 0x11) ^
+                 _mm_loadu_si128(reinterpret_cast<const __m128i*>(&bytes[at]) + i);
+    }
+  }
+  for (std::size_t i = 0; i < 16; ++i) _mm_storeu_si128(stored + i, lanes[i]);
+}
+
+auto widest_fold() {
+  if (!__builtin_cpu_supports("vpclmulqdq")) return fold_narrowly;
+  return simd_level() == Simd::kAvx512 ? fold_avx512 : fold_avx2;
+}
+
 /// Folds a multiple of 256 bytes into 256 with the same CRC, by carry-less multiplication: several times as fast as
-/// the CRC instruction or Debian's libdeflate.
+/// the CRC instruction or zlib.
 uint32_t folded_crc(Crc kind, ByteView bytes, uint32_t before) {
   static constexpr std::array kFactors = {fold_factors(kZipField), fold_factors(kCastagnoliField)};
   const auto [low, high] = kFactors[static_cast<std::size_t>(kind)];
   auto state = load<Folded>(bytes.data());
   store(state.data(), load<uint32_t>(state.data()) ^ ~before);
-  (simd_level() == Simd::kAvx512 ? fold_avx512 : fold_avx2)(state, bytes.subspan(kFoldBytes), low, high);
+  widest_fold()(state, bytes.subspan(kFoldBytes), low, high);
   return plain_crc(kind, state, ~uint32_t{0});
 }
 #endif
@@ -152,7 +186,7 @@ uint32_t folded_crc(Crc kind, ByteView bytes, uint32_t before) {
 
 uint32_t crc(Crc kind, ByteView bytes, uint32_t before) {
 #if defined(__x86_64__)
-  if (bytes.size() >= 4 * kFoldBytes && simd_level() != Simd::kPortable && __builtin_cpu_supports("vpclmulqdq")) {
+  if (bytes.size() >= 4 * kFoldBytes && simd_level() != Simd::kPortable && __builtin_cpu_supports("pclmul")) {
     const std::size_t whole = bytes.size() / kFoldBytes * kFoldBytes;
     before = folded_crc(kind, bytes.first(whole), before);
     bytes = bytes.subspan(whole);

@@ -2,23 +2,30 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/file.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
 
+#include "core/platform.h"
+
 namespace tensorkeep {
 namespace {
+
+/// macOS refuses to read or write 2 GiB at once.
+constexpr std::size_t kLargestTransfer = std::size_t{1} << 30;
 
 template <class Call>
 auto retried(const Call& call) {
   while (true) {
     const auto result = call();
-    if (result >= 0 || errno != EINTR) return result < 0 ? -errno : result;
+    if (result >= 0) return result;
+    // The two are one number on Linux.
+    if (errno == ENOTSUP) errno = EOPNOTSUPP;
+    if (errno != EINTR) return decltype(result){-errno};
   }
 }
 
@@ -28,19 +35,25 @@ int Disk::open(const std::string& path, int flags) {
   return retried([&] { return ::open(path.c_str(), flags | O_CLOEXEC, 0666); });
 }
 
+int Disk::open_uncached(const std::string& path) {
+  return retried([&] { return platform::open_uncached(path.c_str()); });
+}
+
 // The descriptor is gone even after EINTR, so this call is never repeated.
 int Disk::close(int fd) { return ::close(fd) == 0 || errno == EINTR ? 0 : -errno; }
 
 std::int64_t Disk::pread(int fd, ByteSpan out, std::uint64_t offset) {
-  return retried([&] { return ::pread(fd, out.data(), out.size(), static_cast<off_t>(offset)); });
+  return retried(
+      [&] { return ::pread(fd, out.data(), std::min(out.size(), kLargestTransfer), static_cast<off_t>(offset)); });
 }
 
 std::int64_t Disk::pwrite(int fd, ByteView bytes, std::uint64_t offset) {
-  return retried([&] { return ::pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
+  return retried(
+      [&] { return ::pwrite(fd, bytes.data(), std::min(bytes.size(), kLargestTransfer), static_cast<off_t>(offset)); });
 }
 
 int Disk::fallocate(int fd, std::uint64_t size) {
-  return retried([&] { return ::fallocate(fd, 0, 0, static_cast<off_t>(size)); });
+  return retried([&] { return platform::reserve(fd, size); });
 }
 
 int Disk::fchmod(int fd, mode_t mode) {
@@ -48,7 +61,7 @@ int Disk::fchmod(int fd, mode_t mode) {
 }
 
 int Disk::fsync(int fd) {
-  return retried([&] { return ::fsync(fd); });
+  return retried([&] { return platform::flush(fd); });
 }
 
 int Disk::fstat(int fd, struct stat& out) {
@@ -77,9 +90,9 @@ int Disk::mkdir(const std::string& path) {
 }
 
 int Disk::rename(const std::string& from, const std::string& to, bool replace) {
-  const int renamed =
-      retried([&] { return renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), replace ? 0 : RENAME_NOREPLACE); });
-  if (replace || (renamed != -EINVAL && renamed != -ENOSYS)) return renamed;
+  if (replace) return retried([&] { return std::rename(from.c_str(), to.c_str()); });
+  const int renamed = retried([&] { return platform::rename_exclusively(from.c_str(), to.c_str()); });
+  if (renamed != -EINVAL && renamed != -ENOSYS && renamed != -EOPNOTSUPP) return renamed;
   // NFS has no such flag, but its hard links are exclusive.
   const int linked = retried([&] { return ::link(from.c_str(), to.c_str()); });
   if (linked == 0) ::unlink(from.c_str());
@@ -107,10 +120,7 @@ int Disk::lock(int fd) {
   return retried([&] { return ::flock(fd, LOCK_EX); });
 }
 
-bool Disk::is_in_user_space(int fd) {
-  struct statfs mount{};
-  return ::fstatfs(fd, &mount) == 0 && mount.f_type == FUSE_SUPER_MAGIC;
-}
+bool Disk::is_in_user_space(int fd) { return platform::is_in_user_space(fd); }
 
 int Disk::remove(const std::string& path) {
   return retried([&] { return std::remove(path.c_str()); });

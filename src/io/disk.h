@@ -21,6 +21,8 @@ class Disk {
   virtual ~Disk() = default;
 
   virtual int open(const std::string& path, int flags);
+  /// For aligned writes that pass by the cache.
+  virtual int open_uncached(const std::string& path);
   virtual int close(int fd);
   virtual std::int64_t pread(int fd, ByteSpan out, std::uint64_t offset);
   virtual std::int64_t pwrite(int fd, ByteView bytes, std::uint64_t offset);

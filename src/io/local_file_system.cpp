@@ -1,5 +1,6 @@
 #include <fcntl.h>
 
+#include "core/platform.h"
 #include "io/local_disk.h"
 #include "io/partial_outputs.h"
 #include "io/paths.h"
@@ -18,12 +19,12 @@ class LocalFileSystem final : public FileSystem {
     if (is_link) result = disk_->stat(path, true, status);
     if (local::is_absent(result)) return std::nullopt;
     local::checked(result, "look at it", path);
-    return FileInfo{
-        .is_directory = S_ISDIR(status.st_mode),
-        .is_link = is_link,
-        .size = static_cast<std::uint64_t>(status.st_size),
-        .modified = static_cast<double>(status.st_mtim.tv_sec) + static_cast<double>(status.st_mtim.tv_nsec) / 1e9,
-        .identity = std::to_string(status.st_dev) + ":" + std::to_string(status.st_ino)};
+    return FileInfo{.is_directory = S_ISDIR(status.st_mode),
+                    .is_link = is_link,
+                    .size = static_cast<std::uint64_t>(status.st_size),
+                    .modified = static_cast<double>(platform::modification_time(status).tv_sec) +
+                                static_cast<double>(platform::modification_time(status).tv_nsec) / 1e9,
+                    .identity = std::to_string(status.st_dev) + ":" + std::to_string(status.st_ino)};
   }
 
   std::vector<std::string> list(const std::string& folder) override {

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/platform.h"
 #include "io/local_disk.h"
 
 namespace tensorkeep::local {
@@ -112,8 +113,9 @@ class InputFile final : public Source {
   }
 
   void require_unchanged(const struct stat& now) const {
-    if (now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
-        now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec) {
+    const timespec then = platform::modification_time(status_);
+    const timespec last = platform::modification_time(now);
+    if (now.st_size != status_.st_size || last.tv_sec != then.tv_sec || last.tv_nsec != then.tv_nsec) {
       changed();
     }
   }

@@ -33,7 +33,7 @@ void Output::start(std::uint64_t size) {
   if (size >= kPartBytes && !needs_order_) {
     const int reserved = disk_->fallocate(buffered_.get(), size);
     if (reserved == -ENOSPC || reserved == -EDQUOT || reserved == -EFBIG) checked(reserved, "write", path_);
-    direct_.reset(disk_->open(temporary_, O_WRONLY | O_DIRECT));
+    direct_.reset(disk_->open_uncached(temporary_));
   }
   // A private file must not become readable by being replaced.
   if (struct stat old{}; disk_->stat(path_, true, old) == 0) disk_->fchmod(buffered_.get(), old.st_mode & 0777);

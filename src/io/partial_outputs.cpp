@@ -5,10 +5,9 @@
 #include <cerrno>
 #include <csignal>
 #include <ctime>
-#include <filesystem>
-#include <fstream>
 #include <map>
 
+#include "core/platform.h"
 #include "io/crc.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -21,14 +20,11 @@ constexpr double kIdleFileSeconds = 3600;
 /// A folder holds a trial output, which an evaluator may be busy with for hours.
 constexpr double kIdleFolderSeconds = 24 * 3600;
 
-/// Equal for processes that know each other's ids: those of one boot of one machine, in one container.
+/// Equal for processes that know each other's ids.
 const std::string& this_machine() {
   static const std::string kMachine = [] {
-    std::string boot;
-    if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot)) return random_token();
-    std::error_code error;
-    const std::string processes = std::filesystem::read_symlink("/proc/self/ns/pid", error).string();
-    return text("{:08x}", crc(Crc::kCastagnoli, bytes_of(boot + processes)));
+    const auto space = platform::process_space();
+    return space ? text("{:08x}", crc(Crc::kCastagnoli, bytes_of(*space))) : random_token();
   }();
   return kMachine;
 }

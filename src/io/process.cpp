@@ -1,17 +1,16 @@
 #include "io/process.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <link.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <system_error>
 
+#include "core/platform.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/io/file_system.h"
@@ -32,7 +31,7 @@ void write_all(int fd, std::string_view bytes, std::string_view action = "write 
 }
 
 SourcePtr reopened(int fd) {
-  SourcePtr file = local_file_system()->open(text("/proc/self/fd/{}", fd));
+  SourcePtr file = local_file_system()->open(platform::path_of_descriptor(fd));
   // That keeps it open. It could not be opened by its path a second time.
   file->descriptor();
   return file;
@@ -49,7 +48,7 @@ pid_t spawn(const std::vector<std::string>& command, const std::vector<int>& des
   for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
   arguments.push_back(nullptr);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), platform::environment());
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) system_failure("run " + quote(command[0]), error);
   return child;
@@ -57,7 +56,7 @@ pid_t spawn(const std::vector<std::string>& command, const std::vector<int>& des
 
 }  // namespace
 
-ScratchFile::ScratchFile(std::string_view content) : fd_(memfd_create("tensorkeep", MFD_CLOEXEC)) {
+ScratchFile::ScratchFile(std::string_view content) : fd_(platform::create_scratch_file()) {
   if (fd_ < 0) system_failure("create a temporary file");
   write_all(fd_, content);
 }
@@ -103,13 +102,8 @@ ExitStatus run_process(const std::vector<std::string>& command, const std::vecto
 }
 
 std::string own_folder() {
-  Dl_info symbol;
-  link_map* module = nullptr;
-  dladdr1(reinterpret_cast<void*>(&own_folder), &symbol, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP);
-  // The main program has no name there.
-  const char* path = module && *module->l_name ? module->l_name : "/proc/self/exe";
   std::error_code ignored;
-  return std::filesystem::canonical(path, ignored).parent_path();
+  return std::filesystem::canonical(platform::module_path(), ignored).parent_path();
 }
 
 }  // namespace tensorkeep

@@ -9,7 +9,7 @@
 
 namespace tensorkeep {
 
-/// A nameless file in memory, for handing to a child process. Holes in it take no space.
+/// A nameless file, for handing to a child process. Holes in it take no space.
 class ScratchFile {
  public:
   explicit ScratchFile(std::string_view content = {});

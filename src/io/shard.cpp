@@ -1,10 +1,9 @@
 #include "tensorkeep/io/shard.h"
 
-#include <unistd.h>
-
-#include <fstream>
+#include <algorithm>
 #include <optional>
 
+#include "core/platform.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -33,11 +32,7 @@ bool Shard::is_one_of_many() {
   const auto names = launchers_variables();
   if (!names) return false;
   const std::string rank = text("{}={}", names->first, std::getenv(names->first));
-  std::ifstream parents(text("/proc/{}/environ", getppid()));
-  for (std::string variable; std::getline(parents, variable, '\0');) {
-    if (variable == rank) return false;
-  }
-  return true;
+  return std::ranges::count(platform::parents_environment(), rank) == 0;
 }
 
 Shard Shard::parse(const std::string& spelled) {

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "conventions/tensor_facts.h"
+#include "tensorkeep/core/error.h"
 #include "tensorkeep/ops/mean.h"
 
 namespace tensorkeep {

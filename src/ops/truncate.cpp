@@ -30,7 +30,11 @@ Truncation truncate_product(const LazyMatrix& left, const LazyMatrix& right, std
   const MatrixXd of_left = triangle_of(left.transposed());
   const MatrixXd of_right = triangle_of(right).transpose();
   const MatrixXd core = of_left * of_right;
+#if EIGEN_VERSION_AT_LEAST(5, 0, 0)
+  const Eigen::BDCSVD<MatrixXd, Eigen::ComputeThinU | Eigen::ComputeThinV> svd(core);
+#else
   const Eigen::BDCSVD<MatrixXd> svd(core, Eigen::ComputeThinU | Eigen::ComputeThinV);
+#endif
   const Eigen::VectorXd& singular = svd.singularValues();
   MatrixXd for_left = MatrixXd::Zero(left.columns, rank);
   MatrixXd for_right = MatrixXd::Zero(left.columns, rank);

@@ -5,6 +5,7 @@
 
 #include "io/paths.h"
 #include "store/ledger.h"
+#include "tensorkeep/core/error.h"
 
 namespace tensorkeep {
 namespace {

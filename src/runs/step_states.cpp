@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "tensorkeep/core/error.h"
+
 namespace tensorkeep {
 
 StepStates::StepState StepStates::state_in(const StepSummary& summary) {

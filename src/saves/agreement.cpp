@@ -28,7 +28,8 @@ class SettingComparer {
   SettingComparer(std::string_view file_name, const Value& ours, const Value& theirs,
                   const std::vector<std::string>& may_differ)
       : file_name_(file_name), may_differ_(may_differ) {
-    for (const auto& [key, value] : ours.is(Value::Kind::kMap) ? ours.entries() : Value().entries()) {
+    const Value settings = ours.is(Value::Kind::kMap) ? ours : Value::map();
+    for (const auto& [key, value] : settings.entries()) {
       if (is_version_setting(key.str()) && value != theirs[key.str()]) same_library_ = false;
     }
     compare(ours, theirs, "", false);

@@ -1,9 +1,8 @@
 #include "store/arena.h"
 
-#include <sys/mman.h>
-
 #include <set>
 
+#include "core/platform.h"
 #include "tensorkeep/store/device.h"
 
 namespace tensorkeep {
@@ -33,7 +32,7 @@ Checkpoint Arena::copy(const Checkpoint& state) {
     free();
     memory_ = Buffer(round_up(needed, kArenaUnit));
     // Otherwise, once a data loader has forked, writing to the arena would make a second copy of it.
-    madvise(memory_.data(), memory_.size(), MADV_DONTFORK);
+    platform::keep_from_children(memory_.data(), memory_.size());
   }
   const std::vector<std::size_t> ties = state.ties();
   std::vector<ReadRequest> requests;

@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "io/memory.h"
+#include "core/platform.h"
 #include "store/arena.h"
 #include "tensorkeep/core/text.h"
 
@@ -57,7 +57,7 @@ void Saver::submit(const Checkpoint& state, Job job) {
   wait();
   const std::uint64_t size = Arena::bytes_for(state);
   if (size > state_->arena.size()) state_->arena.free();
-  if (size > state_->arena.size() && size > memory_limit_.value_or(available_memory() / 4 * 3 / processes_)) {
+  if (size > state_->arena.size() && size > memory_limit_.value_or(platform::available_memory() / 4 * 3 / processes_)) {
     if (!std::exchange(state_->said_streaming, true)) {
       observer_.note(text("a copy of the state ({}) does not fit in memory, so each save finishes before it returns",
                           human_size(size)));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "store/recovery.h"
+#include "tensorkeep/core/error.h"
 
 // Deleting steps, or their training state. The journal is told first, and then the files go; on a full disk, where it
 // cannot be told, files go until it can.

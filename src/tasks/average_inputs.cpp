@@ -136,7 +136,7 @@ double rate_left(Decay decay, double time) {
 /// So a save's weight is the rate before it, less the rate after. The decay ends one usual stretch after the newest.
 std::vector<double> weights_of_decay(Decay decay, const std::vector<std::optional<std::int64_t>>& steps) {
   const std::size_t count = steps.size();
-  const bool has_steps = std::ranges::all_of(steps, &std::optional<std::int64_t>::has_value) &&
+  const bool has_steps = std::ranges::all_of(steps, [](const auto& step) { return step.has_value(); }) &&
                          std::ranges::adjacent_find(steps, std::greater_equal()) == steps.end();
   const auto time_of = [&](std::size_t i) {
     const auto since_oldest = [&](std::size_t k) {

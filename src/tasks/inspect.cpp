@@ -123,7 +123,8 @@ Value info(const Checkpoint& checkpoint, const Context& context) {
     return map;
   };
   const Value values = Value::map();
-  for (const auto& [key, value] : checkpoint.tree.is(Kind::kMap) ? checkpoint.tree.entries() : Value().entries()) {
+  const Value top = checkpoint.tree.is(Kind::kMap) ? checkpoint.tree : Value::map();
+  for (const auto& [key, value] : top.entries()) {
     if (value.plain().kind() <= Kind::kString && !value.is_null()) values.add(key, value.plain());
   }
   Value facts = Value::map({{"path", checkpoint.path},

@@ -6,9 +6,9 @@
 #include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
 #include "core/numbers.h"
+#include "core/platform.h"
 #include "core/views.h"
 #include "formats/tf/checkpoint.h"
-#include "io/memory.h"
 #include "io/paths.h"
 #include "ops/names.h"
 #include "tensorkeep/core/parallel.h"
@@ -238,7 +238,7 @@ void overwrite(const Checkpoint& checkpoint, const std::vector<ReadRequest>& req
   std::uint64_t size = 0;
   for (const ReadRequest& request : requests) size += request.out.size();
   // A second read comes from the page cache, but a second download is as slow as the first.
-  const bool stage = is_url(checkpoint.path) && size < available_memory() / 4;
+  const bool stage = is_url(checkpoint.path) && size < platform::available_memory() / 4;
   const Buffer staged(stage ? size : 0);
   std::vector<ReadRequest> proven = requests;
   if (stage) {

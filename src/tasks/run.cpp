@@ -6,7 +6,7 @@
 #include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
 #include "formats/plain_data.h"
-#include "io/memory.h"
+#include "io/launcher.h"
 #include "io/output.h"
 #include "io/paths.h"
 #include "runs/annotations.h"

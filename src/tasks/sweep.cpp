@@ -96,7 +96,8 @@ std::vector<std::optional<Ranking>> Sweep::rankings(const Criterion& criterion) 
 
 std::vector<Best> Sweep::best_of_each(std::size_t count, const Criterion& criterion) {
   const std::vector<std::optional<Ranking>> own = rankings(criterion);
-  const Ranking common = std::ranges::find_if(own, &std::optional<Ranking>::has_value)->value_or(Ranking());
+  const Ranking common =
+      std::ranges::find_if(own, [](const auto& one) { return one.has_value(); })->value_or(Ranking());
   std::vector<Best> all;
   for (std::size_t i = 0; i < runs_.size(); ++i) {
     Best& best = all.emplace_back(Best{common});

@@ -3,7 +3,7 @@
 #include <future>
 #include <set>
 
-#include "io/memory.h"
+#include "core/platform.h"
 #include "io/paths.h"
 #include "io/scratch_folder.h"
 #include "support.h"
@@ -13,6 +13,7 @@ namespace {
 
 using Cluster = OnDisk;
 
+#if defined(__linux__)
 TEST_F(Cluster, TheMemoryLeftIsTheLeastOfAnyGroupAboveTheProcess) {
   const auto fs = local_file_system();
   const ScratchFolder scratch(*fs, ::testing::TempDir() + "machine");
@@ -20,16 +21,17 @@ TEST_F(Cluster, TheMemoryLeftIsTheLeastOfAnyGroupAboveTheProcess) {
   const auto write = [&](const std::string& path, std::string_view content) { fs->write(root + path, content, true); };
   write("/proc/meminfo", "MemTotal: 9000 kB\nMemAvailable: 8000 kB\n");
   write("/proc/self/cgroup", "0::/slurm/job_1/step_0\n");
-  EXPECT_EQ(available_memory(root), 8000U * 1024);
+  EXPECT_EQ(platform::available_memory(root), 8000U * 1024);
   write("/sys/fs/cgroup/slurm/job_1/step_0/memory.max", "max\n");
   write("/sys/fs/cgroup/slurm/job_1/memory.max", "5000\n");
   write("/sys/fs/cgroup/slurm/job_1/memory.stat", "anon 600\nfile 3000\nshmem 400\n");
   write("/sys/fs/cgroup/slurm/job_2/memory.max", "10\n");
-  EXPECT_EQ(available_memory(root), 4000U);
+  EXPECT_EQ(platform::available_memory(root), 4000U);
   write("/proc/self/cgroup", "5:cpu,cpuacct:/other\n4:memory:/job_3\n");
   write("/sys/fs/cgroup/memory/job_3/memory.limit_in_bytes", "700\n");
-  EXPECT_EQ(available_memory(root), 700U);
+  EXPECT_EQ(platform::available_memory(root), 700U);
 }
+#endif
 
 /// As an NFS client, it goes on saying that a path is missing until the folder above it is listed.
 class ForgetfulClient final : public FileSystem {

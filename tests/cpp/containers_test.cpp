@@ -4,6 +4,8 @@
 #include "containers/msgpack.h"
 #include "containers/pickle.h"
 #include "containers/protobuf_text.h"
+#include "containers/snappy.h"
+#include "containers/sorted_table.h"
 #include "containers/tree_json.h"
 #include "support.h"
 
@@ -53,6 +55,72 @@ TEST(Containers, JsonTakesPythonsNanOnlyOutsideStrings) {
   EXPECT_TRUE(std::isnan(list.item(0).number()));
   EXPECT_EQ(list.item(1).number(), -HUGE_VAL);
   EXPECT_EQ(list.item(2).number(), 1e-9);
+}
+
+TEST(Containers, JsonNumbersAreRoundedRightlyAndWrittenAsPythonDoes) {
+  EXPECT_EQ(to_json(parse_json("[9223372036854775807, 9223372036854775808, -0.0, 100.0, 1e-5, 1e16, 1e-999, 5e-324]")),
+            "[9223372036854775807,9.223372036854776e+18,-0.0,100.0,1e-05,1e+16,0.0,5e-324]");
+  std::mt19937_64 random(5);
+  for (int trial = 0; trial < 5000; ++trial) {
+    const auto number = std::bit_cast<double>(random());
+    if (std::isfinite(number)) {
+      ASSERT_EQ(parse_json(to_json(number)).number(), number);
+    }
+  }
+}
+
+TEST(Containers, JsonTextIsEscaped) {
+  const Value odd("\"\\\n\x01\x7f é😀\xff");
+  EXPECT_EQ(to_json(odd), "\"\\\"\\\\\\n\\u0001\x7f é😀\ufffd\"");
+  EXPECT_EQ(to_json(odd, {.ascii = true}), R"("\"\\\n\u0001\u007f \u00e9\ud83d\ude00\ufffd")");
+  EXPECT_EQ(parse_json("\xef\xbb\xbf\"a\\u0000\\ud83d\\ude00\"").str(), std::string("a\0😀", 6));
+}
+
+TEST(Containers, BadJsonIsRefusedWithItsPlace) {
+  EXPECT_TRUE(throws([] { parse_json("{\n  \"a\": tru}"); }, {"line 2"}));
+  for (const std::string_view bad : {"", "[1,", "{\"a\":1} x", "[1,]", "\"\xff\"", "[01]", "[Na]"}) {
+    EXPECT_TRUE(throws<DamagedError>([&] { parse_json(bad); }, {"invalid JSON"})) << bad;
+    EXPECT_TRUE(throws<DamagedError>([&] { check_json(bad); }, {"invalid JSON"})) << bad;
+  }
+}
+
+TEST(Containers, SnappyTakesEveryKindOfElement) {
+  using namespace std::string_literals;
+  const std::string long_literal = "\xf0\x45" + std::string(70, 'z');
+  const std::string copies = "\x09\x02"s + "\x0a\x03\x00"s + "\x07\x09\x00\x00\x00"s;
+  EXPECT_EQ(from_snappy("\x53\x04"
+                        "ab" +
+                        copies + long_literal),
+            "ababababbabab" + std::string(70, 'z'));
+  EXPECT_TRUE(throws(
+      [] {
+        from_snappy(
+            "\x06\x04"
+            "ab\x01\x03");
+      },
+      {"before its start"}));
+  EXPECT_TRUE(throws(
+      [] {
+        from_snappy(
+            "\x03\x04"
+            "ab");
+      },
+      {"3 bytes"}));
+  EXPECT_TRUE(throws([] { from_snappy("\xff\xff\xff\x7f"); }, {"cannot hold"}));
+}
+
+TEST(Containers, ATableOfManyBlocksFindsEachKeyAndNoOther) {
+  std::mt19937 random(6);
+  std::map<std::string, std::string> entries;
+  while (entries.size() < 60) entries[random_bytes(random, random() % 4)] = random_bytes(random, random() % 100'000);
+  const SortedTable table(memory_source(build_sorted_table(entries)));
+  std::map<std::string, std::string> listed;
+  table.for_each([&](std::string_view key, std::string_view value) { listed.emplace(key, value); });
+  EXPECT_TRUE(listed == entries);
+  for (const auto& [key, value] : entries) {
+    EXPECT_TRUE(table.find(key) == value);
+    EXPECT_FALSE(table.find(key + "none"));
+  }
 }
 
 TEST(Containers, DeepNestingIsRefused) {

@@ -74,6 +74,11 @@ TEST(Numbers, CastRefusesWhatWouldChange) {
   EXPECT_EQ(cast_of(floats("t", {-HUGE_VALF}), DType::kFloat16)(), std::string("\x00\xfc", 2));
   const Tensor large = tensor_of<std::int64_t>("t", DType::kInt64, {1}, {(1 << 24) + 1});
   EXPECT_TRUE(throws(cast_of(large, DType::kFloat32), {"16777217"}));
+  for (const std::int64_t beyond : {(std::int64_t{1} << 53) + 1, std::numeric_limits<std::int64_t>::max()})
+    EXPECT_TRUE(
+        throws(cast_of(tensor_of<std::int64_t>("t", DType::kInt64, {1}, {beyond}), DType::kFloat64), {"cannot"}));
+  const Tensor least = tensor_of<std::int64_t>("t", DType::kInt64, {1}, {std::numeric_limits<std::int64_t>::min()});
+  EXPECT_EQ(load<double>(cast_of(least, DType::kFloat64)().data()), -0x1p63);
   EXPECT_TRUE(throws(cast_of(large, DType::kInt16), {"int16 cannot hold"}));
   EXPECT_EQ(load<std::int32_t>(cast_of(large, DType::kInt32)().data()), (1 << 24) + 1);
 }

@@ -1,6 +1,7 @@
 #include <numeric>
 #include <random>
 
+#include "core/platform.h"
 #include "io/process.h"
 #include "support.h"
 #include "tensorkeep/search/ctc.h"
@@ -62,7 +63,7 @@ std::shared_ptr<const LanguageModel> small_model() {
       "\\data\\\nngram 1=6\nngram 2=2\nngram 3=2\n\n\\1-grams:\n-2 <unk>\n-99 <s> -0.5\n-1 </s>\n-0.7 a -0.3\n-0.9 b "
       "-0.2\n-1.1 ab -0.1\n\n"
       "\\2-grams:\n-0.2 <s> a -0.4\n-0.3 a b -0.6\n\n\\3-grams:\n-0.1 <s> a b\n-0.05 b ab a\n\\end\\\n");
-  return read_arpa(*local_file_system(), text("/proc/self/fd/{}", file.descriptor()));
+  return read_arpa(*local_file_system(), platform::path_of_descriptor(file.descriptor()));
 }
 
 TEST(Arpa, BacksOffAlsoPastAContextThatWasPruned) {

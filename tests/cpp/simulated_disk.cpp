@@ -6,6 +6,7 @@
 #include <deque>
 #include <set>
 
+#include "core/platform.h"
 #include "io/partial_outputs.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -90,7 +91,7 @@ int SimulatedDisk::describe(const NodePtr& node, struct stat& out) {
   out.st_size = static_cast<off_t>(node->bytes.size());
   out.st_ino = reinterpret_cast<std::uintptr_t>(node.get());
   static const std::time_t kStart = std::time(nullptr);
-  out.st_mtim.tv_sec = kStart + node->version;
+  platform::set_modification_time(out, {.tv_sec = kStart + node->version});
   return 0;
 }
 
@@ -135,6 +136,8 @@ std::int64_t SimulatedDisk::pwrite(int fd, ByteView bytes, std::uint64_t offset)
     return std::ssize(bytes);
   });
 }
+
+int SimulatedDisk::open_uncached(const std::string& path) { return open(path, O_WRONLY); }
 
 int SimulatedDisk::fallocate(int /*fd*/, std::uint64_t /*size*/) { return -EOPNOTSUPP; }
 

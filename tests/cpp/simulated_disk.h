@@ -31,6 +31,7 @@ class SimulatedDisk final : public Disk {
   std::string& content_of(const std::string& path);
 
   int open(const std::string& path, int flags) override;
+  int open_uncached(const std::string& path) override;
   int close(int fd) override;
   std::int64_t pread(int fd, ByteSpan out, std::uint64_t offset) override;
   std::int64_t pwrite(int fd, ByteView bytes, std::uint64_t offset) override;

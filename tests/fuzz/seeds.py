@@ -169,6 +169,10 @@ def tensorflow_files():
         session.run(v1.global_variables_initializer())
         for version in (1, 2):
             v1.train.Saver(write_version=version).save(session, f"./v{version}")
+    block = b"\0\2\1abx\1\1\0c" + bytes(4) + b"\1\0\0\0"
+    for stored in (block + b"\0", bytes([len(block), 4 * len(block) - 4]) + block + b"\1"):
+        index = b"\0\1\2b\0" + bytes([len(stored) - 1]) + bytes(4) + b"\1\0\0\0\0"
+        yield "table", BETWEEN.join([stored, index])
     yield "tf_checkpoint", BETWEEN.join([b"", *table_entries("v1")])
     yield "tf_checkpoint", BETWEEN.join([read("v2.data-00000-of-00001"), *table_entries("v2.index")])
     with tf.Graph().as_default() as graph:

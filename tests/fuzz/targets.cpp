@@ -13,6 +13,8 @@
 #include "formats/keras/keras.h"
 #include "formats/manifest.h"
 #include "formats/tfjs/tfjs.h"
+#include "io/crc.h"
+#include "io/cursor.h"
 #include "io/paths.h"
 #include "runs/list.h"
 #include "store/ledger.h"
@@ -241,6 +243,20 @@ void exercise_search(std::vector<std::string> parts) {
   options_from<TranscribeOptions>(with_athena_config(Value::map({{"config", "/0"}}), context));
 }
 
+/// The parts are a table's one block and its index, each with its compression, and with its checksum made right.
+void exercise_table(const std::vector<std::string>& parts) {
+  std::string file;
+  std::string footer;
+  for (const std::string& block : {parts[0], parts[1]}) {
+    append_varint(footer, file.size());
+    append_varint(footer, std::max<std::size_t>(block.size(), 1) - 1);
+    append(file += block, masked(crc(Crc::kCastagnoli, bytes_of(block))));
+  }
+  footer.resize(40);
+  const SortedTable table(memory_source(file + footer + "\x57\xfb\x80\x8b\x24\x75\x47\xdb"));
+  table.for_each([&](std::string_view key, std::string_view) { table.find(key); });
+}
+
 void dispatch(std::string_view target, const std::string& data) {
   const std::vector<std::string> parts = parts_of(data);
   if (contains(" safetensors npz flax gguf onnx graph graph_text torch_files ", text(" {} ", target))) {
@@ -260,6 +276,8 @@ void dispatch(std::string_view target, const std::string& data) {
     exercise({{"/f", agent_zip(parts)}}, "/f");
   } else if (target == "tf_checkpoint") {
     exercise({{"/f.index", table_of(std::span(parts).subspan(1))}, {"/f.data-00000-of-00001", parts[0]}}, "/f");
+  } else if (target == "table") {
+    exercise_table(parts);
   } else if (target == "json_formats") {
     const bool ours = parts[0].starts_with(R"({"format":"tensorkeep")");
     exercise({{"/f", ours ? sealed(parse_json(parts[0])) : parts[0]}, {"/part", parts[1]}}, "/f");

@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 import threading
 
+from support import needs
+
 
 class _QuietHandler(http.server.SimpleHTTPRequestHandler):
     def log_message(self, *arguments):
@@ -28,6 +30,7 @@ def serving(folder):
 
 def chromium(url, *options):
     """The page's DOM once its scripts have run."""
+    needs("chromium")
     quiet = "gpu quic background-networking component-update sync"
     flags = ["--headless", "--no-first-run", "--virtual-time-budget=20000", *(f"--disable-{f}" for f in quiet.split())]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *(["--no-sandbox"] * (os.geteuid() == 0))]

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -6,9 +7,16 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = str(Path(sys.executable).with_name("tensorkeep"))
+
+
+def needs(program):
+    """conda-forge lacks some programs. Only when `./dev` says so is a test that needs one left out."""
+    if program in os.environ.get("TENSORKEEP_TEST_WITHOUT", "").split():
+        pytest.skip(f"there is no {program}")
 
 
 def cli(*arguments, status=0, **options):

@@ -15,7 +15,7 @@ import tensorkeep as tk
 
 
 def test_every_command_has_help_with_an_example():
-    listed = cli("--help").stdout.split("Subcommands:")[1].split("\n\n")[0]
+    listed = cli("--help").stdout.split("Commands:")[1].split("\n\n")[0]
     commands = [line.split()[0] for line in listed.strip().splitlines()]
     assert len(commands) > 15
     for command in commands:
@@ -48,6 +48,23 @@ def test_slips_on_the_command_line():
     assert (
         subprocess.check_output([sys.executable, "-m", "tensorkeep", "--version"], text=True) == cli("--version").stdout
     )
+
+
+def test_the_ways_to_spell_an_option():
+    run = ROOT / "examples/run"
+    two = cli("best", run, "-n", 2).stdout
+    assert len(two.splitlines()) == 2
+    for spelled in (["-n2", run], ["--count=2", run], ["--count", 2, "--", run]):
+        assert cli("best", *spelled).stdout == two
+    for output in (["-o", "-1.pt"], ["-fo", "-1.pt"], ["-fo-1.pt"], ["--force", "--", "-1.pt"]):
+        cli("convert", run, *output)
+    assert os.listdir() == ["-1.pt"]
+    assert cli("latest", "--wait", run).stdout == cli("latest", run, "--wait", "1s").stdout
+    assert "--force takes no value" in refused("convert", run, "--force=false", "-o", "-1.pt")
+    assert "--output is given twice" in refused("convert", run, "-o", "a.pt", "--output", "b.pt")
+    assert '"b" is one argument too many' in refused("ls", "a", "b")
+    assert 'no option "-q"' in refused("ls", "a", "-q")
+    assert "Usage: tensorkeep average [OPTIONS] PATH... -o OUT" in cli("average", "a", "-h").stdout
 
 
 def test_completion_in_real_shells():

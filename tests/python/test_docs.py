@@ -10,7 +10,7 @@ import docs_world
 import pytest
 from support import COMMAND, ROOT, cli
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 #: Public models, a bucket, several ranks, or a trainer that goes on writing. Other tests have those.
 NEEDS_MORE = re.compile(r"transcribe |generate |synthesize |://|fully_shard|tensorkeep watch")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,7 +10,7 @@ import soundfile
 import tensorflow as tf
 import tokenizers
 import torch
-from support import cli, cli_json
+from support import cli, cli_json, needs
 from transformers.audio_utils import mel_filter_bank
 
 import tensorkeep as tk
@@ -302,6 +302,8 @@ def test_from_a_run_to_recordings_and_a_voice_that_never_stops_is_cut_off():
 
 
 def test_a_piper_voice_gets_espeaks_phonemes():
+    needs("espeak-ng")
+
     class Echo(torch.nn.Module):
         def forward(self, ids, lengths, scales):
             return (ids[:, : lengths[0]] * scales[1])[None]

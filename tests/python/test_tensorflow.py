@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from frameworks import read_tf
+from frameworks import read_tf, write_tf
 from support import assert_same, cli, cli_json, mean_of, refused
 
 import tensorkeep as tk
@@ -142,3 +142,12 @@ def test_a_frozen_graphs_constants(as_text):
     assert_same(tk.load("graph"), values)
     facts = tk.info("graph")
     assert ([i["name"] for i in facts.inputs], [o["name"] for o in facts.outputs]) == (["x"], ["y"])
+
+
+def test_an_index_of_several_blocks_is_tensorflows_byte_for_byte():
+    chance = np.random.default_rng(0)
+    arrays = dict(sorted((f"{chance.integers(99)}/{chance.bytes(60).hex()}", np.float32([i])) for i in range(6000)))
+    write_tf(arrays, "theirs")
+    cli("convert", "theirs", "ours", "--to", "tf")
+    assert Path("theirs.index").stat().st_size > 3 * 2**18
+    assert Path("ours.index").read_bytes() == Path("theirs.index").read_bytes()

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <optional>
@@ -17,7 +17,12 @@ std::string format_arguments(fmt::string_view pattern, fmt::format_args argument
 
 template <class... Args>
 std::string text(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
-  return format_arguments(pattern, fmt::make_format_args(arguments...));
+#if FMT_VERSION >= 100000
+  const fmt::string_view spelled = pattern.get();
+#else
+  const fmt::string_view spelled = pattern;
+#endif
+  return format_arguments(spelled, fmt::make_format_args(arguments...));
 }
 
 template <class Exception = Error, class... Args>

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "frontend/cli/hand_over.h"
+#include "frontend/cli/parse.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep::cli {
@@ -85,13 +86,15 @@ std::vector<Command> all_commands() {
   return commands;
 }
 
-std::vector<Command> commands_for(std::string_view name) {
+Command command_named(std::string_view name) {
+  std::vector<std::string> others;
   for (const auto group : kGroups) {
     for (Command& command : group()) {
-      if (command.name == name) return {std::move(command)};
+      if (command.name == name) return std::move(command);
+      others.push_back(command.name);
     }
   }
-  return all_commands();
+  refuse_unknown(name.starts_with('-') ? "option" : "command", name, others, "");
 }
 
 }  // namespace tensorkeep::cli

@@ -28,6 +28,8 @@ struct Option {
   std::vector<std::string> choices;
 
   bool is_positional() const { return !names.starts_with('-'); }
+  bool is_required() const { return arity == Arity::kOneRequired || arity == Arity::kManyRequired; }
+  bool takes_many() const { return arity == Arity::kMany || arity == Arity::kManyRequired; }
   /// What Arguments calls it: "--long" or "PATH".
   std::string key() const { return names.substr(names.rfind(',') + 1); }
 };
@@ -87,8 +89,8 @@ std::vector<Command> speech_commands();
 std::vector<Command> text_commands();
 Command completion_command();
 std::vector<Command> all_commands();
-/// The one of this name, without the cost of making the others. All of them if there is none.
-std::vector<Command> commands_for(std::string_view name);
+/// Without the cost of making all the others. Throws Error if there is none.
+Command command_named(std::string_view name);
 
 /// What the process that the commands run in adds to them.
 struct Host {

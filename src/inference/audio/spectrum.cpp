@@ -1,10 +1,12 @@
 #include "inference/audio/spectrum.h"
 
 #include <algorithm>
-#include <kissfft/kissfft.hh>
+#include <cmath>
 #include <numbers>
 #include <numeric>
 #include <tuple>
+
+#include "inference/audio/lane_fft.h"
 
 namespace tensorkeep {
 
@@ -19,14 +21,21 @@ std::vector<float> hann_window(std::size_t size, bool symmetric) {
 Matrix power_spectrum(std::span<const float> samples, std::span<const float> window, std::size_t hop,
                       std::size_t fft_size) {
   Matrix power(samples.size() < window.size() ? 0 : 1 + (samples.size() - window.size()) / hop, fft_size / 2 + 1);
-  const kissfft<double> fft(fft_size, false);
-  std::vector<std::complex<double>> frame(fft_size);
-  std::vector<std::complex<double>> bins(fft_size);
-  for (std::size_t t = 0; t < power.rows; ++t) {
-    for (std::size_t i = 0; i < std::min(window.size(), fft_size); ++i)
-      frame[i] = static_cast<double>(samples[t * hop + i]) * window[i];
-    fft.transform(frame.data(), bins.data());
-    for (std::size_t bin = 0; bin < power.columns; ++bin) power[t][bin] = static_cast<float>(std::norm(bins[bin]));
+  constexpr std::size_t kLanes = LaneFft::kLanes;
+  LaneFft fft(fft_size);
+  for (std::size_t first = 0; first < power.rows; first += kLanes) {
+    const std::size_t frames = std::min(kLanes, power.rows - first);
+    std::vector<float> real(fft_size * kLanes);
+    std::vector<float> imaginary(real.size());
+    for (std::size_t lane = 0; lane < frames; ++lane) {
+      for (std::size_t i = 0; i < std::min(window.size(), fft_size); ++i)
+        real[i * kLanes + lane] = samples[(first + lane) * hop + i] * window[i];
+    }
+    fft.transform(real, imaginary);
+    for (std::size_t lane = 0; lane < frames; ++lane) {
+      for (std::size_t bin = 0, at = lane; bin < power.columns; ++bin, at += kLanes)
+        power[first + lane][bin] = real[at] * real[at] + imaginary[at] * imaginary[at];
+    }
   }
   return power;
 }

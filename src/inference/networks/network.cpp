@@ -42,7 +42,7 @@ Tensor integer_tensor(const std::string& name, Shape shape, std::vector<std::int
 
 Tensor id_tensor(const std::string& name, const std::vector<std::vector<int>>& rows, int padding, bool on_the_left) {
   std::int64_t width = 0;
-  for (const auto& row : rows) width = std::max(width, std::ssize(row));
+  for (const auto& row : rows) width = std::max<std::int64_t>(width, std::ssize(row));
   std::vector<std::int64_t> ids(rows.size() * width, padding);
   for (std::int64_t i = 0; i < std::ssize(rows); ++i)
     std::ranges::copy(rows[i], ids.begin() + i * width + (on_the_left ? width - std::ssize(rows[i]) : 0));

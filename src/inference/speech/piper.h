@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorkeep/core/observer.h"
 #include "tensorkeep/inference/networks/network.h"
 
 namespace tensorkeep {

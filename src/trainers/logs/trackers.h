@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "tensorkeep/core/error.h"
 #include "tensorkeep/io/file_system.h"
 #include "trainers/logs/row.h"
 

@@ -1,0 +1,21 @@
+# Puts the licences of what a wheel links into it, from the packages that it is built with.
+
+if(IS_DIRECTORY "${zlib_PREFIX}/conda-meta")
+  foreach(package eigen fmt hdf5 libaec libcxx libutf8proc openssl rapidjson xxhash zlib zstd)
+    file(GLOB record "${zlib_PREFIX}/conda-meta/${package}-[0-9]*.json")
+    if(record)
+      file(READ "${record}" record)
+      string(JSON unpacked GET "${record}" extracted_package_dir)
+      install(DIRECTORY "${unpacked}/info/licenses/" DESTINATION "tensorkeep/licenses/${package}" OPTIONAL)
+    endif()
+  endforeach()
+  # These two keep theirs among their files. SQLite is in the public domain.
+  install(FILES "${zlib_PREFIX}/share/doc/pcre2/LICENCE.md" DESTINATION tensorkeep/licenses/pcre2 OPTIONAL)
+  install(DIRECTORY "${zlib_PREFIX}/share/licenses/libstdc++/" DESTINATION tensorkeep/licenses/libstdcxx OPTIONAL)
+else()
+  file(STRINGS cmake/debian-packages.txt packages REGEX "-dev$")
+  foreach(package ${packages})
+    file(REAL_PATH "/usr/share/doc/${package}/copyright" notice)
+    install(FILES "${notice}" DESTINATION "tensorkeep/licenses/${package}" OPTIONAL)
+  endforeach()
+endif()
