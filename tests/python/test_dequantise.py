@@ -103,6 +103,7 @@ def test_four_bits_with_scales_that_may_be_quantised_too(is_nested):
     torch.testing.assert_close(found, {"fc.weight": expected}, rtol=0, atol=0)
 
 
+@pytest.mark.frameworks
 def test_gpt_osss_experts():
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 

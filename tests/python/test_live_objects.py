@@ -62,6 +62,7 @@ def test_the_names_in_pytorchs_own_state_dict_count_too():
     assert_same(moments(live), moments(saved))
 
 
+@pytest.mark.frameworks
 def test_a_schedule_free_model_is_saved_as_it_is_evaluated():
     import schedulefree
 
@@ -85,6 +86,7 @@ def test_a_schedule_free_model_is_saved_as_it_is_evaluated():
     assert_same(model.state_dict(), evaluated)
 
 
+@pytest.mark.frameworks
 def test_quantised_weights_come_back_and_are_not_averaged():
     from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
@@ -101,6 +103,7 @@ def test_quantised_weights_come_back_and_are_not_averaged():
         tk.restore(nn.Sequential(nn.Linear(32, 32)), "run")
 
 
+@pytest.mark.frameworks
 def test_an_optimizer_of_eight_bits_goes_on_exactly():
     from torchao.optim import AdamW8bit
 
@@ -121,6 +124,7 @@ def test_an_optimizer_of_eight_bits_goes_on_exactly():
     assert_same(step(live), step(saved))
 
 
+@pytest.mark.frameworks
 def test_a_subclass_that_only_wraps_its_values_is_a_plain_weight():
     from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 
@@ -134,6 +138,7 @@ def test_a_subclass_that_only_wraps_its_values_is_a_plain_weight():
     assert torch.equal(tk.load("run", "torch")["model"]["0.weight"], saved[0].weight._tensor)
 
 
+@pytest.mark.frameworks
 def test_jax_keeps_its_types():
     import jax
     import jax.numpy as jnp
@@ -164,6 +169,7 @@ def test_jax_keeps_its_types():
         assert jax.typeof(ours) == jax.typeof(theirs) and (ours == theirs).all()
 
 
+@pytest.mark.frameworks
 def test_a_tensorflow_1_graph_goes_through_its_default_session():
     import tensorflow.compat.v1 as tf
 
@@ -184,6 +190,7 @@ def test_a_tensorflow_1_graph_goes_through_its_default_session():
             run.restore(state)
 
 
+@pytest.mark.frameworks
 def test_a_configuration_keeps_its_kind():
     from omegaconf import OmegaConf
 
@@ -222,6 +229,7 @@ def test_a_frozen_dataclass_keeps_its_functions_and_needs_no_constructor():
     assert live["layer"] == Layer(1)
 
 
+@pytest.mark.frameworks
 def test_an_nnx_model_takes_its_average_and_its_export():
     import jax
     from flax import nnx
@@ -242,6 +250,7 @@ def test_an_nnx_model_takes_its_average_and_its_export():
         np.testing.assert_allclose(model.kernel[...], (new(1).kernel[...] + new(3).kernel[...]) / 2, atol=1e-7)
 
 
+@pytest.mark.frameworks
 def test_a_variable_that_starts_from_a_checkpoint_is_restored_too():
     import tensorflow.compat.v1 as tf
 

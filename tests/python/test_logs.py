@@ -120,6 +120,7 @@ def test_folders_that_share_a_store_each_get_their_own_run():
 
 
 @pytest.mark.parametrize("form", ["events", "mlruns", "mlflow.db"])
+@pytest.mark.frameworks
 def test_an_epoch_that_is_logged_beside_a_score_is_its_epoch(form):
     make_saves(name="epoch_{}.safetensors", numbers=[0, 1, 2])
     scores = []
@@ -260,6 +261,7 @@ def test_console_text_is_a_last_resort():
     assert ranking("run") == ranked(LOSSES)
 
 
+@pytest.mark.frameworks
 def test_the_logs_of_other_runs_are_not_taken():
     make_saves("top/lightning_logs/version_1/checkpoints")
     write("top/lightning_logs/version_1/metrics.csv", TABLE)
@@ -284,6 +286,7 @@ def test_a_forbidden_folder_stops_nothing_but_a_forbidden_log_stops_pruning():
 
 
 @pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.frameworks
 def test_pictures_and_an_unfinished_last_event_are_stepped_over(zipped):
     make_saves()
     scalars = [("val_loss", 100, 0.75), ("picture", 100, bytes(400_000)), ("val_loss", 200, 0.25), ("val_loss", 300, 0)]

@@ -23,6 +23,7 @@ def module(value):
     return torch.nn.ParameterDict({name: torch.full((4,), float(value)) for name in ("a", "b")})
 
 
+@pytest.mark.frameworks
 def test_accelerate_loads_every_shard_of_an_average_of_a_run():
     from accelerate import load_checkpoint_in_model
 
@@ -43,6 +44,7 @@ def test_weights_from_pytorch_say_so():
     assert [framework_of(f"{name}.safetensors") for name in ("converted", "saved")] == ["pt", "pt"]
 
 
+@pytest.mark.frameworks
 def test_weights_from_other_frameworks_never_say_pt():
     import jax.numpy as jnp
     import tensorflow as tf

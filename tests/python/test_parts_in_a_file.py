@@ -165,6 +165,7 @@ def test_a_wrapped_model_is_still_restored_from_its_own_file():
     torch.testing.assert_close(live.state_dict(), saved.state_dict())
 
 
+@pytest.mark.frameworks
 def test_a_flax_average_takes_the_place_of_the_parameters():
     from flax import serialization
 
@@ -180,6 +181,7 @@ def test_a_flax_average_takes_the_place_of_the_parameters():
         np.testing.assert_equal(found, {"params": variables(value), "batch_stats": stats})
 
 
+@pytest.mark.frameworks
 def test_one_object_of_a_tensorflow_checkpoint_is_restored_under_its_key():
     import keras
     import tensorflow as tf

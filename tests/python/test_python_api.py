@@ -37,6 +37,7 @@ def test_a_tree_comes_back_whole(name):
     assert (state["model"]["a"].data_ptr() == state["model"]["b"].data_ptr()) == (name == "a.pt")
 
 
+@pytest.mark.frameworks
 def test_arrays_of_every_framework_and_layout():
     import jax.numpy as jnp
     import tensorflow as tf

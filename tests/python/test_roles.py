@@ -152,6 +152,7 @@ def test_a_keras_model_with_optimizers_and_metrics_of_its_own():
         assert sorted(file) == ["generator", "layers", "object_tracker"]
 
 
+@pytest.mark.frameworks
 def test_a_scheduled_optimizer_and_a_replay_buffer_are_not_the_model():
     import keras
     import tensorflow as tf
@@ -165,6 +166,7 @@ def test_a_scheduled_optimizer_and_a_replay_buffer_are_not_the_model():
     assert ((7,), "other") in found
 
 
+@pytest.mark.frameworks
 def test_networks_that_are_named_like_bookkeeping_are_the_model():
     import keras
     import tensorflow as tf
@@ -195,6 +197,7 @@ def test_a_stated_role_holds_in_the_average_and_in_the_model():
         first_elements(role={"centers": "weights"})
 
 
+@pytest.mark.frameworks
 def test_a_run_records_the_roles_of_objects_under_any_keys():
     import keras
 

@@ -36,6 +36,7 @@ def losses_of(*arguments, status=0):
 
 
 @pytest.mark.parametrize("loop", ["plain", "lightning"])
+@pytest.mark.frameworks
 def test_a_training_that_is_stopped_gives_the_same_losses(loop):
     unbroken = losses_of(loop, "unbroken")
     assert len(unbroken) == 24
@@ -209,6 +210,7 @@ def test_any_format_goes_into_a_model():
         tk.restore({"model": live, "optimizer": torch.optim.RMSprop(live.parameters())}, "a.ckpt")
 
 
+@pytest.mark.frameworks
 def test_jax_state():
     import jax
     import optax

@@ -50,6 +50,7 @@ def test_the_direction_of_weight_normalisation_is_a_plain_weight():
 
 
 @pytest.mark.parametrize("suffix", ["keras", "weights.h5"])
+@pytest.mark.frameworks
 def test_the_spectral_vector_of_keras_stays_of_unit_length(suffix):
     import keras
 

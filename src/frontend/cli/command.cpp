@@ -87,12 +87,15 @@ std::vector<Command> all_commands() {
 }
 
 Command command_named(std::string_view name) {
-  std::vector<std::string> others;
   for (const auto group : kGroups) {
     for (Command& command : group()) {
       if (command.name == name) return std::move(command);
-      others.push_back(command.name);
     }
+  }
+  std::vector<std::string> others;
+  for (Command& command : all_commands()) {
+    if (command.name == name) return std::move(command);
+    others.push_back(command.name);
   }
   refuse_unknown(name.starts_with('-') ? "option" : "command", name, others, "");
 }

@@ -26,7 +26,7 @@ std::string bash_script(const std::vector<Command>& commands) {
   case ${{COMP_WORDS[1]}}:${{COMP_WORDS[COMP_CWORD-1]}}:$current in
 {}  esac
   if [ "$COMP_CWORD" -eq 1 ]; then words='{} --help --version'; fi
-  mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
+  COMPREPLY=($(compgen -W "$words" -- "$current"))
 }}
 complete -o default -F _tensorkeep tensorkeep)script",
               cases, join(names, " "));
