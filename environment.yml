@@ -7,7 +7,7 @@ dependencies:
   - python=3.11
   - pip
   - git
-  - cxx-compiler>=1.11
+  - cxx-compiler>=2
   - cmake>=3.22
   - ninja
   - pkg-config

@@ -7,8 +7,11 @@ if(SKBUILD)
   set_target_properties(_core tensorkeep-cli tensorkeep-h5 PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   # The module and the command look for the HDF5 worker beside themselves.
   install(TARGETS _core tensorkeep-cli tensorkeep-h5 DESTINATION tensorkeep)
-  install(TARGETS tensorkeep-launcher DESTINATION "${SKBUILD_SCRIPTS_DIR}")
-  if(NOT APPLE)
+  if(APPLE)
+    # There the launcher would need the C++ library, which lies in the package.
+    install(PROGRAMS src/launcher/tensorkeep DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+  else()
+    install(TARGETS tensorkeep-launcher DESTINATION "${SKBUILD_SCRIPTS_DIR}")
     # conda-forge's compiler makes every program look for libraries in the environment that built it.
     install(CODE "file(RPATH_REMOVE FILE \"${SKBUILD_SCRIPTS_DIR}/tensorkeep\")")
   endif()

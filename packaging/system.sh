@@ -50,6 +50,7 @@ install_packages() {
   esac
   # A build remembers its compiler and its libraries, and an environment its Python.
   if [ "$(cat build/packages-from 2>/dev/null || echo "$package_source")" != "$package_source" ]; then
+    echo "Packages now come from $package_source, so the builds and .venv are made anew." >&2
     rm -rf build/release build/sanitize build/threads .venv
   fi
   mkdir -p build
@@ -60,6 +61,10 @@ use_conda() {
   conda_tool >/dev/null || { echo "There is no micromamba, mamba or conda on the PATH." >&2; exit 2; }
   conda_install "$conda_prefix" "$@"
   export PATH="$conda_prefix/bin:$PATH" CXX="$conda_prefix/bin/c++" CMAKE_PREFIX_PATH="$conda_prefix"
+  if [ "$(uname -s)" = Darwin ]; then
+    SDKROOT=$(xcrun --show-sdk-path)
+    export SDKROOT CXX="$conda_prefix/bin/clang++"
+  fi
   # Another environment's would lead to its own libraries.
   unset CXXFLAGS CPPFLAGS LDFLAGS PKG_CONFIG_PATH
 }

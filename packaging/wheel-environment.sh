@@ -6,7 +6,7 @@ set -euo pipefail
 case "$(uname -sm)" in
   "Linux x86_64") compiler=(gxx=14 sysroot_linux-64=2.28) ;;
   "Linux aarch64") compiler=(gxx=14 sysroot_linux-aarch64=2.28) ;;
-  *) compiler=("clangxx>=20" "libcxx-devel>=20" "cxx-compiler") ;;
+  *) compiler=("cxx-compiler>=2" "libcxx>=20") ;;
 esac
 # The shared HDF5 would bring curl and thirty others. SQLite's builds from number 100 on do without ICU.
 conda_install "$1" "${compiler[@]}" cmake ninja pkg-config ccache eigen fmt hdf5-static libaec libopenssl-static \

@@ -46,7 +46,8 @@ def _heed_only_parent(numbers: set[int], parent: int) -> None:
 
 def _after_fork() -> None:
     numbers = {number for some in _shielded.values() for number in some}
-    if numbers and _is_forked_by_loader():
+    # macOS cannot tell who sent a signal. There workers die, as spawned ones do.
+    if numbers and hasattr(signal, "sigwaitinfo") and _is_forked_by_loader():
         signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
         threading.Thread(target=_heed_only_parent, args=(numbers, os.getppid()), daemon=True).start()
 

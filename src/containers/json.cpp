@@ -29,7 +29,16 @@ class JsonChecker : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonC
     if (++count_ > limits::kValues) fail("the JSON holds more than the limit of {} values", limits::kValues);
     return true;
   }
-  static bool Key(const char* /*name*/, std::size_t /*size*/, bool /*copy*/) { return true; }
+  /// RapidJSON takes more than Python writes, such as "Inf" and "NaN.5".
+  bool RawNumber(const char* digits, std::size_t size, bool /*copy*/) {
+    const std::string_view spelled = std::string_view(digits, size).substr(digits[0] == '-' ? 1 : 0);
+    return Default() && (spelled[0] <= '9' || spelled == "NaN" || spelled == "Infinity");
+  }
+  /// Its older versions turn the escape of half a surrogate pair into bytes that start so, and are not UTF-8.
+  static bool Key(const char* name, std::size_t size, bool /*copy*/) {
+    return !std::memchr(name, '\xed', size) || is_utf8({name, size});
+  }
+  bool String(const char* content, std::size_t size, bool copy) { return Default() && Key(content, size, copy); }
   bool StartArray() {
     if (++depth_ > limits::kNesting) fail("the JSON nests deeper than the limit of {}", limits::kNesting);
     return Default();
@@ -50,21 +59,21 @@ class JsonBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonB
   bool Null() { return checker_.Default() && add({}); }
   bool Bool(bool flag) { return checker_.Default() && add(flag); }
   /// RapidJSON's own conversion does not always round rightly.
-  bool RawNumber(const char* digits, std::size_t size, bool /*copy*/) {
-    checker_.Default();
+  bool RawNumber(const char* digits, std::size_t size, bool copy) {
+    if (!checker_.RawNumber(digits, size, copy)) return false;
     if (const auto whole = parse_int({digits, size})) return add(*whole);
     double number = 0;
-    const auto [end, error] = std::from_chars(digits, digits + size, number);
+    const std::errc error = std::from_chars(digits, digits + size, number).ec;
     // Too near to zero, or too far from it.
     if (error == std::errc::result_out_of_range) number = std::strtod(std::string(digits, size).c_str(), nullptr);
-    return end == digits + size && add(number);
+    return add(number);
   }
-  bool String(const char* content, std::size_t size, bool /*copy*/) {
-    return checker_.Default() && add(shared({content, size}));
+  bool String(const char* content, std::size_t size, bool copy) {
+    return checker_.String(content, size, copy) && add(shared({content, size}));
   }
-  bool Key(const char* name, std::size_t size, bool /*copy*/) {
+  bool Key(const char* name, std::size_t size, bool copy) {
     open_.back().add(shared({name, size}), {});
-    return true;
+    return JsonChecker::Key(name, size, copy);
   }
   bool StartObject() {
     const Value map = Value::map();
@@ -125,9 +134,11 @@ void read_json(std::string_view json, Handler& handler) {
   const rapidjson::ParseResult parsed = rapidjson::Reader().Parse<kFlags>(in, handler);
   if (!parsed.IsError()) return;
   const std::string_view before = json.substr(0, parsed.Offset());
+  const bool is_our_refusal = parsed.Code() == rapidjson::kParseErrorTermination;
+  const auto code = is_our_refusal ? rapidjson::kParseErrorValueInvalid : parsed.Code();
   damaged("invalid JSON at line {}, column {}: {}", std::ranges::count(before, '\n') + 1,
           before.size() - before.rfind('\n'),
-          parsed.Offset() >= json.size() ? "It ends too soon." : rapidjson::GetParseError_En(parsed.Code()));
+          parsed.Offset() >= json.size() ? "It ends too soon." : rapidjson::GetParseError_En(code));
 }
 
 /// The code point at the start of `bytes`, and its size. That is not positive if they are not UTF-8.

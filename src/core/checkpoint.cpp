@@ -58,8 +58,10 @@ Value Checkpoint::structure() const {
 
 void Checkpoint::require_no_doubt() const {
   if (doubt.empty()) return;
-  fail("{}: {}\n  hint: give --like a model with the right shapes, such as the one that the training started from",
-       path, doubt);
+  fail(
+      "{}: {}\n  hint: give `convert` or `average` --like a model with the right shapes, such as the one that the "
+      "training started from",
+      path, doubt);
 }
 
 std::vector<std::size_t> Checkpoint::ties() const {

@@ -58,7 +58,7 @@ std::string program_path();
 /// Of the program or shared library that holds this code.
 std::string module_path();
 char** environment();
-/// "NAME=value", as the parent was started with them. Empty if they cannot be read.
+/// "NAME=value", as the parent was started with them. Empty if they are those of another user, such as SLURM's.
 std::vector<std::string> parents_environment();
 /// Equal for processes that know each other's ids: those of one boot of one machine, in one container.
 std::optional<std::string> process_space();

@@ -29,6 +29,23 @@ std::optional<T> kernel_value(const char* name) {
   return sysctlbyname(name, &value, &size, nullptr, 0) == 0 ? std::optional(value) : std::nullopt;
 }
 
+std::vector<std::string> environment_of(pid_t process) {
+  std::string block(kernel_value<int>("kern.argmax").value_or(0), '\0');
+  std::size_t size = block.size();
+  std::array<int, 3> name{CTL_KERN, KERN_PROCARGS2, process};
+  if (sysctl(name.data(), name.size(), block.data(), &size, nullptr, 0) != 0 || size < sizeof(int)) return {};
+  // The count of the arguments, the program's path, padding, the arguments, and then the variables.
+  int arguments = 0;
+  std::copy_n(block.data(), sizeof arguments, reinterpret_cast<char*>(&arguments));
+  const std::string_view all = std::string_view(block).substr(sizeof arguments, size - sizeof arguments);
+  const std::size_t start = all.find_first_not_of('\0', all.find('\0'));
+  const std::vector<std::string_view> words = split(all.substr(std::min(start, all.size())), '\0');
+  std::vector<std::string> variables;
+  for (std::size_t i = std::max(arguments, 0); i < words.size() && !words[i].empty(); ++i)
+    variables.emplace_back(words[i]);
+  return variables;
+}
+
 std::string resolved(const char* path) {
   std::error_code ignored;
   return std::filesystem::canonical(path, ignored);
@@ -114,17 +131,9 @@ std::string module_path() {
 char** environment() { return *_NSGetEnviron(); }
 
 std::vector<std::string> parents_environment() {
-  std::string block(kernel_value<int>("kern.argmax").value_or(0), '\0');
-  std::size_t size = block.size();
-  std::array<int, 3> name{CTL_KERN, KERN_PROCARGS2, getppid()};
-  if (sysctl(name.data(), name.size(), block.data(), &size, nullptr, 0) != 0 || size < sizeof(int)) return {};
-  // The count of the arguments, the program's path, padding, the arguments, and then the variables.
-  int arguments = 0;
-  std::copy_n(block.data(), sizeof arguments, reinterpret_cast<char*>(&arguments));
-  const std::string_view all = std::string_view(block).substr(sizeof arguments, size - sizeof arguments);
-  const std::size_t start = all.find_first_not_of('\0', all.find('\0'));
-  const std::vector<std::string_view> words = split(all.substr(std::min(start, all.size())), '\0');
-  return {words.begin() + std::clamp<std::ptrdiff_t>(arguments, 0, std::ssize(words)), words.end()};
+  const std::vector<std::string> variables = environment_of(getppid());
+  // Those of Apple's own shells are hidden. Such a shell is no launcher, and has passed them on.
+  return variables.empty() ? environment_of(getpid()) : variables;
 }
 
 std::optional<std::string> process_space() {

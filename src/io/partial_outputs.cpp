@@ -49,7 +49,12 @@ bool has_lain_idle(FileSystem& fs, const std::string& path, bool owner_may_live)
 bool is_temporary_name(std::string_view name) { return name.starts_with('.') && name.ends_with(kTemporarySuffix); }
 
 std::string temporary_path_for(std::string_view path) {
-  return join_path(folder_of(path), text(".{}.{}-{}-{}{}", base_name(path).substr(0, 200), this_machine(), getpid(),
+  constexpr std::size_t kLongestName = 200;
+  const std::string name = base_name(path);
+  // Some file systems take only whole UTF-8 characters.
+  std::size_t kept = std::min(name.size(), kLongestName);
+  while (kept > 0 && (name[kept] & 0xc0) == 0x80) --kept;
+  return join_path(folder_of(path), text(".{}.{}-{}-{}{}", name.substr(0, kept), this_machine(), getpid(),
                                          random_token(), kTemporarySuffix));
 }
 

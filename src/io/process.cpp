@@ -59,6 +59,8 @@ pid_t spawn(const std::vector<std::string>& command, const std::vector<int>& des
 ScratchFile::ScratchFile(std::string_view content) : fd_(platform::create_scratch_file()) {
   if (fd_ < 0) system_failure("create a temporary file");
   write_all(fd_, content);
+  // On macOS, whoever opens it again shares this position.
+  lseek(fd_, 0, SEEK_SET);
 }
 
 ScratchFile::~ScratchFile() { close(fd_); }

@@ -341,6 +341,8 @@ bool TiedBase::tie_again(Checkpoint& merged) const {
 }
 
 Checkpoint apply_adapter(const Checkpoint& base, const Checkpoint& file, const Adapter& adapter) {
+  // A base does not show whether an adapter is whole.
+  file.require_no_doubt();
   return Application(base, file, adapter).apply();
 }
 

@@ -157,6 +157,7 @@ Value show(const Checkpoint& checkpoint, const std::string& name, std::size_t mo
       found = kept->second;
     if (found) return Value::map({{"name", name}, {"value", *found}});
   }
+  checkpoint.require_no_doubt();
   const Tensor& tensor = checkpoint.at(name);
   Value result = describe_tensor(tensor);
   result.add("values", first_values(checkpoint, tensor, most));

@@ -78,7 +78,8 @@ TEST(Containers, JsonTextIsEscaped) {
 
 TEST(Containers, BadJsonIsRefusedWithItsPlace) {
   EXPECT_TRUE(throws([] { parse_json("{\n  \"a\": tru}"); }, {"line 2"}));
-  for (const std::string_view bad : {"", "[1,", "{\"a\":1} x", "[1,]", "\"\xff\"", "[01]", "[Na]"}) {
+  for (const std::string_view bad : {"", "[1,", "{\"a\":1} x", "[1,]", "\"\xff\"", "[01]", "[Na]", "[Inf]", "[NaN.5]",
+                                     "[-Infinitye3]", R"(["\udc80"])", R"({"\udc80":1})"}) {
     EXPECT_TRUE(throws<DamagedError>([&] { parse_json(bad); }, {"invalid JSON"})) << bad;
     EXPECT_TRUE(throws<DamagedError>([&] { check_json(bad); }, {"invalid JSON"})) << bad;
   }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -97,8 +98,9 @@ def test_the_bits_depend_on_neither_the_processor_nor_the_threads(method):
         save_file({f"fc.{name}": random.normal(size=shape) for name, shape in shapes.items()}, NAMES[1])
         arguments = [*NAMES[:2], "--alpha", 3]
     results = set()
-    for level, cores in [("portable", {0}), ("avx2", os.sched_getaffinity(0)), ("", os.sched_getaffinity(0))]:
-        options = {"env": {"TENSORKEEP_SIMD": level}, "preexec_fn": lambda cores=cores: os.sched_setaffinity(0, cores)}
+    on_one_core = (lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})) if sys.platform == "linux" else None
+    for level, confine in [("portable", on_one_core), ("avx2", None), ("", None)]:
+        options = {"env": {"TENSORKEEP_SIMD": level}, "preexec_fn": confine}
         cli("merge", *arguments, "--dtype", "float64", "-o", "out.safetensors", "--force", **options)
         results.add(Path("out.safetensors").read_bytes())
     assert len(results) == 1

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import os
 import pickle
 import shutil
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from support import assert_same, cli, flip, refused, unpack_real_run
 
 import tensorkeep as tk
@@ -82,8 +83,23 @@ def test_the_hugging_face_writers_lost_last_rank_gives_no_short_tensor(saved_by_
     os.remove("save/shard-00006-model-00001-of-00001.safetensors")
     assert "[10, 4] here, but [12, 4] there" in refused("convert", "save", "short.safetensors", "--like", like)
     refused("convert", "save", "short.safetensors")
+    refused("show", "save", "fc.weight")
     with pytest.raises(tk.MismatchError):
         tk.restore({"fc.weight": np.zeros((12, 4), "f")}, "save")
+
+
+def test_an_adapter_in_the_hugging_face_writers_pieces_does_not_shrink_its_base():
+    base = {"fc.weight": np.ones((4, 4), "f"), "lm_head.weight": np.ones((8, 4), "f")}
+    tk.save(base, "base.safetensors")
+    shapes = {"fc.lora_A.weight": (2, 4), "fc.lora_B.weight": (4, 2), "lm_head.weight": (4, 4)}
+    tensors = {f"base_model.model.{name}": np.ones(shape, "f") for name, shape in shapes.items()}
+    places = json.dumps({name: {"saved_offsets": [0, 0]} for name in tensors})
+    Path("lora").mkdir()
+    save_file(tensors, "lora/shard-00001-model-00001-of-00001.safetensors", {"DCP_SHARDING_INFO": places})
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "target_modules": ["fc"], "modules_to_save": ["lm_head"]}
+    Path("lora/adapter_config.json").write_text(json.dumps(config))
+    assert "number of ranks" in refused("merge", "base.safetensors", "lora", "-o", "merged.safetensors")
+    assert "number of ranks" in refused("average", "lora", "lora", "-o", "mean/")
 
 
 def test_a_newest_save_without_the_hugging_face_writers_last_rank_is_unfinished(saved_by_ranks):

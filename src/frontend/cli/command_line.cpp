@@ -47,8 +47,9 @@ int parse_and_run(const std::vector<std::string>& words, const Host& host) {
   }
   if (words[0] == "--version") return answer_with("tensorkeep " TENSORKEEP_VERSION "\n");
   if (words[0] == "help" || words[0] == "--help" || words[0] == "-h")
-    return answer_with(words.size() > 1 && !words[1].starts_with('-') ? help_for(command_named(words[1]))
-                                                                      : general_help());
+    return answer_with(words.size() > 1 && !words[1].starts_with('-') && words[1] != "help"
+                           ? help_for(command_named(words[1]))
+                           : general_help());
   const Command command = command_named(words[0]);
   auto given = parse_words(command, std::span(words).subspan(1));
   if (!given) return answer_with(help_for(command));
