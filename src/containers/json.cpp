@@ -1,9 +1,15 @@
 #include "containers/json.h"
 
-#include <rapidjson/encodedstream.h>
+// RapidJSON 1.1.0 adds to a null pointer to learn that its stack is empty, which would stop the fuzzers.
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((no_sanitize("pointer-overflow"))), apply_to = function)
+#endif
 #include <rapidjson/error/en.h>
 #include <rapidjson/memorystream.h>
 #include <rapidjson/reader.h>
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
 #include <utf8proc.h>
 
 #include <array>
