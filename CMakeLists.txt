@@ -18,6 +18,14 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# conda-forge's are not on the PATH under these names, but its compiler knows them.
+foreach(tool ar ranlib strip)
+  string(TOUPPER "CMAKE_${tool}" variable)
+  if(NOT ${variable} OR ${variable} STREQUAL ":")
+    execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-prog-name=${tool} OUTPUT_VARIABLE ${variable} OUTPUT_STRIP_TRAILING_WHITESPACE)
+  endif()
+endforeach()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   # With a base directory, builds of the same source in different folders share their results.

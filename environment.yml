@@ -16,7 +16,8 @@ dependencies:
   - fmt
   - hdf5
   - libaec
-  - libsqlite
+  # Builds from number 100 on do without ICU, which cannot be loaded once PyTorch has loaded an older C++ library.
+  - libsqlite=*=*_10*
   - libutf8proc
   - openssl
   - pcre2

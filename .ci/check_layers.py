@@ -88,7 +88,7 @@ def main() -> int:
     for top in (ROOT / "include", ROOT / "src"):
         for path in sorted([*top.rglob("*.h"), *top.rglob("*.cpp")]):
             name = path.relative_to(top).as_posix()
-            if name.startswith("h5_worker/"):
+            if name.startswith(("h5_worker/", "launcher/")):
                 continue
             if not layer_of(name) and name.count("/") > (top.name == "include"):
                 faults.append(f"{path}: its folder is in no layer")

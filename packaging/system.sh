@@ -44,7 +44,8 @@ install_packages() {
     apt) apt_install $debian ;;
     conda) use_conda $(sed -n '/^dependencies:/,$s/^  - //p' environment.yml) $2 ;;
     *)
-      echo "Neither apt nor conda can be used here. Install micromamba, mamba or conda, which need no root." >&2
+      echo "This needs apt with root or sudo, or else micromamba, mamba or conda on the PATH. Those need no root:" >&2
+      echo "  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
       exit 2
       ;;
   esac
@@ -71,7 +72,7 @@ use_conda() {
 
 install_for_build() { install_packages "" ""; }
 
-install_for_tests() { install_packages "python3-dev python3-venv libgtest-dev git" "gtest"; }
+install_for_tests() { install_packages "python3-dev python3-venv libgtest-dev git time" "gtest time"; }
 
 install_for_all_tests() {
   local node=

@@ -53,6 +53,8 @@ def main() -> None:
     assert listed and [tensor["name"] for tensor in listed] == list(tk.open("best.keras"))
     handed_over = subprocess.run([COMMAND, "ls", "memory://absent"], capture_output=True, text=True)
     assert "cannot be started" not in handed_over.stderr, handed_over.stderr
+    os.symlink(COMMAND, "linked")
+    assert subprocess.check_output(["./linked", "--version"], text=True) == run("--version")
     print(f"It works with Python {sys.version.split()[0]} and NumPy {np.__version__}, from {Path(tk.__file__).parent}")
 
 

@@ -55,6 +55,8 @@ bool has_arm_crc();
 // Processes
 
 std::string program_path();
+/// The same as it was started, through any symbolic links. It may be relative.
+std::string invoked_path();
 /// Of the program or shared library that holds this code.
 std::string module_path();
 char** environment();

@@ -122,6 +122,10 @@ std::string program_path() {
   return std::filesystem::read_symlink("/proc/self/exe", ignored);
 }
 
+std::string invoked_path() {
+  return reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
+}
+
 std::string module_path() {
   Dl_info symbol;
   link_map* module = nullptr;

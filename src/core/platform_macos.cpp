@@ -46,11 +46,6 @@ std::vector<std::string> environment_of(pid_t process) {
   return variables;
 }
 
-std::string resolved(const char* path) {
-  std::error_code ignored;
-  return std::filesystem::canonical(path, ignored);
-}
-
 }  // namespace
 
 int flush(int fd) {
@@ -118,9 +113,14 @@ std::optional<int> allowed_cores() { return kernel_value<int>("hw.activecpu"); }
 bool has_arm_crc() { return kernel_value<int>("hw.optional.armv8_crc32") == 1; }
 
 std::string program_path() {
+  std::error_code ignored;
+  return std::filesystem::canonical(invoked_path(), ignored);
+}
+
+std::string invoked_path() {
   std::array<char, PATH_MAX> path{};
   auto size = static_cast<std::uint32_t>(path.size());
-  return _NSGetExecutablePath(path.data(), &size) == 0 ? resolved(path.data()) : "";
+  return _NSGetExecutablePath(path.data(), &size) == 0 ? path.data() : "";
 }
 
 std::string module_path() {

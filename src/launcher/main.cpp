@@ -36,10 +36,22 @@ std::set<fs::path> commands_under(const fs::path& prefix) {
   return found;
 }
 
+/// Where it was installed. pipx and users make links to that place, and uv may make it a link into its cache.
+fs::path installed_path() {
+  fs::path installed = tensorkeep::platform::program_path();
+  std::error_code error;
+  for (fs::path step = fs::absolute(tensorkeep::platform::invoked_path(), error); !error;) {
+    const fs::path folder = fs::canonical(step.parent_path(), error);
+    if (fs::exists(folder / "tensorkeep-py", error)) installed = folder / step.filename();
+    step = folder / fs::read_symlink(step, error);
+  }
+  return installed;
+}
+
 }  // namespace
 
 int main(int /*argc*/, char** argv) {
-  std::string own = tensorkeep::platform::program_path();
+  std::string own = installed_path();
   argv[0] = own.data();
   const fs::path folder = fs::path(own).parent_path();
   const std::set<fs::path> commands = commands_under(folder.parent_path());
@@ -47,7 +59,9 @@ int main(int /*argc*/, char** argv) {
   // Python knows which package is ours, and runs the same code; it only starts later.
   const fs::path script = folder / "tensorkeep-py";
   execv(script.c_str(), argv);
-  std::fprintf(stderr, "tensorkeep: %s cannot be started: %s\n  hint: install tensorkeep again\n", script.c_str(),
-               std::strerror(errno));
+  std::fprintf(stderr,
+               "tensorkeep: %s cannot be started: %s\n  hint: the command works only where pip put it; link to it, and "
+               "do not copy it\n",
+               script.c_str(), std::strerror(errno));
   return 2;
 }
