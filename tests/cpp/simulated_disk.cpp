@@ -121,7 +121,7 @@ std::int64_t SimulatedDisk::pread(int fd, ByteSpan out, std::uint64_t offset) {
   return call("pread", file.second, [&] {
     const std::string& bytes = file.first->bytes;
     return static_cast<std::int64_t>(
-        bytes.copy(reinterpret_cast<char*>(out.data()), out.size(), std::min(offset, bytes.size())));
+        bytes.copy(reinterpret_cast<char*>(out.data()), out.size(), std::min<std::size_t>(offset, bytes.size())));
   });
 }
 
@@ -130,7 +130,7 @@ std::int64_t SimulatedDisk::pwrite(int fd, ByteView bytes, std::uint64_t offset)
   return call("pwrite", file.second, [&] {
     std::string& content = file.first->bytes;
     if (is_fuse && offset != content.size()) return std::ptrdiff_t{-EIO};
-    content.resize(std::max(content.size(), offset + bytes.size()));
+    content.resize(std::max<std::size_t>(content.size(), offset + bytes.size()));
     std::memcpy(&content[offset], bytes.data(), bytes.size());
     ++file.first->version;
     return std::ssize(bytes);
