@@ -28,33 +28,28 @@ using Kind = Value::Kind;
 
 // NOLINTBEGIN(readability-identifier-naming,bugprone-derived-method-shadowing-base-method): RapidJSON names these.
 
-/// Keeps nothing, but refuses what is over the limits.
+/// Keeps nothing, but refuses what Python would not write, and what nests too deeply.
 class JsonChecker : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonChecker> {
  public:
-  bool Default() {
-    if (++count_ > limits::kValues) fail("the JSON holds more than the limit of {} values", limits::kValues);
-    return true;
-  }
   /// RapidJSON takes more than Python writes, such as "Inf" and "NaN.5".
-  bool RawNumber(const char* digits, std::size_t size, bool /*copy*/) {
+  static bool RawNumber(const char* digits, std::size_t size, bool /*copy*/) {
     const std::string_view spelled = std::string_view(digits, size).substr(digits[0] == '-' ? 1 : 0);
-    return Default() && (spelled[0] <= '9' || spelled == "NaN" || spelled == "Infinity");
+    return spelled[0] <= '9' || spelled == "NaN" || spelled == "Infinity";
   }
   /// Its older versions turn the escape of half a surrogate pair into bytes that start so, and are not UTF-8.
   static bool Key(const char* name, std::size_t size, bool /*copy*/) {
     return !std::memchr(name, '\xed', size) || is_utf8({name, size});
   }
-  bool String(const char* content, std::size_t size, bool copy) { return Default() && Key(content, size, copy); }
+  static bool String(const char* content, std::size_t size, bool copy) { return Key(content, size, copy); }
   bool StartArray() {
     if (++depth_ > limits::kNesting) fail("the JSON nests deeper than the limit of {}", limits::kNesting);
-    return Default();
+    return true;
   }
   bool StartObject() { return StartArray(); }
   bool EndArray(std::size_t /*count*/) { return depth_-- > 0; }
   bool EndObject(std::size_t count) { return EndArray(count); }
 
  private:
-  std::uint64_t count_ = 0;
   std::size_t depth_ = 0;
 };
 
@@ -62,11 +57,11 @@ class JsonBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonB
  public:
   Value result;
 
-  bool Null() { return checker_.Default() && add({}); }
-  bool Bool(bool flag) { return checker_.Default() && add(flag); }
+  bool Null() { return add({}); }
+  bool Bool(bool flag) { return add(flag); }
   /// RapidJSON's own conversion does not always round rightly.
   bool RawNumber(const char* digits, std::size_t size, bool copy) {
-    if (!checker_.RawNumber(digits, size, copy)) return false;
+    if (!JsonChecker::RawNumber(digits, size, copy)) return false;
     if (const auto whole = parse_int({digits, size})) return add(*whole);
     double number = 0;
     const std::errc error = std::from_chars(digits, digits + size, number).ec;
@@ -75,7 +70,7 @@ class JsonBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonB
     return add(number);
   }
   bool String(const char* content, std::size_t size, bool copy) {
-    return checker_.String(content, size, copy) && add(shared({content, size}));
+    return JsonChecker::String(content, size, copy) && add(shared({content, size}));
   }
   bool Key(const char* name, std::size_t size, bool copy) {
     open_.back().add(shared({name, size}), {});
@@ -105,6 +100,7 @@ class JsonBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonB
   }
 
   bool add(Value value) {
+    if (++count_ > limits::kValues) fail("the JSON holds more than the limit of {} values", limits::kValues);
     if (open_.empty()) {
       result = std::move(value);
     } else if (open_.back().is(Kind::kList)) {
@@ -124,6 +120,7 @@ class JsonBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonB
 
   JsonChecker checker_;
   std::vector<Value> open_;
+  std::uint64_t count_ = 0;
   std::size_t last_map_size_ = 0;
   std::array<Value, 256> recent_strings_;
 };

@@ -77,25 +77,21 @@ const Runtime& Arguments::runtime() const {
 }
 
 constexpr std::array kGroups = {write_commands,  model_commands,  inspect_commands, run_commands,
-                                upkeep_commands, speech_commands, text_commands};
+                                upkeep_commands, speech_commands, text_commands,    completion_commands};
 
 std::vector<Command> all_commands() {
   std::vector<Command> commands;
   for (const auto group : kGroups) std::ranges::move(group(), std::back_inserter(commands));
-  commands.push_back(completion_command());
   return commands;
 }
 
 Command command_named(std::string_view name) {
+  std::vector<std::string> others;
   for (const auto group : kGroups) {
     for (Command& command : group()) {
       if (command.name == name) return std::move(command);
+      others.push_back(command.name);
     }
-  }
-  std::vector<std::string> others;
-  for (Command& command : all_commands()) {
-    if (command.name == name) return std::move(command);
-    others.push_back(command.name);
   }
   refuse_unknown(name.starts_with('-') ? "option" : "command", name, others, "");
 }

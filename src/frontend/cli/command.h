@@ -87,7 +87,7 @@ std::vector<Command> upkeep_commands();
 std::vector<Command> model_commands();
 std::vector<Command> speech_commands();
 std::vector<Command> text_commands();
-Command completion_command();
+std::vector<Command> completion_commands();
 std::vector<Command> all_commands();
 /// Without the cost of making all the others. Throws Error if there is none.
 Command command_named(std::string_view name);

@@ -77,14 +77,14 @@ Exit run_completion(const Arguments& arguments, const Context& /*context*/) {
 
 }  // namespace
 
-Command completion_command() {
+std::vector<Command> completion_commands() {
   Option shell = positional("SHELL", "bash or zsh");
   shell.choices = {"bash", "zsh"};
-  return {"completion",
-          "Print a shell's completion script",
-          {"completion bash >> ~/.bash_completion"},
-          {shell},
-          run_completion};
+  return {{"completion",
+           "Print a shell's completion script",
+           {"completion bash >> ~/.bash_completion"},
+           {shell},
+           run_completion}};
 }
 
 }  // namespace tensorkeep::cli
