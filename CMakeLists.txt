@@ -78,6 +78,7 @@ add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
 target_compile_features(tensorkeep PUBLIC cxx_std_20)
 target_include_directories(tensorkeep PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
 target_link_libraries(tensorkeep PRIVATE ${TENSORKEEP_LIBRARIES} Threads::Threads ${CMAKE_DL_LIBS})
+include(cmake/ReportAssets.cmake)
 # A program that only keeps checkpoints links none of this.
 add_library(tensorkeep-search STATIC ${search_sources})
 add_library(tensorkeep::search ALIAS tensorkeep-search)

@@ -24,6 +24,8 @@ LAYERS = [
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
 #: Public headers whose released paths are not those of their layers.
 MOVED = {"search": "inference", "tasks/report": "frontend"}
+#: Headers that the build writes.
+GENERATED = {"report_assets.h"}
 
 #: Patterns in these describe names that others chose, or the syntax of a file or a graph.
 MAY_HAVE_PATTERNS = ("conventions/", "formats/", "graph/", "inference/", "trainers/known/", "trainers/logs/")
@@ -64,6 +66,8 @@ def faults_in(name: str, source: str) -> Iterator[str]:
         is_public = name.startswith("tensorkeep/")
         if is_public and not included.startswith("tensorkeep/"):
             yield f"a public header may not include the private {included}"
+        elif included in GENERATED:
+            continue
         elif own and other != own and DEPTH.get(other, -1) <= DEPTH[own]:
             yield f"{own}/ may not include {included}"
         elif included.startswith("trainers/known/") and own != "trainers":

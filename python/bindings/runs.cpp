@@ -113,8 +113,10 @@ void bind_run(nb::module_& module) {
       .def("report",
            [](const Run& run, const nb::bytes& path) {
              without_gil([&, to = to_string(path)] {
-               Reporter(run.folder(), {run.settings().reading, run.settings().retention.criterion}, warning_context())
-                   .write(to, true);
+               const RunSettings& settings = run.settings();
+               const ReportOptions options{
+                   .run = settings.reading, .criterion = settings.retention.criterion, .retention = settings.retention};
+               Reporter(run.folder(), options, warning_context()).write(to, true);
              });
            })
       .def(
@@ -185,7 +187,10 @@ void bind_runs(nb::module_& module) {
     const platform::MemoryUse use = platform::memory_use();
     return nb::make_tuple(use.resident, use.peak);
   });
-  module.def("steady_growth", steady_growth);
+  module.def("steady_growth", [](const std::vector<std::uint64_t>& resident) {
+    const std::optional<SteadyGrowth> growth = steady_growth(resident);
+    return growth ? std::optional(std::pair(growth->bytes_an_epoch, growth->sample)) : std::nullopt;
+  });
   module.def("parse_duration", parse_duration);
 }
 

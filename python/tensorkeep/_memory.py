@@ -12,6 +12,8 @@ from ._options import PathLike
 from ._run import Run, as_run
 
 _SHOWN = 3
+#: A leak need not grow in every epoch, so allocations are traced for this many after one in which memory grew.
+_EPOCHS_TRACED = 4
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class MemoryWatch:
 
     Args:
         run: Where to record the samples, for `tensorkeep report` to draw.
-        trace: Whether to trace allocation sites, which slows Python code. By default they are traced only after an
-            epoch in which memory grew.
+        trace: Whether to trace allocation sites, which slows Python code. By default they are traced only for a
+            few epochs after one in which memory grew.
     """
 
     def __init__(self, run: Run | PathLike | None = None, *, trace: bool | None = None) -> None:
@@ -51,15 +53,18 @@ class MemoryWatch:
         self._trace = trace
         self._types: Counter[str] | None = None
         self._sites: Counter[str] = Counter()
+        self._epochs_to_trace = 0
         self._is_tracing = False
         self._has_warned = False
 
     def end_epoch(self, index: int | None = None) -> MemorySample:
         """Take a sample. `index` counts from 0."""
         gc.collect()
-        types = Counter(type(value).__name__ for value in gc.get_objects())
-        sites = self._traced_sites()
         resident, peak = _core.memory_use()
+        # What the tracing takes is ours, and not the training's.
+        resident -= tracemalloc.get_tracemalloc_memory() if self._is_tracing else 0
+        types = self._count_types()
+        sites = self._traced_sites()
         sample = MemorySample(
             epoch=len(self.samples) if index is None else index,
             resident=resident,
@@ -68,6 +73,7 @@ class MemoryWatch:
             sites={site: size for site, size in (sites - self._sites).most_common(_SHOWN) if size >= 2**16},
         )
         has_grown = bool(self.samples) and resident > self.samples[-1].resident + 2**20
+        self._epochs_to_trace = _EPOCHS_TRACED if has_grown else max(self._epochs_to_trace - 1, 0)
         self._types, self._sites = types, sites
         self.samples.append(sample)
         if self.run:
@@ -75,8 +81,9 @@ class MemoryWatch:
         growth = _core.steady_growth([one.resident for one in self.samples])
         if growth and not self._has_warned:
             self._has_warned = True
-            warn(f"memory grows steadily, by {growth / 2**20:.1f} MiB an epoch. {sample.growth()}")
-        self._set_tracing(has_grown and not self._has_warned if self._trace is None else self._trace)
+            size, grown = growth
+            warn(f"memory grows steadily, by {size / 2**20:.1f} MiB an epoch. {self.samples[grown].growth()}")
+        self._set_tracing(self._epochs_to_trace > 0 and not self._has_warned if self._trace is None else self._trace)
         return sample
 
     def close(self) -> None:
@@ -91,9 +98,17 @@ class MemoryWatch:
             tracemalloc.stop()
             self._is_tracing, self._sites = False, Counter()
 
+    def _count_types(self) -> Counter[str]:
+        own = {id(self._types), id(self._sites)}
+        for sample in self.samples:
+            own |= {id(sample), id(vars(sample)), id(sample.types), id(sample.sites)}
+        return Counter(type(value).__name__ for value in gc.get_objects() if id(value) not in own)
+
     @staticmethod
     def _traced_sites() -> Counter[str]:
         sites: Counter[str] = Counter()
         for line in tracemalloc.take_snapshot().statistics("lineno") if tracemalloc.is_tracing() else ():
-            sites[f"{Path(line.traceback[0].filename).name}:{line.traceback[0].lineno}"] += line.size
+            frame = line.traceback[0]
+            if frame.filename not in (__file__, tracemalloc.__file__):
+                sites[f"{Path(frame.filename).name}:{frame.lineno}"] += line.size
         return sites

@@ -76,6 +76,8 @@ bool has_checkpoint_extension(std::string_view name) {
   return is_in_table(kCheckpointExtensions, extension) || is_in_table(kSharedExtensions, extension);
 }
 
+std::string ending_of(std::string_view name) { return std::string(name.substr(stem_of(name).size())); }
+
 bool is_surely_checkpoint(std::string_view name) {
   if (is_in_table(kCheckpointExtensions, extension_of(name)) || name.ends_with(".pth.tar")) return true;
   return main_file_preference(name) && !may_be_manifest(name);

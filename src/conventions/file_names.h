@@ -15,6 +15,8 @@ namespace tensorkeep {
 
 /// Whether a file of that name may hold tensors: "a.pt", but also "spiece.model" and "stats.pkl".
 bool has_checkpoint_extension(std::string_view name);
+/// All that tells a file's format: ".pth.tar" for "net-1.5.pth.tar", and ".weights.h5" for "model.weights.h5".
+std::string ending_of(std::string_view name);
 /// Whether nothing but a checkpoint has such a name, so that other content is damage.
 bool is_surely_checkpoint(std::string_view name);
 /// A form in which a model is deployed rather than trained: "model.onnx", "q4.gguf".
@@ -54,6 +56,9 @@ std::size_t mentions_of_moving_average(std::string_view name);
 bool names_training_state(std::string_view name);
 /// Of those, the ones that are kept once for each save, and never once for each rank.
 bool names_optimizer_or_scheduler(std::string_view name);
+/// The Trainer's log so far lies in each of its saves under this name: a JSON file, or JSON text in one of our steps.
+inline constexpr std::string_view kLogInSave = "trainer_state";
+
 /// What a trainer writes about the training: "trainer_state.json", "events.out.tfevents.1", "wandb".
 bool names_training_record(std::string_view name);
 /// The weights once more, in the form that a distributed trainer resumes from: "global_step10", "pytorch_model_fsdp_0".

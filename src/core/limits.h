@@ -23,6 +23,8 @@ inline constexpr std::uint64_t kChunks = 4'000'000;
 inline constexpr std::uint64_t kChunksOfArray = 250'000;
 /// Files, folders and extended headers in a tar archive.
 inline constexpr std::uint64_t kTarEntries = 100'000;
+/// Values that a report draws of one log, shared among the runs of a sweep. Past it, long curves are thinned out.
+inline constexpr std::size_t kReportValues = 1'000'000;
 /// The rank that an average of LoRAs may be asked for.
 inline constexpr std::int64_t kLoraRank = 16'384;
 /// Tensor bytes may be this many times the stored bytes (broadcast views, fill values, compression)...

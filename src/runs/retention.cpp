@@ -62,8 +62,10 @@ class Planner {
 
   RetentionPlan run() {
     Quota last(rules_.prunes() ? rules_.keep_last.value_or(1) : INT64_MAX);
-    for (auto i = live_.rbegin(); i != live_.rend() && last.admits(entries_[*i]); ++i)
+    for (auto i = live_.rbegin(); i != live_.rend() && last.admits(entries_[*i]); ++i) {
       keep(*i, rules_.prunes() ? "last" : "no rule prunes");
+      plan_.last.push_back(*i);
+    }
     if (rules_.keep_best != 0) keep_best();
     keep_milestones();
     const auto finite =
@@ -107,9 +109,13 @@ class Planner {
   void keep_milestones() {
     std::optional<double> previous;
     for (const std::size_t i : live_) {
-      if (rules_.keep_every && entries_[i].step % *rules_.keep_every == 0) keep(i, "every N steps");
+      if (rules_.keep_every && entries_[i].step % *rules_.keep_every == 0) {
+        keep(i, "every N steps");
+        plan_.every_steps.push_back(i);
+      }
       if (rules_.keep_every_hours && (!previous || entries_[i].time - *previous >= *rules_.keep_every_hours * 3600)) {
         keep(i, "every N hours");
+        plan_.every_hours.push_back(i);
         previous = entries_[i].time;
       }
     }
@@ -186,6 +192,31 @@ void Retention::validate() const {
   if (keep_best.value_or(0) < 0) fail("keep_best must not be negative");
   if (keep_every.value_or(1) < 1 || !(keep_every_hours.value_or(1) > 0))
     fail("keep_every and keep_every_hours must be positive");
+}
+
+Metrics Retention::rules() const {
+  Metrics rules;
+  if (keep_last) rules["keep_last"] = static_cast<double>(*keep_last);
+  if (keep_best) rules["keep_best"] = static_cast<double>(*keep_best);
+  if (keep_every) rules["keep_every"] = static_cast<double>(*keep_every);
+  if (keep_every_hours) rules["keep_every_hours"] = *keep_every_hours;
+  if (keep_resumable) rules["keep_resumable"] = static_cast<double>(*keep_resumable);
+  return rules;
+}
+
+Retention Retention::from_rules(const Metrics& rules) {
+  const auto count = [&](const std::string& name, double least) -> std::optional<std::int64_t> {
+    const auto found = rules.find(name);
+    if (found == rules.end() || !(found->second >= least)) return std::nullopt;
+    return static_cast<std::int64_t>(std::min(found->second, 0x1p62));
+  };
+  Retention retention{.keep_last = count("keep_last", 1),
+                      .keep_best = count("keep_best", 0),
+                      .keep_every = count("keep_every", 1),
+                      .keep_resumable = count("keep_resumable", 1)};
+  if (const auto hours = rules.find("keep_every_hours"); hours != rules.end() && hours->second > 0)
+    retention.keep_every_hours = hours->second;
+  return retention;
 }
 
 RetentionPlan plan_retention(const Listing& listing, const Retention& rules) {

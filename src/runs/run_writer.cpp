@@ -74,7 +74,7 @@ void RunWriter::take_over(std::int64_t step, const Observer& observer) {
   const Findings findings = compare_with_folders(*fs_, *ledger_, Looker::kWriter);
   clear_litter(*fs_, folder_, findings);
   adopt_found(*ledger_, findings);
-  ledger_->take_over(token_, retention_.criterion);
+  ledger_->take_over(token_, retention_.criterion, retention_.rules());
   taken_over_ = true;
   Listing before = ledger_->listing(false);
   describe_findings(findings, *ledger_, before);

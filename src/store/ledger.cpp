@@ -98,6 +98,8 @@ void Ledger::apply(const Record& record) {
   } else if (is("writer", 5)) {
     writers_.push_back(record[2]);
     if (!record[3].empty()) criterion_ = criterion_at(record, 3);
+    rules_.clear();
+    read_metrics(record, 5, rules_);
   } else if (is("damage", 3)) {
     notes_[record[2]].damaged = true;
     notes_[record[2]].read_after_reports = ++damage_reports_;
@@ -300,8 +302,8 @@ void Ledger::append(Record record) {
   }
 }
 
-void Ledger::take_over(const std::string& token, const Criterion& criterion) {
-  append(record_of("writer", {token, criterion.metric, spelled(criterion.mode)}));
+void Ledger::take_over(const std::string& token, const Criterion& criterion, const Metrics& rules) {
+  append(with_metrics(record_of("writer", {token, criterion.metric, spelled(criterion.mode)}), rules));
 }
 
 void Ledger::require_writer(const std::string& token) const {

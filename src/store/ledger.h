@@ -57,6 +57,8 @@ class Ledger {
 
   /// What the last writer that said so takes for best.
   const Criterion& criterion() const { return criterion_; }
+  /// The last writer's rules of retention, such as "keep_last". They are only shown: each writer goes by its own.
+  const Metrics& rules() const { return rules_; }
   int version() const { return journal_.version(); }
   std::uint64_t length() const { return journal_.length(); }
   /// Those that could not be read, and that no repair has dealt with.
@@ -80,7 +82,7 @@ class Ledger {
   bool is_writer(const std::string& token) const { return !writers_.empty() && writers_.back() == token; }
 
   /// Makes `token` the writer. Any earlier one can neither commit nor remove from then on.
-  void take_over(const std::string& token, const Criterion& criterion);
+  void take_over(const std::string& token, const Criterion& criterion, const Metrics& rules);
   /// Throws ReplacedError unless `token` is the writer.
   void require_writer(const std::string& token) const;
   void commit(const std::string& token, const Entry& entry);
@@ -149,6 +151,7 @@ class Ledger {
   std::vector<std::string> last_shed_;
   std::vector<std::string> writers_;
   Criterion criterion_;
+  Metrics rules_;
   std::size_t damaged_records_ = 0;
   /// How many writers there were when records were last lost, and which was the last step then.
   std::size_t writers_before_loss_ = 0;

@@ -1,5 +1,8 @@
 #include "store/memory_log.h"
 
+#include <algorithm>
+#include <span>
+
 #include "io/paths.h"
 #include "store/journal.h"
 #include "tensorkeep/core/text.h"
@@ -8,6 +11,22 @@ namespace tensorkeep {
 namespace {
 
 std::string journal_folder(const std::string& folder) { return join_path(folder, ".tensorkeep-memory"); }
+
+constexpr std::size_t kStretches = 4;
+
+/// Cuts the last samples into stretches of `length`. If the lowest of each is higher than in the one before, gives
+/// the gain an epoch; else 0. Noise can do that too, so the last must also lie above all of the first two.
+std::uint64_t growth_over_stretches(std::span<const std::uint64_t> resident, std::size_t length) {
+  constexpr std::uint64_t kWorthNoting = std::uint64_t{1} << 20;
+  const auto recent = resident.last(kStretches * length);
+  std::vector<std::uint64_t> floors;
+  for (std::size_t i = 0; i < kStretches; ++i) {
+    floors.push_back(std::ranges::min(recent.subspan(i * length, length)));
+    if (i > 0 && floors[i] < floors[i - 1] + kWorthNoting) return 0;
+  }
+  if (floors.back() <= std::ranges::max(recent.first(recent.size() - 2 * length))) return 0;
+  return (floors.back() - floors.front()) / ((kStretches - 1) * length);
+}
 
 }  // namespace
 
@@ -33,14 +52,16 @@ std::vector<MemorySample> read_memory(FileSystem& fs, const std::string& folder)
   return samples;
 }
 
-std::uint64_t steady_growth(const std::vector<std::uint64_t>& resident) {
-  constexpr std::size_t kEpochs = 3;
-  constexpr std::uint64_t kWorthNoting = std::uint64_t{1} << 20;
-  if (resident.size() <= kEpochs) return 0;
-  for (std::size_t i = resident.size() - kEpochs; i < resident.size(); ++i) {
-    if (resident[i] < resident[i - 1] + kWorthNoting) return 0;
+std::optional<SteadyGrowth> steady_growth(const std::vector<std::uint64_t>& resident) {
+  constexpr std::size_t kLongestStretch = 50;
+  for (std::size_t length = 1; length <= std::min(resident.size() / kStretches, kLongestStretch); ++length) {
+    const std::uint64_t growth = growth_over_stretches(resident, length);
+    if (growth == 0) continue;
+    std::size_t sample = resident.size() - 1;
+    while (sample > 1 && resident[sample] < resident[sample - 1] + growth / 2) --sample;
+    return SteadyGrowth{growth, sample};
   }
-  return (resident.back() - resident[resident.size() - 1 - kEpochs]) / kEpochs;
+  return std::nullopt;
 }
 
 }  // namespace tensorkeep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,13 @@ struct MemorySample {
 void record_memory(FileSystem& fs, const std::string& folder, const MemorySample& sample);
 std::vector<MemorySample> read_memory(FileSystem& fs, const std::string& folder);
 
-/// The bytes gained per epoch if the last few samples each gained, by enough to matter; else 0.
-std::uint64_t steady_growth(const std::vector<std::uint64_t>& resident);
+struct SteadyGrowth {
+  std::uint64_t bytes_an_epoch = 0;
+  /// The index of the last sample that gained half as much or more. What grew in its epoch is the likely cause.
+  std::size_t sample = 0;
+};
+
+/// Nothing unless memory has been growing, by enough to matter, up to the last samples. It need not grow in each epoch.
+std::optional<SteadyGrowth> steady_growth(const std::vector<std::uint64_t>& resident);
 
 }  // namespace tensorkeep

@@ -8,14 +8,14 @@
 namespace tensorkeep {
 namespace {
 
-std::uint64_t size_at(FileSystem& fs, const std::string& path, DiskUsage* usage) {
-  const FileInfo found = fs.stat(path).value_or(FileInfo());
-  if (usage && !found.is_directory && usage->files.insert(found.identity).second) usage->bytes += found.size;
-  if (!found.is_directory) return found.size;
-  std::uint64_t total = 0;
-  for (const std::string& name : found.is_link ? std::vector<std::string>() : fs.list(path))
-    total += size_at(fs, join_path(path, name), usage);
-  return total;
+void add_files_at(FileSystem& fs, const std::string& path, std::vector<FileInfo>& files) {
+  const std::optional<FileInfo> found = fs.stat(path);
+  if (!found) return;
+  if (!found->is_directory) {
+    files.push_back(*found);
+  } else if (!found->is_link) {
+    for (const std::string& name : fs.list(path)) add_files_at(fs, join_path(path, name), files);
+  }
 }
 
 }  // namespace
@@ -117,10 +117,24 @@ std::string utc_time(double unix_seconds) {
   return spelled;
 }
 
+std::vector<FileInfo> files_of(FileSystem& fs, const Entry& entry) {
+  std::vector<FileInfo> files;
+  if (entry.state == State::kRemoved || entry.path.empty()) return files;
+  add_files_at(fs, entry.path, files);
+  for (const std::string& name : entry.companions) add_files_at(fs, join_path(folder_of(entry.path), name), files);
+  return files;
+}
+
+void DiskUsage::add(const FileInfo& file) {
+  if (file.identity.empty() || files.insert(file.identity).second) bytes += file.size;
+}
+
 std::uint64_t stored_size(FileSystem& fs, const Entry& entry, DiskUsage* usage) {
-  if (entry.state == State::kRemoved) return 0;
-  std::uint64_t total = size_at(fs, entry.path, usage);
-  for (const std::string& name : entry.companions) total += size_at(fs, join_path(folder_of(entry.path), name), usage);
+  std::uint64_t total = 0;
+  for (const FileInfo& file : files_of(fs, entry)) {
+    total += file.size;
+    if (usage) usage->add(file);
+  }
   return total;
 }
 

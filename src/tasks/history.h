@@ -49,7 +49,11 @@ std::string utc_time(double unix_seconds);
 struct DiskUsage {
   std::uint64_t bytes = 0;
   std::set<std::string> files;
+
+  void add(const FileInfo& file);
 };
+
+std::vector<FileInfo> files_of(FileSystem& fs, const Entry& entry);
 
 /// The size of an entry's files. They are added to `usage`, if that is given.
 std::uint64_t stored_size(FileSystem& fs, const Entry& entry, DiskUsage* usage = nullptr);

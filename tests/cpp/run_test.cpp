@@ -298,7 +298,7 @@ TEST_F(Runs, AReaderIsOvertakenAtAnyCallAndGoesOn) {
       [&] { average({"/run"}, "/mean.npz", {.last = 2}, {.force = true}, context); },
       [&] { ASSERT_GE(value_at("/run"), 2); },
       [&] { ASSERT_TRUE(open_run()->resume([](const Checkpoint& step) { step.at("w").values<float>(); })); },
-      [&] { ASSERT_TRUE(contains(Reporter("/run", {}, context).page(), R"(Damaged<b class="">0)")); }};
+      [&] { ASSERT_FALSE(contains(Reporter("/run", {}, context).page(), "Damaged:")); }};
   for (std::size_t reader = 0; reader < readers.size(); ++reader) {
     for (int overtaken_at = 1, calls = 1; overtaken_at <= calls; overtaken_at += kStride) {
       SCOPED_TRACE(text("reader {}, call {}", reader, overtaken_at));

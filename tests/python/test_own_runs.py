@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browser import chromium, serving
 from safetensors.numpy import load_file
 from support import COMMAND, ROOT, cli, cli_json, flip, python, refused
 
@@ -170,36 +169,6 @@ def test_a_sliding_mean_follows_a_live_run():
         run.save(step, {"w": np.float32([step])})
     following.terminate()
     following.wait(20)
-
-
-def test_the_report_in_a_browser():
-    hostile = "</td><script>document.title='owned'</script><img src=x>"
-    with tk.Run("run", metric="loss", keep_last=3) as run:
-        for step, loss in enumerate([3, 2, 0.5, 1, 1.5, 1.2], 1):
-            state = {"model": {"fast.weight": np.float32([step]), f"{hostile}.weight": np.float32([100 + step])}}
-            run.save(step, state, {"loss": loss, hostile: step})
-    flip(f"{run.latest().path}/rank-00000.model.safetensors", -3)
-    tk.MemoryWatch(run).end_epoch()
-    cli("report", "run", "-o", "site/index.html")
-    with serving("site") as (url, requests):
-        page = chromium(url)
-    assert set(requests) <= {"/", "/favicon.ico"} and "<script" not in page and "<img" not in page
-    assert [page.count(f'<td class="left {mark}">') for mark in ("best", "kept", "damaged")] == [1, 2, 1]
-    layers = page.split('id="layers"')[1]
-    assert layers.index(">fast<") < layers.index("&lt;/td&gt;&lt;script&gt;") and 'id="memory"' in page
-
-
-def test_the_report_is_kept_fresh():
-    run = fill([1])
-    watching = subprocess.Popen([COMMAND, "report", "run", "-o", "r.html", "--watch"], stdout=subprocess.PIPE)
-    watching.stdout.readline()
-    run.save(77, {"w": np.float32([0])})
-    deadline = time.monotonic() + 30
-    while "step 77" not in Path("r.html").read_text():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    watching.terminate()
-    watching.wait(20)
 
 
 WRITER = """

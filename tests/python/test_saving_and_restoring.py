@@ -1,7 +1,7 @@
 import copy
 import io
-import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -247,20 +247,22 @@ def test_progress(is_terminal):
     assert ("\r" in text) == is_terminal and text.count("\n") == 2
 
 
-def test_memory_watch_names_a_leak():
+@pytest.mark.parametrize("period", [1, 2])
+def test_memory_watch_names_a_leak(period):
     class Leak:
-        def __init__(self):
-            self.held = os.urandom(40_000)
+        pass
 
     watch, leaks = tk.MemoryWatch("run"), []
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         for _ in range(5):
-            watch.end_epoch()
+            assert not {"MemorySample", "Counter"} & watch.end_epoch().types.keys()
     with pytest.warns(tk.TensorkeepWarning, match=r"grows steadily.*Leak.*test_saving_and_restoring.py"):
-        for _ in range(8):
-            leaks += [Leak() for _ in range(2000)]
+        for epoch in range(10):
+            if epoch % period == 0:
+                # So large a block comes from the system, and not from memory that an earlier test has freed.
+                leaks += [b"x" * 40_000_000, *(Leak() for _ in range(1000))]
             watch.end_epoch()
     watch.close()
     watch.run.report("report.html")
-    assert "grows steadily" in Path("report.html").read_text()
+    assert re.search("grows steadily.*Leak", Path("report.html").read_text())

@@ -41,7 +41,7 @@ def test_one_ranking_one_table_and_one_page(sweep):
     assert {run: len(entries) for run, entries in tk.Sweep("sweep").history().items()} == dict.fromkeys(sweep, 3)
     tk.Sweep("sweep").report("page.html")
     page = Path("page.html").read_text()
-    assert page.count("<polyline") == 3 and "<odd>" not in page and page.index("fast") < page.index("slow")
+    assert page.count('"divergesAt"') == 3 and "<odd>" not in page and page.index("fast") < page.index("slow")
 
 
 def test_the_best_of_each_and_of_all(sweep):

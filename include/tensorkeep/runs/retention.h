@@ -27,14 +27,22 @@ struct Retention {
   bool prunes() const { return keep_last || keep_best || keep_every || keep_every_hours; }
   /// Throws Error for a count that makes no sense.
   void validate() const;
+
+  /// The rules that are set, by the names of their members.
+  Metrics rules() const;
+  /// The reverse. Names that it does not know, and numbers that make no sense, are left out.
+  static Retention from_rules(const Metrics& rules);
 };
 
 struct RetentionPlan {
   /// For each entry, why it stays: "last", "best", "pinned" and so on. Null if it may go, or is gone. May point into
   /// the listing.
   std::vector<const char*> reasons;
-  /// The indices of those that are kept as the best, whatever other reason they have.
+  /// The indices of those that each rule keeps, whatever other reason they have.
+  std::vector<std::size_t> last;
   std::vector<std::size_t> best;
+  std::vector<std::size_t> every_steps;
+  std::vector<std::size_t> every_hours;
   /// The indices of those that are kept, but need not keep their training state.
   std::vector<std::size_t> to_shed;
   /// How many stay only because their score has yet to come.

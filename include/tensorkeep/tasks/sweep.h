@@ -18,6 +18,8 @@ class Sweep {
  public:
   /// Lists the runs, with their scores. One with no checkpoints is passed over, with a note.
   explicit Sweep(const std::vector<std::string>& runs, const RunOptions& options = {}, Context context = {});
+  /// Of runs that have been listed already. There is at least one.
+  Sweep(std::vector<Listing> runs, Context context) : runs_(std::move(runs)), context_(std::move(context)) {}
 
   /// Their entries are checked only as far as a choice has needed.
   const std::vector<Listing>& runs() const { return runs_; }

@@ -154,21 +154,27 @@ Exit run_score(const Arguments& arguments, const Context& context) {
 
 Exit run_report(const Arguments& arguments, const Context& context) {
   constexpr int kRefreshSeconds = 2;
+  // Watching takes no more than a fifth of the time from the training beside it.
+  constexpr double kRestPerWork = 4;
   clean_up_on_interrupt();
   const bool watch = arguments.has("--watch");
-  const std::vector<std::string> runs = runs_of(arguments, context);
-  const ReportOptions options{run_options_from(arguments.settings()), criterion_from(arguments.settings()),
-                              watch ? 5 * kRefreshSeconds : 0};
-  Reporter reporter = runs.size() > 1
-                          ? Reporter::of_sweep(arguments.all("RUN"), options, context)
-                          : Reporter(open_run(runs[0], arguments, context, watch).folder(), options, context);
+  if (arguments.has("--timeout") && !watch) fail("--timeout goes with --watch");
+  const double end = now() + arguments.seconds("--timeout").value_or(HUGE_VAL);
+  const Retention rules = retention_from(arguments.settings());
+  Reporter reporter = Reporter::of_sweep(
+      arguments.all("RUN"),
+      {run_options_from(arguments.settings()), rules.criterion, watch ? kRefreshSeconds : 0, rules}, context);
   const std::string output = arguments.string("--output");
   reporter.write(output, arguments.has("--force"));
   print("wrote " + printable(output));
   finish_output();
-  for (const double end = now() + arguments.seconds("--timeout").value_or(HUGE_VAL); watch && now() < end;) {
-    poll(std::min<double>(kRefreshSeconds, end - now()), context, [] { return false; });
+  for (double rest = 0; watch;) {
+    poll(std::min(rest, end - now()), context, [] { return false; });
+    const double started = now();
+    if (started >= end) reporter.end_watching();
     reporter.write(output, true);
+    if (started >= end) break;
+    rest = std::max<double>(kRefreshSeconds, kRestPerWork * (now() - started));
   }
   return kFine;
 }
@@ -218,11 +224,11 @@ std::vector<Command> run_commands() {
        run_score},
       {"report",
        "Write a self-contained HTML page about a run or a sweep",
-       {"report runs/asr -o report.html --watch"},
+       {"report runs/asr -o report.html --watch", "report sweep/* -o sweep.html"},
        Options{runs, required(option("-o,--output", "FILE", "The page")),
                flag("--watch", "Keep it fresh during training"),
                option("--timeout", "TIME", "Stop watching after this long"), force_flag()} +
-           scoring_options(),
+           retention_options() + scoring_options(),
        run_report},
   };
 }

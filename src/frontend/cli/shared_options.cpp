@@ -28,6 +28,14 @@ Options scoring_options() {
          listing_options();
 }
 
+Options retention_options() {
+  return {option("--keep-last", "N", "Keep the N newest; at least 1"),
+          option("--keep-best", "N", "Keep the N best; 1 if there are scores, unless told"),
+          option("--keep-every", "N", "Keep steps that are multiples of N"),
+          option("--keep-every-hours", "N", "Keep one every N hours"),
+          option("--keep-resumable", "N", "Only the N newest keep their training state; the others, their model")};
+}
+
 Options runtime_options() {
   return {option("--device", "DEVICE", "Where the model runs: cpu, cuda or cuda:N", {"cpu", "cuda"}),
           option("--threads", "N", "How many threads it may use")};

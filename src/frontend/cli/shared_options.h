@@ -15,6 +15,8 @@ Option role_option();
 Options listing_options();
 /// listing_options(), and where scores come from and what is best.
 Options scoring_options();
+/// Which checkpoints to keep.
+Options retention_options();
 /// Where a model runs.
 Options runtime_options();
 /// Which weights a model gets, with scoring_options().

@@ -4,33 +4,24 @@
 #include <string_view>
 #include <vector>
 
-// The pieces of the report's page. It has no script, and loads nothing.
+// Small pieces of HTML. Parameters named `html` are taken as they are; all other text is escaped.
 
 namespace tensorkeep::html {
 
-/// Makes any bytes plain text, inside an element or a quoted attribute.
+/// Makes any bytes plain text, inside an element or a quoted attribute. Credentials in URLs are blanked out.
 std::string escaped(std::string_view raw);
+/// A JSON string that is safe inside a script element.
+std::string json_string(std::string_view raw);
 
-std::string page(std::string_view title, std::string_view body, int refresh_seconds);
+/// A note or an error of the library, with its hint, as a paragraph.
+std::string message(std::string_view said, std::string_view css_class = "note");
+/// A line for a shell, to be copied.
+std::string command(std::string_view line);
+std::string tile(std::string_view label, std::string_view figure, std::string_view css_class = "");
 
-struct Point {
-  double x;
-  double y;
-  /// A CSS class for its marker: "kept", "best", "damaged" or "gone".
-  std::string_view mark;
-  std::string tip;
-};
-
-struct Line {
-  std::vector<Point> points;
-  /// CSS classes: "second" is dashed, and run_style() gives a colour.
-  std::string style;
-};
-
-/// The classes that tell a sweep's runs apart, by their colour and then by their dashes.
-std::string run_style(std::size_t run);
-
-/// Each line goes through its finite points. A point with no mark gets no marker.
-std::string chart(std::string_view title, std::string_view x_label, const std::vector<Line>& lines);
+std::string heading_cell(std::string_view content, std::string_view css_class = "");
+std::string cell(std::string_view content, std::string_view css_class = "");
+/// It scrolls within the page. A live page finds it again by `name`, to keep its place.
+std::string table(std::string_view name, std::string_view headings_html, const std::vector<std::string>& rows_html);
 
 }  // namespace tensorkeep::html

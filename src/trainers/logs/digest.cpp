@@ -80,8 +80,10 @@ void LogDigest::add(const LogRow& row) {
   for (const LogRow::Score& score : row.scores) {
     if (score.metric >= metrics_.size()) metrics_.resize(score.metric + 1);
     Tracks& tracks = metrics_[score.metric];
-    if (row.step) add_score(tracks.by_step, step, score.value, row);
-    if (row.epoch) add_score(tracks.by_epoch, epoch, score.value, row);
+    const bool is_new_by_step = row.step && add_score(tracks.by_step, step, score.value, row);
+    const bool is_new_by_epoch = row.epoch && add_score(tracks.by_epoch, epoch, score.value, row);
+    if (all_rows && (is_new_by_step || is_new_by_epoch))
+      all_rows->add(score.metric, {rows_, row.step, row.epoch, score.value});
   }
 }
 
@@ -101,12 +103,12 @@ void LogDigest::extend(const LogRow& row) {
   previous_epoch_and_step_ = {*row.epoch, *row.step};
 }
 
-void LogDigest::add_score(ScoreTrack& track, Place place, double value, const LogRow& row) {
+bool LogDigest::add_score(ScoreTrack& track, Place place, double value, const LogRow& row) {
   const std::int64_t position = place.position;
   const bool goes_back = !track.trainings.empty() && position < track.previous_position;
   if ((goes_back || track.is_reprinting) && is_printed_again(track, position, value)) {
     track.is_reprinting = true;
-    return;
+    return false;
   }
   // Of other rows too little was kept to tell.
   if (place.is_wanted) track.is_reprinting = false;
@@ -114,7 +116,8 @@ void LogDigest::add_score(ScoreTrack& track, Place place, double value, const Lo
   if (starts_training && track.trainings.size() == kMostTrainings) {
     track.has_too_many_trainings = true;
   } else if (starts_training) {
-    track.trainings.push_back({.first = position, .last = position - 1, .first_value = value, .first_line = row.line});
+    track.trainings.push_back(
+        {.first = position, .last = position - 1, .first_value = value, .first_line = row.line, .first_row = rows_});
   }
   track.previous_position = position;
   track.previous_row = rows_;
@@ -128,16 +131,18 @@ void LogDigest::add_score(ScoreTrack& track, Place place, double value, const Lo
     series.last = position;
     ++series.count;
     const bool ordinal_is_wanted = series.count <= highest_ordinal_ && wanted_.contains(series.count);
-    if (place.is_wanted || ordinal_is_wanted) keep(series, position, {value, row.epoch, series.count});
+    if (place.is_wanted || ordinal_is_wanted) keep(series, position, {value, row.epoch, series.count, row.step});
   } else if (place.is_wanted || highest_ordinal_ > 0) {
     if (const auto kept = series.points.find(position); kept != series.points.end()) {
       if (position == series.last && is_at_same_step) series.replaced_at_last = kept->second.value;
       kept->second.value = value;
+      kept->second.step = row.step;
       if (row.epoch) kept->second.epoch = row.epoch;
     } else if (place.is_wanted) {
-      keep(series, position, {value, row.epoch});
+      keep(series, position, {.value = value, .epoch = row.epoch, .step = row.step});
     }
   }
+  return true;
 }
 
 void LogDigest::finish() {

@@ -6,6 +6,7 @@
 
 #include "tensorkeep/facts/listing.h"
 #include "trainers/logs/row.h"
+#include "trainers/logs/row_store.h"
 
 // What is kept of a log: the rows that could belong to a save, and a few numbers about the rest.
 
@@ -20,6 +21,7 @@ struct ScoreSeries {
     std::optional<std::int64_t> epoch;
     /// 3 for the third position that has this metric. 0 for one that a resumed training put in between.
     std::int64_t ordinal = 0;
+    std::optional<std::int64_t> step;
   };
 
   /// Only those that could belong to a save.
@@ -35,6 +37,8 @@ struct ScoreSeries {
   std::optional<double> replaced_at_last;
 
   std::size_t first_line = 0;
+  /// As RowStore numbers them.
+  std::uint64_t first_row = 0;
   /// When the file with its last row was last written.
   double written_until = 0;
   /// How many of its rows the log says were followed by a save, and whether any of those went into the run's folder.
@@ -97,6 +101,8 @@ class LogDigest final : public LogSink {
 
   /// Which training to take, from 1. It is empty if the user's choice went to choosing one of a tracker's runs.
   std::optional<int> chosen_training;
+  /// If it is set before reading, it gets all rows, and not only those that could belong to a save.
+  std::optional<RowStore> all_rows;
 
  private:
   struct Tracks {
@@ -112,7 +118,8 @@ class LogDigest final : public LogSink {
 
   void want_around(std::optional<std::int64_t> number, const RunOptions& options);
   void extend(const LogRow& row);
-  void add_score(ScoreTrack& track, Place place, double value, const LogRow& row);
+  /// Returns false for a row that was in the log before.
+  bool add_score(ScoreTrack& track, Place place, double value, const LogRow& row);
   void keep(ScoreSeries& series, std::int64_t position, const ScoreSeries::Point& point);
   Place place_of(std::int64_t position) const { return {position, wanted_.contains(position)}; }
 

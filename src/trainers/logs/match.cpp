@@ -53,7 +53,37 @@ class MetricMatcher {
     refuse_units("epoch", "step");
   }
 
+  /// Without throwing: what is in doubt is left open.
+  SavesInLog find_saves(const Listing& listing) const {
+    Pairing pairing;
+    try {
+      if (saves_.newest && !log_.doubts().contains(metric_)) pairing = match();
+    } catch (const Error&) {
+      pairing = {};
+    }
+    SavesInLog found{.series = pairing.series ? pairing.series : likeliest_series()};
+    const auto is_found = [&](const ScoreSeries& series) { return &series == found.series; };
+    if (std::ranges::any_of(log_.track(metric_, Unit::kEpoch).trainings, is_found)) found.unit = Unit::kEpoch;
+    // Steps that go on far beyond the saves may count samples, as DeepSpeed's do, and meet some saves by chance.
+    const bool is_by_known_steps = pairing.series && found.unit == Unit::kStep && saves_.steps_are_known;
+    if (is_by_known_steps && pairing.series->last > 2 * saves_.highest_step) return found;
+    for (const auto& [entry, position] : pairing.positions)
+      found.points[entry - listing.entries.data()] = pairing.series->points.at(position);
+    return found;
+  }
+
  private:
+  const ScoreSeries* likeliest_series() const {
+    const Unit unit = has_steps_ || !has_epochs_ ? Unit::kStep : Unit::kEpoch;
+    const std::vector<ScoreSeries>& trainings = log_.track(metric_, unit).trainings;
+    if (trainings.empty()) return nullptr;
+    try {
+      return &series_by(unit);
+    } catch (const Error&) {
+      return &trainings.back();
+    }
+  }
+
   const std::string& name() const { return log_.name_of(metric_); }
 
   /// Of the one training that the saves come from.
@@ -332,6 +362,20 @@ Matched match_log(const LogDigest& log, const Listing& listing, const RunOptions
     for (Metrics& scores : matched.metrics) scores.erase(log.name_of(metric));
   }
   return matched;
+}
+
+std::vector<SavesInLog> find_saves_in_log(const LogDigest& log, const Listing& listing, const RunOptions& options) {
+  const SaveNumbering saves(listing);
+  EpochOffsets offsets(log, saves);
+  std::vector<SavesInLog> found;
+  found.reserve(log.metric_count());
+  for (MetricId metric = 0; metric < log.metric_count(); ++metric)
+    found.push_back(MetricMatcher(log, saves, offsets, options, metric).find_saves(listing));
+  return found;
+}
+
+bool agree_but_for_rounding(double own, double logged) {
+  return std::fabs(logged - own) <= 0.0051 * std::max(1.0, std::fabs(own));
 }
 
 }  // namespace tensorkeep

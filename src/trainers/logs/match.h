@@ -18,4 +18,20 @@ struct Matched {
 
 Matched match_log(const LogDigest& log, const Listing& listing, const RunOptions& options);
 
+/// Where the saves lie among the rows of one metric.
+struct SavesInLog {
+  /// The training that wrote the saves, or the log's last where that is in doubt. Null if the metric has no rows.
+  const ScoreSeries* series = nullptr;
+  /// What `series` is by.
+  Unit unit = Unit::kStep;
+  /// By the index of each entry that has a row for certain.
+  std::map<std::size_t, ScoreSeries::Point> points;
+};
+
+/// By MetricId.
+std::vector<SavesInLog> find_saves_in_log(const LogDigest& log, const Listing& listing, const RunOptions& options);
+
+/// Either may have been rounded, to two decimals or to three digits.
+bool agree_but_for_rounding(double own, double logged);
+
 }  // namespace tensorkeep

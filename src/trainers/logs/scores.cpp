@@ -7,46 +7,11 @@
 #include "tensorkeep/core/text.h"
 #include "trainers/logs/find.h"
 #include "trainers/logs/match.h"
+#include "trainers/logs/read_source.h"
 #include "trainers/logs/readers.h"
 
 namespace tensorkeep {
 namespace {
-
-constexpr int kReadsOfChangingStore = 8;
-
-void read_tracker(FileSystem& fs, const LogSource& source, const Listing& listing, LogDigest& log) {
-  const std::vector<TrackedRun> runs = tracked_runs(fs, source.path).value_or(std::vector<TrackedRun>());
-  if (runs.empty()) return;
-  const TrackedRun run = choose_tracked_run(runs, {source.path, source.origin, listing.folder, log.chosen_training});
-  if (runs.size() > 1) {
-    log.chosen_training.reset();
-    log.notes.push_back(text("{}: took the run {}", source.path, quote(run.name.empty() ? run.id : run.name)));
-  }
-  run.read_scores(log);
-}
-
-std::unique_ptr<LogDigest> digest_of(FileSystem& fs, const LogSource& source, const Listing& listing,
-                                     const RunOptions& options) {
-  for (int reads = 1;; ++reads) {
-    auto log = std::make_unique<LogDigest>(source.path, listing, options);
-    log->is_of_validation = source.is_of_validation;
-    try {
-      if (source.form == LogSource::Form::kTracker) read_tracker(fs, source, listing, *log);
-    } catch (const StoreChangedError&) {
-      if (reads == kReadsOfChangingStore) throw;
-      continue;
-    }
-    for (const std::string& file : source.files) {
-      if (source.form == LogSource::Form::kEvents) {
-        read_events(fs, file, split_of_event_file(file), *log);
-      } else {
-        read_log_file(fs, file, *log);
-      }
-    }
-    log->finish();
-    return log;
-  }
-}
 
 bool gave_scores(const LogDigest& log) { return log.extent().has_scores || !log.doubts().empty(); }
 
@@ -91,11 +56,6 @@ void take_direction_from_training(const LogDigest& log, Listing& listing) {
   const bool falls = mode == Mode::kMin;
   listing.notes.push_back(text("{}: took a {} {} for the best, as the training's own score {}", log.path(),
                                falls ? "low" : "high", quote(validation), falls ? "falls" : "rises"));
-}
-
-/// Either may have been rounded, to two decimals or to three digits.
-bool agree_but_for_rounding(double own, double logged) {
-  return std::fabs(logged - own) <= 0.0051 * std::max(1.0, std::fabs(own));
 }
 
 /// A log's "accuracy" may be of training batches, and the trainer's of validation. If the two never agree where a
@@ -165,17 +125,6 @@ std::unique_ptr<LogDigest> try_to_digest(FileSystem& fs, const LogSource& source
     add_unreadable_log(error.what(), listing);
   }
   return nullptr;
-}
-
-std::vector<LogSource> sources_at(FileSystem& fs, const std::string& path, const Listing& listing) {
-  const LogSource tracker{.form = LogSource::Form::kTracker, .path = path, .origin = StoreOrigin::kNamed};
-  try {
-    if (tracked_runs(fs, path)) return {tracker};
-  } catch (const StoreChangedError&) {
-    return {tracker};
-  }
-  if (fs.is_directory(path)) return logs_in_named_folder(fs, path, listing);
-  return {{.path = path, .files = {path}}};
 }
 
 /// Whether the log is of this training: where the two disagree, a save has mostly what was logged for the one before.

@@ -1,50 +1,45 @@
 #pragma once
 
-#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "tensorkeep/core/value.h"
 #include "tensorkeep/runs/choose.h"
+#include "tensorkeep/runs/retention.h"
 
 namespace tensorkeep {
 
 struct ReportOptions {
   RunOptions run;
   Criterion criterion;
-  /// Makes the page reload itself this often. 0 for never.
+  /// Makes a live page, which the caller writes again about this often. 0 for a page that stands.
   int refresh_seconds = 0;
+  /// The rules whose effect is shown. Without any, those that the run was saved with. Its criterion is not used.
+  Retention retention;
 };
 
 /// Makes one self-contained HTML page about a run. It reads every checkpoint, but each only once, however often the
-/// page is made again.
+/// page is made again. A live page spreads that reading over its versions.
 class Reporter {
  public:
-  Reporter(std::string folder, ReportOptions options, Context context = {});
+  Reporter(const std::string& folder, ReportOptions options, Context context = {});
+  Reporter(Reporter&&) noexcept;
+  Reporter& operator=(Reporter&&) noexcept;
+  ~Reporter();
 
-  /// One page that draws several runs together, and ranks them. It reads only their checkpoints' headers.
+  /// `paths` are runs, or folders of runs. Several are drawn together and ranked, and only their headers are read.
   static Reporter of_sweep(std::vector<std::string> paths, ReportOptions options, Context context = {});
 
   std::string page();
-  /// Replaces a file that this object did not write only with `force`.
+  /// Replaces a file that this object did not write only with `force`. Once a live page has been written, a failure to
+  /// read the run is shown on it, and not thrown.
   void write(const std::string& path, bool force);
-
-  /// How much each layer changed from one checkpoint to the next, relative to its size.
-  using Movement = std::map<std::string, double>;
+  /// Makes the pages that follow say that they are no longer kept up to date.
+  void end_watching();
 
  private:
-  void examine(Entry& entry);
-  const Movement& movement(const Entry& from, const Entry& to);
-
-  std::string folder_;
-  std::vector<std::string> sweep_;
-  ReportOptions options_;
-  Context context_;
-  /// Hears once what the run has lost. All else is said on the page.
-  std::function<void(const std::string&)> on_loss_;
-  std::map<std::pair<std::string, double>, Value> verdicts_;
-  std::map<std::tuple<std::string, std::string, double>, Movement> movements_;
-  std::string written_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace tensorkeep

@@ -1,0 +1,79 @@
+#include "frontend/report/divergence.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "conventions/metrics.h"
+#include "tensorkeep/core/text.h"
+
+namespace tensorkeep {
+namespace {
+
+bool is_finite_point(const Curve::Point& point) { return std::isfinite(point.y); }
+
+std::optional<Divergence> ending_not_finite(const Curve& curve) {
+  // Under mixed precision a gradient's norm overflows now and then, and that step is only skipped.
+  constexpr std::ptrdiff_t kLongestHiccup = 2;
+  const auto last_finite = std::ranges::find_if(curve.points.rbegin(), curve.points.rend(), is_finite_point);
+  const auto length = last_finite - curve.points.rbegin();
+  const bool was_ever_finite = last_finite != curve.points.rend();
+  const bool is_score = mode_from_name(curve.metric).has_value();
+  if (length == 0 || (!is_score && (!was_ever_finite || length <= kLongestHiccup))) return std::nullopt;
+  const Curve::Point first = *last_finite.base();
+  return Divergence{first.x, text("{} has been {} since {} {:.0f}", curve.metric,
+                                  std::isnan(first.y) ? "NaN" : "infinite", curve.axis, std::floor(first.x))};
+}
+
+/// The median of each `length` values, so that a few bad batches count for nothing. The last ends with the values.
+std::vector<double> medians_of(std::span<const Curve::Point> points, std::size_t length) {
+  std::vector<double> medians;
+  std::vector<double> values(length);
+  for (points = points.subspan(points.size() % length); !points.empty(); points = points.subspan(length)) {
+    std::ranges::transform(points.first(length), values.begin(), &Curve::Point::y);
+    const auto middle = values.begin() + static_cast<std::ptrdiff_t>(length / 2);
+    std::ranges::nth_element(values, middle);
+    medians.push_back(*middle);
+  }
+  return medians;
+}
+
+/// A loss has blown up if it ends at ten times its start. A training loss with many rows has too if it has lost half
+/// of all that it had gained; a validation loss does that by overfitting.
+std::optional<Divergence> ending_blown_up(const Curve& curve) {
+  constexpr std::size_t kManyRows = 100;
+  if (mode_from_name(curve.metric) != Mode::kMin) return std::nullopt;
+  std::vector<Curve::Point> points;
+  std::ranges::copy_if(curve.points, std::back_inserter(points), is_finite_point);
+  if (points.size() < 2) return std::nullopt;
+  const std::size_t length = std::clamp<std::size_t>(points.size() / 20, 1, 50);
+  const std::vector<double> medians = medians_of(points, length);
+  const double start = medians.front();
+  const double lowest = std::ranges::min(medians);
+  if (!(lowest > 0)) return std::nullopt;
+  double too_high = 10 * start;
+  if (is_training_loss(curve.metric) && points.size() >= kManyRows && lowest < start / 2)
+    too_high = (start + lowest) / 2;
+  if (medians.back() <= too_high) return std::nullopt;
+
+  const auto last_good =
+      std::ranges::find_if(medians.rbegin(), medians.rend(), [&](double y) { return y <= too_high; });
+  std::size_t first = points.size() - (last_good - medians.rbegin()) * length;
+  while (first > 0 && points[first - 1].y > too_high) --first;
+  while (points[first].y <= too_high) ++first;
+  // One batch, or two, can be that bad by chance.
+  const bool is_brief = points.size() - first < 3;
+  if (is_brief && medians.back() < 1000 * start) return std::nullopt;
+  return Divergence{points[first].x,
+                    text("{} had fallen to {:.3g}, but rose at {} {:.0f} and is now {:.3g}", curve.metric, lowest,
+                         curve.axis, std::floor(points[first].x), medians.back())};
+}
+
+}  // namespace
+
+std::optional<Divergence> find_divergence(const Curve& curve) {
+  const std::optional<Divergence> not_finite = ending_not_finite(curve);
+  return not_finite ? not_finite : ending_blown_up(curve);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "trainers/logs/curve.h"
+
+namespace tensorkeep {
+
+struct Divergence {
+  /// From where on the curve has not come back.
+  double x = 0;
+  /// A clause for the user, which names the metric.
+  std::string description;
+};
+
+/// Whether a curve ends as NaN or infinity, or is a loss that has blown up and stayed there.
+std::optional<Divergence> find_divergence(const Curve& curve);
+
+}  // namespace tensorkeep
