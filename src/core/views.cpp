@@ -2,84 +2,11 @@
 
 #include <numeric>
 
+#include "core/gather.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
 namespace {
-
-/// One dimension of a copy: its length, and its strides in the storage and in the output, in elements.
-struct Axis {
-  std::int64_t size;
-  std::int64_t from;
-  std::int64_t to;
-};
-
-template <std::size_t kSize>
-void copy_row(const std::byte* from, std::byte* to, const Axis& axis) {
-  for (std::int64_t i = 0; i < axis.size; ++i)
-    std::memcpy(to + i * axis.to * kSize, from + i * axis.from * kSize, kSize);
-}
-
-void copy_box(const std::byte* from, std::byte* to, std::span<const Axis> axes, std::int64_t element_size) {
-  if (axes.empty()) {
-    std::memcpy(to, from, element_size);
-    return;
-  }
-  const Axis& axis = axes.front();
-  if (axes.size() == 1 && axis.from == 1 && axis.to == 1) {
-    std::memcpy(to, from, axis.size * element_size);
-  } else if (axes.size() == 2 && axes[1].from == 1 && axes[1].to == 1) {
-    const std::size_t row = axes[1].size * element_size;
-    for (std::int64_t i = 0; i < axis.size; ++i)
-      std::memcpy(to + i * axis.to * element_size, from + i * axis.from * element_size, row);
-  } else if (axes.size() == 1 && element_size == 4) {
-    copy_row<4>(from, to, axis);
-  } else if (axes.size() == 1 && element_size == 2) {
-    copy_row<2>(from, to, axis);
-  } else {
-    for (std::int64_t i = 0; i < axis.size; ++i) {
-      copy_box(from + i * axis.from * element_size, to + i * axis.to * element_size, axes.subspan(1), element_size);
-    }
-  }
-}
-
-/// Copies boxes out of a storage in bounded memory: a box is halved until what it spans is small and not too sparse.
-class Gatherer {
- public:
-  explicit Gatherer(std::size_t element_size) : element_size_(static_cast<std::int64_t>(element_size)) {}
-
-  void gather(const Source& storage, std::int64_t offset, std::vector<Axis> axes, std::byte* out) {
-    std::erase_if(axes, [](const Axis& axis) { return axis.size == 1; });
-    std::ranges::stable_sort(axes, std::greater(), &Axis::from);
-    copy(storage, offset, axes, out);
-  }
-
- private:
-  // Reading this many unwanted bytes costs about as much as one more read.
-  static constexpr std::int64_t kWorthSkipping = 4096;
-
-  void copy(const Source& storage, std::int64_t offset, std::span<Axis> axes, std::byte* out) {
-    std::int64_t span = 1;
-    for (const Axis& axis : axes) span += (axis.size - 1) * axis.from;
-    const auto widest = std::ranges::find_if(axes, [](const Axis& axis) { return axis.size > 1; });
-    const std::int64_t gap = widest == axes.end() ? 0 : widest->from - (span - (widest->size - 1) * widest->from);
-    if (span * element_size_ <= static_cast<std::int64_t>(kBlockBytes) && gap * element_size_ <= kWorthSkipping) {
-      storage.read(offset * element_size_, scratch_.first(span * element_size_));
-      copy_box(scratch_.data(), out, axes, element_size_);
-      return;
-    }
-    const Axis whole = *widest;
-    const std::int64_t half = whole.size / 2;
-    widest->size = half;
-    copy(storage, offset, axes, out);
-    widest->size = whole.size - half;
-    copy(storage, offset + half * whole.from, axes, out + half * whole.to * element_size_);
-    widest->size = whole.size;
-  }
-
-  std::int64_t element_size_;
-  Buffer scratch_{kBlockBytes};
-};
 
 /// A tensor whose elements are gathered box by box.
 class BoxSource : public ElementSource {
@@ -98,20 +25,9 @@ class BoxSource : public ElementSource {
 
   void compute(std::uint64_t first, std::size_t count, std::byte* out) const final {
     Gatherer gatherer(element_size());
-    auto at = static_cast<std::int64_t>(first);
-    const auto end = static_cast<std::int64_t>(first + count);
-    while (at < end) {
-      // The largest box that starts here and is contiguous in C order.
-      std::size_t axis = 0;
-      while (at % strides_[axis] != 0 || strides_[axis] > end - at) ++axis;
-      Shape start(shape_.size());
-      for (std::size_t i = 0; i < start.size(); ++i) start[i] = at / strides_[i] % shape_[i];
-      Shape size = shape_;
-      std::fill_n(size.begin(), axis, 1);
-      size[axis] = std::min(shape_[axis] - start[axis], (end - at) / strides_[axis]);
-      gather_box(start, size, gatherer, out + (at - first) * element_size());
-      at += size[axis] * strides_[axis];
-    }
+    for_each_box(shape_, first, count, [&](const Shape& start, const Shape& size, std::uint64_t skipped) {
+      gather_box(start, size, gatherer, out + skipped * element_size());
+    });
   }
 
   Shape shape_;
@@ -127,11 +43,7 @@ class Strided final : public BoxSource {
 
  private:
   void gather_box(const Shape& start, const Shape& size, Gatherer& gatherer, std::byte* out) const override {
-    std::vector<Axis> axes(size.size());
-    for (std::size_t i = 0; i < axes.size(); ++i) axes[i] = {size[i], stored_strides_[i], strides()[i]};
-    gatherer.gather(*inputs()[0],
-                    std::inner_product(start.begin(), start.end(), stored_strides_.begin(), std::int64_t{0}),
-                    std::move(axes), out);
+    gatherer.gather(*inputs()[0], box_of_view(start, size, stored_strides_, strides(), out));
   }
 
   Shape stored_strides_;
@@ -171,7 +83,7 @@ class Assembled final : public BoxSource {
         from += (low - piece.start[i]) * piece_strides[i];
         to += (low - start[i]) * strides()[i];
       }
-      gatherer.gather(*piece.source, from, std::move(axes), out + to * element_size());
+      gatherer.gather(*piece.source, {from, std::move(axes), out + to * element_size()});
     }
   }
 
@@ -189,18 +101,23 @@ void check_piece(const Piece& piece, std::size_t element_size, const Shape& shap
 
 }  // namespace
 
+bool is_in_c_order(const Shape& shape, const Shape& strides) {
+  const Shape dense = contiguous_strides(shape);
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] != 1 && strides[i] != dense[i]) return false;
+  }
+  return true;
+}
+
 SourcePtr strided(const SourcePtr& storage, std::size_t element_size, const Shape& shape, const Shape& strides,
                   std::int64_t offset) {
   if (strides.size() != shape.size()) damaged("shape {} has strides {}", to_string(shape), to_string(strides));
   if (element_count(shape) == 0) return slice(storage, 0, 0);
-  const Shape dense = contiguous_strides(shape);
-  bool contiguous = true;
   bool inside = offset >= 0;
   std::uint64_t span = 1;
   for (std::size_t i = 0; i < shape.size(); ++i) {
     if (shape[i] == 1) continue;
     std::uint64_t reach = 0;
-    contiguous = contiguous && strides[i] == dense[i];
     inside = inside && !__builtin_mul_overflow(shape[i] - 1, strides[i], &reach) &&
              !__builtin_add_overflow(span, reach, &span);
   }
@@ -209,7 +126,7 @@ SourcePtr strided(const SourcePtr& storage, std::size_t element_size, const Shap
             to_string(shape), to_string(strides), offset, storage->size() / element_size);
   }
   SourcePtr spanned = slice(storage, offset * element_size, span * element_size);
-  if (contiguous) return spanned;
+  if (is_in_c_order(shape, strides)) return spanned;
   if (storage->access() != Access::kInOrder) return std::make_shared<Strided>(spanned, element_size, shape, strides);
   const auto reorder = [=] {
     return read_all(Strided(memory_source(read_all(*spanned)), element_size, shape, strides));
@@ -217,11 +134,15 @@ SourcePtr strided(const SourcePtr& storage, std::size_t element_size, const Shap
   return decoded_source(element_count(shape) * element_size, reorder, spanned);
 }
 
-SourcePtr from_fortran_order(const SourcePtr& storage, std::size_t element_size, const Shape& shape) {
+Shape fortran_strides(const Shape& shape) {
   element_count(shape);
   Shape strides = contiguous_strides(Shape(shape.rbegin(), shape.rend()));
   std::ranges::reverse(strides);
-  return strided(storage, element_size, shape, strides);
+  return strides;
+}
+
+SourcePtr from_fortran_order(const SourcePtr& storage, std::size_t element_size, const Shape& shape) {
+  return strided(storage, element_size, shape, fortran_strides(shape));
 }
 
 SourcePtr box_within(const SourcePtr& whole, std::size_t element_size, const Shape& whole_shape, const Shape& start,

@@ -7,12 +7,17 @@
 
 namespace tensorkeep {
 
+/// Whether a view is one run of its storage, in its own order.
+bool is_in_c_order(const Shape& shape, const Shape& strides);
+
 /// The C-order elements of a view into `storage`. `offset` and `strides` count elements; a stride may be 0.
 /// Throws DamagedError if the view reaches outside the storage.
 SourcePtr strided(const SourcePtr& storage, std::size_t element_size, const Shape& shape, const Shape& strides,
                   std::int64_t offset = 0);
 
-/// The C-order elements of an array that is stored first index fastest.
+/// The strides of an array that is stored first index fastest.
+Shape fortran_strides(const Shape& shape);
+/// The C-order elements of such an array.
 SourcePtr from_fortran_order(const SourcePtr& storage, std::size_t element_size, const Shape& shape);
 
 /// A box cut from a larger tensor, stored in C order.

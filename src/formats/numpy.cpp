@@ -10,6 +10,7 @@
 #include "core/numbers.h"
 #include "core/pattern.h"
 #include "core/tree.h"
+#include "core/view_batches.h"
 #include "core/views.h"
 #include "formats/torch/rebuild.h"
 #include "io/cursor.h"
@@ -126,7 +127,7 @@ NpyHeader read_npy_header(Cursor& in) {
 }
 
 /// Returns nothing for an array of objects or records, which is not a tensor.
-std::optional<Tensor> read_array(const std::string& name, const NpyHeader& header, Cursor& in) {
+std::optional<Tensor> read_array(const std::string& name, const NpyHeader& header, Cursor& in, ViewBatches& batches) {
   Tensor tensor{.name = name, .shape = header.shape};
   if (header.letter == "U" || header.letter == "S") {
     const std::size_t unit = header.letter == "U" ? 4 : 1;
@@ -146,8 +147,10 @@ std::optional<Tensor> read_array(const std::string& name, const NpyHeader& heade
   const auto dtype = code == "V2" ? D::kBFloat16 : dtype_from_numpy(code);
   if (!dtype) return std::nullopt;
   tensor.dtype = *dtype;
-  tensor.source = numpy_elements(in.take_lazily(byte_size(*dtype, tensor.shape)), *dtype, tensor.shape,
-                                 header.big_endian, header.fortran);
+  tensor.source =
+      numpy_elements(in.take_lazily(byte_size(*dtype, tensor.shape)), *dtype, tensor.shape, header.big_endian, false);
+  if (header.fortran)
+    tensor.source = batches.strided(tensor.source, size_of(*dtype), tensor.shape, fortran_strides(tensor.shape));
   return tensor;
 }
 
@@ -172,7 +175,8 @@ std::vector<Tensor> read_pickled_arrays(const std::string& name, Cursor& in) {
   return torch::rebuild(tree, no_storage, false).tensors;
 }
 
-void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr& file, bool checksummed) {
+void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr& file, bool checksummed,
+               ViewBatches& batches) {
   const auto warn = [&](std::string_view what) {
     checkpoint.warnings.push_back(text("array {} {}", quote(name), what));
   };
@@ -180,7 +184,7 @@ void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr&
   with_context("array " + quote(name), [&] {
     Cursor in(file, 0, 128);
     const NpyHeader header = read_npy_header(in);
-    if (auto tensor = read_array(name, header, in)) {
+    if (auto tensor = read_array(name, header, in, batches)) {
       if (tensor->dtype == D::kBFloat16) warn("has the untyped dtype V2, which is read as bfloat16");
       tensors.push_back(*std::move(tensor));
       return;
@@ -203,14 +207,16 @@ void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr&
 std::optional<Checkpoint> read_numpy(const Input& input) {
   Checkpoint checkpoint{.description = "NumPy npz"};
   const ZipReader* zip = input.zip();
+  ViewBatches batches;
   const auto is_array = [](const ZipReader::Member& member) { return member.name.ends_with(".npy"); };
   if (input.head.starts_with(kMagic)) {
     checkpoint.description = "NumPy npy";
-    add_array(checkpoint, without_suffix(base_name(input.path), ".npy"), input.file, false);
+    add_array(checkpoint, without_suffix(base_name(input.path), ".npy"), input.file, false, batches);
   } else if (zip && (zip->members().empty() || std::ranges::any_of(zip->members(), is_array))) {
+    check_tensor_count(std::ranges::count_if(zip->members(), is_array));
     for (const ZipReader::Member& member : zip->members()) {
       if (is_array(member)) {
-        add_array(checkpoint, without_suffix(member.name, ".npy"), zip->open(member), zip->has_checksums());
+        add_array(checkpoint, without_suffix(member.name, ".npy"), zip->open(member), zip->has_checksums(), batches);
       } else if (!member.name.ends_with('/')) {
         checkpoint.warnings.push_back(text("member {} is not an array, and is left out", quote(member.name)));
       }

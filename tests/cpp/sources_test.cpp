@@ -1,7 +1,9 @@
 #include <zstd.h>
 
+#include <atomic>
 #include <numeric>
 
+#include "core/view_batches.h"
 #include "core/views.h"
 #include "io/checksummed.h"
 #include "io/layout.h"
@@ -36,9 +38,34 @@ std::string gathered(const std::string& storage, std::size_t width, const Shape&
   return bytes;
 }
 
+std::string zstd_frame(const std::string& content) {
+  std::string frame(ZSTD_compressBound(content.size()), '\0');
+  frame.resize(ZSTD_compress(frame.data(), frame.size(), content.data(), content.size(), 1));
+  return frame;
+}
+
+/// Like a file, its bytes must be asked for. It counts them.
+class CountedStorage final : public DerivedSource {
+ public:
+  explicit CountedStorage(const SourcePtr& bytes) : DerivedSource(bytes, bytes->size()) {}
+
+  mutable std::atomic<std::uint64_t> bytes_read = 0;
+
+ private:
+  void fill(std::uint64_t offset, ByteSpan out) const override {
+    bytes_read += out.size();
+    inner().read(offset, out);
+  }
+};
+
+std::shared_ptr<CountedStorage> counted_storage(std::string bytes) {
+  return std::make_shared<CountedStorage>(memory_source(std::move(bytes)));
+}
+
 TEST(Views, AnyStridesGiveCOrder) {
   std::mt19937 random(1);
   const std::string storage = random_bytes(random, 1 << 20);
+  const SourcePtr sources[] = {memory_source(storage), counted_storage(storage)};
   for (int trial = 0; trial < 300; ++trial) {
     const std::size_t width = 1 << (random() % 4);
     Shape shape(random() % 5);
@@ -48,10 +75,78 @@ TEST(Views, AnyStridesGiveCOrder) {
       strides.push_back(static_cast<std::int64_t>(random() % (random() % 2 ? 5 : 5000)));
     }
     const auto offset = static_cast<std::int64_t>(random() % 100);
-    ASSERT_EQ(read_at_random(*strided(memory_source(storage), width, shape, strides, offset), random),
+    ASSERT_EQ(read_at_random(*strided(sources[trial % 2], width, shape, strides, offset), random),
               gathered(storage, width, shape, strides, offset))
         << trial;
   }
+}
+
+TEST(Views, AnyViewsInBatchesGiveCOrder) {
+  std::mt19937 random(7);
+  const std::string storage = random_bytes(random, 1 << 22);
+  const SourcePtr source = counted_storage(storage);
+  for (int trial = 0; trial < 100; ++trial) {
+    ViewBatches batches;
+    std::vector<std::pair<SourcePtr, std::string>> views;
+    for (int family = 0; family < 3; ++family) {
+      const std::size_t width = 1 << (random() % 4);
+      Shape shape(1 + random() % 3);
+      Shape strides;
+      for (std::int64_t& size : shape) {
+        size = static_cast<std::int64_t>(1 + random() % 7);
+        strides.push_back(static_cast<std::int64_t>(random() % (random() % 2 ? 50 : 25'000)));
+      }
+      for (int member = 0; member < 5; ++member) {
+        const auto offset = static_cast<std::int64_t>(random() % 3000);
+        shape.back() = random() % 3 == 0 ? static_cast<std::int64_t>(1 + random() % 7) : shape.back();
+        views.emplace_back(batches.strided(source, width, shape, strides, offset),
+                           gathered(storage, width, shape, strides, offset));
+      }
+    }
+    std::ranges::shuffle(views, random);
+    for (const auto& [view, expected] : views) ASSERT_EQ(read_at_random(*view, random), expected) << trial;
+  }
+}
+
+TEST(Views, ManyViewsOfOneStorageReadItAboutOnce) {
+  constexpr std::int64_t kRows = 600;
+  constexpr std::int64_t kColumns = 400;
+  const struct {
+    const char* name;
+    Shape shape, strides;
+    std::int64_t step;
+    bool is_compressed;
+  } cases[] = {
+      {"columns", {kRows}, {kColumns}, 1, false},
+      {"transposed bands of columns", {4, kRows}, {1, kColumns}, 4, false},
+      {"columns of two wide slabs", {2, kRows / 2 - 1}, {kRows / 2 * kColumns, kColumns}, 1, false},
+      {"columns of a compressed storage", {kRows}, {kColumns}, 1, true},
+  };
+  std::mt19937 random(8);
+  const std::string storage = random_bytes(random, 4 * kRows * kColumns);
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.name);
+    const auto stored = counted_storage(c.is_compressed ? zstd_frame(storage) : storage);
+    const SourcePtr source = checksummed(c.is_compressed ? from_zstd(stored, storage.size()) : stored, Crc::kZip,
+                                         crc(Crc::kZip, bytes_of(storage)));
+    ViewBatches batches;
+    std::vector<std::pair<std::int64_t, SourcePtr>> views;
+    for (std::int64_t offset = 0; offset < kColumns; offset += c.step)
+      views.emplace_back(offset, batches.strided(source, 4, c.shape, c.strides, offset));
+    std::ranges::shuffle(views, random);
+    for (const auto& [offset, view] : views)
+      ASSERT_EQ(read_all(*view), gathered(storage, 4, c.shape, c.strides, offset));
+    EXPECT_LE(stored->bytes_read, 2 * storage.size());
+  }
+}
+
+TEST(Views, ViewsInBatchesStillVerifyTheirStorage) {
+  const SourcePtr source = checksummed(counted_storage(std::string(40'000, 'x')), Crc::kZip, 1);
+  ViewBatches batches;
+  const SourcePtr first = batches.strided(source, 4, {100}, {100}, 0);
+  const SourcePtr second = batches.strided(source, 4, {100}, {100}, 1);
+  EXPECT_TRUE(throws<DamagedError>([&] { read_all(*first); }, {"checksum"}));
+  EXPECT_TRUE(throws<DamagedError>([&] { read_all(*second); }, {"checksum"}));
 }
 
 TEST(Views, ViewOutsideItsStorageIsDamage) {
@@ -84,12 +179,6 @@ TEST(Views, HolesAndOverlapsAreDamage) {
   EXPECT_TRUE(throws<DamagedError>([&] { assemble({piece(0)}, 1, {4}); }, {"hold 2 elements"}));
   EXPECT_TRUE(throws<DamagedError>([&] { assemble({piece(0), piece(1)}, 1, {4}); }, {"overlap"}));
   EXPECT_TRUE(throws<DamagedError>([&] { assemble({piece(0), piece(3)}, 1, {4}); }, {"does not fit"}));
-}
-
-std::string zstd_frame(const std::string& content) {
-  std::string frame(ZSTD_compressBound(content.size()), '\0');
-  frame.resize(ZSTD_compress(frame.data(), frame.size(), content.data(), content.size(), 1));
-  return frame;
 }
 
 TEST(Zstd, FramesGiveTheirBytesInAnyOrderAndNoOtherSize) {

@@ -8,7 +8,7 @@
 #include "core/limits.h"
 #include "core/numbers.h"
 #include "core/tree.h"
-#include "core/views.h"
+#include "core/view_batches.h"
 #include "formats/numpy.h"
 #include "formats/torch/torch.h"
 #include "tensorkeep/core/text.h"
@@ -199,8 +199,8 @@ class Rebuilder {
       view = slice(storage, 0, size);
     }
     if (!view) {
-      view = strided(byte_swapped(storage, big_endian_ ? size_of(component_of(place.dtype)) : 1), size_of(place.dtype),
-                     place.shape, place.strides, place.offset);
+      view = byte_swapped(batches_.strided(storage, size_of(place.dtype), place.shape, place.strides, place.offset),
+                          big_endian_ ? size_of(component_of(place.dtype)) : 1);
     }
     return view;
   }
@@ -268,6 +268,7 @@ class Rebuilder {
   const Value::Node* passed_over_ = nullptr;
   std::unordered_map<std::string, SourcePtr> storages_;
   std::map<Window, SourcePtr> views_;
+  ViewBatches batches_;
   std::vector<std::pair<std::size_t, Window>> windows_;
   std::unordered_map<std::string, int> uses_;
 };
