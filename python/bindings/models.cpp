@@ -29,7 +29,8 @@ int run_command(const std::vector<nb::bytes>& given) {
     const auto* raised = dynamic_cast<const nb::python_error*>(&error);
     if (!raised) return error.what();
     const nb::gil_scoped_acquire gil;
-    return nb::str(raised->value()).c_str();
+    // Lines that are not indented would be shown as one.
+    return replace_all(replace_all(nb::str(raised->value()).c_str(), "\n  ", "\n"), "\n", "\n  ");
   };
   return without_gil(
       [&] { return cli::run_command_line(static_cast<int>(given.size()), argv.data(), {python_runtime(), describe}); });

@@ -2,11 +2,15 @@
 
 #include "bindings.h"
 #include "frontend/cli/hints.h"
+#include "tensorkeep/core/text.h"
 
 namespace tensorkeep::python {
 namespace {
 
 nb::object errors(const char* name) { return nb::module_::import_("tensorkeep._errors").attr(name); }
+
+/// Errors and notes end up on a terminal, and may quote any file.
+std::string for_python(const std::string& message) { return printable_message(cli::in_python_terms(message)); }
 
 void check_for_interrupt(std::uint64_t /*done*/, std::uint64_t /*total*/) {
   // Taking the GIL may mean waiting for another thread, so it is done only now and then.
@@ -31,7 +35,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const auto* io = dynamic_cast<const IoError*>(&error);
-    const nb::object message = to_str(cli::in_python_terms(without_credentials(error.what())));
+    const nb::object message = to_str(for_python(without_credentials(error.what())));
     const nb::object exception = io ? errors("io_error")(io->code(), message) : errors(class_for(error))(message);
     PyErr_SetObject(exception.type().ptr(), exception.ptr());
   }
@@ -44,7 +48,7 @@ Context warning_context() {
   context.on_progress = check_for_interrupt;
   context.on_note = [](const std::string& note) {
     const nb::gil_scoped_acquire gil;
-    errors("warn")(to_str(cli::in_python_terms(note)));
+    errors("warn")(to_str(for_python(note)));
   };
   return context;
 }
@@ -52,7 +56,7 @@ Context warning_context() {
 Context logging_context(std::vector<std::string>& notes) {
   Context context = warning_context();
   context.on_note = [&notes](const std::string& note) {
-    notes.push_back(cli::in_python_terms(note));
+    notes.push_back(for_python(note));
     const nb::gil_scoped_acquire gil;
     const bool warns = note.starts_with(kWarning);
     errors(warns ? "warn" : "log")(to_str(notes.back().substr(warns ? kWarning.size() : 0)));

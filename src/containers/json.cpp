@@ -239,7 +239,9 @@ class Printer {
       print_special("\ufffd");
       return 1;
     }
-    out += style_.ascii || code < 0x7f ? json_escape(code) : std::string(content.substr(0, size));
+    const std::string_view character = content.substr(0, size);
+    const bool is_escaped = style_.ascii || code < 0x7f || (style_.for_terminal && printable(character) != character);
+    out += is_escaped ? json_escape(code) : std::string(character);
     return size;
   }
 

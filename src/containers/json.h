@@ -15,6 +15,8 @@ void check_json(std::string_view json);
 struct JsonStyle {
   int indent = 0;  ///< 0 for one line without spaces.
   bool ascii = false;
+  /// Escapes whatever printable() would, where JSON itself allows some of that.
+  bool for_terminal = false;
   /// Writes NaN and Infinity as Python does, rather than null.
   bool python_floats = false;
 };

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <initializer_list>
@@ -33,6 +34,27 @@ std::optional<double> parse_quantity(std::string_view quantity,
     if (number && unit == name) return *number * scale;
   }
   return std::nullopt;
+}
+
+/// The bytes of the first character. A byte that starts none counts as one.
+std::string_view first_character(std::string_view utf8) {
+  const auto size = static_cast<std::size_t>(std::countl_one(static_cast<unsigned char>(utf8[0])));
+  const auto continues = [](char c) { return (c & 0xc0) == 0x80; };
+  const bool is_whole =
+      size >= 2 && size <= 4 && size <= utf8.size() && std::ranges::all_of(utf8.substr(1, size - 1), continues);
+  return utf8.substr(0, is_whole ? size : 1);
+}
+
+unsigned code_of(std::string_view character) {
+  unsigned code = static_cast<unsigned char>(character[0]);
+  if (character.size() > 1) code &= 0x7fU >> character.size();
+  for (const char c : character.substr(1)) code = code << 6 | (c & 0x3fU);
+  return code;
+}
+
+bool is_control(unsigned code) {
+  const bool overrides_direction = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return code < 0x20 || (code >= 0x7f && code <= 0x9f) || overrides_direction;
 }
 
 }  // namespace
@@ -129,15 +151,27 @@ std::uint64_t parse_size(std::string_view size) {
 
 std::string printable(std::string_view raw) {
   std::string result;
-  for (const char c : raw) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < 0x20 || byte == 0x7f) {
-      result += fmt::format("\\x{:02x}", byte);
+  result.reserve(raw.size());
+  while (!raw.empty()) {
+    const std::string_view character = first_character(raw);
+    raw.remove_prefix(character.size());
+    if (const unsigned code = code_of(character); !is_control(code)) {
+      result += character;
     } else {
-      result += c;
+      result += character.size() == 1 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
     }
   }
   return result;
+}
+
+std::string printable_message(std::string_view raw) {
+  constexpr std::string_view kNextLine = "\n  ";
+  std::string result;
+  for (std::size_t end = 0; (end = raw.find(kNextLine)) != std::string_view::npos;) {
+    result.append(printable(raw.substr(0, end))).append(kNextLine);
+    raw.remove_prefix(end + kNextLine.size());
+  }
+  return result + printable(raw);
 }
 
 std::string quote(std::string_view raw) {

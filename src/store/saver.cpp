@@ -33,7 +33,7 @@ Saver::~Saver() {
   try {
     wait();
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "tensorkeep: the last save failed: %s\n", error.what());
+    std::fprintf(stderr, "tensorkeep: the last save failed: %s\n", printable_message(error.what()).c_str());
   }
 }
 

@@ -73,6 +73,7 @@ TEST(Containers, JsonTextIsEscaped) {
   const Value odd("\"\\\n\x01\x7f é😀\xff");
   EXPECT_EQ(to_json(odd), "\"\\\"\\\\\\n\\u0001\x7f é😀\ufffd\"");
   EXPECT_EQ(to_json(odd, {.ascii = true}), R"("\"\\\n\u0001\u007f \u00e9\ud83d\ude00\ufffd")");
+  EXPECT_EQ(to_json("\x7f\u009b é", {.for_terminal = true}), R"("\u007f\u009b é")");
   EXPECT_EQ(parse_json("\xef\xbb\xbf\"a\\u0000\\ud83d\\ude00\"").str(), std::string("a\0😀", 6));
 }
 

@@ -59,8 +59,11 @@ double parse_duration(std::string_view duration);
 /// "4096", "500MB" or "2GiB", in bytes.
 std::uint64_t parse_size(std::string_view size);
 
-/// Spells out control characters, so that a file's text cannot steer a terminal.
+/// Spells out control characters (C0, DEL, C1, and those that override the direction of writing), so that a file's text
+/// cannot steer a terminal. Doing it twice changes nothing more.
 std::string printable(std::string_view raw);
+/// printable() for an error or a note, which may go on in indented lines, such as "  hint: ...".
+std::string printable_message(std::string_view raw);
 /// printable(), in double quotes.
 std::string quote(std::string_view raw);
 /// The first few names, quoted, and how many more there are.

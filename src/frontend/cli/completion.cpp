@@ -71,7 +71,8 @@ if [[ $funcstack[1] == _tensorkeep ]]; then _tensorkeep "$@"; else compdef _tens
 Exit run_completion(const Arguments& arguments, const Context& /*context*/) {
   const std::string shell = arguments.string("SHELL");
   if (shell != "bash" && shell != "zsh") fail("there are completions for bash and zsh, not for {}", quote(shell));
-  print(shell == "bash" ? bash_script(all_commands()) : zsh_script(all_commands()));
+  const std::string script = shell == "bash" ? bash_script(all_commands()) : zsh_script(all_commands());
+  for (const std::string_view line : split(script, '\n')) print(line);
   return kFine;
 }
 

@@ -163,8 +163,8 @@ Exit run_show(const Arguments& arguments, const Context& context) {
   const std::size_t most = arguments.has("--all") || arguments.has("--json") ? SIZE_MAX : 256;
   present(arguments, show(open_given(arguments, context), arguments.string("NAME"), most), [](const Value& shown) {
     if (!shown["dtype"].is_null()) return print_values(shown);
-    print(shown["value"].has_node() ? to_json(shown["value"], {.indent = 2, .python_floats = true})
-                                    : plain(shown["value"]));
+    if (!shown["value"].has_node()) return print(plain(shown["value"]));
+    print_json(shown["value"], {.indent = 2, .python_floats = true});
   });
   return kFine;
 }

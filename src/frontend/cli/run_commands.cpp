@@ -29,7 +29,7 @@ Exit run_latest(const Arguments& arguments, const Context& context) {
                         options.older_than > 0 && !options.or_newest ? " that old" : "",
                         arguments.has("--wait") ? " came before the wait timed out" : "");
   }
-  arguments.has("--json") ? print_json(to_value(*entry)) : print(entry->path);
+  arguments.has("--json") ? print_json(to_value(*entry)) : print_path(entry->path);
   return kFine;
 }
 
@@ -51,7 +51,7 @@ Exit run_best(const Arguments& arguments, const Context& context) {
     entries.push_back(to_value(entry));
     entries.items().back().add("score", best.ranking.score(entry));
     scores.push_back(text("{} {}", runs.size() == 1 ? entry.name : entry.path, brief(best.ranking.score(entry))));
-    if (!arguments.has("--json")) print(entry.path);
+    if (!arguments.has("--json")) print_path(entry.path);
   }
   if (arguments.has("--json"))
     print_json(
@@ -119,7 +119,6 @@ Exit run_watch(const Arguments& arguments, const Context& context) {
   bool failed = false;
   for (std::optional<Entry> entry;
        seen < most && (entry = watcher.next(arguments.seconds("--timeout").value_or(HUGE_VAL)));) {
-    std::string line = entry->path;
     // A command that is new to the run may turn out to measure what the checkpoint has already.
     const auto new_scores = [&](const std::string& path) {
       const Metrics scores = evaluate(path);
@@ -131,8 +130,9 @@ Exit run_watch(const Arguments& arguments, const Context& context) {
     ++seen;
     failed = failed || !scores;
     if (!scores) continue;
-    for (const auto& [name, score] : *scores) line += text("  {}={}", name, entry->metrics[name] = score);
-    print(arguments.has("--json") ? to_json(to_value(*entry)) : line);
+    std::string scored;
+    for (const auto& [name, score] : *scores) scored += text("  {}={}", name, entry->metrics[name] = score);
+    arguments.has("--json") ? print_json(to_value(*entry), {}) : print_path(entry->path, scored);
     finish_output();
   }
   if (seen == 0) fail<NotFoundError>("{}: no checkpoint came before the wait timed out", run.folder());

@@ -42,7 +42,7 @@ Exit run_decode(const Arguments& arguments, const Context& context) {
       say(text("{}: cut off: the scores end in the middle of a word, or of the graph", paths[i]));
     described.push_back(Value::map({{"path", paths[i]}, {"hypotheses", to_value(results[i])}}));
     for (const Hypothesis& hypothesis : arguments.has("--json") ? Hypotheses() : results[i])
-      print(printable(hypothesis.text) + (options.n_best > 1 ? text("\t{:.4f}", hypothesis.score) : ""));
+      options.n_best > 1 ? print_cells({hypothesis.text, text("{:.4f}", hypothesis.score)}) : print(hypothesis.text);
   }
   if (arguments.has("--json")) print_json(paths.size() == 1 ? described.item(0) : Value::map({{"results", described}}));
   return kFine;
@@ -55,13 +55,13 @@ Exit report_transcripts(const Value& result, const Arguments& arguments) {
     return status;
   }
   for (const Value& one : result["utterances"].items()) {
-    const auto shown = [&](const char* field) { return printable(one[field].str()); };
+    const auto shown = [&](const char* field) { return one[field].str(); };
     const char* name = one["id"].is_null() ? "path" : "id";
     if (!one["reference"].is_null()) {
-      print(text("{}\t{}/{}\t{}\t{}", shown(name), one["word_errors"].integer(), one["reference_words"].integer(),
-                 shown("text"), shown("reference")));
+      print_cells({shown(name), text("{}/{}", one["word_errors"].integer(), one["reference_words"].integer()),
+                   shown("text"), shown("reference")});
     } else {
-      print(one["id"].is_null() ? shown("text") : text("{}\t{}", shown("id"), shown("text")));
+      one["id"].is_null() ? print(shown("text")) : print_cells({shown("id"), shown("text")});
     }
   }
   if (result["wer"].is_null()) return status;

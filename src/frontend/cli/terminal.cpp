@@ -67,6 +67,12 @@ std::size_t width_of(std::string_view cell) {
   return std::ranges::count_if(cell, [](char c) { return (c & 0xc0) != 0x80; });
 }
 
+void print_as_it_is(std::string_view line) {
+  progress_bar().clear();
+  std::fwrite(line.data(), 1, line.size(), stdout);
+  std::fputc('\n', stdout);
+}
+
 }  // namespace
 
 void Interrupted::die() const {
@@ -99,21 +105,28 @@ Context terminal_context() {
   return context;
 }
 
-void print(std::string_view line) {
-  progress_bar().clear();
-  std::fwrite(line.data(), 1, line.size(), stdout);
-  std::fputc('\n', stdout);
+void print(std::string_view line) { print_as_it_is(printable(line)); }
+
+void print_cells(std::vector<std::string> cells) {
+  for (std::string& cell : cells) cell = printable(cell);
+  print_as_it_is(join(cells, "\t"));
 }
 
-void print_json(const Value& value) { print(to_json(value, {.indent = isatty(STDOUT_FILENO) ? 2 : 0})); }
+void print_path(std::string_view path, std::string_view remark) {
+  print_as_it_is((isatty(STDOUT_FILENO) ? printable(path) : std::string(path)) + printable(remark));
+}
+
+void print_json(const Value& value, JsonStyle style) {
+  style.for_terminal = true;
+  print_as_it_is(to_json(value, style));
+}
+
+void print_json(const Value& value) { print_json(value, {.indent = isatty(STDOUT_FILENO) ? 2 : 0}); }
 
 void say(std::string_view message) {
   progress_bar().clear();
   std::fflush(stdout);
-  std::vector<std::string> lines;
-  const std::string shown = without_credentials(message);
-  for (const std::string_view line : split(shown, '\n')) lines.push_back(printable(line));
-  std::fputs(text("tensorkeep: {}\n", join(lines, "\n")).c_str(), stderr);
+  std::fputs(text("tensorkeep: {}\n", printable_message(without_credentials(message))).c_str(), stderr);
 }
 
 void finish_output() {
@@ -150,7 +163,7 @@ void Table::print() const {
       const std::string padding(widths[c] - std::min(widths[c], width_of(row[c])), ' ');
       line += (right_[c] ? padding + row[c] : row[c] + padding) + "  ";
     }
-    cli::print(line.substr(0, line.find_last_not_of(' ') + 1));
+    print_as_it_is(line.substr(0, line.find_last_not_of(' ') + 1));
   }
 }
 

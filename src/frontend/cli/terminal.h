@@ -4,10 +4,12 @@
 #include <string_view>
 #include <vector>
 
+#include "containers/json.h"
 #include "tensorkeep/core/value.h"
 #include "tensorkeep/io/file_system.h"
 
-// Results go to standard output; notes, errors and the progress bar go to standard error.
+// Results go to standard output; notes, errors and the progress bar go to standard error. Each function here
+// spells out the control characters in what it is given, so its callers need not.
 
 namespace tensorkeep::cli {
 
@@ -27,7 +29,13 @@ Context terminal_context();
 void clean_up_on_interrupt();
 
 void print(std::string_view line);
+/// One line, with tabs between the cells.
+void print_cells(std::vector<std::string> cells);
+/// A path that a script may go on to open. It is exact, unless it goes to a terminal.
+void print_path(std::string_view path, std::string_view remark = {});
+/// Indented on a terminal, and else on one line.
 void print_json(const Value& value);
+void print_json(const Value& value, JsonStyle style);
 void say(std::string_view message);
 /// Flushes, and throws IoError if any output was lost.
 void finish_output();

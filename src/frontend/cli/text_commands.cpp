@@ -54,12 +54,13 @@ Value scored(Generator& generator, std::vector<std::string> texts, const Argumen
   return generator.score(texts, sources);
 }
 
-std::string line_for(const Value& result) {
+std::vector<std::string> cells_for(const Value& result) {
   if (!result["perplexity"].is_null())
-    return text("{:.6f}\t{:.6f}", result["log_probability"].number(), result["perplexity"].number());
+    return {text("{:.6f}", result["log_probability"].number()), text("{:.6f}", result["perplexity"].number())};
   std::vector<std::string> cells;
   const auto add_class = [&](const Value& label, const Value& number) {
-    cells.push_back(text("{}\t{:.6f}", printable(label.str()), number.number()));
+    cells.push_back(label.str());
+    cells.push_back(text("{:.6f}", number.number()));
   };
   for (const auto& [label, value] : result["values"].entries()) add_class(label, value);
   for (const Value& label : result["labels"].items()) add_class(label, result["probabilities"][label.str()]);
@@ -67,10 +68,10 @@ std::string line_for(const Value& result) {
     add_class(result["label"], result["probabilities"][result["label"].str()]);
   const auto& beams = result["hypotheses"].items();
   for (const Value& beam : beams) {
-    cells.push_back(printable(beam["text"].str()));
+    cells.push_back(beam["text"].str());
     if (beams.size() > 1) cells.push_back(text("{:.4f}", beam["score"].number()));
   }
-  return join(cells, "\t");
+  return cells;
 }
 
 Exit run_generate(const Arguments& arguments, const Context& context) {
@@ -104,8 +105,10 @@ Exit run_generate(const Arguments& arguments, const Context& context) {
     print_json(Value::map({{"results", results}}));
   } else {
     // Output and input stay aligned line by line, as scoring a translation needs.
-    for (std::size_t i = 0; i < texts.size(); ++i)
-      print(std::string(blanks_before[i], '\n') + line_for(results.item(i)));
+    for (std::size_t i = 0; i < texts.size(); ++i) {
+      for (std::size_t blank = 0; blank < blanks_before[i]; ++blank) print("");
+      print_cells(cells_for(results.item(i)));
+    }
   }
   return kFine;
 }
@@ -126,7 +129,7 @@ Exit run_synthesize(const Arguments& arguments, const Context& context) {
   if (arguments.has("--json")) {
     print_json(written);
   } else {
-    for (const Value& clip : written["clips"].items()) print(printable(clip["path"].str()));
+    for (const Value& clip : written["clips"].items()) print_path(clip["path"].str());
     say(text("wrote {}; the real-time factor is {:.3g}", written["index"].str(), written["rtf"].number()));
   }
   return kFine;
