@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <new>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -60,7 +61,24 @@ class IoError : public Error {
   int code_;
 };
 
-/// Returns `action()`, putting `context` in front of the message of any Error that it throws.
+/// A std::bad_alloc that says what was being read. It is no Error, so that nobody takes it for a fault of the file.
+class OutOfMemory : public std::bad_alloc {
+ public:
+  const char* what() const noexcept override { return message_.what(); }
+
+  /// `failure`, with "`context`: " in front of whatever it says already.
+  static OutOfMemory within(std::string_view context, const std::bad_alloc& failure) {
+    const auto* known = dynamic_cast<const OutOfMemory*>(&failure);
+    OutOfMemory result = known ? *known : OutOfMemory();
+    result.message_.add_context(context);
+    return result;
+  }
+
+ private:
+  Error message_{"out of memory"};
+};
+
+/// Returns `action()`, putting `context` in front of the message of any Error that it throws, or of a lack of memory.
 template <class Action>
 decltype(auto) with_context(std::string_view context, const Action& action) {
   try {
@@ -68,6 +86,8 @@ decltype(auto) with_context(std::string_view context, const Action& action) {
   } catch (Error& error) {
     error.add_context(context);
     throw;
+  } catch (const std::bad_alloc& failure) {
+    throw OutOfMemory::within(context, failure);
   }
 }
 

@@ -75,6 +75,8 @@ int run_command_line(int argc, char** argv, const Host& host) {
   } catch (const NotFoundError& error) {
     say(error.what());
     return kNo;
+  } catch (const OutOfMemory& error) {
+    say(error.what());
   } catch (const std::bad_alloc&) {
     say("out of memory");
   } catch (const std::exception& error) {
