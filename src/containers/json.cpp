@@ -48,9 +48,37 @@ class JsonChecker : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonC
   bool StartObject() { return StartArray(); }
   bool EndArray(std::size_t /*count*/) { return depth_-- > 0; }
   bool EndObject(std::size_t count) { return EndArray(count); }
+  std::size_t depth() const { return depth_; }
 
  private:
   std::size_t depth_ = 0;
+};
+
+/// Keeps nothing, but refuses more values than may be built.
+class JsonCounter : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonCounter> {
+ public:
+  explicit JsonCounter(std::string_view ignored_key = {}) : ignored_key_(ignored_key) {}
+
+  std::uint64_t outermost_keys = 0;
+
+  /// Every value that has no method of its own.
+  bool Default() {
+    if (++values_ > limits::kValues) fail("the JSON holds more than the limit of {} values", limits::kValues);
+    return true;
+  }
+  bool Key(const char* name, std::size_t size, bool /*copy*/) {
+    if (checker_.depth() == 1 && std::string_view(name, size) != ignored_key_) ++outermost_keys;
+    return true;
+  }
+  bool StartArray() { return Default() && checker_.StartArray(); }
+  bool StartObject() { return StartArray(); }
+  bool EndArray(std::size_t count) { return checker_.EndArray(count); }
+  bool EndObject(std::size_t count) { return EndArray(count); }
+
+ private:
+  JsonChecker checker_;
+  std::string_view ignored_key_;
+  std::uint64_t values_ = 0;
 };
 
 class JsonBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonBuilder> {
@@ -100,7 +128,6 @@ class JsonBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonB
   }
 
   bool add(Value value) {
-    if (++count_ > limits::kValues) fail("the JSON holds more than the limit of {} values", limits::kValues);
     if (open_.empty()) {
       result = std::move(value);
     } else if (open_.back().is(Kind::kList)) {
@@ -120,7 +147,6 @@ class JsonBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonB
 
   JsonChecker checker_;
   std::vector<Value> open_;
-  std::uint64_t count_ = 0;
   std::size_t last_map_size_ = 0;
   std::array<Value, 256> recent_strings_;
 };
@@ -266,6 +292,11 @@ class Printer {
 }  // namespace
 
 Value parse_json(std::string_view json) {
+  // Each value but the last takes two bytes at least.
+  if (json.size() > 2 * limits::kValues) {
+    JsonCounter counter;
+    read_json(json, counter);
+  }
   JsonBuilder builder;
   read_json(json, builder);
   return builder.result;
@@ -274,6 +305,12 @@ Value parse_json(std::string_view json) {
 void check_json(std::string_view json) {
   JsonChecker checker;
   read_json(json, checker);
+}
+
+std::uint64_t count_json_keys(std::string_view json, std::string_view ignored) {
+  JsonCounter counter(ignored);
+  read_json(json, counter);
+  return counter.outermost_keys;
 }
 
 std::string to_json(const Value& value, const JsonStyle& style) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,8 @@ namespace tensorkeep {
 Value parse_json(std::string_view json);
 /// Throws what parse_json() would for bad syntax, and builds nothing.
 void check_json(std::string_view json);
+/// How many keys the outermost object has, other than `ignored`. Builds nothing, and throws as check_json() does.
+std::uint64_t count_json_keys(std::string_view json, std::string_view ignored);
 
 struct JsonStyle {
   int indent = 0;  ///< 0 for one line without spaces.

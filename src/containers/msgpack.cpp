@@ -34,32 +34,47 @@ std::string sized(int type_for_32_bits, std::uint64_t size) {
 
 class Reader {
  public:
-  Reader(Cursor& in, const ReadExtension& read_extension) : in_(in), read_extension_(read_extension) {}
+  Reader(Cursor& in, const ReadExtension& read_extension) : in_(in), start_(in), read_extension_(read_extension) {}
 
   Value read(int depth) {
     if (depth > limits::kNesting) fail("the msgpack nests deeper than the limit of {}", limits::kNesting);
     if (++count_ > limits::kValues) fail("the msgpack holds more than the limit of {} values", limits::kValues);
+    if (builds_ && count_ == limits::kValuesBeforeCounting) count_all();
     const int type = in_.number<std::uint8_t>();
     if (type < kFixMap || type >= kNegativeFix) return static_cast<std::int8_t>(type);
     if (type < kFixList) return map(type - kFixMap, depth);
     if (type < kFixString) return list(type - kFixList, depth);
-    if (type < kNil) return in_.take(type - kFixString);
+    if (type < kNil) return content(Kind::kString, type - kFixString);
     if (type == kNil) return {};
     if (type == kFalse || type == kTrue) return type == kTrue;
     if (type >= kMap16) return map(big_endian(in_, 2 << (type - kMap16)), depth);
     if (type >= kList16) return list(big_endian(in_, 2 << (type - kList16)), depth);
-    if (type >= kString8) return in_.take(big_endian(in_, 1 << (type - kString8)));
+    if (type >= kString8) return content(Kind::kString, big_endian(in_, 1 << (type - kString8)));
     if (type >= kFixExtension1) return extension(1 << (type - kFixExtension1));
     if (type >= kSigned8) return signed_integer(1 << (type - kSigned8));
     if (type >= kUnsigned8) return unsigned_integer(big_endian(in_, 1 << (type - kUnsigned8)));
     if (type == kFloat64) return std::bit_cast<double>(big_endian(in_, 8));
     if (type == kFloat32) return double{std::bit_cast<float>(static_cast<std::uint32_t>(big_endian(in_, 4)))};
     if (type >= kExtension8) return extension(big_endian(in_, 1 << (type - kExtension8)));
-    if (type >= kBytes8) return Value::bytes(std::string(in_.take(big_endian(in_, 1 << (type - kBytes8)))));
+    if (type >= kBytes8) return content(Kind::kBytes, big_endian(in_, 1 << (type - kBytes8)));
     damaged("malformed msgpack at byte {}", in_.position() - 1);
   }
 
  private:
+  /// Reads from the start, keeping nothing, to see whether the whole is within the limits.
+  void count_all() const {
+    Cursor in = start_;
+    Reader counter(in, read_extension_);
+    counter.builds_ = false;
+    counter.read(0);
+  }
+
+  Value content(Kind kind, std::uint64_t size) {
+    if (builds_) return {kind, std::string(in_.take(size))};
+    in_.skip(size);
+    return {};
+  }
+
   Value signed_integer(int width) {
     const int unused = 64 - 8 * width;
     return static_cast<std::int64_t>(big_endian(in_, width) << unused) >> unused;
@@ -74,7 +89,10 @@ class Reader {
 
   Value list(std::uint64_t size, int depth) {
     Value result = Value::list();
-    for (; size > 0; --size) result.push_back(read(depth + 1));
+    for (; size > 0; --size) {
+      Value item = read(depth + 1);
+      if (builds_) result.push_back(std::move(item));
+    }
     return result;
   }
 
@@ -82,7 +100,8 @@ class Reader {
     Value result = Value::map();
     for (; size > 0; --size) {
       Value key = read(depth + 1);
-      result.add(std::move(key), read(depth + 1));
+      Value child = read(depth + 1);
+      if (builds_) result.add(std::move(key), std::move(child));
     }
     return result;
   }
@@ -90,12 +109,17 @@ class Reader {
   Value extension(std::uint64_t size) {
     if (!read_extension_) damaged("unexpected msgpack extension at byte {}", in_.position());
     const int type = in_.number<std::uint8_t>();
-    return read_extension_(type, in_.take_lazily(size));
+    if (++extensions_ > limits::kTensors) fail("the msgpack holds more than the limit of {} arrays", limits::kTensors);
+    const SourcePtr payload = in_.take_lazily(size);
+    return builds_ ? read_extension_(type, payload) : Value();
   }
 
   Cursor& in_;
+  Cursor start_;
   const ReadExtension& read_extension_;
+  bool builds_ = true;
   std::uint64_t count_ = 0;
+  std::uint64_t extensions_ = 0;
 };
 
 class Writer {

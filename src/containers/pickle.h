@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -14,9 +15,13 @@ namespace tensorkeep {
 inline constexpr std::string_view kPersistentId = "pickle.persistent id";
 Value persistent_id(Value id);
 
+/// How many bytes of an object its reader will use where they lie, as it does an array's data. They cost nothing,
+/// however often the object is named.
+using BorrowedBytes = std::function<std::uint64_t(const Value& object)>;
+
 /// Reads one binary pickle (protocols 1 to 5), and runs nothing: a call becomes an object that holds its arguments.
 /// OrderedDicts and defaultdicts become maps, and cycles end in back references. Throws DamagedError.
-Value read_pickle(Cursor& cursor);
+Value read_pickle(Cursor& cursor, const BorrowedBytes& borrowed_bytes = {});
 
 /// For a pickle of millions of small records: it takes them as they come, and they are then freed. What it is given
 /// may hold cycles, and so must not be walked. A record that the pickle names a second time comes as it is there.

@@ -1,8 +1,8 @@
-#include <unordered_map>
-
 #include "containers/pickle.h"
+#include "containers/pickle_limits.h"
 #include "containers/pickle_memo.h"
 #include "containers/pickle_opcodes.h"
+#include "containers/pickle_untangler.h"
 #include "core/limits.h"
 #include "tensorkeep/core/text.h"
 
@@ -11,6 +11,7 @@ namespace {
 
 using Kind = Value::Kind;
 using pickle::Op;
+using pickle::Untangler;
 using std::uint32_t;
 using std::uint64_t;
 using std::uint8_t;
@@ -34,82 +35,9 @@ std::string latin1_from_utf8(std::string_view utf8) {
   return bytes;
 }
 
-/// Cuts the cycles in what the machine built, and checks the limits that keep every later walk short.
-class Untangler {
- public:
-  /// Marks a node's identity while the machine lives: the result holds this node.
-  static constexpr uint32_t kReached = 0x8000'0000;
-
-  /// Only what was pushed a second time can be met twice.
-  void may_be_shared(const Value& value) {
-    if (value.has_node()) shared_.try_emplace(&value.node());
-  }
-
-  void untangle(Value& root, uint64_t most_values) {
-    most_values_ = std::min(most_values, limits::kValues);
-    Extent extent;
-    enter(root, 0, extent);
-  }
-
- private:
-  struct Extent {
-    uint64_t values = 0;
-    int height = 0;
-    bool finished = false;
-  };
-
-  void enter(Value& value, int depth, Extent& parent) {
-    ++parent.values;
-    if (!value.has_node()) return;
-    Value::Node& node = value.node();
-    Extent alone;
-    const auto known = shared_.find(&node);
-    Extent& own = known == shared_.end() ? alone : known->second;
-    if (node.identity == 0) {
-      check(depth, 0);
-      node.identity = kReached;
-      enter_children(node, depth, own);
-    } else if (node.identity == kReached) {
-      node.identity |= ++identities_;
-    }
-    if (!own.finished) {
-      value = Value::back_reference(node.identity & ~kReached);
-      return;
-    }
-    parent.values += own.values;
-    parent.height = std::max(parent.height, own.height + 1);
-    check(depth + own.height, parent.values);
-  }
-
-  void enter_children(Value::Node& node, int depth, Extent& extent) {
-    const auto child = [&](Value& value) { enter(value, depth + 1, extent); };
-    // In the order of writing, so that a back reference always names something that has been started.
-    if (node.instance) {
-      child(node.instance->type);
-      child(node.instance->arguments);
-    }
-    std::ranges::for_each(node.items, child);
-    for (auto& [key, value] : node.entries) {
-      child(key);
-      child(value);
-    }
-    if (node.instance) child(node.instance->state);
-    extent.finished = true;
-  }
-
-  void check(int depth, uint64_t values) const {
-    if (depth > limits::kNesting) fail("the pickle nests deeper than the limit of {}", limits::kNesting);
-    if (values > most_values_) fail("the pickle's shared parts expand past the limit of {} values", most_values_);
-  }
-
-  uint64_t most_values_ = 0;
-  std::unordered_map<const Value::Node*, Extent> shared_;
-  uint32_t identities_ = 0;
-};
-
 class Machine {
  public:
-  explicit Machine(Cursor& cursor) : in_(cursor) {}
+  Machine(Cursor& cursor, BorrowedBytes borrowed_bytes) : in_(cursor), untangler_(std::move(borrowed_bytes)) {}
   Machine(Cursor& cursor, RecordTaker taker) : in_(cursor), memo_(cursor), taker_(std::move(taker)) {}
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;
@@ -126,25 +54,40 @@ class Machine {
   Value run() {
     const uint64_t start = in_.position();
     for (Op op = in_.number<Op>(); op != Op::kStop; op = in_.number<Op>()) {
-      if (++steps_ > 2 * limits::kValues || containers_.size() > limits::kValues / 4 ||
-          in_.position() - start > limits::kDocumentBytes) {
-        fail("the pickle is over the limit of {} values or {}", limits::kValues, human_size(limits::kDocumentBytes));
-      }
+      size_since(start).check();
+      ++steps_;
       if (!push_scalar(op) && !build_container(op) && !build_object(op) && !shuffle(op)) {
         damaged("the pickle has an unknown opcode 0x{:02x} at byte {}", static_cast<unsigned>(op), in_.position() - 1);
       }
     }
     Value root = pop();
-    untangler_.untangle(root, 1'000'000 + 4 * steps_);
+    pickle::Size stored = size_since(start);
+    // No opcode makes more than one value.
+    stored.values = steps_;
+    untangler_.untangle(root, stored);
     succeeded_ = true;
     return root;
   }
 
  private:
+  pickle::Size size_since(uint64_t start) const {
+    return {.bytes = in_.position() - start, .opcodes = steps_, .containers = containers_.size()};
+  }
+
+  /// A call may copy its argument, and a pickle may make the same call over and over.
+  void count_copy(uint64_t bytes) {
+    copied_ += bytes;
+    if (copied_ > limits::kSharingRatio * in_.position() + limits::kSharingBytes) {
+      fail("the pickle's shared arguments expand past the limit: {} times its size, plus {}", limits::kSharingRatio,
+           human_size(limits::kSharingBytes));
+    }
+  }
+
   template <class Length>
   std::string_view counted() {
     const uint64_t size = in_.number<Length>();
-    if (size > limits::kDocumentBytes) damaged("the pickle holds a string of {} bytes, which is over the limit", size);
+    if (size > limits::kDocumentBytes)
+      damaged("the pickle holds a string of {} bytes; the limit is {}", size, limits::kDocumentBytes);
     return in_.take(size);
   }
 
@@ -283,9 +226,7 @@ class Machine {
     const std::string_view name = type.is(Kind::kClass) ? std::string_view(type.str()) : "";
     const auto& given = arguments.items();
     if (name == "_codecs\nencode" && given.size() == 2 && given[1].str_or("") == "latin1") {
-      // A memoised string could be decoded over and over.
-      decoded_ += given[0].str().size();
-      if (decoded_ > limits::kHeaderBytes + 2 * in_.position()) fail("the pickle's shared bytes expand past the limit");
+      count_copy(given[0].str().size());
       return Value::bytes(latin1_from_utf8(given[0].str()));
     }
     if ((name == "__builtin__\nbytes" || name == "builtins\nbytes") && given.empty()) return Value::bytes("");
@@ -295,12 +236,11 @@ class Machine {
               Value::Node{.instance = Value::Instance{.type = type, .arguments = arguments, .allocated = allocated}}});
     // Python 2 passed an OrderedDict its items.
     if (name == "collections\nOrderedDict" && given.size() == 1) {
+      count_copy(sizeof(Value::Entry) * given[0].items().size());
       for (const Value& pair : given[0].items()) {
         made.add(pair.item(0), pair.item(1));
         for (const Value& part : pair.items()) untangler_.may_be_shared(part);
       }
-      decoded_ += 64 * given[0].items().size();
-      if (decoded_ > limits::kHeaderBytes + 2 * in_.position()) fail("the pickle's shared lists expand past the limit");
       instance_of(made).arguments = kept(Value::tuple());
     }
     return made;
@@ -424,7 +364,7 @@ class Machine {
   uint64_t steps_at_last_sweep_ = 0;
   std::vector<Value> containers_;
   std::size_t containers_swept_ = 0;
-  uint64_t decoded_ = 0;
+  uint64_t copied_ = 0;
   Untangler untangler_;
   bool succeeded_ = false;
 };
@@ -433,7 +373,10 @@ class Machine {
 
 Value persistent_id(Value id) { return Value::object(Value::class_named("pickle", "persistent id"), {std::move(id)}); }
 
-Value read_pickle(Cursor& cursor) { return Machine(cursor).run(); }
+Value read_pickle(Cursor& cursor, const BorrowedBytes& borrowed_bytes) {
+  pickle::check_size(cursor);
+  return Machine(cursor, borrowed_bytes).run();
+}
 
 Value read_pickle(const SourcePtr& pickle, const RecordTaker& taker) {
   Cursor cursor(pickle);

@@ -12,28 +12,45 @@ namespace {
 /// Fields up to this size are read at once, and copied when written; larger ones are left where they are.
 constexpr std::uint64_t kSmall = 4096;
 
+/// Of a field of bytes it reads only their number, which it gives as the scalar.
+Message::Field read_start_of_field(Cursor& in) {
+  using Wire = Message::Wire;
+  const std::uint64_t tag = in.varint();
+  Message::Field field{.number = static_cast<std::uint32_t>(tag >> 3), .wire = static_cast<Wire>(tag & 7)};
+  if (field.wire == Wire::kVarint || field.wire == Wire::kBytes) {
+    field.scalar = in.varint();
+  } else if (field.wire == Wire::kFixed64) {
+    field.scalar = in.number<std::uint64_t>();
+  } else if (field.wire == Wire::kFixed32) {
+    field.scalar = in.number<std::uint32_t>();
+  } else {
+    field.number = 0;
+  }
+  if (field.number == 0) damaged("malformed protobuf before byte {} of a message", in.position());
+  return field;
+}
+
+/// `count` fields come before `rest`.
+void check_field_count(Cursor rest, std::uint64_t count) {
+  while (!rest.at_end()) {
+    if (++count > limits::kFields) fail("a message has more than the limit of {} fields", limits::kFields);
+    if (const Message::Field field = read_start_of_field(rest); field.wire == Message::Wire::kBytes)
+      rest.skip(field.scalar);
+  }
+}
+
 }  // namespace
 
 Message::Message(SourcePtr bytes) {
   if (!bytes) return;
   const bool resident = bytes->resident() != nullptr;
   for (Cursor in(std::move(bytes), 0, kSmall); !in.at_end();) {
-    const std::uint64_t tag = in.varint();
-    Field field{.number = static_cast<std::uint32_t>(tag >> 3), .wire = static_cast<Wire>(tag & 7)};
-    if (field.wire == Wire::kVarint) {
-      field.scalar = in.varint();
-    } else if (field.wire == Wire::kFixed64) {
-      field.scalar = in.number<std::uint64_t>();
-    } else if (field.wire == Wire::kFixed32) {
-      field.scalar = in.number<std::uint32_t>();
-    } else if (field.wire == Wire::kBytes) {
-      const std::uint64_t size = in.varint();
+    if (fields_.size() == limits::kValuesBeforeCounting) check_field_count(in, fields_.size());
+    Field field = read_start_of_field(in);
+    if (field.wire == Wire::kBytes) {
+      const std::uint64_t size = std::exchange(field.scalar, 0);
       field.bytes = resident || size > kSmall ? in.take_lazily(size) : memory_source(std::string(in.take(size)));
-    } else {
-      field.number = 0;
     }
-    if (field.number == 0) damaged("malformed protobuf before byte {} of a message", in.position());
-    if (fields_.size() == limits::kValues / 4) fail("a message has more than the limit of {} fields", fields_.size());
     fields_.push_back(std::move(field));
   }
 }

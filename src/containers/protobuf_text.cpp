@@ -23,9 +23,9 @@ class Parser {
       const Value name = accept('[') ? extension_name() : word();
       accept(':');
       if (!accept('[')) {
-        fields.add(name, value(depth));
+        add(fields, name, value(depth));
       } else {
-        for (; !accept(']'); accept(',')) fields.add(name, value(depth));
+        for (; !accept(']'); accept(',')) add(fields, name, value(depth));
       }
       if (!accept(',')) accept(';');
     }
@@ -33,8 +33,20 @@ class Parser {
   }
 
  private:
+  void add(const Value& fields, const Value& name, Value value) const {
+    if (builds_) fields.add(name, std::move(value));
+  }
+
+  /// Reads from the start, keeping nothing, to see whether the whole is within the limits.
+  void count_all() const {
+    Parser counter(all_);
+    counter.builds_ = false;
+    counter.message('\0', 0);
+  }
+
   Value value(int depth) {
     if (++count_ > limits::kValues) fail("the text holds more than the limit of {} values", limits::kValues);
+    if (builds_ && count_ == limits::kValuesBeforeCounting && all_.size() > 2 * limits::kValues) count_all();
     if (accept('{')) return message('}', depth + 1);
     if (accept('<')) return message('>', depth + 1);
     if (peek() != '"' && peek() != '\'') return word();
@@ -104,6 +116,7 @@ class Parser {
 
   std::string_view all_;
   std::string_view rest_;
+  bool builds_ = true;
   std::uint64_t count_ = 0;
 };
 

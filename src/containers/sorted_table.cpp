@@ -61,7 +61,7 @@ void for_each_in_block(std::string_view block, const std::function<void(std::str
     key.resize(shared);
     key += in.take(further);
     if (key.size() > 2 * limits::kNameBytes)
-      fail("the table is over the limit of {} bytes in a name", limits::kNameBytes);
+      fail("the table is over the limit of {} bytes in a key", 2 * limits::kNameBytes);
     action(key, in.take(value_size));
   }
 }
@@ -167,7 +167,7 @@ void SortedTable::for_each(const std::function<void(std::string_view, std::strin
   std::size_t count = 0;
   for (const BlockPlace& place : index_->places) {
     for_each_in_block(read_block(*file_, place), [&](std::string_view key, std::string_view value) {
-      if (++count > 2 * limits::kTensors) fail("the table is over the limit of {} entries", limits::kTensors);
+      if (++count > 2 * limits::kTensors) fail("the table is over the limit of {} entries", 2 * limits::kTensors);
       action(key, value);
     });
   }

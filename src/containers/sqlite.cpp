@@ -7,12 +7,12 @@
 #include <exception>
 #include <utility>
 
+#include "core/limits.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
 namespace {
 
-constexpr int kLongestSqliteValue = 16 << 20;
 /// A query may take this many of SQLite's instructions for each byte of the database. A scan takes less than one.
 constexpr std::uint64_t kInstructionsPerByte = 20;
 constexpr int kInstructionsPerCheck = 1000;
@@ -179,7 +179,7 @@ struct SqliteFile::State {
     sqlite3_db_config(database, SQLITE_DBCONFIG_ENABLE_VIEW, 0, nullptr);
     sqlite3_db_config(database, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, nullptr);
     sqlite3_drop_modules(database, nullptr);
-    sqlite3_limit(database, SQLITE_LIMIT_LENGTH, kLongestSqliteValue);
+    sqlite3_limit(database, SQLITE_LIMIT_LENGTH, limits::kSqliteValueBytes);
     const auto is_out_of_work = [](void* self) { return static_cast<State*>(self)->checks_left-- == 0 ? 1 : 0; };
     sqlite3_progress_handler(database, kInstructionsPerCheck, is_out_of_work, this);
   }

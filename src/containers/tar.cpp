@@ -11,7 +11,6 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::size_t kTarBlock = 512;
-constexpr std::size_t kLongestTarRecords = 1 << 20;
 
 struct TarField {
   std::size_t at;
@@ -110,7 +109,7 @@ std::vector<TarMember> read_tar(const SourcePtr& archive) {
     const SourcePtr content = slice(archive, at + kTarBlock, size);
     at += kTarBlock + round_up(size, kTarBlock);
     if (describes_next) {
-      const std::string records = read_all(*content, kLongestTarRecords);
+      const std::string records = read_all(*content, limits::kTarHeaderBytes);
       if (type == 'x') read_pax_records(records, stated);
       if (type == 'L') stated["path"] = records.substr(0, records.find('\0'));
       continue;

@@ -1,5 +1,8 @@
 #include "containers/yaml.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "containers/json.h"
 #include "core/limits.h"
 #include "tensorkeep/core/text.h"
@@ -28,6 +31,8 @@ Value yaml_scalar(std::string_view spelled) {
 class YamlReader {
  public:
   explicit YamlReader(std::string_view content) {
+    if (std::cmp_greater(std::ranges::count(content, '\n'), limits::kValues))
+      fail("it has more than the limit of {} lines", limits::kValues);
     for (const std::string_view line : split(content, '\n')) {
       const std::string_view rest = trim(line);
       if (!rest.empty() && !rest.starts_with('#') && rest != "---")

@@ -79,6 +79,13 @@ ZipReader::Member read_entry(Cursor& directory) {
   return member;
 }
 
+/// `count` members come before `rest`.
+void check_member_count(Cursor rest, uint64_t count) {
+  for (; !rest.at_end(); read_entry(rest)) {
+    if (++count > limits::kZipMembers) fail("the zip has more than the limit of {} members", limits::kZipMembers);
+  }
+}
+
 template <class... Fields>
 std::string record(std::string_view signature, Fields... fields) {
   std::string bytes(signature);
@@ -114,9 +121,10 @@ ZipReader::ZipReader(SourcePtr file) : file_(std::move(file)) {
   Directory found = find_directory(*file_);
   comment_ = std::move(found.comment);
   if (!fits(found.offset, found.size, file_->size())) damaged("the zip directory lies outside the file");
-  if (found.size > 2 * limits::kHeaderBytes)
-    fail("the zip directory has {} bytes, which is over the limit", found.size);
+  if (found.size > limits::kZipDirectoryBytes)
+    fail("the zip directory has {} bytes; the limit is {}", found.size, limits::kZipDirectoryBytes);
   for (Cursor directory(memory_source(read_range(*file_, found.offset, found.size))); !directory.at_end();) {
+    if (members_.size() == limits::kValuesBeforeCounting) check_member_count(directory, members_.size());
     members_.push_back(read_entry(directory));
     has_checksums_ = has_checksums_ || members_.back().crc != 0;
     if (!index_.emplace(members_.back().name, members_.size() - 1).second) {

@@ -94,9 +94,6 @@ constexpr DTypeCode<std::string_view> kNicknames[] = {
     {"fp64", D::kFloat64},  {"f64", D::kFloat64},
 };
 
-// Leaves room to multiply by any element size.
-constexpr std::uint64_t kMostElements = std::uint64_t{1} << 56;
-
 }  // namespace
 
 const DTypeInfo& info(DType dtype) { return kInfo[static_cast<std::size_t>(dtype)]; }
@@ -127,7 +124,8 @@ std::uint64_t element_count(const Shape& shape) {
   // Zeros are left out of the product, so that the strides of an empty tensor cannot overflow either.
   std::uint64_t count = 1;
   for (const std::int64_t size : shape) {
-    if (size < 0 || __builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count) || count > kMostElements) {
+    if (size < 0 || __builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count) ||
+        count > limits::kElements) {
       damaged("impossible shape {}", to_string(shape));
     }
   }

@@ -11,8 +11,6 @@
 namespace tensorkeep {
 namespace {
 
-constexpr unsigned kMatchSteps = 1'000'000;
-
 PCRE2_SPTR units(std::string_view bytes) { return reinterpret_cast<PCRE2_SPTR>(bytes.empty() ? "" : bytes.data()); }
 
 std::string explain(int code) {
@@ -50,7 +48,7 @@ Pattern::Pattern(std::string_view expression) {
   PCRE2_SIZE offset = 0;
   compiled->code.reset(pcre2_compile(units(expression), expression.size(), 0, &error, &offset, nullptr));
   if (!compiled->code) fail("pattern {}: {} at character {}", quote(expression), explain(error), offset);
-  pcre2_set_match_limit(compiled->context.get(), kMatchSteps);
+  pcre2_set_match_limit(compiled->context.get(), limits::kMatchSteps);
   compiled_ = std::move(compiled);
 }
 

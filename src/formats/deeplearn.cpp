@@ -21,6 +21,7 @@ std::optional<Checkpoint> read_deeplearn(const Input& input) {
       manifest.entries()[0].second["filename"].is_null()) {
     return std::nullopt;
   }
+  check_tensor_count(manifest.entries().size());
   Checkpoint checkpoint{.description = "deeplearn.js dump"};
   std::unordered_map<std::string, std::string> owners;
   for (const auto& [name, entry] : manifest.entries()) {

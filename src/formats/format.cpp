@@ -48,9 +48,7 @@ void reject_impostors(std::string_view head, std::uint64_t size) {
 }
 
 void check_limits(const Checkpoint& checkpoint, FileSystem& fs) {
-  if (checkpoint.tensors.size() > limits::kTensors) {
-    fail("it holds {} tensors; the limit is {}", checkpoint.tensors.size(), limits::kTensors);
-  }
+  check_tensor_count(checkpoint.tensors.size());
   const Format* format = find_format(checkpoint.format);
   const std::uint64_t ratio = format ? format->expansion_ratio : limits::kExpansionRatio;
   std::uint64_t allowed = limits::kExpansionBytes;
@@ -129,6 +127,10 @@ SourcePtr Input::open_part(std::string_view relative, Checkpoint& checkpoint) co
   if (opened->size() > 0 && opened->size() < 200)
     with_context(part, [&] { reject_impostors(read_all(*opened), opened->size()); });
   return opened;
+}
+
+void check_tensor_count(std::uint64_t count) {
+  if (count > limits::kTensors) fail("it holds {} tensors; the limit is {}", count, limits::kTensors);
 }
 
 void finish_reading(Checkpoint& checkpoint, FileSystem& fs) {

@@ -109,6 +109,9 @@ Checkpoint read_file(FileSystem& fs, const std::string& path);
 /// allows for that.
 std::optional<Checkpoint> read_file_if_known(FileSystem& fs, const std::string& path);
 
+/// Throws Error if a checkpoint may not have so many. A reader asks as soon as it knows, before it builds them.
+void check_tensor_count(std::uint64_t count);
+
 /// What read_file() does after a format's reader: checks the limits, labels errors with the file and the tensor, and
 /// decides the tensors' facts.
 void finish_reading(Checkpoint& checkpoint, FileSystem& fs);

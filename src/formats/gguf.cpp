@@ -105,7 +105,8 @@ Value read_value(Cursor& in, uint32_t type, int depth) {
 Tensor read_record(Cursor& in) {
   Tensor tensor{.name = read_string(in)};
   const auto rank = in.number<uint32_t>();
-  if (rank > limits::kRank) damaged("tensor {} claims {} dimensions", quote(tensor.name), rank);
+  if (rank > limits::kRank)
+    damaged("tensor {} claims {} dimensions; the limit is {}", quote(tensor.name), rank, limits::kRank);
   tensor.shape.resize(rank);
   for (uint32_t i = rank; i-- > 0;) tensor.shape[i] = in.number<std::int64_t>();
   const auto type = in.number<uint32_t>();
@@ -126,6 +127,7 @@ std::shared_ptr<GgufOrigin> read_part(const SourcePtr& file, Checkpoint& checkpo
   if (tensor_count > limits::kTensors || pair_count > limits::kTensors) {
     fail("it claims {} tensors and {} keys; the limit is {}", tensor_count, pair_count, limits::kTensors);
   }
+  check_tensor_count(checkpoint.tensors.size() + tensor_count);
   auto origin = std::make_shared<GgufOrigin>();
   for (uint64_t i = 0; i < pair_count; ++i) {
     const uint64_t start = in.position();

@@ -7,6 +7,7 @@
 #include "containers/json.h"
 #include "containers/pickle.h"
 #include "conventions/roles.h"
+#include "core/limits.h"
 #include "core/numbers.h"
 #include "core/pattern.h"
 #include "core/tree.h"
@@ -29,7 +30,6 @@ constexpr DTypeCode<std::string_view> kNumpyTypes[] = {
 };
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::uint32_t kLongestHeader = 1 << 16;
 
 class Packed final : public ElementSource {
  public:
@@ -111,7 +111,8 @@ NpyHeader read_npy_header(Cursor& in) {
   static const Pattern kNumber(R"(\d+)");
   if (in.take(kMagic.size()) != kMagic) damaged("not an npy array");
   const std::uint32_t size = in.take(2)[0] == 1 ? in.number<std::uint16_t>() : in.number<std::uint32_t>();
-  if (size > kLongestHeader) damaged("the npy header has {} bytes; the limit is {}", size, kLongestHeader);
+  if (size > limits::kNpyHeaderBytes)
+    damaged("the npy header has {} bytes; the limit is {}", size, limits::kNpyHeaderBytes);
   const std::string literal(in.take(size));
   const auto type = kType.search(literal);
   const auto order = kOrder.search(literal);
@@ -166,7 +167,7 @@ Value without_object_arrays(const Value& unpickled) {
 
 /// The arrays inside an array of objects, which is how NumPy saves a dict or a ragged list of weights.
 std::vector<Tensor> read_pickled_arrays(const std::string& name, Cursor& in) {
-  Value tree = Value::map({{name, without_object_arrays(read_pickle(in))}});
+  Value tree = Value::map({{name, without_object_arrays(torch::unpickle(in))}});
   // Tensors that were pickled without torch.save hide their data in a pickle of its own.
   tree = transform(tree, [](const Value& value, const std::string&) {
     return value.class_name().starts_with("torch.") ? std::optional(Value()) : std::nullopt;

@@ -151,6 +151,8 @@ class OnnxReader {
   explicit OnnxReader(const Input& input) : input_(input) {}
 
   Checkpoint read(Message whole) {
+    check_tensor_count(std::ranges::count(whole.message(model::kGraph).fields(), std::uint32_t{graph::kInitializer},
+                                          &Message::Field::number));
     origin_->lists_constants = constants_hold_the_weights(whole);
     quantised_ = has_quantised_ops(whole.message(model::kGraph));
     edit_tensors(whole, [&](Message& stored, const Message* owner) {

@@ -58,13 +58,19 @@ Stored read_entry(const std::string& name, const Value& entry) {
           {.name = name, .dtype = *dtype, .shape = entry.at("shape").integers()}};
 }
 
+Value parse_header(std::string_view json) {
+  constexpr std::string_view kShortestEntry = R"("":{"dtype":"U8","shape":[],"data_offsets":[0,1]},)";
+  if (json.size() > limits::kTensors * kShortestEntry.size()) check_tensor_count(count_json_keys(json, kMetadata));
+  return parse_json(json);
+}
+
 std::optional<Checkpoint> read_safetensors(const Input& input) {
   if (input.head.size() < 10 || input.head[8] != '{' || load<std::uint64_t>(input.head.data()) >> 40)
     return std::nullopt;
   const auto header_size = load<std::uint64_t>(input.head.data());
   if (header_size > limits::kHeaderBytes)
     fail("the header has {} bytes; the limit is {}", header_size, limits::kHeaderBytes);
-  const Value header = parse_json(read_range(*input.file, 8, header_size));
+  const Value header = parse_header(read_range(*input.file, 8, header_size));
 
   Checkpoint checkpoint{.description = "safetensors"};
   std::vector<Stored> stored;

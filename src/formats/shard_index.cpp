@@ -22,6 +22,7 @@ Checkpoint read_shard(const Input& shard) {
 std::optional<Checkpoint> read_shards(const Input& input) {
   const Value& weight_map = input.json()["weight_map"];
   if (!weight_map.is(Value::Kind::kMap)) return std::nullopt;
+  check_tensor_count(weight_map.entries().size());
   std::map<std::string, std::vector<std::string>> names_by_shard;
   for (const auto& [name, shard] : weight_map.entries()) names_by_shard[shard.str()].push_back(name.str());
 

@@ -30,6 +30,7 @@ class BundleReader {
         slices_.emplace(key, Message(std::string(value)));
       } else if (!key.empty()) {
         named.emplace_back(key, Message(std::string(value)));
+        if (named.size() == limits::kValuesBeforeCounting) check_tensor_count(count_tensors(table));
       }
     });
     std::ranges::stable_sort(named, {}, [](const auto& one) {
@@ -43,6 +44,12 @@ class BundleReader {
   }
 
  private:
+  static std::uint64_t count_tensors(const SortedTable& table) {
+    std::uint64_t count = 0;
+    table.for_each([&](std::string_view key, std::string_view) { count += !key.empty() && !key.starts_with('\0'); });
+    return count;
+  }
+
   Tensor tensor_from(const std::string& name, const Message& stored) {
     const auto dtype = dtype_from(stored.integer(entry::kDtype));
     if (!dtype) fail("its dtype, {}, is not supported", type_name(stored.integer(entry::kDtype)));

@@ -69,7 +69,10 @@ std::optional<Checkpoint> read_constants(const Input& input) {
   if (!file) return std::nullopt;
   Checkpoint checkpoint{.description = "TensorFlow frozen graph"};
   std::size_t variables = 0;
-  for (const SourcePtr& bytes : file->graph().all_bytes(graph::kNodes)) {
+  const std::vector<SourcePtr> nodes = file->graph().all_bytes(graph::kNodes);
+  const auto is_constant = [](const SourcePtr& bytes) { return Message(bytes).string(node::kOp) == "Const"; };
+  if (nodes.size() > limits::kTensors) check_tensor_count(std::ranges::count_if(nodes, is_constant));
+  for (const SourcePtr& bytes : nodes) {
     const Message stored(bytes);
     const std::string op = stored.string(node::kOp);
     variables += op == "Variable" || op == "VariableV2" || op == "VarHandleOp";

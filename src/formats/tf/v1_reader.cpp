@@ -57,6 +57,7 @@ Checkpoint read_v1(const Input& first) {
   } else {
     add_shard(SortedTable(first.file), variables);
   }
+  check_tensor_count(variables.size());
   for (auto& entry : variables) {
     Variable& variable = entry.second;
     Tensor& tensor = variable.tensor;

@@ -76,6 +76,7 @@ std::string suspect_shard(const Value& paths, const std::vector<SourcePtr>& shar
 }
 
 void read_group(const Input& input, const Value& group, Checkpoint& checkpoint) {
+  check_tensor_count(checkpoint.tensors.size() + group.at("weights").items().size());
   std::vector<SourcePtr> shards;
   for (const Value& path : group.at("paths").items()) shards.push_back(input.open_part(path.str(), checkpoint));
   Cursor data(concatenate(shards));

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "containers/pickle.h"
+#include "containers/pickle_limits.h"
 #include "conventions/roles.h"
 #include "core/limits.h"
 #include "core/tree.h"
@@ -103,7 +104,7 @@ Checkpoint read_legacy(Cursor& in) {
   read_pickle(in);
   const Value system = read_pickle(in);
   if (!system.at("little_endian").truthy()) fail("big-endian legacy files are not supported");
-  const Value unpickled = with_plain_classes(read_pickle(in));
+  const Value unpickled = with_plain_classes(unpickle(in));
   std::map<std::string, DType> dtypes;
   visit(unpickled, [&](const Value& value, const std::string&) {
     if (value.class_name() != kPersistentId || !value.instance()) return true;
@@ -139,7 +140,7 @@ std::optional<Checkpoint> read(const Input& input) {
   if (input.head.size() < 3 || input.head[0] != '\x80' || input.head[1] < 2 || input.head[1] > 5) return std::nullopt;
   if (starts_like_distributed_index(input.head)) return read_distributed(input);
   Cursor in(input.file);
-  const Value first = read_pickle(in);
+  const Value first = unpickle(in);
   if (first == Value(Value::Kind::kBigInt, std::string(kLegacyMagic))) return read_legacy(in);
   Checkpoint checkpoint = rebuild(
       first, [](const std::string&) -> SourcePtr { damaged("it is the pickle of a PyTorch zip, without the rest"); },
@@ -186,8 +187,11 @@ Checkpoint read_zip(const ZipReader& zip) {
     return member ? with_context(name, [&] { return read_all(*zip.open(*member), limit); }) : "";
   };
   const auto unpickled = [&](std::string_view name) {
+    // A small zip may hold a pickle that is over the limits, and that would fill the memory before it was counted.
+    const ZipReader::Member* member = zip.find(root + std::string(name));
+    if (member && member->size > limits::kHeaderBytes) pickle::check_size(Cursor(zip.open(*member)));
     Cursor in(memory_source(read_member(name, limits::kDocumentBytes)));
-    return read_pickle(in);
+    return unpickle(in);
   };
   const auto rebuilt = [&](const Value& value, std::string_view folder) {
     return rebuild(

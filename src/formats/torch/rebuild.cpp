@@ -51,6 +51,28 @@ struct NumpyType {
   }
 };
 
+struct PickledArray {
+  NumpyType type;
+  Value data;
+  Value shape;
+  bool fortran;
+
+  /// Nothing for any other object, or for an array whose dtype no tensor has.
+  static std::optional<PickledArray> from(const std::string& type, const Value& arguments, const Value& state) {
+    const bool from_buffer = type.ends_with(".numeric._frombuffer");
+    if (!from_buffer &&
+        !(type.ends_with(".multiarray._reconstruct") && arguments.item(0).class_name() == "numpy.ndarray"))
+      return std::nullopt;
+    const auto stored = NumpyType::from(from_buffer ? arguments.item(1) : state.item(2));
+    if (!stored) return std::nullopt;
+    const Value& data = from_buffer ? arguments.item(0) : state.item(4);
+    return PickledArray{.type = *stored,
+                        .data = data.instance() ? data.instance()->arguments.item(0) : data,
+                        .shape = from_buffer ? arguments.item(2) : state.item(1),
+                        .fortran = from_buffer ? arguments.item(3).str() == "F" : state.item(3).truthy()};
+  }
+};
+
 Value numpy_scalar(const Value& arguments) {
   const auto type = NumpyType::from(arguments.item(0));
   if (!type || !can_widen(type->dtype) || arguments.item(1).str().size() != size_of(type->dtype)) return {};
@@ -207,22 +229,16 @@ class Rebuilder {
 
   std::optional<Value> numpy_array(const std::string& type, const Value& arguments, const Value& state,
                                    const std::string& path) {
-    const bool from_buffer = type.ends_with(".numeric._frombuffer");
-    if (!from_buffer &&
-        !(type.ends_with(".multiarray._reconstruct") && arguments.item(0).class_name() == "numpy.ndarray"))
-      return std::nullopt;
-    const auto stored = NumpyType::from(from_buffer ? arguments.item(1) : state.item(2));
-    if (!stored) return std::nullopt;
-    Value data = from_buffer ? arguments.item(0) : state.item(4);
-    if (data.instance()) data = Value(data.instance()->arguments.item(0));
-    const Shape shape = (from_buffer ? arguments.item(2) : state.item(1)).integers();
-    const bool fortran = from_buffer ? arguments.item(3).str() == "F" : state.item(3).truthy();
-    if (data.str().size() != byte_size(stored->dtype, shape))
+    const auto array = PickledArray::from(type, arguments, state);
+    if (!array) return std::nullopt;
+    const auto& [stored, data, dimensions, fortran] = *array;
+    const Shape shape = dimensions.integers();
+    if (data.str().size() != byte_size(stored.dtype, shape))
       damaged("an array of shape {} has {} bytes", to_string(shape), data.str().size());
     const SourcePtr bytes = borrowed_source(bytes_of(data.str()), std::make_shared<Value>(data));
-    Value leaf = add({.dtype = stored->dtype,
+    Value leaf = add({.dtype = stored.dtype,
                       .shape = shape,
-                      .source = numpy_elements(bytes, stored->dtype, shape, stored->big_endian, fortran)},
+                      .source = numpy_elements(bytes, stored.dtype, shape, stored.big_endian, fortran)},
                      path);
     remember(leaf, "numpy", type.starts_with("numpy._core") ? "numpy._core.multiarray" : "numpy.core.multiarray", path);
     return leaf;
@@ -284,6 +300,15 @@ StorageId StorageId::from(const Value& persistent_id) {
           .dtype = *dtype,
           .bytes = element_count({persistent_id.item(4).integer()}) * size_of(*dtype),
           .window = persistent_id.items().size() > 5 ? persistent_id.item(5) : Value()};
+}
+
+Value unpickle(Cursor& in) {
+  return read_pickle(in, [](const Value& object) -> std::uint64_t {
+    const Value::Instance& built = *object.instance();
+    if (!built.type.is(Kind::kClass) || !built.type.str().starts_with("numpy.")) return 0;
+    const auto array = PickledArray::from(object.class_name(), built.arguments, built.state);
+    return array ? array->data.str().size() : 0;
+  });
 }
 
 Checkpoint rebuild(const Value& unpickled, const OpenStorage& open_storage, bool big_endian) {

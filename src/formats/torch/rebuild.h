@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "io/cursor.h"
 #include "tensorkeep/core/checkpoint.h"
 
 namespace tensorkeep::torch {
@@ -19,6 +20,9 @@ struct StorageId {
 
 /// The stored bytes of the storage with a key.
 using OpenStorage = std::function<SourcePtr(const std::string& key)>;
+
+/// read_pickle(), for a tree whose arrays rebuild() will turn into tensors.
+Value unpickle(Cursor& in);
 
 /// Turns an unpickled value into a tree and tensors: the calls that would rebuild tensors and NumPy arrays become
 /// leaves, each remembering how it was stored.

@@ -1,4 +1,5 @@
 #include "containers/json.h"
+#include "core/limits.h"
 #include "core/pattern.h"
 #include "inference/search/pretrained_labels.h"
 #include "inference/search/subwords.h"
@@ -12,12 +13,12 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::int64_t kMostSymbols = 10'000'000;
 constexpr std::size_t kLongestTitle = 3;
 constexpr std::size_t kMostGaps = 10'000;
 
 void give_id(std::vector<std::string>& names, std::string_view name, std::int64_t id) {
-  if (id < 0 || id >= kMostSymbols) fail("{} has the id {}, and the limit is {}", quote(name), id, kMostSymbols);
+  if (id < 0 || id >= limits::kSymbols)
+    fail("{} has the id {}, and the limit is {}", quote(name), id, limits::kSymbols);
   if (id >= std::ssize(names)) names.resize(id + 1, kUnusedId);
   if (names[id] != kUnusedId && names[id] != name)
     fail("{} and {} both have the id {}", quote(names[id]), quote(name), id);

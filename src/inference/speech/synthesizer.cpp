@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "containers/json.h"
+#include "core/limits.h"
 #include "core/pattern.h"
 #include "inference/audio/wav.h"
 #include "inference/networks/picture.h"
@@ -14,8 +15,6 @@
 
 namespace tensorkeep {
 namespace {
-
-constexpr std::size_t kLongestSentence = 5000;
 
 /// One cell of a table, which no spreadsheet takes for a formula.
 std::string as_cell(std::string sentence) {
@@ -145,8 +144,8 @@ Matrix Synthesizer::frame_by_frame(const std::vector<Tensor>& encoded, std::size
 }
 
 std::vector<int> Synthesizer::ids_of(const std::string& sentence) const {
-  if (trim(sentence).empty() || sentence.size() > kLongestSentence)
-    fail("a sentence has 1 to {} bytes, and this one has {}", kLongestSentence, trim(sentence).size());
+  if (trim(sentence).empty() || sentence.size() > limits::kSentenceBytes)
+    fail("a sentence has 1 to {} bytes, and this one has {}", limits::kSentenceBytes, trim(sentence).size());
   std::vector<int> ids;
   if (options_.tokens) {
     ids = ids_of_tokens(sentence, dynamic_cast<const Vocabulary&>(*tokenizer_));

@@ -4,13 +4,12 @@
 #include <array>
 
 #include "containers/csv.h"
+#include "core/limits.h"
 #include "core/pattern.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
 namespace {
-
-constexpr std::size_t kMostLinesOfRow = 200;
 
 std::string_view without_padding(std::string_view cell) {
   while (!cell.empty() && (cell.front() == ' ' || cell.front() == '\t')) cell.remove_prefix(1);
@@ -59,7 +58,7 @@ std::optional<double> grouped_number(std::string_view spelled, NumberStyle style
 
 bool CellSplitter::add_line(std::string_view line) {
   if (open_lines_.empty() && split_in_place(line)) return true;
-  if (open_lines_.size() == kMostLinesOfRow) fail("a quote is still open after {} lines", kMostLinesOfRow);
+  if (open_lines_.size() == limits::kLinesOfRow) fail("a quote is still open after {} lines", limits::kLinesOfRow);
   open_lines_.emplace_back(line);
   // An open quote draws this empty line into the row.
   open_lines_.emplace_back();

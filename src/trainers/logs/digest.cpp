@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "core/limits.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/logs/log.h"
@@ -12,7 +13,6 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::size_t kMostTrainings = 100;
-constexpr std::size_t kMostPointsKept = 5'000'000;
 /// No log counts further, so sums of numbers within this cannot overflow.
 constexpr std::int64_t kLargestCount = std::int64_t{1} << 60;
 
@@ -148,7 +148,7 @@ void LogDigest::finish() {
 }
 
 void LogDigest::keep(ScoreSeries& series, std::int64_t position, const ScoreSeries::Point& point) {
-  if (++points_kept_ > kMostPointsKept) fail("it has more than the limit of {} scores for the saves", kMostPointsKept);
+  if (++points_kept_ > limits::kScores) fail("it has more than the limit of {} scores for the saves", limits::kScores);
   series.points.emplace_hint(series.points.end(), position, point);
 }
 

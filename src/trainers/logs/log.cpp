@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "core/limits.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/logs/pairs.h"
@@ -10,14 +11,11 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::size_t kMostRecords = 1'000'000;
-constexpr std::uint64_t kMostBytesOfLines = std::uint64_t{1} << 30;
-
 /// Keeps every row.
 class RecordList final : public LogSink {
  public:
   void add(const LogRow& row) override {
-    if (records.size() == kMostRecords) fail("it has more than the limit of {} records", kMostRecords);
+    if (records.size() == limits::kRecords) fail("it has more than the limit of {} records", limits::kRecords);
     copy_row(row, records.emplace_back(LogRecord{.line = row.line}));
   }
 
@@ -47,7 +45,7 @@ std::vector<std::string> read_whole_lines(FileSystem& fs, const std::string& pat
   std::uint64_t bytes = 0;
   for_each_whole_line(fs, path, notes, [&](std::string_view line) {
     bytes += line.size() + sizeof(std::string);
-    if (bytes > kMostBytesOfLines) fail("the file is over the limit of {}", human_size(kMostBytesOfLines));
+    if (bytes > limits::kBytesOfLines) fail("the file is over the limit of {}", human_size(limits::kBytesOfLines));
     lines.emplace_back(line);
   });
   return lines;

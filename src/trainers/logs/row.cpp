@@ -8,8 +8,6 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::size_t kMostNames = 50'000;
-
 bool names_its_split(std::string_view name) {
   static const Pattern kSplit(R"((?i)(?<![a-z])(train(ing)?|val(id(ation)?)?|dev|eval|test)(?![a-z]))");
   return kSplit.search(name).has_value();
@@ -37,7 +35,8 @@ std::string checkpoint_name_in(std::string_view path) { return std::string(path.
 
 Field LogSink::field(std::string_view name) {
   if (const auto known = fields_.find(name); known != fields_.end()) return known->second;
-  if (fields_.size() == kMostNames) fail("it has more than the limit of {} names of metrics", kMostNames);
+  if (fields_.size() == limits::kMetricNames)
+    fail("it has more than the limit of {} names of metrics", limits::kMetricNames);
   if (name.size() > limits::kNameBytes)
     fail("a metric's name is longer than the limit of {} bytes", limits::kNameBytes);
   Field field{.column = column_of(name)};
