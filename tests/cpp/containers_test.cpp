@@ -7,6 +7,8 @@
 #include "containers/snappy.h"
 #include "containers/sorted_table.h"
 #include "containers/tree_json.h"
+#include "containers/yaml.h"
+#include "core/limits.h"
 #include "support.h"
 
 namespace tensorkeep::testing {
@@ -132,6 +134,10 @@ TEST(Containers, DeepNestingIsRefused) {
   EXPECT_TRUE(throws([&] { unpickled("N" + times("\x85") + "."); }, {"limit of 400"}));
   Cursor in(memory_source(times("\x91")));
   EXPECT_TRUE(throws([&] { read_msgpack(in); }, {"limit of 400"}));
+}
+
+TEST(Containers, YamlOfTooManyLinesIsRefused) {
+  EXPECT_TRUE(throws([] { parse_dumped_yaml(std::string(limits::kValues + 1, '\n')); }, {"limit of 20000000 lines"}));
 }
 
 TEST(Containers, PickleThatDoublesItselfIsRefused) {
