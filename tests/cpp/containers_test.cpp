@@ -7,6 +7,8 @@
 #include "containers/snappy.h"
 #include "containers/sorted_table.h"
 #include "containers/tree_json.h"
+#include "containers/yaml.h"
+#include "core/limits.h"
 #include "support.h"
 
 namespace tensorkeep::testing {
@@ -73,6 +75,7 @@ TEST(Containers, JsonTextIsEscaped) {
   const Value odd("\"\\\n\x01\x7f é😀\xff");
   EXPECT_EQ(to_json(odd), "\"\\\"\\\\\\n\\u0001\x7f é😀\ufffd\"");
   EXPECT_EQ(to_json(odd, {.ascii = true}), R"("\"\\\n\u0001\u007f \u00e9\ud83d\ude00\ufffd")");
+  EXPECT_EQ(to_json("\x7f\u009b é", {.for_terminal = true}), R"("\u007f\u009b é")");
   EXPECT_EQ(parse_json("\xef\xbb\xbf\"a\\u0000\\ud83d\\ude00\"").str(), std::string("a\0😀", 6));
 }
 
@@ -131,6 +134,10 @@ TEST(Containers, DeepNestingIsRefused) {
   EXPECT_TRUE(throws([&] { unpickled("N" + times("\x85") + "."); }, {"limit of 400"}));
   Cursor in(memory_source(times("\x91")));
   EXPECT_TRUE(throws([&] { read_msgpack(in); }, {"limit of 400"}));
+}
+
+TEST(Containers, YamlOfTooManyLinesIsRefused) {
+  EXPECT_TRUE(throws([] { parse_dumped_yaml(std::string(limits::kValues + 1, '\n')); }, {"limit of 20000000 lines"}));
 }
 
 TEST(Containers, PickleThatDoublesItselfIsRefused) {
