@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "containers/json.h"
+#include "frontend/account.h"
 #include "frontend/options.h"
 #include "io/paths.h"
 #include "tensorkeep/inference.h"
@@ -55,8 +56,17 @@ inline std::optional<Placement> placement_from(const nb::handle& given) {
 
 /// Notes become warnings, and Ctrl-C cancels. Holds no Python object, so it may be copied without the GIL.
 Context warning_context();
-/// The same, but notes go to the package's logger, and into `notes`.
-Context logging_context(std::vector<std::string>& notes);
+
+/// What an export has said.
+struct Remarks {
+  std::vector<std::string> notes;
+  Account account;
+
+  /// As warning_context(), but notes go to the package's logger, and all is kept here.
+  Context context();
+  /// Once the export is done: makes the account's summary the last note.
+  void sum_up();
+};
 
 /// `leaf(name, is_numpy)` gives the object for a tensor.
 nb::object to_python(const Value& value, const nb::handle& leaf = nb::none());

@@ -9,11 +9,11 @@ using Strings = std::vector<std::string>;
 
 nb::object run_freeze(const nb::bytes& model, const nb::bytes& output, const nb::dict& given) {
   const FreezeOptions options = freeze_options_from(from_python(given), [] { return python_runtime().load_model; });
-  Strings notes;
+  Remarks remarks;
   const Value described = Value::list();
-  const auto frozen = without_gil([&, from = to_string(model), to = to_string(output)] {
-    return freeze(from, to, options, logging_context(notes));
-  });
+  const auto frozen = without_gil(
+      [&, from = to_string(model), to = to_string(output)] { return freeze(from, to, options, remarks.context()); });
+  remarks.sum_up();
   for (const FrozenGraph& graph : frozen) described.push_back(to_value(graph));
   return to_python(described);
 }

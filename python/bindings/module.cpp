@@ -49,15 +49,20 @@ Context warning_context() {
   return context;
 }
 
-Context logging_context(std::vector<std::string>& notes) {
+Context Remarks::context() {
   Context context = warning_context();
-  context.on_note = [&notes](const std::string& note) {
+  context.on_note = [this](const std::string& note) {
     notes.push_back(cli::in_python_terms(note));
     const nb::gil_scoped_acquire gil;
     const bool warns = note.starts_with(kWarning);
     errors(warns ? "warn" : "log")(to_str(notes.back().substr(warns ? kWarning.size() : 0)));
   };
+  context.on_tally = [this](const Tally& tally) { account.add(tally); };
   return context;
+}
+
+void Remarks::sum_up() {
+  if (const std::string summary = account.summary(); !summary.empty()) context().note(summary);
 }
 
 }  // namespace tensorkeep::python

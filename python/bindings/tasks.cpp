@@ -6,14 +6,14 @@
 namespace tensorkeep::python {
 namespace {
 
-using Strings = std::vector<std::string>;
-
-nb::object written(const std::string& path, const Strings& notes, const std::vector<Ingredient>& inputs = {},
+nb::object written(const std::string& path, Remarks remarks, const std::vector<Ingredient>& inputs = {},
                    std::optional<std::int64_t> rank = {}, double error = 0) {
+  remarks.sum_up();
   const Value described = Value::list();
   for (const Ingredient& input : inputs)
     described.push_back(Value::tuple({input.path, input.step, input.score, input.weight}));
-  return to_python(Value::tuple({path, Value::list_of(notes), described, rank, error}));
+  return to_python(
+      Value::tuple({path, Value::list_of(remarks.notes), described, rank, error, remarks.account.to_value()}));
 }
 
 nb::object run_average(const std::vector<nb::bytes>& given, const nb::bytes& output, const nb::dict& options,
@@ -23,27 +23,27 @@ nb::object run_average(const std::vector<nb::bytes>& given, const nb::bytes& out
     return nb::cast<Metrics>(evaluate(to_str(path)));
   };
   const Settings settings(from_python(options));
-  Strings notes;
+  Remarks remarks;
   const Average result = without_gil([&, paths = to_strings(given), to = to_string(output)] {
     const AverageOptions how = average_options_from(settings);
     const SaveOptions saving = save_options_from(settings);
-    if (evaluate.is_none()) return average(paths, to, how, saving, logging_context(notes));
-    return greedy_average_of_runs(paths, to, evaluator, how, saving, logging_context(notes));
+    if (evaluate.is_none()) return average(paths, to, how, saving, remarks.context());
+    return greedy_average_of_runs(paths, to, evaluator, how, saving, remarks.context());
   });
-  return written(result.output, notes, result.inputs, result.rank, result.error);
+  return written(result.output, remarks, result.inputs, result.rank, result.error);
 }
 
 void run_follow(const nb::bytes& run, const nb::bytes& output, const nb::dict& options, double timeout,
                 const nb::callable& on_written) {
   const Settings settings(from_python(options));
-  Strings notes;
+  Remarks remarks;
   const auto tell = [&](const Average& average) {
     const nb::gil_scoped_acquire gil;
-    on_written(written(average.output, std::exchange(notes, {}), average.inputs, average.rank, average.error));
+    on_written(written(average.output, std::exchange(remarks, {}), average.inputs, average.rank, average.error));
   };
   without_gil([&, from = to_string(run), to = to_string(output)] {
     follow_average(from, to, average_options_from(settings), save_options_from(settings), timeout, tell,
-                   logging_context(notes));
+                   remarks.context());
   });
 }
 
@@ -68,34 +68,38 @@ void bind_tasks(nb::module_& module) {
     without_gil([file = to_string(path)] { default_file_system()->remove(file); });
   });
   module.def("convert", [](const nb::bytes& input, const nb::bytes& output, const nb::dict& options) {
-    Strings notes;
+    Remarks remarks;
     const std::string path =
         without_gil([&, from = to_string(input), to = to_string(output), settings = Settings(from_python(options))] {
-          return convert(from, to, edits_from(settings), save_options_from(settings), logging_context(notes));
+          return convert(from, to, edits_from(settings), save_options_from(settings), remarks.context());
         });
-    return written(path, notes);
+    return written(path, remarks);
   });
   module.def("average", run_average, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("follow_average", run_follow);
   module.def("averaged", [](const std::vector<nb::bytes>& paths, const nb::dict& options) {
-    Strings notes;
+    Remarks remarks;
     return without_gil([&, from = to_strings(paths), how = average_options_from(from_python(options))] {
-      return averaged(from, how, logging_context(notes)).checkpoint;
+      Average result = averaged(from, how, remarks.context());
+      remarks.sum_up();
+      return std::move(result.checkpoint);
     });
   });
   module.def("merge", [](const std::vector<nb::bytes>& paths, const nb::bytes& output, const nb::dict& options) {
-    Strings notes;
+    Remarks remarks;
     const Merge result =
         without_gil([&, from = to_strings(paths), to = to_string(output), settings = Settings(from_python(options))] {
           return merge(from.at(0), {from.begin() + 1, from.end()}, to, merge_options_from(settings),
-                       save_options_from(settings), logging_context(notes));
+                       save_options_from(settings), remarks.context());
         });
-    return written(result.output, notes, result.inputs);
+    return written(result.output, remarks, result.inputs);
   });
   module.def("merged", [](const std::vector<nb::bytes>& paths, const nb::dict& options) {
-    Strings notes;
+    Remarks remarks;
     return without_gil([&, from = to_strings(paths), how = merge_options_from(from_python(options))] {
-      return merged(from.at(0), {from.begin() + 1, from.end()}, how, logging_context(notes)).checkpoint;
+      Merge result = merged(from.at(0), {from.begin() + 1, from.end()}, how, remarks.context());
+      remarks.sum_up();
+      return std::move(result.checkpoint);
     });
   });
   module.def("restructure", [](const Checkpoint& checkpoint, const nb::dict& options) {

@@ -25,7 +25,7 @@ from ._run import Run
 from ._schedule import Schedule
 from ._speech import Decoder, Hypothesis, LanguageModel, Transcriber, Vocabulary, Word, error_rates, merge_scores
 from ._sweep import Sweep
-from ._write import Ingredient, Written, average, convert, follow_average, merge, save
+from ._write import Ingredient, Tally, Written, average, convert, follow_average, merge, save
 
 __all__ = [
     "Checkpoint",
@@ -55,6 +55,7 @@ __all__ = [
     "StorageError",
     "Sweep",
     "Synthesizer",
+    "Tally",
     "Tensor",
     "TensorkeepWarning",
     "Transcriber",

@@ -5,7 +5,9 @@ __version__: str
 DEFAULT_WAIT: float
 
 _Options = Mapping[str, Any]
-_Written = tuple[str, list[str], list[tuple[str, int | None, float | None, float]], int | None, float]
+_Written = tuple[
+    str, list[str], list[tuple[str, int | None, float | None, float]], int | None, float, list[dict[str, Any]]
+]
 
 class Data:
     @property

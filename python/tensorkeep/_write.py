@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from . import _capture, _core, _keras_files, _keras_state, _state
@@ -34,11 +34,27 @@ class Ingredient(NamedTuple):
     weight: float
 
 
-@dataclass(frozen=True)
-class Written:
-    """An output; usable as a path. `notes`, which were also logged, say what was left out or changed.
+class Tally(NamedTuple):
+    """Something routine that was done on the way to an output.
 
     Attributes:
+        action: Such as "averaged", "copied" or "left out as training state".
+        kind: "tensor", "value" or "file".
+        names: All that it was done to.
+    """
+
+    action: str
+    kind: str
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Written:
+    """An output; usable as a path.
+
+    Attributes:
+        notes: What may need attention, and last a line that sums up `account`. They were also logged.
+        account: What was averaged, copied, cast or left out, by name.
         rank, error: Of an average of LoRAs: the highest rank, and what that has cost, as a share of the mean update.
     """
 
@@ -47,13 +63,15 @@ class Written:
     inputs: list[Ingredient]
     rank: int | None = None
     error: float = 0.0
+    account: list[Tally] = field(default_factory=list, repr=False)
 
     def __fspath__(self) -> str:
         return self.path
 
 
 def _written(result: "_core._Written") -> Written:
-    return Written(result[0], result[1], [Ingredient(*row) for row in result[2]], *result[3:])
+    path, notes, inputs, rank, error, account = result
+    return Written(path, notes, [Ingredient(*row) for row in inputs], rank, error, [Tally(**one) for one in account])
 
 
 def save(

@@ -113,18 +113,16 @@ Value metadata_for(const Checkpoint& checkpoint, const Observer& observer) {
   }
   // On record for people only: another tool may change one of the copies, so readers do not rely on it.
   const Value tied = Value::map();
+  std::vector<std::string> copies;
   const auto ties = checkpoint.ties();
   for (std::size_t i = 0; i < ties.size(); ++i) {
-    if (ties[i] != i) tied.add(checkpoint.tensors[i].name, checkpoint.tensors[ties[i]].name);
+    if (ties[i] == i) continue;
+    tied.add(checkpoint.tensors[i].name, checkpoint.tensors[ties[i]].name);
+    copies.push_back(checkpoint.tensors[i].name);
   }
   metadata.erase(kTiesKey);
-  if (!tied.entries().empty()) {
-    metadata.set(kTiesKey, to_json(tied));
-    const auto& [copy, original] = tied.entries()[0];
-    observer.note(text("{} is tied to {}{}; safetensors cannot share bytes, so each name holds a copy",
-                       quote(copy.str()), quote(original.str()),
-                       tied.entries().size() > 1 ? text(", and {} more likewise", tied.entries().size() - 1) : ""));
-  }
+  if (!copies.empty()) metadata.set(kTiesKey, to_json(tied));
+  observer.tally("stored twice, as the format has no ties", "tensor", copies);
   return metadata;
 }
 

@@ -102,18 +102,18 @@ Checkpoint cast(Checkpoint checkpoint, DType dtype, const Observer& observer) {
   require_plain_numbers(checkpoint, "cast", true);
   require_full_weights(checkpoint, "cast");
   const auto names = convert_tensors(checkpoint, [&](const Tensor& tensor) { return dtype_after_cast(tensor, dtype); });
-  std::size_t not_of_model = 0;
+  std::vector<std::string> not_of_model;
   std::vector<std::string> needed_wide;
   for (const Tensor& tensor : checkpoint.tensors) {
     if (!is_any_float(tensor.dtype) || tensor.dtype == dtype) continue;
     if (tensor.role == Role::kModel) {
       needed_wide.push_back(tensor.name);
     } else {
-      ++not_of_model;
+      not_of_model.push_back(tensor.name);
     }
   }
-  observer.note(text("cast {} to {}{}", count_of(names.size(), "tensor"), name_of(dtype),
-                     not_of_model > 0 ? text("; {} that are not the model's keep their dtype", not_of_model) : ""));
+  observer.tally(text("cast to {}", name_of(dtype)), "tensor", names);
+  observer.tally("of training state not cast", "tensor", not_of_model);
   if (!needed_wide.empty()) {
     observer.note(text("did not cast {} that llama.cpp needs in float32: {}", count_of(needed_wide.size(), "tensor"),
                        some_of(needed_wide)));

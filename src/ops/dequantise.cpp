@@ -153,14 +153,14 @@ Checkpoint dequantise(Checkpoint checkpoint, const StatedQuantisation& stated, c
   ensure_facts(checkpoint);
   Dequantiser dequantiser(checkpoint, stated);
   std::vector<Tensor> tensors;
-  std::size_t count = 0;
+  std::vector<std::string> decoded;
   for (const Tensor& tensor : checkpoint.tensors) {
     const auto plain = with_context(text("{}: tensor {}", checkpoint.path, quote(tensor.name)),
                                     [&] { return dequantiser.decoded(tensor); });
     tensors.push_back(plain.value_or(tensor));
-    if (plain) ++count;
+    if (plain) decoded.push_back(tensor.name);
   }
-  if (count == 0) return checkpoint;
+  if (decoded.empty()) return checkpoint;
   checkpoint.tensors = std::move(tensors);
   drop_tensors(checkpoint, [&](const Tensor& tensor) {
     const bool is_of_cache =
@@ -169,7 +169,7 @@ Checkpoint dequantise(Checkpoint checkpoint, const StatedQuantisation& stated, c
   });
   checkpoint.was_dequantised = true;
   decide_facts(checkpoint);
-  observer.note(text("dequantised {}", count_of(count, "tensor")));
+  observer.tally("dequantised", "tensor", decoded);
   return checkpoint;
 }
 

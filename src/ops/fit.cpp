@@ -84,8 +84,7 @@ class Fitter {
       observer.note(text("renamed the start {} to {}", quote(prefixes_.ours), quote(prefixes_.theirs)));
     if (!borrowed_.empty()) observer.note(text("took buffers from {}: {}", like_.path, some_of(borrowed_)));
     if (!dropped_.empty()) observer.note(text("left out buffers that {} lacks: {}", like_.path, some_of(dropped_)));
-    if (!copies_.empty())
-      observer.note(text("left out as tied, since another tensor has their values: {}", some_of(copies_)));
+    observer.tally("left out as tied", "tensor", copies_);
     return std::move(fitted_);
   }
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "conventions/roles.h"
 #include "conventions/wrappers.h"
 #include "core/tree.h"
 #include "ops/rename.h"
@@ -49,12 +50,22 @@ std::optional<PartFacts> main_part(const std::vector<PartFacts>& parts) {
   return std::nullopt;
 }
 
+/// Counters, scores and random state are single numbers or integers. A loss's class centres are neither.
+bool may_be_learned(const Tensor& tensor) {
+  return tensor.role == Role::kOther && tensor.role_evidence != Evidence::kStated && is_float(tensor.dtype) &&
+         tensor.count() > 1 && !tensor.name.starts_with(kRanksKey);
+}
+
 void drop_training_state(Checkpoint& checkpoint, const Observer& observer) {
-  const auto of_optimizer = std::ranges::count(checkpoint.tensors, Role::kOptimizer, &Tensor::role);
-  const auto dropped = drop_tensors(checkpoint, [](const Tensor& tensor) { return !belongs_to(tensor, tensor.part); });
-  if (dropped.empty()) return;
-  observer.note(text("dropped {} of the optimizer and {} not of the model: {}", count_of(of_optimizer, "tensor"),
-                     count_of(dropped.size() - of_optimizer, "other"), some_of(dropped, 2)));
+  std::vector<std::string> doubted;
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (may_be_learned(tensor)) doubted.push_back(tensor.name);
+  }
+  if (!doubted.empty())
+    observer.note(text("left out floats that do not seem to be the model's: {}; --role 'NAME=model' keeps one",
+                       some_of(doubted)));
+  observer.tally(kLeftOutAsState, "tensor",
+                 drop_tensors(checkpoint, [](const Tensor& tensor) { return !belongs_to(tensor, tensor.part); }));
 }
 
 /// Drops the main part's copies, and says what becomes of the other parts.
@@ -62,7 +73,8 @@ void settle_other_parts(Checkpoint& checkpoint, const std::optional<PartFacts>& 
   for (const PartFacts& part : remaining_parts(checkpoint)) {
     if (main && part.name == main->name) continue;
     if (main && is_second_copy(part, *main)) {
-      drop_tensors(checkpoint, [&](const Tensor& tensor) { return tensor.part == part.name; });
+      observer.tally("left out as a second copy", "tensor",
+                     drop_tensors(checkpoint, [&](const Tensor& tensor) { return tensor.part == part.name; }));
       observer.note(text("dropped {}, a second copy of the weights in {}; --part '{}' chooses it instead",
                          quote(part.name), quote(main->name), printable(part.name)));
     } else if (!part.loads_in_place) {
@@ -155,6 +167,7 @@ void keep_extra_state(Checkpoint& checkpoint, const Value& tree, const std::opti
   PlainEntries entries;
   find_plain_entries(tree, "", entries);
   std::vector<std::string> dropped;
+  std::vector<std::string> extra_states;
   for (const auto& [path, value] : entries) {
     if (!is_extra_state(path)) {
       const bool is_empty = value.is_null() || (value.is(Value::Kind::kMap) && value.entries().empty());
@@ -168,11 +181,14 @@ void keep_extra_state(Checkpoint& checkpoint, const Value& tree, const std::opti
       checkpoint.tree = checkpoint.structure();
       checkpoint.tree.add(unwrapped.substr(prefix->size()), value);
     } else {
-      dropped.insert(dropped.begin(), path);
+      dropped.push_back(path);
+      extra_states.push_back(path);
     }
   }
-  if (!dropped.empty())
-    observer.note(text("dropped {} besides the tensors: {}", count_of(dropped.size(), "value"), some_of(dropped)));
+  if (!extra_states.empty())
+    observer.note(
+        text("left out extra state, which a strict load_state_dict() may ask for: {}", some_of(extra_states)));
+  observer.tally(kLeftOutAsState, "value", dropped);
 }
 
 }  // namespace

@@ -9,6 +9,9 @@
 
 namespace tensorkeep {
 
+/// The action of a Tally, for tensors, values and files alike.
+inline constexpr const char* kLeftOutAsState = "left out as training state";
+
 /// If all that is left of `whole` is a copy of a model, such as its moving average: what the copy lacks of that model,
 /// under the names that its loader expects.
 std::vector<Tensor> lacking_from_copy(const Checkpoint& left, const std::vector<Tensor>& whole);

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <unordered_set>
 
+#include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
 #include "tensorkeep/core/error.h"
 #include "tensorkeep/ops/mean.h"
@@ -29,7 +30,11 @@ bool has_same_bytes(const Tensor& first, const Tensor& second) {
 
 /// Counters, random state and an optimizer's state differ in any training, so a difference there tells nothing.
 bool difference_matters(const Tensor& tensor) {
-  if (tensor.role == Role::kOther) return is_float(component_of(tensor.dtype));
+  if (tensor.role == Role::kOther) {
+    // So does one number of a scheduler or a callback, such as its best score.
+    const bool is_reading = tensor.count() == 1 && role_from_name(tensor.name) == Role::kOther;
+    return is_float(component_of(tensor.dtype)) && !is_reading;
+  }
   const bool is_counter = tensor.kind == TensorKind::kCounter || tensor.kind == TensorKind::kBookkeeping;
   return tensor.role == Role::kModel && is_integer(tensor.dtype) && !is_counter;
 }

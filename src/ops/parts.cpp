@@ -34,14 +34,13 @@ bool goes_with_part(const Tensor& tensor, const std::string& name) {
 }
 
 void drop_other_models(Checkpoint& checkpoint, const std::string& name, const Observer& observer) {
-  std::vector<std::string> others = names_of_parts(checkpoint);
-  std::erase(others, name);
+  std::vector<std::string> others;
   for (const Tensor& tensor : checkpoint.tensors) {
-    if (tensor.part.empty() && !goes_with_part(tensor, name)) others.push_back(tensor.name);
+    if (!goes_with_part(tensor, name)) others.push_back(tensor.name);
   }
   // The tree is about to go, so it need not follow.
   std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) { return !goes_with_part(tensor, name); });
-  if (!others.empty()) observer.note(text("took the part {}, and left out {}", quote(name), some_of(others)));
+  observer.tally(text("left out as not of {}", quote(name)), "tensor", others);
 }
 
 }  // namespace

@@ -39,9 +39,8 @@ void filter(Checkpoint& checkpoint, const std::vector<std::string>& expressions,
     if (!used) observer.note(text("no tensor's name starts with {}", quote(expression)));
   }
   if (!any_pattern) return;
-  const auto dropped =
-      drop_tensors(checkpoint, [&](const Tensor& tensor) { return matched.contains(&tensor) != keep; });
-  if (!dropped.empty()) observer.note(text("dropped {}: {}", count_of(dropped.size(), "tensor"), some_of(dropped)));
+  observer.tally("dropped as asked", "tensor",
+                 drop_tensors(checkpoint, [&](const Tensor& tensor) { return matched.contains(&tensor) != keep; }));
 }
 
 void keep_and_drop(Checkpoint& checkpoint, const Selection& selection, const Observer& observer) {

@@ -17,6 +17,7 @@
 #include "tasks/adapters.h"
 #include "tasks/average_inputs.h"
 #include "tasks/export.h"
+#include "tasks/held_tallies.h"
 #include "tasks/open_save.h"
 #include "tasks/output_format.h"
 #include "tensorkeep/core/text.h"
@@ -78,16 +79,12 @@ void require_same_configurations(const Choice& choice, const std::vector<PartCho
 void note_what_is_averaged(const std::vector<Checkpoint>& inputs, std::size_t newest, const Average& average,
                            const std::string& part_name, const Context& context) {
   if (!context.on_note) return;
-  const auto& tensors = average.checkpoint.tensors;
   const std::string source = printable(base_name(average.inputs[newest].path));
-  const auto means = static_cast<std::size_t>(std::ranges::count_if(tensors, is_averaged));
-  const auto of_optimizer = static_cast<std::size_t>(std::ranges::count(tensors, Role::kOptimizer, &Tensor::role));
-  std::string note = text("averaging {} of {}", count_of(means, "tensor"), part_name);
-  if (means < tensors.size()) {
-    note += text("; {} of the optimizer and {} come from {}", of_optimizer,
-                 count_of(tensors.size() - means - of_optimizer, "other"), source);
-  }
-  context.note(note);
+  std::vector<std::string> means;
+  std::vector<std::string> taken;
+  for (const Tensor& tensor : average.checkpoint.tensors) (is_averaged(tensor) ? means : taken).push_back(tensor.name);
+  context.tally(part_name.empty() ? "averaged" : text("of {} averaged", quote(part_name)), "tensor", means);
+  context.tally("taken from " + source, "tensor", taken);
   if (const auto differing = differing_but_not_averaged(inputs, newest); !differing.empty()) {
     context.note(
         text("not averaged, though they differ between the inputs, and taken from {}: {}; --role 'NAME=model' "
@@ -192,12 +189,8 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   const std::vector<double> running =
       options.running_mean ? weights_of_running_means(inputs, options) : std::vector<double>();
   Edits edits = options.edits;
-  if (!edits.selection.model_only && wants_model_only && std::ranges::any_of(inputs, wants_model_only)) {
-    edits.selection.model_only = true;
-    const auto changes = [](const Tensor& tensor) { return tensor.role != Role::kModel || !tensor.weight_set.empty(); };
-    if (std::ranges::any_of(inputs[newest].tensors, changes))
-      context.note("writing the model alone (--model-only), as the format changes");
-  }
+  if (!edits.selection.model_only && wants_model_only)
+    edits.selection.model_only = std::ranges::any_of(inputs, wants_model_only);
   std::vector<Adapter> adapters(inputs.size());
   std::vector<std::optional<std::int64_t>> steps;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -218,7 +211,7 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   for (std::size_t i = 0; i < weights.size(); ++i) average.inputs[i].weight = weights[i];
   average.checkpoint.metadata[kAverageKey] = provenance(average);
   const bool has_several = choice.saves.back().parts.size() > 1;
-  note_what_is_averaged(inputs, newest, average, has_several ? quote(part.part->name) : "the model", context);
+  note_what_is_averaged(inputs, newest, average, has_several ? part.part->name : "", context);
   return {std::move(average), newest, std::move(inputs)};
 }
 
@@ -245,7 +238,9 @@ void require_same_parts(const std::vector<Save>& saves) {
 }  // namespace
 
 Average write_average(Choice choice, const std::string& output, const AverageOptions& options,
-                      const SaveOptions& save_options, const Context& context) {
+                      const SaveOptions& save_options, const Context& callers) {
+  HeldTallies held(callers);
+  const Context& context = held.context();
   for (Save& save : choice.saves) exclude_output(save, output, *context.fs);
   const std::vector<PartChoice> parts =
       parts_for_output(choice.saves.back(), options.edits.part, output, save_options, context);
@@ -293,6 +288,7 @@ Average write_average(Choice choice, const std::string& output, const AverageOpt
   if (choice.saves[main.newest].part_names() == choice.saves.back().part_names())
     std::swap(newest_first[0], newest_first[newest_first.size() - 1 - main.newest]);
   main.average.output = write_export(std::move(outputs), newest_first, output, settled, context);
+  held.release();
   return std::move(main.average);
 }
 

@@ -23,8 +23,7 @@ std::string convert(const std::string& input, const std::string& output, const E
     if (!options.like.empty()) inner.selection.model_only = true;
     if (makes_model_folder(source, *choice.part, checkpoint, output)) {
       settled = for_model_folder(options, output);
-      if (!std::exchange(inner.selection.model_only, true))
-        context.note("writing the model alone (--model-only), as the save has a model's configuration");
+      inner.selection.model_only = true;
     }
     checkpoint = restructure(std::move(checkpoint), inner, context);
     if (edits.dtype) checkpoint = cast(std::move(checkpoint), *edits.dtype, context);

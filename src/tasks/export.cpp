@@ -7,6 +7,7 @@
 #include "io/paths.h"
 #include "ops/dequantise.h"
 #include "ops/fit.h"
+#include "ops/model_only.h"
 #include "saves/agreement.h"
 #include "saves/survey.h"
 #include "tasks/output_format.h"
@@ -132,9 +133,9 @@ class Exporter {
     for (const std::string& note : notes_) context_.note(note);
     for (const SideFile& file : side_files) {
       carried_over_.insert(file.source);
-      if (file.content && std::erase(copied, file.name) > 0) context_.note(text("wrote a new {}", quote(file.name)));
+      if (file.content && std::erase(copied, file.name) > 0) context_.tally("rewritten", "file", {file.name});
     }
-    if (!copied.empty()) context_.note(text("copied {}", some_of(copied, kNamesInNote)));
+    context_.tally("copied", "file", copied);
     return flat_ ? usual_path_of(main_file) : output_;
   }
 
@@ -153,12 +154,12 @@ class Exporter {
       left_out[file.kind == FileKind::kUnknown ? FileKind::kSide : file.kind].push_back(file.name);
     }
     for (const auto& [kind, names] : left_out) {
-      const std::string listed = some_of(names, kNamesInNote);
-      if (kind == FileKind::kModel) context_.note(text("left out other copies of the weights: {}", listed));
-      if (kind == FileKind::kState) context_.note(text("left out the training state: {}", listed));
-      if (kind == FileKind::kSide)
-        context_.note(
-            text("left out {}{}", listed, is_folder_ ? "" : "; a folder, as in `-o out/`, gets side files too"));
+      if (kind == FileKind::kModel) context_.tally("left out as a second copy", "file", names);
+      if (kind == FileKind::kState) context_.tally(kLeftOutAsState, "file", names);
+      if (kind != FileKind::kSide) continue;
+      context_.note(text("left out {}{}", some_of(names, kNamesInNote),
+                         is_folder_ ? "" : "; a folder, as in `-o out/`, gets side files too"));
+      context_.tally("left out", "file", names);
     }
   }
 
@@ -172,7 +173,8 @@ class Exporter {
     if (is_folder_ && fits_source && !is_always_folder(format, output_)) takes_side_files_ = true;
     const std::string folder = flat_ ? output_ : join_path(output_, one.part.subfolder);
     const std::string main_file = is_folder_ ? join_path(folder, file_name_for(one, format, source_format)) : output_;
-    const Observer later{.on_note = [&](const std::string& note) { notes_.push_back(note); }};
+    const Observer later{.on_note = [&](const std::string& note) { notes_.push_back(note); },
+                         .on_tally = context_.on_tally};
     SaveOptions options = options_;
     if (!options.shard.empty() && !(format.can_shard && format.fits_model_folder))
       fail("--shard shares safetensors files, but the output would be {}\n  hint: give --to safetensors", format.name);

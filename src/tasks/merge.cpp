@@ -18,6 +18,7 @@
 #include "tasks/adapters.h"
 #include "tasks/average_inputs.h"
 #include "tasks/export.h"
+#include "tasks/held_tallies.h"
 #include "tasks/locate.h"
 #include "tasks/open_save.h"
 #include "tensorkeep/core/text.h"
@@ -350,7 +351,8 @@ Merge merge(const std::string& base, const std::vector<std::string>& others, con
     fail("--like would not follow what the adapter has changed\n  hint: name that folder first, as the base");
   LiveReading reading(context.fs);
   return reading.until_not_overtaken([&] {
-    MergeTask task(base, others, options, reading, context);
+    HeldTallies held(context);
+    MergeTask task(base, others, options, reading, held.context());
     exclude_output(task.base(), output, *context.fs);
     std::vector<PartOutput> outputs;
     SaveOptions settled = save_options;
@@ -362,7 +364,8 @@ Merge merge(const std::string& base, const std::vector<std::string>& others, con
     Merge result = task.result();
     const auto main = std::ranges::max_element(outputs, {}, [](const PartOutput& one) { return one.part.is_main; });
     result.checkpoint = main->checkpoint;
-    result.output = write_export(std::move(outputs), task.sources_of_side_files(), output, settled, context);
+    result.output = write_export(std::move(outputs), task.sources_of_side_files(), output, settled, held.context());
+    held.release();
     return result;
   });
 }

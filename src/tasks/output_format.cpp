@@ -48,10 +48,13 @@ void refuse_foreign_extension(const Checkpoint& checkpoint, const std::string& p
 
 /// Gives the checkpoint only dtypes that the format holds, widening where that loses nothing.
 void fit_dtypes(Checkpoint& checkpoint, const Format& format, const Observer& observer) {
-  const auto dropped = drop_tensors(checkpoint, [&](const Tensor& tensor) {
+  auto dropped = drop_tensors(checkpoint, [&](const Tensor& tensor) {
     return is_text(tensor.dtype) &&
            (!format.holds(tensor.dtype) || (tensor.stored_name == tf::kObjectGraphKey && !format.holds_object_graph));
   });
+  observer.tally(text("left out as {} has no strings", format.name), "tensor", dropped);
+  // Every object-based checkpoint has this one, and only TensorFlow reads it.
+  std::erase(dropped, tf::kObjectGraphKey);
   if (!dropped.empty())
     observer.note(text("left out {} of strings or variants, which {} cannot hold: {}",
                        count_of(dropped.size(), "tensor"), format.name, some_of(dropped)));
@@ -84,6 +87,7 @@ void note_lost_values(const Checkpoint& checkpoint, const Format& format, const 
                        count_of(left_out.size(), format.keeps == Keeps::kTensors ? "plain value" : "Python object"),
                        format.name, some_of(left_out)));
   }
+  observer.tally("left out", "value", left_out);
 }
 
 void note_lost_origin(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
@@ -106,12 +110,11 @@ void note_lost_metadata(const Checkpoint& checkpoint, const Format& format, cons
 void note_lost_ties(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
   if (format.handles_ties) return;
   const auto ties = checkpoint.ties();
+  std::vector<std::string> copies;
   for (std::size_t i = 0; i < ties.size(); ++i) {
-    if (ties[i] == i) continue;
-    observer.note(text("tied tensors, such as {} and {}, each get a copy", quote(checkpoint.tensors[ties[i]].name),
-                       quote(checkpoint.tensors[i].name)));
-    return;
+    if (ties[i] != i) copies.push_back(checkpoint.tensors[i].name);
   }
+  observer.tally("stored twice, as the format has no ties", "tensor", copies);
 }
 
 void note_other_framework(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {

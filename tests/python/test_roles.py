@@ -130,8 +130,9 @@ def test_roles_of_flat_names():
 def test_model_only_keeps_extra_state_and_says_what_it_drops():
     state = OrderedDict(weights(1), **{"fc._extra_state": {"k": 1}})
     torch.save({"state_dict": state, "epoch": 3, "cfg": {"width": 4}}, "a.pt")
-    notes = cli("convert", "a.pt", "b.pt", "--model-only").stderr
-    assert "dropped 2 values" in notes and "epoch" in notes and "cfg" in notes
+    assert tk.convert("a.pt", "b.pt", model_only=True).account == [
+        ("left out as training state", "value", ["epoch", "cfg"])
+    ]
     result = torch.load("b.pt", weights_only=True)
     assert list(result) == list(state) and result["fc._extra_state"] == {"k": 1}
     cli("convert", "a.pt", "b.safetensors", "--model-only")

@@ -89,7 +89,7 @@ def test_tied_weights_stay_tied():
     cli("average", "0.pt", "1.pt", "2.pt", "-o", "mean.pt")
     mean = torch.load("mean.pt", mmap=True, weights_only=True)
     assert mean["head.weight"].data_ptr() == mean["embed.weight"].data_ptr()
-    assert '"head.weight" is tied to "embed.weight"' in cli("convert", "mean.pt", "mean.safetensors").stderr
+    assert "1 tensor stored twice" in cli("convert", "mean.pt", "mean.safetensors").stderr
     stored = load_file("mean.safetensors")
     assert stored["head.weight"].eq(3).all() and stored["embed.weight"].eq(3).all()
 
@@ -107,7 +107,7 @@ def test_average_keeps_the_structure_and_takes_the_rest_from_the_newest():
     expected = sum(models[step].norm.running_var.double() for step in (3, 9, 5)) / 3
     assert torch.equal(mean["model"]["norm.running_var"], expected.float())
     optimizer.load_state_dict(mean["optimizer"])
-    assert "--model-only" in cli("average", "3.pt", "9.pt", "5.pt", "-o", "mean.safetensors").stderr
+    assert "left out as training state" in cli("average", "3.pt", "9.pt", "5.pt", "-o", "mean.safetensors").stderr
     Tied().load_state_dict(load_file("mean.safetensors"))
 
 

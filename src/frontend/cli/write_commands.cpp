@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "formats/format.h"
+#include "frontend/cli/export_report.h"
 #include "frontend/cli/shared_options.h"
 #include "frontend/cli/terminal.h"
 #include "frontend/options.h"
@@ -44,23 +45,14 @@ Options edit_options() {
 bool is_silent(const SaveOptions& options) { return Shard::parse(options.shard).index > 0; }
 
 Exit convert_and_report(const Arguments& arguments, const std::string& input, const std::string& output,
-                        const Edits& edits, const SaveOptions& options, Context context) {
+                        const Edits& edits, const SaveOptions& options, const Context& context) {
   clean_up_on_interrupt();
   if (is_silent(options)) {
     convert(input, output, edits, options, context.without_notes());
     return kFine;
   }
-  const Value notes = Value::list();
-  context.on_note = [&, show = context.on_note](const std::string& note) {
-    notes.push_back(note);
-    show(note);
-  };
-  const std::string written = convert(input, output, edits, options, context);
-  if (arguments.has("--json")) {
-    print_json(Value::map({{"output", written}, {"notes", notes}}));
-  } else {
-    print("wrote " + printable(written));
-  }
+  ExportReport report(context, arguments.has("--json"));
+  report.finish(convert(input, output, edits, options, report.context()));
   return kFine;
 }
 
@@ -92,9 +84,9 @@ Exit run_join(const Arguments& arguments, const Context& context) {
                             save_options_from(arguments.settings()), context);
 }
 
-/// Of an Average or a Merge. `more` has further entries for JSON.
+/// Of an Average or a Merge. Prints their table, unless it is for JSON that they are returned.
 template <class Result>
-void report_inputs(const Result& result, bool json, const std::vector<Value::Entry>& more = {}) {
+Value report_inputs(const Result& result, bool json) {
   const Value inputs = Value::list();
   std::vector<std::string> headings{"CHECKPOINT", ">WEIGHT"};
   if (!result.metric.empty()) headings.push_back(">" + result.metric);
@@ -104,41 +96,39 @@ void report_inputs(const Result& result, bool json, const std::vector<Value::Ent
         Value::map({{"path", input.path}, {"step", input.step}, {"weight", input.weight}, {"score", input.score}}));
     table.add({input.path, brief(input.weight), brief(input.score)});
   }
-  if (json) {
-    const Value all = Value::map({{"output", result.output},
-                                  {"metric", result.metric.empty() ? Value() : Value(result.metric)},
-                                  {"inputs", inputs}});
-    for (const auto& [key, value] : more) all.add(key, value);
-    print_json(all);
-  } else {
-    table.print();
-    print("wrote " + printable(result.output));
-  }
-  finish_output();
+  if (!json) table.print();
+  return Value::map({{"metric", result.metric.empty() ? Value() : Value(result.metric)}, {"inputs", inputs}});
 }
 
-void report_average(const Average& average, bool json) {
-  if (!average.rank) return report_inputs(average, json);
-  report_inputs(average, json, {{"rank", average.rank}, {"error", average.error}});
+void report_average(const Average& average, bool json, ExportReport& report) {
+  const Value details = report_inputs(average, json);
+  if (average.rank) {
+    details.add("rank", average.rank);
+    details.add("error", average.error);
+  }
+  report.finish(average.output, details);
 }
 
 Exit run_merge(const Arguments& arguments, const Context& context) {
   clean_up_on_interrupt();
   const SaveOptions saving = save_options_from(arguments.settings());
-  const Merge result =
-      merge(arguments.string("BASE"), arguments.all("OTHER"), arguments.string("--output"),
-            merge_options_from(arguments.settings()), saving, is_silent(saving) ? context.without_notes() : context);
-  if (!is_silent(saving)) report_inputs(result, arguments.has("--json"));
+  ExportReport report(context, arguments.has("--json"));
+  const Merge result = merge(arguments.string("BASE"), arguments.all("OTHER"), arguments.string("--output"),
+                             merge_options_from(arguments.settings()), saving,
+                             is_silent(saving) ? context.without_notes() : report.context());
+  if (!is_silent(saving)) report.finish(result.output, report_inputs(result, arguments.has("--json")));
   return kFine;
 }
 
-Exit run_average(const Arguments& arguments, const Context& context) {
+Exit run_average(const Arguments& arguments, const Context& terminal) {
   clean_up_on_interrupt();
+  ExportReport export_report(terminal, arguments.has("--json"));
+  const Context& context = export_report.context();
   const AverageOptions options = average_options_from(arguments.settings());
   const std::vector<std::string> paths = arguments.all("PATH");
   const std::string output = arguments.string("--output");
   const SaveOptions saving = save_options_from(arguments.settings());
-  const auto report = [&](const Average& average) { report_average(average, arguments.has("--json")); };
+  const auto report = [&](const Average& average) { report_average(average, arguments.has("--json"), export_report); };
   if (arguments.has("--greedy") != arguments.has("--exec")) fail("--greedy and --exec go together");
   if (arguments.has("--greedy") && arguments.has("--follow")) fail("give either --greedy or --follow");
   if (arguments.has("--timeout") && !arguments.has("--follow")) fail("--timeout goes with --follow");
