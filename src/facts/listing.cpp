@@ -8,8 +8,8 @@
 namespace tensorkeep {
 
 std::string_view name_of(State state) {
-  constexpr std::array kNames = {"unchecked", "complete", "incomplete", "leftover",
-                                 "abandoned", "removed",  "unreadable", "missing"};
+  constexpr std::array kNames = {"unchecked", "complete",   "incomplete", "leftover", "abandoned",
+                                 "removed",   "unreadable", "missing",    "logged"};
   return kNames[static_cast<std::size_t>(state)];
 }
 

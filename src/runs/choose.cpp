@@ -206,6 +206,7 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
   }
   Best best{resolve(listing, criterion)};
   std::vector<std::string> gone;
+  std::optional<std::int64_t> better_step;
   // If none is finite, the model may hold an infinite constant, and the scores decide alone.
   const bool any_finite =
       std::ranges::any_of(listing.entries, [](const Entry& entry) { return entry.usable() && entry.finite; });
@@ -215,11 +216,15 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
     if (has_save(best.entries, entry)) continue;
     if (check_entry(*context.fs, listing, entry) && (entry.finite || !any_finite)) best.entries.push_back(entry);
     if (entry.state == State::kRemoved) gone.push_back(entry.name);
+    if (entry.state == State::kLogged && best.entries.empty() && !better_step) better_step = entry.step;
     note_passed_over(entry, context);
   }
   if (!any_finite && !best.entries.empty()) context.note("every checkpoint has NaN or infinity in its weights");
   if (!gone.empty() && best.entries.size() == count)
-    context.note(text("passed over {}: well scored, but the run has no such save", some_of(gone)));
+    context.note(text("passed over {}: well scored, but removed", some_of(gone)));
+  if (better_step && !best.entries.empty())
+    context.note(text("step {} has a better {} than any save, but nothing shows that it was saved", *better_step,
+                      printable(best.ranking.metric)));
   note_unscored(listing, best.ranking.metric, context);
   if (!listing.best_copy.empty() && !listing.find(listing.best_copy) && !is_scored_by_trainer(listing))
     context.note(

@@ -52,14 +52,14 @@ class PrunePlanner {
     if (!listing_.training.is_ours) require_no_guess();
     std::vector<Verdict> verdicts;
     for (std::size_t i = 0; i < reasons_.size(); ++i) {
-      if (listing_.entries[i].state != State::kRemoved)
+      if (!listing_.entries[i].is_only_recorded())
         verdicts.push_back({listing_.entries[i], reasons_[i], shed_files_[i]});
     }
     return {std::move(listing_), std::move(verdicts)};
   }
 
  private:
-  bool is_doomed(std::size_t i) const { return reasons_[i].empty() && listing_.entries[i].state != State::kRemoved; }
+  bool is_doomed(std::size_t i) const { return reasons_[i].empty() && !listing_.entries[i].is_only_recorded(); }
 
   /// A score that we can see but not read may be the one that says which checkpoint is best.
   void require_known_scores() const {

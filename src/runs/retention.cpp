@@ -77,7 +77,7 @@ class Planner {
 
  private:
   void keep(std::size_t i, const char* reason) {
-    if (!plan_.reasons[i] && entries_[i].state != State::kRemoved) plan_.reasons[i] = reason;
+    if (!plan_.reasons[i] && !entries_[i].is_only_recorded()) plan_.reasons[i] = reason;
   }
 
   void keep_best() {

@@ -118,7 +118,7 @@ std::string utc_time(double unix_seconds) {
 }
 
 std::uint64_t stored_size(FileSystem& fs, const Entry& entry, DiskUsage* usage) {
-  if (entry.state == State::kRemoved) return 0;
+  if (entry.is_only_recorded()) return 0;
   std::uint64_t total = size_at(fs, entry.path, usage);
   for (const std::string& name : entry.companions) total += size_at(fs, join_path(folder_of(entry.path), name), usage);
   return total;

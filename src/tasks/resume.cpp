@@ -40,7 +40,7 @@ void require_reason_to_pass_over(const Entry& entry, const Listing& listing, con
   StepStates states(fs);
   std::ptrdiff_t looked_at = 0;
   for (auto other = older.rbegin(); other != older.rend() && looked_at < kMostLookedAt; ++other) {
-    if (other->state == State::kRemoved || states.has_optimizer(entry)) continue;
+    if (other->is_only_recorded() || states.has_optimizer(entry)) continue;
     ++looked_at;
     if (states.has_optimizer(*other))
       fail<MismatchError>("{}\n  hint: the newest step has no optimizer; the last that has one is {}", error.what(),

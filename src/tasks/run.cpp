@@ -171,7 +171,7 @@ Entry Run::find_step(std::int64_t step, Prefer prefer) {
   const Listing listing = list(Detail::kCheckpoints, false);
   for (const std::string& loss : listing.losses) context_.note(loss);
   const auto rank_of = [&](const Entry& entry) {
-    const bool is_gone = entry.state == State::kRemoved || entry.state == State::kMissing;
+    const bool is_gone = entry.is_only_recorded() || entry.state == State::kMissing;
     if (entry.step != step || (is_gone && !listing.training.is_ours)) return 0;
     if (entry.state == State::kAbandoned) return 2;
     return is_gone && prefer == Prefer::kWhatOpens ? 1 : 3;

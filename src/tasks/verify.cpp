@@ -109,7 +109,7 @@ void judge_run(Listing& listing, const std::string& part, const Value& checkpoin
   for (int tries = 0; tries < kMostTriesOnLiveRun; ++tries) {
     std::size_t pruned = 0;
     for (const Entry& entry : listing.entries) {
-      if (entry.state == State::kRemoved || entry.state == State::kLeftover) continue;
+      if (entry.is_only_recorded() || entry.state == State::kLeftover) continue;
       if (const auto judgement = judge_unless_pruned(entry, listing, part, context)) {
         checkpoints.push_back(judgement->to_value(entry.path));
         checkpoints.items().back().add("step", entry.step);

@@ -22,9 +22,10 @@ enum class State : std::uint8_t {
   kIncomplete,  ///< Half-written or damaged; `problem` says how.
   kLeftover,    ///< Not of the current training, or later than the trainer's own records say that it has come.
   kAbandoned,   ///< Saved again, or left behind when the run was rolled back.
-  kRemoved,     ///< Known only from the run's records.
+  kRemoved,     ///< It was saved, as the run's records show, and is gone.
   kUnreadable,  ///< Not known to be damaged, but in a form that we cannot read; `problem` says which.
   kMissing,     ///< Our journal lists it, but its folder is gone.
+  kLogged,      ///< The run's records have scores for this step, but nothing shows that it was ever saved.
 };
 
 /// What the number of a save counts. Two counts can be compared only if they count the same.
@@ -80,6 +81,8 @@ struct Entry {
   /// Whether a score has been added since it was saved.
   bool evaluated = false;
 
+  /// Whether it is known from the run's records alone, and no files are to be expected.
+  bool is_only_recorded() const { return state == State::kRemoved || state == State::kLogged; }
   /// Whether it may be chosen.
   bool usable() const { return state == State::kComplete || state == State::kUnchecked || state == State::kUnreadable; }
 };
@@ -133,6 +136,8 @@ struct Listing {
   /// What the trainer itself chose its best by.
   std::string metric;
   std::optional<Mode> mode;
+  /// Whether the trainer's records give that metric no name, so that it has ours.
+  bool metric_is_unnamed = false;
   /// The name of the checkpoint with the lowest loss, where a trainer records that but not the loss.
   std::string named_best;
   /// The name of the save that the trainer keeps as its best, such as "best.pt". It need not be among the entries.

@@ -40,14 +40,14 @@ std::vector<std::string> headings_with(const std::vector<std::string>& metrics) 
 
 std::vector<std::string> row_of(const Entry& entry, const std::vector<std::string>& metrics, std::string_view status,
                                 FileSystem& fs) {
-  const bool is_gone = entry.state == State::kRemoved || entry.state == State::kMissing;
+  const bool is_gone = entry.is_only_recorded() || entry.state == State::kMissing;
   std::vector<std::string> row{std::to_string(entry.step), utc_time(entry.time),
                                is_gone ? "" : human_size(stored_size(fs, entry))};
   for (const std::string& metric : metrics)
     row.push_back(entry.metrics.contains(metric) ? brief(entry.metrics.at(metric)) : "");
   row.push_back(text("{}{}{}{}", status, entry.pinned ? ", pinned" : "", entry.finite ? "" : ", not finite",
                      entry.resumable || entry.state == State::kRemoved ? "" : ", model only"));
-  row.push_back(entry.name);
+  row.push_back(entry.state == State::kLogged ? "" : entry.name);
   return row;
 }
 

@@ -1,7 +1,9 @@
 #include <cerrno>
+#include <cmath>
 
 #include "containers/json.h"
 #include "conventions/metrics.h"
+#include "formats/format.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/check.h"
@@ -13,6 +15,7 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::string_view kTrainerState = "trainer_state.json";
+constexpr std::string_view kTrainingArguments = "training_args.bin";
 
 /// Null if it is missing or cut short, which check() reports.
 Value trainer_state_of(FileSystem& fs, const Entry& entry) {
@@ -121,8 +124,30 @@ void find_trainers_metric(const Value& state, Listing& listing) {
   if (best.number() == high) listing.mode = Mode::kMax;
 }
 
-/// Evaluations whose saves are gone, or were never made.
-void add_removed_checkpoints(const Value& state, Listing& listing) {
+/// "steps", "epoch", "best" or "no"; empty if it is not known. The state has a "save_steps" under any of them.
+std::string save_strategy_of(FileSystem& fs, const std::string& save) {
+  try {
+    const Value strategy = read_file(fs, join_path(save, kTrainingArguments)).tree["save_strategy"];
+    // A member of an enum is pickled as a call with its value.
+    return (strategy.instance() ? strategy.instance()->arguments.item(0) : strategy).str_or("");
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+/// Whether the Trainer's settings had it save at this step.
+bool is_step_of_save(std::int64_t step, const std::string& strategy, const Value& state) {
+  const auto positive = [&](const char* name) { return state[name].is_number() && state[name].number() > 0; };
+  double period = 0;
+  if (strategy == "steps" && positive("save_steps")) period = state["save_steps"].number();
+  if (strategy == "epoch" && positive("global_step") && positive("epoch"))
+    period = std::round(state["global_step"].number() / state["epoch"].number());
+  return period >= 1 && step > 0 && std::fmod(static_cast<double>(step), period) == 0;
+}
+
+/// Evaluations whose saves are gone, or were never made. `state` is that of the folder `newest_save`.
+void add_evaluations_without_saves(FileSystem& fs, const Value& state, const std::string& newest_save,
+                                   Listing& listing) {
   const auto is_evaluation = [](const Value::Entry& field) { return field.first.str().starts_with("eval_"); };
   std::map<std::int64_t, Metrics> gone;
   for (const Value& record : state["log_history"].items()) {
@@ -130,11 +155,16 @@ void add_removed_checkpoints(const Value& state, Listing& listing) {
       add_evaluations(record, gone[record["step"].integer()]);
   }
   for (const Entry& entry : listing.entries) gone.erase(entry.step);
+  if (gone.empty()) return;
+  const std::string strategy = save_strategy_of(fs, newest_save);
+  const std::string best = file_name_of(state["best_model_checkpoint"].str_or(""));
   for (auto& [step, metrics] : gone) {
+    const std::string name = text("checkpoint-{}", step);
+    const bool was_saved = name == best || is_step_of_save(step, strategy, state);
     listing.entries.push_back({.step = step,
-                               .name = text("checkpoint-{}", step),
+                               .name = name,
                                .metrics = std::move(metrics),
-                               .state = State::kRemoved,
+                               .state = was_saved ? State::kRemoved : State::kLogged,
                                .counts = Counts::kSteps});
   }
   std::ranges::stable_sort(listing.entries, {}, &Entry::step);
@@ -147,7 +177,7 @@ class HuggingFace final : public Trainer {
 
   /// A loop that calls save_pretrained() gives its folders the same names, but writes neither of these files.
   std::optional<Reason> recognise(const RunFolder& folder) const override {
-    for (const std::string_view file : {kTrainerState, std::string_view("training_args.bin")}) {
+    for (const std::string_view file : {kTrainerState, kTrainingArguments}) {
       if (folder.any_save_has("checkpoint-#", file)) return Reason{Evidence::kStated, text("its saves hold {}", file)};
     }
     return std::nullopt;
@@ -194,9 +224,13 @@ class HuggingFace final : public Trainer {
 
   void read_records(FileSystem& fs, Listing& listing) const override {
     Value newest;
+    std::string newest_save;
     for (Entry& entry : listing.entries) {
       const Value state = trainer_state_of(fs, entry);
-      if (entry.usable() && !state.is_null()) newest = state;
+      if (entry.usable() && !state.is_null()) {
+        newest = state;
+        newest_save = entry.path;
+      }
       for (const Value& record : state["log_history"].items()) {
         if (record["step"] == Value(entry.step)) add_evaluations(record, entry.metrics);
       }
@@ -212,7 +246,7 @@ class HuggingFace final : public Trainer {
     find_trainers_metric(newest, listing);
     if (Entry* best = listing.find(file_name_of(newest["best_model_checkpoint"].str_or(""))))
       best->spared = "the Trainer's best";
-    add_removed_checkpoints(newest, listing);
+    add_evaluations_without_saves(fs, newest, newest_save, listing);
   }
 
   bool records_every_score() const override { return true; }
