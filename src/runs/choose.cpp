@@ -42,6 +42,10 @@ std::string metric_meant_by(const Listing& listing, const std::set<std::string>&
   if (found.empty() && ends_trainers_metric && names.contains(listing.metric)) found = listing.metric;
   // A score with no name is whatever the user says that it is.
   if (found.empty() && names.size() == 1 && names.contains(std::string(kUnnamedMetric))) found = kUnnamedMetric;
+  if (found.empty() && listing.metric_is_unnamed && names.contains(listing.metric)) {
+    const bool may_be_its_name = names.size() == 1 && mode_from_name(wanted) == listing.mode;
+    if (may_be_its_name || wanted == kUnnamedMetric) found = listing.metric;
+  }
   return found;
 }
 

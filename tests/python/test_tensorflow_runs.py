@@ -111,6 +111,27 @@ def test_the_first_generation_of_n_best():
 
 
 @pytest.mark.parametrize(
+    ("scores", "lowest_loss", "metric", "own_name", "step"),
+    [
+        ([0.2, 0.6, 0.8, 0.9, 0.85], None, "dev_accuracy", "CTCAccuracy", 4),
+        ([0.2, 0.6, 0.8, 0.9, 0.85], 3, "dev_accuracy", "Accuracy", 4),
+        ([0.2, 0.6, 0.8, 0.85, 0.9], 5, "dev_accuracy", "score", 5),
+        ([7, 5, 4, 3, 3.5], None, "dev_loss", "AverageLoss", 4),
+        ([0.9, 0.5, 0.4, 0.3, 0.2], 5, "dev_loss", "loss", 5),
+        ([0.5, 0.4, 0.6, 0.8, 0.9], 2, "dev_loss", "score", 2),
+    ],
+)
+def test_the_one_column_of_n_best_gets_a_name_and_a_direction(scores, lowest_loss, metric, own_name, step):
+    athena_run()
+    Path("run/n_best").write_text("".join(f"ckpt-{i}\t{score}\n" for i, score in enumerate(scores, 1)))
+    if lowest_loss:
+        Path("run/best_loss").write_text(f'model_checkpoint_path: "ckpt-{lowest_loss}"')
+    history = cli_json("history", "run")
+    assert (history["metric"], history["best"]) == (metric, step)
+    assert names(cli("best", "run", "--metric", own_name)) == [f"ckpt-{step}"]
+
+
+@pytest.mark.parametrize(
     "table",
     [
         "ckpt-1\t0,1\r\nckpt-2\t0,05\r\n",

@@ -1,10 +1,11 @@
 #include <array>
+#include <cmath>
+#include <numeric>
 
 #include "conventions/metrics.h"
 #include "core/pattern.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
-#include "tensorkeep/facts/ranking.h"
 #include "trainers/known/state_file.h"
 #include "trainers/known/tensorflow.h"
 #include "trainers/logs/log.h"
@@ -50,19 +51,55 @@ void read_n_best(FileSystem& fs, const std::string& path, std::vector<std::strin
   }
 }
 
-/// The first generation's scores may be accuracies or losses. The checkpoint with the lowest loss can tell which.
-void infer_direction(Listing& listing) {
-  const std::string metric(kUnnamedMetric);
-  const auto order = Ranking{metric, Mode::kMin}.order(listing.entries);
-  const Entry* best = listing.find(listing.named_best);
-  if (order.size() < 3 || !best || !best->metrics.contains(metric)) return;
-  const double low = listing.entries[order.front()].metrics[metric];
-  const double high = listing.entries[order.back()].metrics[metric];
-  const double score = best->metrics.at(metric);
-  // The latest proves nothing: after a restart, Athena calls its next save the best.
-  if (low == high || (score != low && score != high) || best == &listing.entries.back()) return;
-  listing.metric = metric;
-  listing.mode = score == low ? Mode::kMin : Mode::kMax;
+/// The first generation's one column is its model's metric: an accuracy for recognisers, which is at most 1, and a
+/// loss for language models and voices. Athena itself takes the highest of either.
+std::optional<Mode> direction_of_column(const Listing& listing) {
+  const std::string column(kUnnamedMetric);
+  std::vector<double> scores;
+  std::optional<double> at_lowest_loss;
+  for (const Entry& entry : listing.entries) {
+    const auto score = entry.metrics.find(column);
+    if (score == entry.metrics.end() || !std::isfinite(score->second)) continue;
+    scores.push_back(score->second);
+    // The latest proves nothing: after a restart, Athena calls its next save the best.
+    if (entry.name == listing.named_best && &entry != &listing.entries.back()) at_lowest_loss = score->second;
+  }
+  if (scores.size() < 2) return std::nullopt;
+  const auto [low, high] = std::ranges::minmax(scores);
+  if (low == high) return std::nullopt;
+  if (at_lowest_loss == low) return Mode::kMin;
+  if (at_lowest_loss == high) return Mode::kMax;
+
+  // Otherwise the training shows it, by having moved from one end of the range to the other.
+  const double middle = std::midpoint(low, high);
+  const double trained = at_lowest_loss.value_or(scores.back());
+  if (scores.front() < middle && trained > middle && high <= 1) return Mode::kMax;
+  // An accuracy that collapses falls too, but Athena would not then find its loss the lowest.
+  const bool may_be_collapse = high <= 1 && listing.named_best != listing.entries.back().name;
+  if (scores.front() > middle && trained < middle && !may_be_collapse) return Mode::kMin;
+  return std::nullopt;
+}
+
+void name_column(Listing& listing) {
+  listing.mode = direction_of_column(listing);
+  if (!listing.mode) return;
+  listing.metric = listing.mode == Mode::kMax ? "dev_accuracy" : "dev_loss";
+  listing.metric_is_unnamed = true;
+  for (Entry& entry : listing.entries) {
+    if (const auto score = entry.metrics.extract(std::string(kUnnamedMetric)))
+      entry.metrics[listing.metric] = score.mapped();
+  }
+}
+
+/// "best_loss" is a state file in the first generation, and a row of a table in the second.
+void read_best_loss(FileSystem& fs, const std::string& path, bool has_table, Listing& listing) {
+  if (const auto state = StateFile::read(fs, path)) {
+    listing.named_best = stored_name(state->items.back().path);
+  } else if (const auto words = fields_of(trim(fs.read(path))); !words.empty()) {
+    listing.named_best = stored_name(words[0]);
+    if (!has_table) read_n_best(fs, path, {"loss"}, listing);
+  }
+  if (Entry* entry = listing.find(listing.named_best)) entry->spared = "Athena's best";
 }
 
 constexpr std::array kBestFiles = {"best_loss_dev", "best_loss", "best_loss_train"};
@@ -94,15 +131,8 @@ class Athena final : public TensorFlowTrainer {
     const auto table = first_present(fs, listing.folder, kScoreFiles);
     const auto best = first_present(fs, listing.folder, kBestFiles);
     if (table) read_n_best(fs, *table, {std::string(kUnnamedMetric)}, listing);
-    if (!best) return;
-    if (const auto state = StateFile::read(fs, *best)) {
-      listing.named_best = stored_name(state->items.back().path);
-    } else if (const auto words = fields_of(trim(fs.read(*best))); !words.empty()) {
-      listing.named_best = stored_name(words[0]);
-      if (!table) read_n_best(fs, *best, {"loss"}, listing);
-    }
-    if (Entry* entry = listing.find(listing.named_best)) entry->spared = "Athena's best";
-    infer_direction(listing);
+    if (best) read_best_loss(fs, *best, table.has_value(), listing);
+    name_column(listing);
   }
 };
 
