@@ -41,14 +41,16 @@ class Generator:
         beam_size: int = 4,
         alpha: float = 0.6,
         extra_length: int = 100,
+        n_best: int = 1,
         return_beams: bool = False,
         force_decode_length: bool = False,
     ) -> list[list[Hypothesis]]:
-        """The best output for each text; with `return_beams`, all of them, best first."""
+        """The `n_best` outputs for each text, best first; with `return_beams`, all that the beam holds."""
         options = {
             "beam_size": beam_size,
             "alpha": alpha,
             "extra_length": extra_length,
+            "n_best": n_best,
             "return_beams": return_beams,
             "force_decode_length": force_decode_length,
         }

@@ -1,5 +1,6 @@
 """Keyword arguments that several functions share, and their way into the C++ library."""
 
+import difflib
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -66,9 +67,9 @@ class AverageOptions(ChoosingOptions, WritingOptions, total=False):
     ema: float | None
     best_of_each: int | None
     decay: Literal["linear", "cosine", "sqrt"] | None
-    running_mean: bool
+    all_batches: bool
     rank: int | None
-    alpha: float | None
+    lora_alpha: float | None
     elementwise: bool
 
 
@@ -79,12 +80,13 @@ class MergeOptions(ChoosingOptions, WritingOptions, total=False):
     weights: Sequence[float] | None
     density: float | None
     seed: int | None
-    alpha: float | None
+    lora_alpha: float | None
 
 
 def check_keywords(given: Mapping[str, Any], known: type) -> None:
     for name in given.keys() - known.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {name!r}")
+        near = difflib.get_close_matches(name, known.__annotations__, n=1)
+        raise TypeError(f"unexpected keyword argument {name!r}" + (f"; did you mean {near[0]!r}?" if near else ""))
 
 
 def for_core(*, format: str | None = None, dtype: Any = None, **options: Any) -> dict[str, Any]:

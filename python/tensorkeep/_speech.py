@@ -51,7 +51,7 @@ def as_rows(array: Any) -> Any:
 
 
 class Vocabulary:
-    """Text to ids and back, from a list of labels or any file that `--labels` takes.
+    """Text to ids and back, from a list of labels or any file that `--vocab` takes.
 
     Example:
         >>> tk.Vocabulary("deepspeech").encode("a b")
@@ -87,8 +87,11 @@ class LanguageModel:
 class Decoder:
     """A search with its labels, language model and graph, loaded once. The options are those of `tensorkeep decode`.
 
+    Args:
+        labels: A list of them, or any file that `--vocab` takes.
+
     Example:
-        >>> tk.Decoder("vocab.json", lm="3gram.arpa.gz", beam=100).decode(logits)[0].text
+        >>> tk.Decoder("vocab.json", lm="3gram.arpa.gz", beam_size=100).decode(logits)[0].text
     """
 
     def __init__(self, labels: PathLike | Sequence[str] | None = None, **options: Any) -> None:

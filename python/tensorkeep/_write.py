@@ -113,7 +113,8 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
         like: A model's folder, whose names, ties, configuration and tokenizer the output gets.
         dtype: Cast the model's floats.
         dequantize: Turn quantised tensors into floats, and drop their scales.
-        part: The one model meant, where the save holds several. Without it a folder gets them all.
+        part: The one model meant, where the save holds several, such as "ema". Without it a folder gets them all.
+        moving_averages: Give TensorFlow's weights the values of `part="ema"`, and keep the rest of the checkpoint.
         model_only: Drop optimizer state, and unwrap containers such as `state_dict`.
         keep, drop: Patterns for the starts of tensors' names. `rename` maps such patterns to their replacements.
         shard_size: The most bytes in one file, or text such as "2GB".
@@ -154,11 +155,13 @@ def average(
         paths: Checkpoints; or run directories, with `best`, `best_of_each`, `last` or `ema`.
         output: Where to write. Without it, the average is returned as a lazy `Checkpoint`.
         evaluate: Scores the checkpoint at a path. With it, each of the `best` is kept only if the average improves.
-        best, last, ema: How many of the run's best or newest to take; the decay of a moving average over them.
+        best, last: How many of the run's best or newest to take.
+        ema: Weigh the saves as an exponential moving average with this factor. For the average that a training has
+            stored in each save, give `part`.
         best_of_each: How many of each run's best to take.
         decay: "linear", "cosine" or "sqrt": weigh the `last` as if the learning rate had decayed so.
-        running_mean: icefall's average, from the running means in the saves at both ends of the `last` epochs.
-        rank: For LoRA, the nearest adapter of this rank. `alpha` is for one that does not record its own.
+        all_batches: icefall's average over every batch of the `last` epochs, from the saves at both ends.
+        rank: For LoRA, the nearest adapter of this rank. `lora_alpha` is for one that does not record its own.
         weights: One per input; for a run, from oldest to newest. They may be negative.
         metric, mode: What is best, where the run does not tell. `log` names a file of scores.
         format, like, dtype, model_only, keep, drop, rename, shard_size, shard, force: As for `convert`.
@@ -202,7 +205,7 @@ def merge(
         best, last: A run stands for the mean of this many of its checkpoints.
         method: "add", "ties", "dare", "dare-ties" or "slerp". `density` and `seed` go with TIES and DARE.
         weights: One for each of `others`, and for slerp first one for `base`.
-        alpha: For a LoRA that does not record its own.
+        lora_alpha: For a LoRA that does not record its own.
         format, dtype, dequantize, keep, drop, rename, shard_size, shard, force: As for `convert`.
 
     Raises:

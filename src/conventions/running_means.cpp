@@ -11,7 +11,7 @@ std::int64_t batches_in_running_mean(const Checkpoint& save) {
   const Value& period = save.tree["average_period"];
   const bool has_counters = batches.is(Value::Kind::kInt) && period.is(Value::Kind::kInt) && period.integer() > 0;
   if (save.tree[kRunningMeanPart].is_null() || !has_counters)
-    fail("{}: --running-mean needs icefall's {}, batch_idx_train and average_period, and it lacks one", save.path,
+    fail("{}: --all-batches needs icefall's {}, batch_idx_train and average_period, and it lacks one", save.path,
          kRunningMeanPart);
   return batches.integer() / period.integer() * period.integer();
 }

@@ -147,14 +147,14 @@ AverageOptions choice_from(const Settings& settings) {
 
 AverageOptions average_options_from(const Settings& settings) {
   AverageOptions options = choice_from(settings);
-  settings.read("running_mean", options.running_mean);
+  settings.read("all_batches", options.running_mean);
   options.edits = edits_from(settings);
   settings.read("ema", options.ema);
   options.weights = weights_from(settings);
   for (const std::string& name : settings.all("decay")) options.decay = parse_decay(name);
   settings.read("rank", options.rank, 1);
   if (options.rank > limits::kLoraRank) fail("--rank is over the limit of {}", limits::kLoraRank);
-  settings.read("alpha", options.alpha);
+  settings.read("lora_alpha", options.alpha);
   settings.read("elementwise", options.elementwise);
   return options;
 }
@@ -171,7 +171,7 @@ MergeOptions merge_options_from(const Settings& settings) {
   for (const std::string& name : settings.all("method")) options.recipe.method = parse_merge_method(name);
   settings.read("density", options.recipe.density);
   settings.read("seed", options.recipe.seed);
-  settings.read("alpha", options.alpha);
+  settings.read("lora_alpha", options.alpha);
   return options;
 }
 

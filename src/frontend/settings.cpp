@@ -36,7 +36,10 @@ std::vector<std::string> Settings::names(const std::string& name) const {
 
 void Settings::finish() const {
   for (const auto& [name, value] : map_.entries()) {
-    if (!value.is_null() && !taken_.contains(name.str())) fail("the setting {} cannot be honoured", quote(name.str()));
+    if (value.is_null() || taken_.contains(name.str())) continue;
+    const auto near = closest(name.str(), {taken_.begin(), taken_.end()});
+    fail("the setting {} cannot be honoured{}", quote(name.str()),
+         near ? text("\n  hint: did you mean {}?", quote(*near)) : "");
   }
 }
 

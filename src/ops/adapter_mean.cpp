@@ -152,7 +152,7 @@ class AdapterAverager {
                                      ? pattern.layer->scale.has_value()
                                      : !pattern.layer->scale && term.layer->trained_rank == pattern.layer->trained_rank;
       if (is_comparable) continue;
-      fail("{}: nothing says what its alpha is, and it need not be that of {}\n  hint: give --alpha",
+      fail("{}: nothing says what its alpha is, and it need not be that of {}\n  hint: give --lora-alpha",
            (term.layer->scale ? pattern : term).input->path, (term.layer->scale ? term : pattern).input->path);
     }
   }

@@ -33,7 +33,7 @@ Adapter adapter_of(const Save& save, const Part& part, const Checkpoint& checkpo
 }
 
 void require_use_for_alpha(std::optional<double> alpha, bool was_taken) {
-  if (alpha && !was_taken) fail("--alpha is for a LoRA that does not record its own, and no input is one");
+  if (alpha && !was_taken) fail("--lora-alpha is for a LoRA that does not record its own, and no input is one");
 }
 
 }  // namespace tensorkeep

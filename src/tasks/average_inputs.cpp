@@ -183,7 +183,7 @@ Choice choose_inputs(const std::vector<std::string>& paths, const AverageOptions
   if (options.best_of_each == 0 || options.best == 0) fail("at least one checkpoint must be chosen");
   const bool is_weighed = options.ema || options.decay || !options.weights.empty();
   if (options.running_mean && (options.best || options.best_of_each || is_weighed))
-    fail("--running-mean goes with --last N, or with two saves, and sets their weights itself");
+    fail("--all-batches goes with --last N, or with two saves, and sets their weights itself");
   if (options.decay && (options.best || options.best_of_each)) fail("--decay weighs the last saves, not the best");
   if (options.best || options.last || options.best_of_each) {
     const std::vector<std::string> runs = runs_in(paths, options.run, context);
@@ -225,9 +225,9 @@ std::vector<std::size_t> by_age(const std::vector<Checkpoint>& inputs, bool from
 
 std::vector<double> weights_of_running_means(const std::vector<Checkpoint>& inputs, const AverageOptions& options) {
   if (inputs.size() != 2)
-    fail("--running-mean takes two saves, the first and the last, but {} are given", inputs.size());
+    fail("--all-batches takes two saves, the first and the last, but {} are given", inputs.size());
   if (!options.edits.part.empty() && options.edits.part != kRunningMeanPart)
-    fail("give either --running-mean or --part");
+    fail("give either --all-batches or --part");
   const auto first = static_cast<double>(batches_in_running_mean(inputs[0]));
   const auto second = static_cast<double>(batches_in_running_mean(inputs[1]));
   if (first == second) fail("the running mean was not added to between {} and {}", inputs[0].path, inputs[1].path);

@@ -53,7 +53,7 @@ void require_mergeable(const Opened& input) {
            quote(adapter.layers[0].adapter_name), quote(layer.adapter_name), printable(layer.adapter_name));
     }
     if (!layer.scale)
-      fail("{}: nothing says what its lora_alpha is\n  hint: give --alpha, or put its {} beside it", path,
+      fail("{}: nothing says what its lora_alpha is\n  hint: give --lora-alpha, or put its {} beside it", path,
            kAdapterConfigFile);
   }
 }
@@ -276,8 +276,8 @@ class MergeTask {
                             !opened.adapter.takes_given_alpha &&
                             !opened.model.metadata.contains(std::string(kPipelineAdapterRecord));
     if (is_guessed && noted_.insert(opened.model.path).second)
-      context_.note(
-          text("{} records no alpha, so its scale is 1, as in diffusers; --alpha gives another", opened.model.path));
+      context_.note(text("{} records no alpha, so its scale is 1, as in diffusers; --lora-alpha gives another",
+                         opened.model.path));
   }
 
   /// Under the names of the tied base, and unrounded.

@@ -90,8 +90,8 @@ void follow_average(const std::string& run, const std::string& output, const Ave
                     SaveOptions save_options, double timeout, const std::function<void(const Average&)>& on_written,
                     const Context& context) {
   if (options.best || options.best_of_each || (!options.last && !options.ema))
-    fail("--follow goes with --last N or --ema DECAY");
-  if (options.running_mean) fail("give either --follow or --running-mean");
+    fail("--follow goes with --last N or --ema FACTOR");
+  if (options.running_mean) fail("give either --follow or --all-batches");
   if (!save_options.shard.empty()) fail("give either --follow or --shard");
   const Context quiet = context.without_notes();
   Watcher watcher(run, {.run = options.run, .backlog = Backlog::kNewest, .lease_seconds = 0}, context);

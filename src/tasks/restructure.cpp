@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <set>
+
 #include "containers/json.h"
 #include "conventions/configurations.h"
 #include "conventions/roles.h"
@@ -83,6 +86,19 @@ void state_roles(Checkpoint& checkpoint, const std::vector<std::pair<std::string
   decide_facts(checkpoint);
 }
 
+bool means_moving_average_copies(const std::string& part, const Checkpoint& checkpoint) {
+  return part == tf::kMovingAveragePart && !tf::moving_average_copies(checkpoint).empty() &&
+         std::ranges::count(parts_in(checkpoint), part) == 0;
+}
+
+/// Once the weights have their values.
+void drop_moving_average_copies(Checkpoint& checkpoint, const Observer& observer) {
+  std::set<std::string> copies;
+  for (const auto& [weight, copy] : tf::moving_average_copies(checkpoint)) copies.insert(copy);
+  observer.tally("put in the weights' place", "tensor",
+                 drop_tensors(checkpoint, [&](const Tensor& tensor) { return copies.contains(tensor.name); }));
+}
+
 }  // namespace
 
 Checkpoint restructure(Checkpoint checkpoint, const Edits& edits, const Context& context) {
@@ -102,9 +118,13 @@ Checkpoint restructure(Checkpoint checkpoint, const Edits& edits, const Context&
   const bool takes_model = edits.selection.model_only || !edits.part.empty();
   if (takes_model && edits.selection.keep.empty()) refuse_unjoined_weights(checkpoint);
   if (edits.cut_at || edits.trim_ctc) checkpoint = keras::cut(checkpoint, edits.cut_at, context);
-  if (edits.moving_averages) checkpoint = tf::with_moving_averages(std::move(checkpoint));
-  if (!edits.part.empty()) checkpoint = take_part(std::move(checkpoint), edits.part, context);
-  checkpoint = select(std::move(checkpoint), edits.selection, context);
+  const bool part_is_copies = means_moving_average_copies(edits.part, checkpoint);
+  if (edits.moving_averages || part_is_copies) checkpoint = tf::with_moving_averages(std::move(checkpoint));
+  if (part_is_copies) drop_moving_average_copies(checkpoint, context);
+  if (!edits.part.empty() && !part_is_copies) checkpoint = take_part(std::move(checkpoint), edits.part, context);
+  Selection selection = edits.selection;
+  if (part_is_copies) selection.model_only = true;
+  checkpoint = select(std::move(checkpoint), selection, context);
   if (edits.dequantise) require_dequantised(checkpoint);
   return checkpoint;
 }

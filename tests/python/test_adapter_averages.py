@@ -231,8 +231,8 @@ def test_a_state_that_does_not_record_its_alpha_is_merged_with_the_trainings():
     wider = adapt(base(), r=4, lora_alpha=12)
     wider.load_state_dict(torch.load("mean.pt"))
     assert_close(updates(wider), mean_of_updates(each))
-    assert "--alpha" in refused("merge", "base", "mean.pt", "-o", "model/")
-    cli("merge", "base", "mean.pt", "--alpha", 6, "-o", "model/")
+    assert "--lora-alpha" in refused("merge", "base", "mean.pt", "-o", "model/")
+    cli("merge", "base", "mean.pt", "--lora-alpha", 6, "-o", "model/")
     assert_close(outputs(load_whole(LlamaForCausalLM, "model")), outputs(wider))
 
 
@@ -265,7 +265,7 @@ def test_a_pipelines_loras_keep_their_scales(spelling):
 
 def test_a_given_alpha_enters_the_update_also_at_the_old_rank():
     update = save_pipeline_lora("a", "diffusers", 2)
-    got = tk.load(tk.average(["a.safetensors"], "mean.safetensors", alpha=8, rank=2, dtype="float64"))
+    got = tk.load(tk.average(["a.safetensors"], "mean.safetensors", lora_alpha=8, rank=2, dtype="float64"))
     down, up = (got[name] for name in SPELLINGS["diffusers"])
     np.testing.assert_allclose(up @ down, 4 * update, atol=1e-9)
     save_pipeline_lora("b", "kohya", 2)

@@ -149,7 +149,7 @@ def test_a_state_keeps_the_names_around_its_adapted_models():
 
     model = nn.ModuleDict({"text": tower(), "image": tower(), "head": nn.Linear(4, 3), "base_layer": nn.Linear(2, 2)})
     torch.save({"state_dict": model.state_dict()}, "state.pt")
-    cli("merge", "state.pt", "--alpha", 6, "-o", "folded.pt")
+    cli("merge", "state.pt", "--lora-alpha", 6, "-o", "folded.pt")
     model.update({name: model[name].merge_and_unload() for name in ("text", "image")})
     assert_close(torch.load("folded.pt"), model.state_dict())
 
@@ -193,7 +193,7 @@ def test_what_we_cannot_merge_is_refused_by_name():
     torch.save(adapt(kind.from_pretrained("base"), trainable_token_indices=[1]).state_dict(), "c.pt")
     assert "IA3" in refused("merge", "base", "a", "-o", "model/")
     assert "pissa" in refused("merge", "base", "b", "-o", "model/")
-    assert "which tokens" in refused("merge", "base", "c.pt", "--alpha", 6, "-o", "model/")
+    assert "which tokens" in refused("merge", "base", "c.pt", "--lora-alpha", 6, "-o", "model/")
 
 
 def test_a_quantised_base_must_be_dequantised():

@@ -88,3 +88,34 @@ def test_progress_shows_only_on_a_terminal():
     os.set_blocking(terminal, False)
     assert "% of 1.0 GiB" in os.read(terminal, 1 << 16).decode()
     assert cli("verify", "a.pt").stderr == ""
+
+
+def test_the_searches_share_their_names():
+    for command in ("decode", "transcribe", "generate"):
+        assert all(name in cli(command, "--help").stdout for name in ("--beam-size N", "--vocab FILE"))
+    Path("vocab").write_text("<blank>\na\n")
+    # Greedy search finds only blanks, though "a" is likelier in sum.
+    Path("scores.json").write_text("[[0.6, 0.4], [0.6, 0.4]]")
+    for size, heard in ((1, ""), (4, "a")):
+        assert cli("decode", "scores.json", "--vocab", "vocab", "--beam-size", size).stdout == heard + "\n"
+        assert tk.Decoder(vocab="vocab", beam_size=size).decode([[0.6, 0.4]] * 2)[0].text == heard
+    assert "--max-active" in refused("decode", "scores.json", "--graph", "TLG.fst", "--beam-size", 4)
+
+
+def test_a_name_that_is_nearly_right_leads_to_the_right_one():
+    assert "did you mean --beam-size?" in refused("generate", "model", "text", "--beam", 2)
+    assert "did you mean --lora-alpha?" in refused("merge", "base", "--alpha", 2, "-o", "a.pt")
+    assert "see --part" in refused("average", "run", "--ema", "-o", "a.pt")
+    with pytest.raises(TypeError, match="did you mean 'lora_alpha'"):
+        tk.merge("base", alpha=2)
+    with pytest.raises(tk.Error, match='did you mean "beam_size"'):
+        tk.Decoder(["", "a"], beamsize=2)
+
+
+def test_the_part_ema_is_the_stored_average_in_any_framework():
+    raw, average = torch.zeros(2), torch.ones(2)
+    tk.save({"model": {"fc.weight": raw}, "ema": {"fc.weight": average}}, "a.pt")
+    tk.save({"fc/kernel": raw.numpy(), "fc/kernel/ExponentialMovingAverage": average.numpy()}, "a.index")
+    for path in ("a.pt", "a.index"):
+        assert [list(weight) for weight in tk.load(tk.convert(path, f"{path}.npz", part="ema")).values()] == [[1, 1]]
+    assert "--part" in refused("convert", "a.pt", "b.pt", "--moving-averages")

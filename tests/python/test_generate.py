@@ -77,6 +77,10 @@ def test_beam_scores_are_the_models_own_and_a_batch_changes_nothing(cached):
     export_like_optimum(decoder := Decoder(), cached)
     generator = tk.Generator("model")
     together = generator.generate(TEXTS, return_beams=True, extra_length=6)
+    two_best = generator.generate(TEXTS, n_best=2, extra_length=6)
+    assert [[one.text for one in beams] for beams in two_best] == [
+        [one.text for one in beams[:2]] for beams in together
+    ]
     for text, beams in zip(TEXTS, together, strict=True):
         (alone,) = generator.generate(text, return_beams=True, extra_length=6)
         assert [beam.tokens for beam in alone] == [beam.tokens for beam in beams] and len(beams) == 4

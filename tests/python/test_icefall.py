@@ -129,17 +129,17 @@ def test_the_running_mean_is_the_mean_of_the_batches_between():
         (["exp", "--last", 3, "--pattern", "checkpoint-"], 27, 54),
         (["exp/epoch-4.pt", "exp/epoch-1.pt"], 10, 40),
     ]:
-        cli("average", *inputs, "--running-mean", "-o", "pretrained.pt", "--force")
+        cli("average", *inputs, "--all-batches", "-o", "pretrained.pt", "--force")
         ((key, result),) = torch.load("pretrained.pt").items()
         assert key == "model" and result["bn.num_batches_tracked"] == 0
         np.testing.assert_allclose(result["fc.weight"], np.mean(seen[first // period : last // period], 0), atol=1e-6)
-    assert sorted(tk.open(tk.average("exp", "flat.safetensors", last=2, running_mean=True))) == [
+    assert sorted(tk.open(tk.average("exp", "flat.safetensors", last=2, all_batches=True))) == [
         "bn.num_batches_tracked",
         "fc.weight",
     ]
     shutil.copy("pretrained.pt", "exp/epoch-999.pt")
     assert cli("latest", "exp").stdout == "exp/checkpoint-54.pt\n"
     os.remove("exp/epoch-3.pt")
-    assert "the save before them" in refused("average", "exp", "--last", 2, "--running-mean", "-o", "a.pt")
-    assert "sets their weights" in refused("average", "exp", "--best", 2, "--running-mean", "-o", "a.pt")
-    assert "lacks one" in refused("average", "pretrained.pt", "exp/epoch-1.pt", "--running-mean", "-o", "a.pt")
+    assert "the save before them" in refused("average", "exp", "--last", 2, "--all-batches", "-o", "a.pt")
+    assert "sets their weights" in refused("average", "exp", "--best", 2, "--all-batches", "-o", "a.pt")
+    assert "lacks one" in refused("average", "pretrained.pt", "exp/epoch-1.pt", "--all-batches", "-o", "a.pt")

@@ -96,7 +96,7 @@ def test_the_bits_depend_on_neither_the_processor_nor_the_threads(method):
         save_file({"fc.weight": load_file(NAMES[0])["w"]}, NAMES[0])
         shapes = {"lora_A.weight": (7, 1003), "lora_B.weight": (1201, 7), "lora_magnitude_vector": (1201,)}
         save_file({f"fc.{name}": random.normal(size=shape) for name, shape in shapes.items()}, NAMES[1])
-        arguments = [*NAMES[:2], "--alpha", 3]
+        arguments = [*NAMES[:2], "--lora-alpha", 3]
     results = set()
     on_one_core = (lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})) if sys.platform == "linux" else None
     for level, confine in [("portable", on_one_core), ("avx2", None), ("", None)]:
@@ -152,7 +152,7 @@ def test_layers_that_a_model_was_published_with_are_plain_weights_until_they_are
         (["--seed", "1"], "goes with"),
         (["--method", "soup"], "soup"),
         (["--best", "1"], "choose from a run"),
-        (["--alpha", "1"], "no input is one"),
+        (["--lora-alpha", "1"], "no input is one"),
     ],
 )
 def test_options_that_would_be_ignored_are_refused(arguments, cause):

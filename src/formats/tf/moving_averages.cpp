@@ -50,7 +50,11 @@ std::map<std::string, std::string> moving_average_copies(const Checkpoint& check
 
 Checkpoint with_moving_averages(Checkpoint checkpoint) {
   const auto copies = moving_average_copies(checkpoint);
-  if (copies.empty()) fail("{}: it holds no moving-average copies of TensorFlow variables", checkpoint.path);
+  if (copies.empty())
+    fail(
+        "{}: it holds no moving-average copies of TensorFlow variables\n  hint: --part takes an average that is stored "
+        "as a model of its own; `tensorkeep info` lists those",
+        checkpoint.path);
   const auto tensors = checkpoint.by_name();
   for (Tensor& tensor : checkpoint.tensors) {
     if (!copies.contains(tensor.name)) continue;

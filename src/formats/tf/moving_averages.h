@@ -2,10 +2,14 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "tensorkeep/core/checkpoint.h"
 
 namespace tensorkeep::tf {
+
+/// What chooses the copies as a part, although they lie among the weights.
+inline constexpr std::string_view kMovingAveragePart = "ema";
 
 /// For each weight that has a moving-average copy, that copy's name. They come from tf.train.ExponentialMovingAverage,
 /// from MovingAverage optimizers, or from a Keras optimizer with `use_ema`.

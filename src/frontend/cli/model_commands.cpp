@@ -75,7 +75,7 @@ std::vector<Command> model_commands() {
                repeatable(option("--signature", "NAME", "A SavedModel's signature; each gives a graph")),
                repeatable(option("--graph", "NAME=IN->OUT", "One of several graphs, by its inputs and outputs")),
                repeatable(option("--set", "NAME=BOOL", "Fix a boolean placeholder; training switches are false")),
-               flag("--moving-averages", "Take the weights' moving-average copies"),
+               flag("--moving-averages", "Take the moving averages that the training has stored beside the weights"),
                option("--to", "FORMAT", "graph, or savedmodel", {"graph", "savedmodel"}),
                flag("--check", "Run the source and the result, and write only if they agree"),
                option("--check-inputs", "FILE", "Check on these arrays, rather than random ones")} +

@@ -98,7 +98,8 @@ class WordParser {
     // An optional value is a duration, so "--wait RUN" has none.
     if (option.arity == Arity::kOneOrNone)
       return values.push_back(!rest_.empty() && looks_like_duration(rest_.front()) ? take() : "");
-    if (rest_.empty() || find(rest_.front())) refuse(text("{} needs a value: {}", option.key(), option.value_name));
+    if (rest_.empty() || find(rest_.front()))
+      refuse(text("{} needs a value: {}\n  {}", option.key(), option.value_name, option.help));
     values.push_back(take());
   }
 

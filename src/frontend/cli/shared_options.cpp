@@ -6,7 +6,9 @@ Option json_flag() { return flag("--json", "Print the result as JSON"); }
 
 Option force_flag() { return flag("-f,--force", "Replace an existing output"); }
 
-Option part_option() { return option("--part", "NAME", "The one model meant, where a save holds several"); }
+Option part_option() {
+  return option("--part", "NAME", "The one model meant, where a save holds several: ema, unet, model_1");
+}
 
 Option role_option() {
   return repeatable(option("--role", "RE=ROLE", "Give tensors a role: model, optimizer or other"));

@@ -8,22 +8,24 @@ namespace tensorkeep::cli {
 namespace {
 
 Options search_options() {
-  return {option("--labels", "FILE", "The vocabulary, or \"deepspeech\" for its 29 characters"),
-          option("--blank", "I", "The blank's column, if the labels do not say; -1 is the last"),
-          option("--beam", "N", "Prefixes to keep; with --graph, a cost. 1 is greedy search"),
-          option("--beam-threshold", "X", "Drop CTC prefixes that score this much less than the best: 25"),
-          option("--lm", "FILE", "An n-gram model: ARPA, gzipped or not, or a KenLM binary"),
-          option("--lm-weight", "X", "0.5 for words, 0.1 for a decoder's tokens"),
-          option("--word-bonus", "X", "Added for each word under --lm: 1"),
-          option("--lexicon", "FILE", "The only words that may be heard"),
-          repeatable(option("--hotwords", "A,B", "Words that CTC search is to favour")),
-          option("--hotwords-file", "FILE", "More of them, a word or a phrase a line"),
-          option("--hotword-weight", "X", "Added for each: 10"),
-          option("--graph", "FST", "Search this OpenFst graph"),
-          option("--words", "FILE", "The graph's words"),
-          option("--acoustic-scale", "X", "What the scores weigh against the graph"),
-          option("--max-active", "N", "The most paths through the graph"),
-          option("--min-active", "N", "The fewest")};
+  return {
+      option("--labels,--vocab", "FILE", "The vocabulary, or \"deepspeech\" for its 29 characters"),
+      option("--blank", "I", "The blank's column, if the labels do not say; -1 is the last"),
+      option("--beam-size", "N", "Hypotheses to keep; 1 is greedy search"),
+      option("--beam-threshold", "X", "Drop CTC prefixes that score this much less than the best: 25"),
+      option("--lm", "FILE", "An n-gram model: ARPA, gzipped or not, or a KenLM binary"),
+      option("--lm-weight", "X", "What the language model's scores weigh: 0.5 for words, 0.1 for a decoder's tokens"),
+      option("--word-bonus", "X", "Added for each word under --lm: 1"),
+      option("--lexicon", "FILE", "The only words that may be heard"),
+      repeatable(option("--hotwords", "A,B", "Words that CTC search is to favour")),
+      option("--hotwords-file", "FILE", "More of them, a word or a phrase a line"),
+      option("--hotword-weight", "X", "Added for each: 10"),
+      option("--graph", "FST", "Search this OpenFst graph"),
+      option("--words", "FILE", "The graph's words"),
+      option("--beam", "X", "The cost within which the graph's paths are kept. Without a graph, as --beam-size"),
+      option("--acoustic-scale", "X", "What the scores weigh against the graph"),
+      option("--max-active", "N", "The most paths through the graph"),
+      option("--min-active", "N", "The fewest")};
 }
 
 Exit run_decode(const Arguments& arguments, const Context& context) {
@@ -95,7 +97,8 @@ std::vector<Command> speech_commands() {
   return {
       {"decode",
        "Search a CTC model's scores for their text",
-       {"decode scores.npy --labels vocab.json", "decode scores.npy --labels vocab.json --lm 3gram.arpa.gz --beam 100",
+       {"decode scores.npy --vocab vocab.json",
+        "decode scores.npy --labels vocab.json --lm 3gram.arpa.gz --beam-size 100",
         "decode scores.npy --graph TLG.fst --words words.txt"},
        Options{positionals("SCORES", "Logits or probabilities, a row a frame")} + search_options() +
            Options{option("--n-best", "N", "Give the N best, with their scores"), json_flag()},
@@ -103,7 +106,7 @@ std::vector<Command> speech_commands() {
       {"transcribe",
        "Recognise speech, and score it against references",
        {"transcribe whisper-tiny/ talk.flac --language de", "transcribe runs/wav2vec2 dev.jsonl --best 3",
-        "transcribe exported/ test.csv --front-end fbank --labels vocab --weights runs/asr --best 5",
+        "transcribe exported/ test.csv --front-end fbank --vocab vocab --weights runs/asr --best 5",
         "transcribe exported/ --config decode.json"},
        Options{positional("MODEL", "A Hugging Face folder or run, an ONNX export, a TensorFlow graph or a Keras model"),
                optional(positionals("AUDIO", "Recordings, manifests, or folders of them")),
@@ -123,7 +126,7 @@ std::vector<Command> speech_commands() {
                option("--high-hz", "X", "Of filter banks: half the rate"),
                flag("--delta-delta", "Add the filter banks' two differences in time, if the model does not say"),
                option("--fft-size", "N", "Of NeMo's features, if it is not the least that holds the window"),
-               flag("--unnormalised", "NeMo's features, without their normalisation over the recording"),
+               flag("--unnormalized", "NeMo's features, without their normalisation over the recording"),
                option("--cmvn", "FILE", "The features' means and variances"),
                flag("--global-cmvn", "Use everybody's, rather than each speaker's"),
                option("--train-manifest", "FILE", "Compute a missing --cmvn from these recordings"),
@@ -135,7 +138,7 @@ std::vector<Command> speech_commands() {
                    option("--at-weight", "X", "Of the decoder's, in rescoring: 1"),
                    option("--max-seq-len", "N", "The most tokens from a decoder: one a frame"),
                    option("--lm-model", "PATH", "A neural language model"),
-                   option("--lm-weights", "RUN", "Whose best checkpoint it gets"),
+                   option("--lm-weights", "RUN", "The run whose best checkpoint --lm-model gets"),
                    option("--lm-best", "N", "Average that run's N best instead"),
                    option("--lm-metric", "NAME", "The score that makes them best"),
                    option("--shard", "R/N", "Take every Nth row, from row R. Under a launcher, the rank decides")} +

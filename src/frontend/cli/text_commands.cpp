@@ -143,10 +143,11 @@ std::vector<Command> text_commands() {
        Options{
            positional("MODEL", "A Hugging Face folder or run, an Optimum folder, an encoder and decoder, or a graph")} +
            text_input_options() +
-           Options{option("--beam-size", "N", "4; 1 is greedy search"),
+           Options{option("--beam-size", "N", "Hypotheses to keep: 4. 1 is greedy search"),
                    option("--alpha", "X", "Of the length penalty: 0.6"),
                    option("--extra-length", "N", "Tokens beyond the input's length: 100"),
-                   flag("--return-beams", "Give every beam, with its score"),
+                   option("--n-best", "N", "Give the N best, with their scores"),
+                   flag("--return-beams", "Give all that the beam holds"),
                    flag("--force-decode-length", "Go on past the end, to the limit"),
                    option("--batch-size", "N", "Inputs at a time: 16"),
                    option("--start-id", "I", "The token that outputs start from"),

@@ -25,18 +25,18 @@ Options edit_options() {
       part_option(),
       role_option(),
       flag("--model-only", "Drop optimizer state, and unwrap containers such as state_dict"),
-      repeatable(option("--keep", "RE", "Keep only tensors whose names start so")),
+      repeatable(option("--keep", "RE", "Keep only tensors whose names start so. For a whole model, see --part")),
       repeatable(option("--drop", "RE", "Drop tensors whose names start so")),
       repeatable(option("--rename", "RE=TEXT", "Replace the start of names; \\1 stands for a group")),
       flag("--strip-wrappers", "Remove prefixes such as module. and _orig_mod."),
-      option("--shard-size", "SIZE", "Split into files of at most this size, such as 2GB"),
-      option("--shard", "R/N", "Share the output's files among N ranks; auto under torchrun or srun"),
+      option("--shard-size", "SIZE", "Split the output into files of at most this size, such as 2GB"),
+      option("--shard", "R/N", "Do process R's share of the work, of N; auto under torchrun or srun"),
       option("--quantize", "DTYPE", "For tfjs: store floats as float16, uint16 or uint8",
              {"float16", "uint16", "uint8"}),
       option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"),
       option("--cut-at", "LAYER", "Keras: end the model at this layer"),
       flag("--trim-ctc", "Keras: remove the CTC loss head and its label inputs"),
-      flag("--moving-averages", "TensorFlow: take the weights' moving-average copies"),
+      flag("--moving-averages", "TensorFlow: give the weights the values of --part ema, and keep all else"),
       force_flag(),
       json_flag()};
 }
@@ -170,7 +170,7 @@ std::vector<Command> write_commands() {
   const Option same_as_out = option("-o,--output", "OUT", "The same, as an option");
   const Option may_differ =
       repeatable(option("--may-differ", "NAME", "A setting or side file that may differ between the inputs"));
-  const Option alpha = option("--alpha", "A", "LoRA's alpha, where no file records it");
+  const Option alpha = option("--lora-alpha", "A", "LoRA's alpha, where no file records it");
   return {
       {"average",
        "Average checkpoints, or the best or last of a run",
@@ -178,20 +178,20 @@ std::vector<Command> write_commands() {
         "average runs/asr --best 10 --greedy --exec 'python eval.py' -o soup.pt",
         "average sweep/* --best-of-each 1 -o soup/", "average runs/lora --best 3 --rank 16 -o adapter/",
         "average runs/asr --last 8 --follow -o 'avg/{step}.safetensors'"},
-       Options{
-           positionals("PATH", "Checkpoints, or run directories"), output, option("--best", "N", "Take the N best"),
-           option("--best-of-each", "N", "Take each run's N best"), option("--last", "N", "Take the run's N last"),
-           option("--weights", "W,...", "One per input; for a run, from oldest to newest"),
-           option("--ema", "DECAY", "Weigh as an exponential moving average"),
-           flag("--running-mean", "icefall's: the mean of all batches in the --last N epochs, or between two saves"),
-           option("--decay", "SHAPE", "Weigh as if the learning rate had decayed: linear, cosine or sqrt",
-                  {"linear", "cosine", "sqrt"}),
-           option("--rank", "R", "For LoRA: the nearest adapter of this rank, rather than the exact one"), alpha,
-           flag("--elementwise", "Average an adapter's tensors like any others, which is not its mean update"),
-           may_differ, flag("--greedy", "Keep each of the best only if --exec says that the average improves"),
-           option("--exec", "COMMAND", "The evaluator: gets a path, prints NAME=VALUE"),
-           flag("--follow", "Write again whenever the run gains a checkpoint"),
-           option("--timeout", "TIME", "Stop following when none has come for this long")} +
+       Options{positionals("PATH", "Checkpoints, or run directories"), output, option("--best", "N", "Take the N best"),
+               option("--best-of-each", "N", "Take each run's N best"), option("--last", "N", "Take the run's N last"),
+               option("--weights", "W,...", "One per input; for a run, from oldest to newest"),
+               option("--ema", "FACTOR",
+                      "Weigh each save this much of the next, such as 0.9. For a training's own EMA, see --part"),
+               flag("--all-batches", "icefall's: the mean of all batches in the --last N epochs, or between two saves"),
+               option("--decay", "SHAPE", "Weigh as if the learning rate had decayed: linear, cosine or sqrt",
+                      {"linear", "cosine", "sqrt"}),
+               option("--rank", "R", "For LoRA: the nearest adapter of this rank, rather than the exact one"), alpha,
+               flag("--elementwise", "Average an adapter's tensors like any others, which is not its mean update"),
+               may_differ, flag("--greedy", "Keep each of the best only if --exec says that the average improves"),
+               option("--exec", "COMMAND", "The evaluator: gets a path, prints NAME=VALUE"),
+               flag("--follow", "Write again whenever the run gains a checkpoint"),
+               option("--timeout", "TIME", "Stop following when none has come for this long")} +
            scoring_options() + edit_options(),
        run_average},
       {"merge",

@@ -14,10 +14,13 @@ constexpr float kTokenLmWeight = 0.1F;
 }  // namespace
 
 void DecodeOptions::read(Settings& settings) {
-  if (const Value& given = settings.take("labels"); given.is_sequence()) {
-    for (const Value& label : given.items()) label_list.push_back(label.str());
-  } else {
-    settings.read("labels", labels);
+  for (const char* name : {"labels", "vocab"}) {
+    if (const Value& given = settings.take(name); given.is_sequence()) {
+      labels.clear();
+      label_list = settings.all(name);
+    } else {
+      settings.read(name, labels);
+    }
   }
   settings.read("blank", blank, INT32_MIN);
   settings.read("search", search);
@@ -32,6 +35,10 @@ void DecodeOptions::read(Settings& settings) {
   settings.read("hotwords_file", hotwords_file);
   settings.read("hotword_weight", hotword_weight);
   settings.read("graph", graph);
+  std::optional<std::size_t> beam_size;
+  settings.read("beam_size", beam_size, 1);
+  if (beam_size && !graph.empty()) fail("a graph's search is narrowed by --max-active and --beam, not by --beam-size");
+  if (beam_size) beam = static_cast<double>(*beam_size);
   settings.read("words", words);
   settings.read("acoustic_scale", acoustic_scale);
   settings.read("max_active", max_active, 1);
@@ -52,7 +59,7 @@ void DecodeOptions::require_only_beam(const std::string& model) const {
                            word_bonus != usual.word_bonus || at_weight != usual.at_weight;
   const bool has_limits = max_active || min_active || max_seq_len || beam_threshold != usual.beam_threshold;
   if (has_files || has_weights || has_limits || has_hotwords() || !search.empty())
-    fail("of the options for searching, {} takes only --beam", model);
+    fail("of the options for searching, {} takes only --beam-size", model);
 }
 
 bool is_kenlm_binary(const std::string& path, FileSystem& fs) {
@@ -79,7 +86,7 @@ Decoder::Decoder(DecodeOptions options, const Runtime& runtime, Context context)
   if (o.graph.empty() && (!o.words.empty() || o.acoustic_scale || o.max_active || o.min_active))
     fail("--words, --acoustic-scale, --max-active and --min-active go with --graph");
   if (o.graph.empty() && o.labels.empty() && o.label_list.empty())
-    fail("the labels are not known\n  hint: give --labels");
+    fail("the labels are not known\n  hint: give --vocab");
   if (o.has_hotwords() && !o.graph.empty()) fail("hotwords cannot be added to a graph's words");
   if (o.hotword_weight && !o.has_hotwords()) fail("--hotword-weight goes with --hotwords");
   if (!o.hotwords_file.empty())
@@ -108,7 +115,7 @@ void Decoder::fit(std::size_t width, bool has_decoder) {
     const auto end = extra ? extra : labels_.find({"<sos/eos>", "<eos>", "</s>"});
     if (!end)
       fail<MismatchError>(
-          "no label ends a sentence, and the model has no class beyond them\n  hint: are --labels its own?");
+          "no label ends a sentence, and the model has no class beyond them\n  hint: are --vocab its own?");
     end_ = *end;
     start_ = extra ? end_ : labels_.find({"<sos/eos>", "<sos>", "<s>"}).value_or(end_);
   }

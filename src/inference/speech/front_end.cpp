@@ -73,7 +73,7 @@ const std::vector<std::string>& FrontEnd::names() {
 void FrontEnd::read(Settings& settings) {
   given = Value::map();
   for (const char* setting : {"front_end", "sample_rate", "delta_delta", "bins", "window_ms", "hop_ms", "low_hz",
-                              "high_hz", "fft_size", "unnormalised"}) {
+                              "high_hz", "fft_size", "unnormalized"}) {
     if (!settings.take(setting).is_null()) given.add(setting, settings.take(setting));
   }
   settings.read("front_end", name);
@@ -93,7 +93,7 @@ void FrontEnd::read(Settings& settings) {
   only_for(is_fbank() || name == "nemo", {"window_ms", "hop_ms", "low_hz", "high_hz"},
            "the front ends fbank, athena, icefall and nemo take");
   only_for(is_fbank(), {"delta_delta"}, "the front ends fbank, athena and icefall take");
-  only_for(name == "nemo", {"fft_size", "unnormalised"}, "the front end nemo takes");
+  only_for(name == "nemo", {"fft_size", "unnormalized"}, "the front end nemo takes");
   settings.read("sample_rate", fbank.rate, 1000);
   settings.read("delta_delta", delta_delta);
   settings.read("bins", fbank.bins, 1);
@@ -102,7 +102,7 @@ void FrontEnd::read(Settings& settings) {
   settings.read("low_hz", fbank.low_hz);
   settings.read("high_hz", fbank.high_hz, INT32_MIN);
   settings.read("fft_size", fft_size, 2);
-  normalises = !given["unnormalised"].truthy();
+  normalises = !given["unnormalized"].truthy();
   settings.read("segment_seconds", segment_seconds, 1);
 }
 

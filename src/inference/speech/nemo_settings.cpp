@@ -55,7 +55,7 @@ Value features_of_preprocessor(const Value& preprocessor) {
                                {"low_hz", given.take("lowfreq")},
                                {"high_hz", given.take("highfreq")},
                                {"fft_size", given.take("n_fft")},
-                               {"unnormalised", normalise != Value("per_feature")}});
+                               {"unnormalized", normalise != Value("per_feature")}});
   given.finish();
   return features;
 }
@@ -85,7 +85,7 @@ NemoSettings settings_in_metadata(const Network& encoder) {
   const bool is_plain = normalise.empty() || normalise == "NA";
   if (encoder.stated("is_giga_am") == "1" || (!is_plain && normalise != "per_feature"))
     fail("{}: the features that its metadata names cannot be computed", encoder.path());
-  settings.features.add("unnormalised", is_plain);
+  settings.features.add("unnormalized", is_plain);
   if (const auto count = parse_int(encoder.stated("vocab_size"))) settings.label_count = *count;
   return settings;
 }

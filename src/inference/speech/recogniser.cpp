@@ -15,7 +15,7 @@ void require_fitting_padding(const DecodeOptions& decoding, const Networks& netw
   const std::optional<int> blank = decoding.read_labels(fs).blank();
   if (blank && *blank != padding.integer())
     fail<MismatchError>(
-        "{}: its blank is {}, but the model's is {}, so that was trained with another tokenizer\n  hint: give --labels",
+        "{}: its blank is {}, but the model's is {}, so that was trained with another tokenizer\n  hint: give --vocab",
         decoding.labels, *blank, padding.integer());
 }
 
@@ -45,7 +45,7 @@ DecodeOptions with_own_labels(const RecogniserParts& parts) {
   const std::string& front_end = parts.options.front_end.name;
   if (!has_labels() && (front_end == "mfcc" || front_end == "spectrogram")) decoding.labels = "deepspeech";
   if (!has_labels() && decoding.graph.empty())
-    fail("{}: the labels are not known\n  hint: give --labels{}", networks.path,
+    fail("{}: the labels are not known\n  hint: give --vocab{}", networks.path,
          is_from_nemo(networks) ? ", or put the model's .nemo archive beside it" : "");
   if (const std::string settings = networks.find_file(fs, {"language_model/attrs.json"});
       !settings.empty() && decoding.lm.empty())

@@ -79,7 +79,7 @@ std::unique_ptr<Recogniser> make_recogniser(const RecogniserParts& parts) {
   }
   const char* kind = is_whisper ? "Whisper" : "a transducer";
   options.decoding.require_only_beam(kind);
-  if (!options.lm_model.empty()) fail("of the options for searching, {} takes only --beam", kind);
+  if (!options.lm_model.empty()) fail("of the options for searching, {} takes only --beam-size", kind);
   return is_whisper ? make_whisper(parts) : make_transducer(parts);
 }
 

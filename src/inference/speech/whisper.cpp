@@ -77,7 +77,7 @@ void refuse_other_searches(const Value& config) {
 std::shared_ptr<const Tokenizer> whisper_tokenizer(const RecogniserParts& parts) {
   const std::string& given = parts.options.decoding.labels;
   if (given.empty() && parts.networks.find_file(*parts.context.fs, {"tokenizer.json", "tokenizer_config.json"}).empty())
-    fail("no tokenizer lies with it\n  hint: give the folder of one as --labels");
+    fail("no tokenizer lies with it\n  hint: give the folder of one as --vocab");
   return open_tokenizer(parts.networks, given, parts.runtime, *parts.context.fs);
 }
 

@@ -66,6 +66,7 @@ void GenerateOptions::read(Settings& settings) {
   settings.read("beam_size", beam_size, 1);
   settings.read("alpha", alpha);
   settings.read("extra_length", extra_length);
+  settings.read("n_best", n_best, 1);
   settings.read("return_beams", return_beams);
   settings.read("force_decode_length", force_decode_length);
 }
@@ -193,7 +194,7 @@ Hypotheses Generator::search_inside(const std::vector<int>& source, const Genera
   const Matrix beams = matrix_of(ids);
   const Tensor* scores = find_output(outputs, {"score"});
   Hypotheses all;
-  for (std::size_t i = 0; i < (options.return_beams ? beams.rows : std::min<std::size_t>(beams.rows, 1)); ++i) {
+  for (std::size_t i = 0; i < (options.return_beams ? beams.rows : std::min(beams.rows, options.n_best)); ++i) {
     const auto end = std::ranges::find(beams[i], static_cast<float>(ends_[0]));
     all.push_back({.tokens = {beams[i].begin(), end},
                    .score = scores && i < scores->count() ? matrix_of(*scores).values[i] : std::nan(""),
@@ -208,7 +209,8 @@ std::vector<Hypotheses> Generator::generate(const std::vector<std::string>& inpu
     context_.note(text("the search is set by options, and not by the model's {}", some_of(unused, 8)));
   Rows sources;
   for (const std::string& input : inputs) sources.push_back(encode(input));
-  const BeamOptions search{options.beam_size, options.return_beams ? options.beam_size : 1,
+  if (options.n_best > options.beam_size) fail("--n-best {} needs a --beam-size of at least that", options.n_best);
+  const BeamOptions search{options.beam_size, options.return_beams ? options.beam_size : options.n_best,
                            options.force_decode_length ? std::vector<int>() : ends_, [&](std::size_t length) {
                              return std::pow((5.0 + static_cast<double>(length)) / 6, options.alpha);
                            }};

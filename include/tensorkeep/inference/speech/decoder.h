@@ -9,13 +9,13 @@ namespace tensorkeep {
 
 /// Each is the command's option of that name. docs/speech.md gives the defaults.
 struct DecodeOptions {
-  /// A file, or the labels themselves.
+  /// --vocab: a file, or the labels themselves.
   std::string labels;
   std::vector<std::string> label_list;
   std::optional<int> blank;
   /// "ctc", "attention" or "rescoring"; if empty, attention where there is a decoder.
   std::string search;
-  /// A number of prefixes; with a graph, a cost.
+  /// --beam-size, a number of prefixes; with a graph --beam, a cost.
   std::optional<double> beam;
   float beam_threshold = CtcOptions().threshold;
   std::size_t n_best = 1;

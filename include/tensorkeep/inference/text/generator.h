@@ -27,6 +27,8 @@ struct GenerateOptions {
   bool return_beams = false;
   /// Goes on to the limit, past any end.
   bool force_decode_length = false;
+  /// How many outputs to give, where `return_beams` would give all.
+  std::size_t n_best = 1;
 
   void read(Settings& settings);
 };
