@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "frontend/cli/command.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep::python {
@@ -77,6 +78,13 @@ class Converter {
   std::map<std::int64_t, nb::object> open_;
 };
 
+/// Only a path's "~" is the home folder: to Haiku, "~/w" is the name of a tensor.
+Value setting_from(const Value& name, const nb::handle& given) {
+  Value value = from_python(given);
+  if (!value.str_or("").starts_with('~') || !cli::is_path_setting(name.str_or(""))) return value;
+  return from_python(nb::module_::import_("tensorkeep._paths").attr("expanded")(given));
+}
+
 }  // namespace
 
 nb::object to_str(std::string_view utf8) {
@@ -96,8 +104,10 @@ Value from_python(const nb::handle& given) {
   if (nb::hasattr(given, "tolist")) return from_python(given.attr("tolist")());
   const bool is_map = nb::hasattr(given, "items");
   Value container = is_map ? Value::map() : Value::list();
-  for (const nb::handle item : given)
-    is_map ? container.add(from_python(item), from_python(given[item])) : container.push_back(from_python(item));
+  for (const nb::handle item : given) {
+    const Value converted = from_python(item);
+    is_map ? container.add(converted, setting_from(converted, given[item])) : container.push_back(converted);
+  }
   return container;
 }
 

@@ -1,6 +1,5 @@
 """Opening and loading."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from . import _arrays, _core
 from ._options import PathLike, Roles
+from ._paths import encoded
 
 Framework = Literal["numpy", "torch"]
 
@@ -124,7 +124,7 @@ def open(path: PathLike, *, part: str | None = None, role: Roles | None = None) 
     Example:
         >>> tk.open("model.ckpt-9000")["dense/kernel"].numpy()
     """
-    return Checkpoint(_core.open(os.fsencode(path), {"part": part, "role": role}))
+    return Checkpoint(_core.open(encoded(path), {"part": part, "role": role}))
 
 
 def opened(source: PathLike | Checkpoint, part: str | None = None, role: Roles | None = None) -> Checkpoint:

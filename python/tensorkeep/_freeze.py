@@ -1,6 +1,5 @@
 """Freezing TensorFlow graphs."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from . import _core
 from ._model import Port
 from ._options import ChoosingOptions, PathLike, check_keywords, with_settings_of
+from ._paths import encoded
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -86,7 +86,7 @@ def freeze(
         "threads": threads,
         "force": force,
     }
-    graphs_written = _core.freeze(os.fsencode(model), os.fsencode(output), options)
+    graphs_written = _core.freeze(encoded(model), encoded(output), options)
     for graph in graphs_written:
         graph.update({side: [Port(**port) for port in graph[side]] for side in ("inputs", "outputs")})
     return [Frozen(**graph) for graph in graphs_written]

@@ -1,6 +1,5 @@
 """Generating text and speech."""
 
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from . import _core
 from ._live_networks import ModelLike, networks_of
 from ._options import PathLike, with_settings_of
+from ._paths import expanded
 from ._speech import Hypothesis, as_rows, hypotheses
 
 Texts = str | Sequence[str]
@@ -72,7 +72,7 @@ class Generator:
     def save_attention(self, text: str, output: Hypothesis, stem: PathLike, *, force: bool = False) -> None:
         """Write the attention that gave `output` as STEM.npz, with a picture of each matrix."""
         with self._searching:
-            self._core.save_attention(text, output.tokens, os.fspath(stem), force)
+            self._core.save_attention(text, output.tokens, expanded(stem), force)
 
 
 class Speech(NamedTuple):
@@ -98,7 +98,7 @@ class Synthesizer:
 
     def write(self, sentences: Texts, folder: PathLike, *, force: bool = False) -> dict[str, Any]:
         """Write numbered WAV files and their index, and give what the command prints with `--json`."""
-        return self._core.write(_listed(sentences), os.fspath(folder), force)
+        return self._core.write(_listed(sentences), expanded(folder), force)
 
 
 def griffin_lim(frames: Any, spectrogram: str = "linear", **options: Any) -> NDArray[np.float32]:

@@ -1,11 +1,11 @@
 """The commands `ls`, `info`, `show`, `verify` and `diff`. Each gives what its `--json` prints."""
 
-import os
 from typing import Any
 
 from . import _core
 from ._checkpoint import Checkpoint, opened
 from ._options import PathLike, Roles
+from ._paths import encoded
 
 
 class Report(dict[str, Any]):
@@ -47,7 +47,7 @@ def info(
     edits = {"architecture": architecture, "part": part, "role": role}
     if isinstance(source, Checkpoint):
         return Report(_core.info(_core.restructure(source._core, edits)))
-    return Report(_core.describe(os.fsencode(source), edits))
+    return Report(_core.describe(encoded(source), edits))
 
 
 def show(source: PathLike | Checkpoint, name: str, *, part: str | None = None) -> Any:
@@ -60,7 +60,7 @@ def show(source: PathLike | Checkpoint, name: str, *, part: str | None = None) -
 
 def verify(path: PathLike, *, part: str | None = None) -> Report:
     """Read every file of a save, or of a run's saves, and report damage, NaN and infinity under "problems"."""
-    return Report(_core.verify(os.fsencode(path), part or ""))
+    return Report(_core.verify(encoded(path), part or ""))
 
 
 def diff(
@@ -80,5 +80,5 @@ def diff(
         a, b = (_core.restructure(opened(one, part, role)._core, edits) for one in (first, second))
     else:
         edits |= {"part": part, "role": role}
-        a, b = _core.open_to_compare(os.fsencode(first), os.fsencode(second), edits)
+        a, b = _core.open_to_compare(encoded(first), encoded(second), edits)
     return Report(_core.diff(a, b, atol, rtol))

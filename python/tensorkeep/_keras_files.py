@@ -15,6 +15,7 @@ from . import _core
 from ._checkpoint import Checkpoint, open
 from ._errors import Error
 from ._options import PathLike
+from ._paths import encoded, expanded
 
 #: Settings that Keras 2 wrote and Keras 3 refuses, with the value that means nothing; None if any value does.
 _DROPPED = {"time_major": False, "implementation": None, "input_length": None, "fused": None, "ragged": False}
@@ -171,14 +172,14 @@ def load(
 
 def write(model: Any, path: PathLike) -> None:
     """What `model.save` or `save_weights` writes for that name, but atomically and durably."""
-    folder, name = os.path.split(os.path.abspath(path))
+    folder, name = os.path.split(os.path.abspath(expanded(path)))
     is_local = not _core.is_url(os.fspath(path))
     if is_local:
         os.makedirs(folder, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder if is_local else None, prefix=".", suffix=".tk-partial") as scratch:
         draft = os.path.join(scratch, name)
         (model.save_weights if name.endswith(".weights.h5") else model.save)(draft)
-        _core.publish(os.fsencode(draft), os.fsencode(path))
+        _core.publish(os.fsencode(draft), encoded(path))
 
 
 def remove(path: str) -> None:
@@ -194,7 +195,7 @@ def save(model: Any, folder: PathLike, name: str = "model") -> None:
     is_legacy = type(model).save.__module__.startswith("tf_keras")
     whole = os.path.join(folder, name + (".h5" if is_legacy else ".keras"))
     write(model, whole)
-    _core.save(open(whole)._core, os.fsencode(os.path.join(folder, name + ".json")), {"force": True, "quiet": True})
+    _core.save(open(whole)._core, encoded(os.path.join(folder, name + ".json")), {"force": True, "quiet": True})
 
 
 def reset() -> None:

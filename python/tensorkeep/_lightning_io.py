@@ -9,8 +9,9 @@ from typing import Any
 from . import _capture, _checkpoint, _core, _exit
 from ._lightning import pl
 from ._loaded import is_torch
-from ._options import PathLike, absolute
+from ._options import PathLike
 from ._pack import pack
+from ._paths import absolute
 
 #: In a file whose optimizers have slots that are not contiguous: their strides, by their paths.
 _STRIDES = "tensorkeep_strides"

@@ -11,6 +11,7 @@ from ._loaded import is_instance
 from ._model import Arrays, Model
 from ._models import load_model
 from ._options import PathLike
+from ._paths import expanded
 
 #: A path; a module or a function; or a dict of those named "encoder", "decoder", "ctc" and "joiner".
 ModelLike = PathLike | Callable[..., Any] | Mapping[str, Callable[..., Any]]
@@ -45,7 +46,7 @@ def networks_of(model: Any, processor: Any, options: Mapping[str, Any]) -> Itera
     if processor is not None and not _is_pretrained(model):
         raise ValueError("a processor or a tokenizer object goes with a model of Transformers that is loaded already")
     if isinstance(model, str | os.PathLike):
-        yield os.fspath(model), {}
+        yield expanded(model), {}
         return
     if given := [name for name in ("device", "threads", "signature", "outputs") if options.get(name)]:
         raise ValueError(f"a model that is loaded already runs as it is, and takes no {given[0]}=")

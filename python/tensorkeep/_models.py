@@ -12,6 +12,7 @@ from ._checkpoint import Checkpoint, open
 from ._errors import Error
 from ._model import Arrays, Model, Port, gpu_number, named_arrays, runtime, shape_of
 from ._options import PathLike
+from ._paths import encoded, expanded
 from ._tensorflow_model import TensorFlowModel
 
 _ONNX_DTYPES = {"float": "float32", "double": "float64"}
@@ -129,7 +130,7 @@ def load_model(
         return source
     if callable(source):
         return _KerasModel(source, device) if _keras_state.is_layer(source) else _CallableModel(source, inputs)
-    path = os.fspath(source)
+    path = expanded(source)
     is_onnx = path.lower().endswith((".onnx", ".ort"))
     kind = "onnx" if is_onnx else Checkpoint(_core.as_keras_model(open(path)._core)).format
     if kind in ("tf", "graph"):
@@ -157,4 +158,4 @@ def load_for_core(path: bytes, checkpoint: bytes, without_rewrites: bool, **opti
 
 def forward(model: PathLike | Callable[..., Any], inputs: PathLike, output: PathLike, *, force: bool = False) -> None:
     """One forward pass from a file of arrays to another, as `tensorkeep run` makes. `model` is as for `load_model`."""
-    _core.forward(load_model(model), os.fsencode(inputs), os.fsencode(output), {"force": force})
+    _core.forward(load_model(model), encoded(inputs), encoded(output), {"force": force})

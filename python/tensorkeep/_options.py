@@ -105,10 +105,6 @@ def with_settings_of(run: object, options: Mapping[str, Any]) -> dict[str, Any]:
     return {**own, **{name: value for name, value in options.items() if value is not None}}
 
 
-def absolute(path: PathLike) -> str:
-    return os.fspath(path) if _core.is_url(os.fsencode(path).decode(errors="replace")) else os.path.abspath(path)
-
-
 def seconds(duration: Duration) -> float:
     """A number of seconds, a timedelta, or text such as "30m"."""
     if isinstance(duration, timedelta):

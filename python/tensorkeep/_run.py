@@ -13,8 +13,9 @@ from ._checkpoint import Checkpoint
 from ._entry import Entry, entry_from
 from ._errors import DamagedError, NotFoundError
 from ._exit import unfinished
-from ._options import Duration, Mode, PathLike, ReadingOptions, absolute, check_keywords, seconds
+from ._options import Duration, Mode, PathLike, ReadingOptions, check_keywords, seconds
 from ._pack import pack_for_run
+from ._paths import absolute, encoded
 from ._ranks import Ranks
 from ._restore import prepare_restore
 from ._side_files import SideFiles, read_side_files
@@ -446,7 +447,7 @@ class Run:
     def report(self, path: PathLike) -> None:
         """Write a self-contained HTML page about the run, replacing `path`."""
         self.wait()
-        self._opened.report(os.fsencode(path))
+        self._opened.report(encoded(path))
 
     def record_memory(self, epoch: int, resident: int, peak: int, growth: str = "") -> None:
         """Keep a sample of the process's memory, in bytes, for the report to draw."""

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
-from ._options import PathLike, absolute
+from ._options import PathLike
+from ._paths import absolute, expanded
 from ._run import Run, as_run
 from ._template_files import TemplateFiles
 
@@ -119,4 +120,4 @@ class SavingCallback:
     ) -> None:
         self.run = as_run(run)
         self._schedule = Schedule(self.run, every_steps, every_minutes, every_epochs)
-        self._template = TemplateFiles(self.run, "" if template is None else os.fspath(template), prune_template)
+        self._template = TemplateFiles(self.run, "" if template is None else expanded(template), prune_template)

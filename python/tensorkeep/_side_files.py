@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from . import _core
 from ._options import PathLike
+from ._paths import encoded
 
 SideFiles = PathLike | Iterable[PathLike] | Mapping[str, PathLike | bytes]
 
@@ -23,7 +24,7 @@ def read_side_files(files: SideFiles | None) -> dict[bytes, bytes]:
         elif isinstance(source, str) and ("\n" in source or source.startswith("{")):
             raise ValueError(f"the side file {name!r} is given as text, which means a path\n  hint: give text.encode()")
         else:
-            found = _core.read_side_files(os.fsencode(source), os.fsencode(name or ""))
+            found = _core.read_side_files(encoded(source), os.fsencode(name or ""))
         for in_step, content in found.items():
             _core.check_side_file_name(in_step)
             if contents.setdefault(in_step, content) != content:

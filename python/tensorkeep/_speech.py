@@ -12,6 +12,7 @@ from ._inspect import Report
 from ._live_networks import ModelLike, networks_of
 from ._model import to_numpy
 from ._options import PathLike, with_settings_of
+from ._paths import encoded
 from ._runtime import Recording
 
 #: Takes lists of the tokens so far, all equally long and at first empty; gives a row of scores for each.
@@ -60,7 +61,7 @@ class Vocabulary:
 
     def __init__(self, labels: PathLike | Sequence[str]) -> None:
         is_path = isinstance(labels, str | os.PathLike)
-        self._core = _core.Vocabulary.read(os.fsencode(labels)) if is_path else _core.Vocabulary(labels)  # type: ignore[arg-type]
+        self._core = _core.Vocabulary.read(encoded(labels)) if is_path else _core.Vocabulary(labels)  # type: ignore[arg-type]
         self.labels, self.blank = self._core.names(), self._core.blank()
 
     def __len__(self) -> int:
@@ -77,7 +78,7 @@ class LanguageModel:
     """An n-gram model, from an ARPA file or a KenLM binary."""
 
     def __init__(self, path: PathLike) -> None:
-        self._core = _core.open_language_model(os.fsencode(path))
+        self._core = _core.open_language_model(encoded(path))
 
     def score(self, sentence: str) -> list[float]:
         """The natural log-probability of each word, and then of the sentence's end."""
@@ -150,7 +151,7 @@ class Transcriber:
 
 def _recording(given: Any, sample_rate: int | None) -> bytes | Recording:
     if isinstance(given, str | os.PathLike):
-        return os.fsencode(given)
+        return encoded(given)
     if isinstance(given, tuple) and len(given) == 2:
         # Gradio puts the rate first.
         return Recording(*given) if np.ndim(given[0]) else Recording(given[1], given[0])

@@ -8,6 +8,7 @@ from . import _core
 from ._entry import Entry, entry_from
 from ._errors import NotFoundError
 from ._options import Mode, PathLike, ReadingOptions, check_keywords
+from ._paths import encoded
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -33,7 +34,7 @@ class Sweep:
         **reading: "Unpack[ReadingOptions]",
     ) -> None:
         check_keywords(reading, ReadingOptions)
-        self._paths = [os.fsencode(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+        self._paths = [encoded(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
         self._reading, self.metric, self.mode = reading, metric, mode
         self._options = {**reading, "metric": metric, "mode": mode}
 
@@ -55,4 +56,4 @@ class Sweep:
 
     def report(self, path: PathLike) -> None:
         """Write one HTML page that ranks the runs and draws them together. It replaces `path`."""
-        _core.sweep_report(self._paths, os.fsencode(path), self._options)
+        _core.sweep_report(self._paths, encoded(path), self._options)

@@ -20,6 +20,7 @@ from ._options import (
     with_settings_of,
 )
 from ._pack import pack
+from ._paths import encoded
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -102,7 +103,7 @@ def save(
     if metadata:
         core = _core.restructure(core, {})
         core.metadata = {**core.metadata, **metadata}
-    _core.save(core, os.fsencode(path), for_core(format=format, shard_size=shard_size, force=True, in_place=True))
+    _core.save(core, encoded(path), for_core(format=format, shard_size=shard_size, force=True, in_place=True))
 
 
 def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOptions]") -> Written:
@@ -125,7 +126,7 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
         >>> tk.convert("last.ckpt", "model.safetensors", model_only=True, dtype="bfloat16")
     """
     check_keywords(options, WritingOptions)
-    return _written(_core.convert(os.fsencode(source), os.fsencode(output), for_core(**options)))
+    return _written(_core.convert(encoded(source), encoded(output), for_core(**options)))
 
 
 Paths = PathLike | Iterable[PathLike]
@@ -173,7 +174,7 @@ def average(
         >>> tk.average("runs/asr", "model.safetensors", best=5)
     """
     check_keywords(options, AverageOptions)
-    sources = [os.fsencode(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    sources = [encoded(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     settings = for_core(**with_settings_of(paths, options))
     if output is None:
         if evaluate or options.get("like"):
@@ -184,7 +185,7 @@ def average(
         result = evaluate(path) if evaluate else {}
         return _state.as_metrics(result if isinstance(result, Mapping) else {"score": result})
 
-    return _written(_core.average(sources, os.fsencode(output), settings, evaluate and scores))
+    return _written(_core.average(sources, encoded(output), settings, evaluate and scores))
 
 
 @overload
@@ -216,9 +217,9 @@ def merge(
     """
     check_keywords(options, MergeOptions)
     paths = [base, *([others] if isinstance(others, str | os.PathLike) else others)]
-    sources, settings = [os.fsencode(path) for path in paths], for_core(**with_settings_of(paths[-1], options))
+    sources, settings = [encoded(path) for path in paths], for_core(**with_settings_of(paths[-1], options))
     if output is not None:
-        return _written(_core.merge(sources, os.fsencode(output), settings))
+        return _written(_core.merge(sources, encoded(output), settings))
     if options.get("like"):
         raise TypeError("like= needs an output")
     return Checkpoint(_core.merged(sources, settings))
@@ -243,8 +244,8 @@ def follow_average(
     """
     check_keywords(options, AverageOptions)
     _core.follow_average(
-        os.fsencode(run),
-        os.fsencode(output),
+        encoded(run),
+        encoded(output),
         for_core(**with_settings_of(run, options)),
         math.inf if timeout is None else seconds(timeout),
         lambda result: on_written and on_written(_written(result)),

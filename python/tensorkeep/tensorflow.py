@@ -10,6 +10,7 @@ from typing import Any
 from . import _core
 from ._errors import Error
 from ._options import PathLike
+from ._paths import expanded
 
 __all__ = ["export"]
 
@@ -27,7 +28,7 @@ def export(model: Any, signatures: Mapping[str, Any], path: PathLike) -> None:
         >>> tk.tensorflow.export(model, {"encoder": (model.encode, [features])}, "exported")
     """
     tf: Any = importlib.import_module("tensorflow")
-    folder = Path(path).absolute()
+    folder = Path(expanded(path)).absolute()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Error(f"{path}: it exists\n  hint: export to a new or empty folder")
     functions = {

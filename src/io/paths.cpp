@@ -1,6 +1,7 @@
 #include "io/paths.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "core/pattern.h"
 #include "tensorkeep/core/text.h"
@@ -19,6 +20,11 @@ std::string join_path(std::string_view folder, std::string_view name) {
   if (folder.empty() || folder == ".") return std::string(name);
   folder = without_trailing_slashes(folder);
   return text("{}{}{}", folder, folder == "/" ? "" : "/", name);
+}
+
+std::string with_home(std::string_view path) {
+  const char* home = path == "~" || path.starts_with("~/") ? std::getenv("HOME") : nullptr;
+  return home ? text("{}{}", home, path.substr(1)) : std::string(path);
 }
 
 std::string folder_of(std::string_view path) {

@@ -16,6 +16,8 @@ std::string extension_of(std::string_view path);
 std::string without_suffix(std::string_view path, std::string_view suffix);
 /// "a/b" for "./a//b". It leaves "..", which may follow a link, and URLs.
 std::string without_dots(std::string_view path);
+/// Spells out the home folder in "~" and "~/a", as a shell does.
+std::string with_home(std::string_view path);
 bool is_url(std::string_view path);
 /// With the passwords and queries of any URLs in it blanked out.
 std::string without_credentials(std::string_view message);

@@ -38,9 +38,7 @@ def test_slips_on_the_command_line():
         "web/model.json": "--to tfjs",
         "~/a.pt": 'folder named "~"',
     }.items():
-        assert cause in refused("average", run, "--best", 2, f"--output={output}")
-    with pytest.raises(tk.Error, match='folder named "~"'):
-        tk.Run("~/run")
+        assert cause in refused("average", run, "--best", 2, "-o", output)
     cli("convert", run, "-o", "a.pt", "--to", "safetensors")
     assert Path("a.pt").is_file() and tk.open("a.pt").format == "safetensors"
     assert "one output" in refused("convert", run, "b.pt", "-o", "c.pt")

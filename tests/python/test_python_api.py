@@ -1,4 +1,6 @@
+import os
 import subprocess
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -135,3 +137,20 @@ def test_errors_are_typed_and_speak_python():
         tk.average(".", best=0)
     with pytest.raises(TypeError, match="'modelonly'"):
         tk.convert("a.pt", "c.pt", modelonly=True)
+
+
+def test_a_tilde_is_the_home_folder_in_paths_and_only_there(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    state = {"~/w": np.ones(2, "f"), "b": np.ones(1, "f")}
+    tk.save(state, "~/base/model.safetensors")
+    Path("home/base/config.json").write_text("{}")
+    Path("home/labels").write_text("<blank>\na\n")
+    with tk.Run("~/run", files="~/labels") as run:
+        run.save(1, {"model": state}, {"loss": 1})
+    run.report(Path("~/report.html"))
+    tk.average("~/run", "~/like/", last=1, like=Path("~/base"))
+    assert tk.verify("~/like") and tk.diff("~/like", "~/base") and tk.Sweep(["~/run"]).best()
+    assert list(tk.load(tk.convert("~/base", "~/a.npz", keep="~/"))) == ["~/w"]
+    assert tk.Decoder("~/labels").decode([[0, 1]])[0].text == "a"
+    cli("convert", "home/run", "--like=~/base", "--output=~/by-command/")
+    assert os.listdir() == ["home"] and Path("home/by-command/config.json").exists()

@@ -1,5 +1,7 @@
 #include "frontend/cli/command.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "frontend/cli/hand_over.h"
@@ -15,6 +17,11 @@ Option with_arity(Option option, Option::Arity arity) {
 }
 
 }  // namespace
+
+bool Option::takes_path() const {
+  constexpr std::array kNamesOfPaths = {"PATH", "FILE", "FOLDER", "DIR", "OUT", "RUN", "FST"};
+  return std::ranges::find(kNamesOfPaths, value_name) != kNamesOfPaths.end();
+}
 
 Option positional(std::string name, std::string help) {
   return {std::move(name), Option::Arity::kOneRequired, "", std::move(help)};
@@ -83,6 +90,15 @@ std::vector<Command> all_commands() {
   std::vector<Command> commands;
   for (const auto group : kGroups) std::ranges::move(group(), std::back_inserter(commands));
   return commands;
+}
+
+bool is_path_setting(std::string_view name) {
+  const std::string key = "--" + replace_all(name, "_", "-");
+  const auto fits = [&](const Option& option) {
+    return option.takes_path() && std::ranges::count(split(option.names, ','), key) > 0;
+  };
+  return std::ranges::any_of(all_commands(),
+                             [&](const Command& command) { return std::ranges::any_of(command.options, fits); });
 }
 
 Command command_named(std::string_view name) {

@@ -30,6 +30,8 @@ struct Option {
   bool is_positional() const { return !names.starts_with('-'); }
   bool is_required() const { return arity == Arity::kOneRequired || arity == Arity::kManyRequired; }
   bool takes_many() const { return arity == Arity::kMany || arity == Arity::kManyRequired; }
+  /// Going by `value_name`.
+  bool takes_path() const;
   /// What Arguments calls it: "--long" or "PATH".
   std::string key() const { return names.substr(names.rfind(',') + 1); }
 };
@@ -89,6 +91,8 @@ std::vector<Command> speech_commands();
 std::vector<Command> text_commands();
 std::vector<Command> completion_commands();
 std::vector<Command> all_commands();
+/// Whether some command's option of this name, such as "check_inputs", takes a path.
+bool is_path_setting(std::string_view name);
 /// Without the cost of making all the others. Throws Error if there is none.
 Command command_named(std::string_view name);
 

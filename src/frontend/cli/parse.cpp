@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/pattern.h"
+#include "io/paths.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep::cli {
@@ -94,7 +95,8 @@ class WordParser {
       return;
     }
     if (!values.empty() && option.arity != Arity::kRepeated) refuse(text("{} is given twice", option.key()));
-    if (attached) return values.push_back(*attached);
+    // A shell leaves the "~" in "--like=~/base" alone.
+    if (attached) return values.push_back(option.takes_path() ? with_home(*attached) : *attached);
     // An optional value is a duration, so "--wait RUN" has none.
     if (option.arity == Arity::kOneOrNone)
       return values.push_back(!rest_.empty() && looks_like_duration(rest_.front()) ? take() : "");

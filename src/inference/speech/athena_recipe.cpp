@@ -17,6 +17,7 @@ void AthenaRecipe::set(std::string_view name, const Value& value) {
 
 Value AthenaRecipe::located(const Value& path) const {
   const std::string named = path.str_or("");
+  if (named.starts_with('~')) return with_home(named);
   if (named.empty() || named.starts_with('/') || is_url(named) || fs_.exists(named)) return path;
   std::string above = folder_of(path_);
   for (int level = 0; level < 8; ++level, above = join_path(above, "..")) {
