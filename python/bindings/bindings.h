@@ -68,8 +68,8 @@ struct Remarks {
   void sum_up();
 };
 
-/// `leaf(name, is_numpy)` gives the object for a tensor.
-nb::object to_python(const Value& value, const nb::handle& leaf = nb::none());
+/// `leaf(name, is_numpy)` gives the object for a tensor, and `build(opaque)` that for a pickled class or object.
+nb::object to_python(const Value& value, const nb::handle& leaf = nb::none(), const nb::handle& build = nb::none());
 
 /// From keywords: plain values, paths, and sequences and mappings of those.
 Value from_python(const nb::handle& given);

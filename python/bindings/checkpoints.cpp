@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "core/pages.h"
 #include "core/views.h"
 #include "tensorkeep/core/parallel.h"
 
@@ -86,6 +87,18 @@ nb::object exported(const nb::object& memory, const std::string& dtype_name, con
       .cast();
 }
 
+/// NumPy arrays of bytes.
+nb::list allocate(const std::vector<std::size_t>& sizes) {
+  using Block = std::shared_ptr<std::byte>;
+  const std::vector<Block> blocks = allocate_side_by_side(sizes);
+  nb::list arrays;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    const nb::capsule owner(new Block(blocks[i]), [](void* block) noexcept { delete static_cast<Block*>(block); });
+    arrays.append(nb::ndarray<nb::numpy, std::uint8_t>(blocks[i].get(), {sizes[i]}, owner));
+  }
+  return arrays;
+}
+
 void prove(const std::vector<Data>& all) {
   std::vector<SourcePtr> sources;
   sources.reserve(all.size());
@@ -100,7 +113,11 @@ void bind_checkpoints(nb::module_& module) {
       .def_prop_ro("size", [](const Data& data) { return data.source->size(); })
       .def("box",
            [](const Data& data, std::size_t element_size, const Shape& whole_shape, const Shape& start,
-              const Shape& shape) { return Data{box_within(data.source, element_size, whole_shape, start, shape)}; });
+              const Shape& shape) { return Data{box_within(data.source, element_size, whole_shape, start, shape)}; })
+      .def("stepped_box", [](const Data& data, std::size_t element_size, const Shape& whole_shape, const Shape& start,
+                             const Shape& shape, const Shape& steps) {
+        return Data{stepped_box_within(data.source, element_size, whole_shape, start, shape, steps)};
+      });
 
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_ro("format", &Checkpoint::format)
@@ -110,8 +127,12 @@ void bind_checkpoints(nb::module_& module) {
       .def_rw("metadata", &Checkpoint::metadata)
       .def("tensors", describe_tensors)
       .def("strings", strings_of)
-      .def("tree", [](const Checkpoint& checkpoint,
-                      const nb::callable& leaf) { return to_python(checkpoint.structure(), leaf); })
+      .def(
+          "tree",
+          [](const Checkpoint& checkpoint, const nb::callable& leaf, const nb::handle& build) {
+            return to_python(checkpoint.structure(), leaf, build);
+          },
+          nb::arg(), nb::arg().none() = nb::none())
       .def("match", match)
       .def(
           "overwrite",
@@ -130,6 +151,7 @@ void bind_checkpoints(nb::module_& module) {
   });
   module.def(
       "read", [](const Wanted& wanted) { read_in_parallel(requests_for(wanted), warning_context()); }, Unlocked());
+  module.def("allocate", allocate);
   module.def("prove", prove);
   module.def("exported", exported);
 }

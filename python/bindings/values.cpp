@@ -18,9 +18,11 @@ nb::object saved_str(std::string_view bytes) {
 
 class Converter {
  public:
-  explicit Converter(const nb::handle& leaf) : leaf_(leaf) {}
+  Converter(const nb::handle& leaf, const nb::handle& build) : leaf_(leaf), build_(build) {}
 
   nb::object convert(const Value& given) {
+    // It is a tuple only where there is no PyTorch to build it.
+    if (!build_.is_none() && given.instance() && given.class_name() == "torch.Size") return convert_object(given);
     const Value& value = given.plain();
     switch (value.kind()) {
       case Kind::kNull: return nb::none();
@@ -31,7 +33,7 @@ class Converter {
       case Kind::kBytes: return bytes_of(value);
       case Kind::kBigInt:
         return nb::int_(0).type().attr("from_bytes")(bytes_of(value), "little", nb::arg("signed") = true);
-      case Kind::kClass: return opaque("OpaqueClass")(*to_str(value.str()).attr("split")("\n", 1));
+      case Kind::kClass: return built_from(opaque("OpaqueClass")(*to_str(value.str()).attr("split")("\n", 1)));
       case Kind::kBackReference: return open_.contains(value.integer()) ? open_[value.integer()] : nb::none();
       case Kind::kTensor:
         return leaf_.is_none() ? to_str(text("<tensor {}>", value.str()))
@@ -47,6 +49,8 @@ class Converter {
  private:
   static nb::object bytes_of(const Value& value) { return nb::bytes(value.str().data(), value.str().size()); }
   static nb::object opaque(const char* name) { return nb::module_::import_("tensorkeep._opaque").attr(name); }
+
+  nb::object built_from(const nb::object& described) const { return build_.is_none() ? described : build_(described); }
 
   /// Remembers a container, for the back references inside it.
   nb::object opened(const Value& value, nb::object container) {
@@ -71,10 +75,11 @@ class Converter {
     items_into(value, nb::borrow<nb::list>(object.attr("items")));
     entries_into(value, object.attr("entries"));
     object.attr("state") = convert(built.state);
-    return opaque("simplified")(object);
+    return built_from(opaque("simplified")(object));
   }
 
   nb::handle leaf_;
+  nb::handle build_;
   std::map<std::int64_t, nb::object> open_;
 };
 
@@ -91,7 +96,9 @@ nb::object to_str(std::string_view utf8) {
   return nb::steal(PyUnicode_DecodeUTF8(utf8.data(), static_cast<Py_ssize_t>(utf8.size()), "surrogateescape"));
 }
 
-nb::object to_python(const Value& value, const nb::handle& leaf) { return Converter(leaf).convert(value); }
+nb::object to_python(const Value& value, const nb::handle& leaf, const nb::handle& build) {
+  return Converter(leaf, build).convert(value);
+}
 
 Value from_python(const nb::handle& given) {
   if (given.is_none()) return {};

@@ -1,34 +1,62 @@
 """Opening and loading."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import copy
+import functools
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arrays, _core
+from . import _arrays, _core, _slices
+from ._opaque import as_torch_value
 from ._options import PathLike, Roles
 from ._paths import encoded
 
 Framework = Literal["numpy", "torch"]
+#: From this size on, an array is worth pages of its own.
+_LARGE_BYTES = 1 << 18
 
 
 class Tensor:
     """A stored tensor. Its values are read, and checked against any stored checksum, each time they are asked for.
 
+    Indexing gives a slice, which is a `Tensor` too. Reading that takes only its own bytes from the file, unless a
+    checksum covers more: then those are read as well, and verified.
+
     Attributes:
         dtype: NumPy's spelling, such as "bfloat16"; or "string", "variant", or a ggml name.
         role: "model", "optimizer" or "other".
+
+    Example:
+        >>> tk.open("model.safetensors")["wte.weight"][:100, ::2].torch()
     """
 
     def __init__(self, owner: _core.Checkpoint, row: tuple[str, str, tuple[int, ...], str, _core.Data, int]) -> None:
         self._owner = owner
         # `_index` is that of the first tensor that this one is tied to.
         self.name, self.dtype, self.shape, self.role, self._data, self._index = row
+        #: Equal for tensors that are one.
+        self._identity: Hashable = (id(owner), self._index)
+
+    def __getitem__(self, index: _slices.Index) -> "Tensor":
+        """A slice, as yet unread: by integers, `start:stop:step` with a positive step, and `...`."""
+        if self._is_text():
+            raise TypeError("strings are read whole\n  hint: index what numpy() gives")
+        part = copy.copy(self)
+        axes, part.shape = _slices.select(self.shape, index)
+        start, counts, steps = [axis.start for axis in axes], [len(axis) for axis in axes], [axis.step for axis in axes]
+        part._data = self._data.stepped_box(_arrays.numpy_dtype(self.dtype).itemsize, self.shape, start, counts, steps)
+        part._identity = object()
+        return part
 
     def numpy(self) -> NDArray[Any]:
         """A new array. Strings come as an array of `bytes` objects."""
         return read_arrays([self])[0]
+
+    def torch(self, device: Any = None) -> Any:
+        """A new PyTorch tensor, on `device` if one is given."""
+        return _arrays.to_torch(self.numpy()).to(device)
 
     def tobytes(self) -> bytes:
         """The little-endian, C-order bytes. This works for quantised tensors too."""
@@ -61,11 +89,16 @@ def allocate(tensor: Tensor) -> NDArray[Any]:
     return np.array(tensor._owner.strings(tensor._index), object).reshape(tensor.shape)
 
 
-def read_arrays(tensors: Iterable[Tensor]) -> list[NDArray[Any]]:
+def read_arrays(tensors: Collection[Tensor]) -> list[NDArray[Any]]:
     """Read all at once, on all cores."""
-    pairs = [(tensor, allocate(tensor)) for tensor in tensors]
-    _core.read([(t._data, _arrays.raw_bytes(array)) for t, array in pairs if not t._is_text()])
-    return [array for _, array in pairs]
+    large = [tensor for tensor in tensors if tensor._data.size >= _LARGE_BYTES and not tensor._is_text()]
+    arrays = {
+        tensor: memory.view(_arrays.numpy_dtype(tensor.dtype)).reshape(tensor.shape)
+        for tensor, memory in zip(large, _core.allocate([tensor._data.size for tensor in large]), strict=True)
+    }
+    arrays |= {tensor: allocate(tensor) for tensor in tensors if tensor not in arrays}
+    _core.read([(t._data, _arrays.raw_bytes(array)) for t, array in arrays.items() if not t._is_text()])
+    return [arrays[tensor] for tensor in tensors]
 
 
 class Checkpoint(Mapping[str, Tensor]):
@@ -98,10 +131,14 @@ class Checkpoint(Mapping[str, Tensor]):
         """The whole structure, with lazy tensors for leaves."""
         return self._core.tree(lambda name, _: self[name])
 
-    def load(self, framework: Framework = "numpy") -> Any:
+    def load(self, framework: Framework = "numpy", *, device: Any = None) -> Any:
         """The whole structure, with every tensor read. See `tensorkeep.load`."""
         if framework not in ("numpy", "torch"):
             raise ValueError(f"framework must be 'numpy' or 'torch', not {framework!r}")
+        if device is not None and framework != "torch":
+            raise ValueError("device= goes with framework='torch'")
+        if device is not None and str(device) != "cpu":
+            return self._load_onto(device)
         distinct = {tensor._index: tensor for tensor in self.values()}
         arrays = dict(zip(distinct, read_arrays(distinct.values()), strict=True))
 
@@ -109,7 +146,18 @@ class Checkpoint(Mapping[str, Tensor]):
             array = arrays[self[name]._index]
             return array if framework == "numpy" or is_numpy or array.dtype == object else _arrays.to_torch(array)
 
-        return self._core.tree(leaf)
+        return self._core.tree(leaf, as_torch_value if framework == "torch" else None)
+
+    def _load_onto(self, device: Any) -> Any:
+        """One tensor at a time, so that the model need not fit in the host's memory."""
+        distinct = {tensor._index: tensor for tensor in self.values()}
+
+        @functools.cache
+        def read(index: int, is_numpy: bool) -> Any:
+            tensor = distinct[index]
+            return tensor.numpy() if is_numpy or tensor._is_text() else tensor.torch(device)
+
+        return self._core.tree(lambda name, is_numpy: read(self[name]._index, is_numpy), as_torch_value)
 
 
 def open(path: PathLike, *, part: str | None = None, role: Roles | None = None) -> Checkpoint:
@@ -135,14 +183,19 @@ def opened(source: PathLike | Checkpoint, part: str | None = None, role: Roles |
     return Checkpoint(_core.restructure(source._core, {"part": part, "role": role}))
 
 
-def load(path: PathLike | Checkpoint, framework: Framework = "numpy", *, part: str | None = None) -> Any:
+def load(
+    path: PathLike | Checkpoint, framework: Framework = "numpy", *, device: Any = None, part: str | None = None
+) -> Any:
     """Read and verify a whole checkpoint: nested dicts, lists and plain values, with arrays for its tensors.
 
-    Tied tensors share their memory. Objects of other classes come as `Opaque`, and are never built.
+    The values are copied, not mapped, so they stay as they are whatever becomes of the file. Tied tensors share their
+    memory. Objects of other classes come as `Opaque`, and are never built.
 
     Args:
         path: As for `open`; or a `Checkpoint`, such as a lazy average.
-        framework: With "torch", tensors are PyTorch's; what was saved as a NumPy array stays one.
+        framework: With "torch", tensors are PyTorch's, as are its dtypes, sizes, devices and layouts; what was saved
+            as a NumPy array stays one.
+        device: With "torch", where the tensors go, such as "cuda:0". By default they stay on the processor.
         part: As for `open`.
     """
-    return opened(path, part).load(framework)
+    return opened(path, part).load(framework, device=device)

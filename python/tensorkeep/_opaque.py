@@ -1,5 +1,6 @@
 """What stands for a pickled object that was not built."""
 
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,3 +48,28 @@ def simplified(value: Opaque) -> Any:
     if name == "complex" and kinds == (float, float):
         return complex(*value.args)
     return bytearray(value.args[0]) if name == "bytearray" and kinds == (bytes,) else value
+
+
+def as_torch_value(value: Any) -> Any:
+    """Build PyTorch's plain values: dtypes, layouts, sizes and devices. All else stays as it is."""
+    import torch
+
+    def constant(name: str) -> Any:
+        # Not getattr(), which imports some of PyTorch's modules on demand.
+        found = vars(torch).get(name.removeprefix("torch."))
+        return found if isinstance(found, (torch.dtype, torch.layout, torch.qscheme)) else value
+
+    if isinstance(value, OpaqueClass) and value.module == "torch":
+        return constant(value.name)
+    if not isinstance(value, Opaque):
+        return value
+    name, kinds = str(value.type), tuple(map(type, value.args))
+    if name == "torch.serialization._get_layout" and kinds == (str,):
+        return constant(value.args[0])
+    if name == "torch.Size" and kinds == (tuple,) and all(type(size) is int for size in value.args[0]):
+        return torch.Size(value.args[0])
+    if name == "torch.device" and kinds in ((str,), (str, int)):
+        # It may be a kind of device that this build of PyTorch has not heard of.
+        with contextlib.suppress(RuntimeError):
+            return torch.device(*value.args)
+    return value

@@ -35,7 +35,7 @@ class _Pickler(pickle.Pickler):
             return None
         key: Hashable
         if isinstance(value, Tensor):
-            leaf, key = value._leaf(), (id(value._owner), value._index)
+            leaf, key = value._leaf(), value._identity
         elif _arrays.is_array(value):
             leaf, key = self._maker.of(value)
         else:

@@ -226,11 +226,18 @@ SourcePtr from_fortran_order(const SourcePtr& storage, std::size_t element_size,
 
 SourcePtr box_within(const SourcePtr& whole, std::size_t element_size, const Shape& whole_shape, const Shape& start,
                      const Shape& shape) {
-  const Shape strides = contiguous_strides(whole_shape);
-  if (start.size() != strides.size())
+  return stepped_box_within(whole, element_size, whole_shape, start, shape, Shape(whole_shape.size(), 1));
+}
+
+SourcePtr stepped_box_within(const SourcePtr& whole, std::size_t element_size, const Shape& whole_shape,
+                             const Shape& start, const Shape& shape, const Shape& steps) {
+  Shape strides = contiguous_strides(whole_shape);
+  if (start.size() != strides.size() || steps.size() != strides.size())
     fail("a piece at {} is not one of a tensor of shape {}", to_string(start), to_string(whole_shape));
-  return strided(whole, element_size, shape, strides,
-                 std::inner_product(start.begin(), start.end(), strides.begin(), std::int64_t{0}));
+  const std::int64_t offset = std::inner_product(start.begin(), start.end(), strides.begin(), std::int64_t{0});
+  // A step past the axis's end is never taken, and must not overflow.
+  for (std::size_t i = 0; i < strides.size(); ++i) strides[i] *= std::min(steps[i], whole_shape[i]);
+  return strided(whole, element_size, shape, strides, offset);
 }
 
 SourcePtr overlaid(const SourcePtr& whole, std::size_t element_size, const Shape& shape, const Piece& piece) {

@@ -32,6 +32,10 @@ SourcePtr assemble_grid(std::vector<Piece> cells, std::size_t element_size, cons
 SourcePtr box_within(const SourcePtr& whole, std::size_t element_size, const Shape& whole_shape, const Shape& start,
                      const Shape& shape);
 
+/// box_within() that takes only every `steps`-th element along each axis. `shape` is the result's.
+SourcePtr stepped_box_within(const SourcePtr& whole, std::size_t element_size, const Shape& whole_shape,
+                             const Shape& start, const Shape& shape, const Shape& steps);
+
 /// A tensor with `piece` in the place of its own elements there.
 SourcePtr overlaid(const SourcePtr& whole, std::size_t element_size, const Shape& shape, const Piece& piece);
 
