@@ -85,6 +85,11 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    # Without the frameworks' modules, which help() and completion would then import.
+    return __all__
+
+
 if TYPE_CHECKING:
     from . import keras as keras
     from . import lightning as lightning

@@ -1,7 +1,10 @@
 """Exceptions and warnings. The C++ library raises and reports through these."""
 
 import errno
+import importlib.util
 import logging
+import shlex
+import shutil
 import sys
 import warnings
 
@@ -48,6 +51,16 @@ class TensorkeepWarning(UserWarning):
 def io_error(code: int, message: str) -> StorageError:
     kinds = {errno.ENOENT: _MissingError, errno.EACCES: _DeniedError, errno.EPERM: _DeniedError}
     return kinds.get(code, StorageError)(code, message)
+
+
+def install_hint(*packages: str) -> str:
+    """A line that installs into the Python that is running: the `pip` on the PATH may be another's."""
+    # uv makes environments without pip.
+    by_uv = not importlib.util.find_spec("pip") and shutil.which("uv")
+    command = (
+        ["uv", "pip", "install", "--python", sys.executable] if by_uv else [sys.executable, "-m", "pip", "install"]
+    )
+    return f"\n  hint: {shlex.join([*command, *packages])}"
 
 
 def warn(message: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import Error
+from ._errors import Error, install_hint
 from ._loaded import is_torch
 
 Arrays = dict[str, NDArray[Any]]
@@ -73,4 +73,4 @@ def runtime(module: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         package = str(error.name).replace("_", "-")
-        raise Error(f"this needs the package {package}\n  hint: pip install {package}") from error
+        raise Error(f"this needs the package {package}" + install_hint(package)) from error

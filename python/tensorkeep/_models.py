@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _core, _keras_files, _keras_state, _state
 from ._checkpoint import Checkpoint, open
-from ._errors import Error
+from ._errors import Error, install_hint
 from ._model import Arrays, Model, Port, gpu_number, named_arrays, runtime, shape_of
 from ._options import PathLike
 from ._paths import encoded, expanded
@@ -29,7 +29,7 @@ class _OnnxModel(Model):
         options.add_session_config_entry("session.force_spinning_stop", "1")
         gpu = gpu_number(device)
         if gpu is not None and "CUDAExecutionProvider" not in onnx.get_available_providers():
-            raise Error(f"ONNX Runtime sees no device {device}\n  hint: pip install onnxruntime-gpu")
+            raise Error(f"ONNX Runtime sees no device {device}" + install_hint("onnxruntime-gpu"))
         provider = "CPUExecutionProvider" if gpu is None else ("CUDAExecutionProvider", {"device_id": gpu})
         self._session = onnx.InferenceSession(path, options, providers=[provider])
         self._outputs = list(outputs) or [output.name for output in self._session.get_outputs()]

@@ -15,6 +15,7 @@ from datetime import datetime
 from typing import Any
 
 from . import _exit, _sftp
+from ._errors import install_hint
 
 _BUCKETS = ("s3", "s3a", "gs", "gcs", "abfs", "az")
 _S3 = ("s3", "s3a")
@@ -44,7 +45,7 @@ def _request(url: str, action: str) -> Iterator[tuple[Any, str]]:
     except Exception as error:
         cause = str(error) or type(error).__name__
         if isinstance(error, ImportError):
-            cause += "\n  hint: pip install fsspec " + ("paramiko" if _scheme(url) in _sftp.SCHEMES else "s3fs")
+            cause += install_hint("fsspec", "paramiko" if _scheme(url) in _sftp.SCHEMES else "s3fs")
         for name, value in os.environ.items():
             cause = cause.replace(value, "***") if _SECRET_NAME.search(name) and len(value) >= 8 else cause
         codes = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES, NotImplementedError: errno.EROFS}

@@ -15,6 +15,10 @@ from ._paths import expanded
 __all__ = ["export"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def export(model: Any, signatures: Mapping[str, Any], path: PathLike) -> None:
     """Trace a model into a new SavedModel, which `freeze` can give any of its run's weights without the code.
 

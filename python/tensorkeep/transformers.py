@@ -12,6 +12,10 @@ from ._transformers_training import Training
 __all__ = ["attach"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def attach(trainer: Any, run: Run | PathLike, *, state: Mapping[str, Any] | None = None) -> Run:
     """From now on `trainer.train()` resumes from the run, and saves into it in the background. Returns the run.
 

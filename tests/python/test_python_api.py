@@ -1,5 +1,7 @@
 import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -154,3 +156,13 @@ def test_a_tilde_is_the_home_folder_in_paths_and_only_there(monkeypatch):
     assert tk.Decoder("~/labels").decode([[0, 1]])[0].text == "a"
     cli("convert", "home/run", "--like=~/base", "--output=~/by-command/")
     assert os.listdir() == ["home"] and Path("home/by-command/config.json").exists()
+
+
+def test_dir_lists_only_the_api():
+    assert dir(tk) == sorted(tk.__all__) and dir(tk.tensorflow) == ["export"]
+
+
+def test_the_hint_to_install_names_this_python(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(tk.Error, match=rf"hint: .*{re.escape(sys.executable)}.* onnxruntime$"):
+        tk.load_model("model.onnx")
