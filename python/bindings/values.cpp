@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "frontend/cli/command.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep::python {
@@ -17,9 +18,11 @@ nb::object saved_str(std::string_view bytes) {
 
 class Converter {
  public:
-  explicit Converter(const nb::handle& leaf) : leaf_(leaf) {}
+  Converter(const nb::handle& leaf, const nb::handle& build) : leaf_(leaf), build_(build) {}
 
   nb::object convert(const Value& given) {
+    // It is a tuple only where there is no PyTorch to build it.
+    if (!build_.is_none() && given.instance() && given.class_name() == "torch.Size") return convert_object(given);
     const Value& value = given.plain();
     switch (value.kind()) {
       case Kind::kNull: return nb::none();
@@ -30,7 +33,7 @@ class Converter {
       case Kind::kBytes: return bytes_of(value);
       case Kind::kBigInt:
         return nb::int_(0).type().attr("from_bytes")(bytes_of(value), "little", nb::arg("signed") = true);
-      case Kind::kClass: return opaque("OpaqueClass")(*to_str(value.str()).attr("split")("\n", 1));
+      case Kind::kClass: return built_from(opaque("OpaqueClass")(*to_str(value.str()).attr("split")("\n", 1)));
       case Kind::kBackReference: return open_.contains(value.integer()) ? open_[value.integer()] : nb::none();
       case Kind::kTensor:
         return leaf_.is_none() ? to_str(text("<tensor {}>", value.str()))
@@ -46,6 +49,8 @@ class Converter {
  private:
   static nb::object bytes_of(const Value& value) { return nb::bytes(value.str().data(), value.str().size()); }
   static nb::object opaque(const char* name) { return nb::module_::import_("tensorkeep._opaque").attr(name); }
+
+  nb::object built_from(const nb::object& described) const { return build_.is_none() ? described : build_(described); }
 
   /// Remembers a container, for the back references inside it.
   nb::object opened(const Value& value, nb::object container) {
@@ -70,12 +75,20 @@ class Converter {
     items_into(value, nb::borrow<nb::list>(object.attr("items")));
     entries_into(value, object.attr("entries"));
     object.attr("state") = convert(built.state);
-    return opaque("simplified")(object);
+    return built_from(opaque("simplified")(object));
   }
 
   nb::handle leaf_;
+  nb::handle build_;
   std::map<std::int64_t, nb::object> open_;
 };
+
+/// Only a path's "~" is the home folder: to Haiku, "~/w" is the name of a tensor.
+Value setting_from(const Value& name, const nb::handle& given) {
+  Value value = from_python(given);
+  if (!value.str_or("").starts_with('~') || !cli::is_path_setting(name.str_or(""))) return value;
+  return from_python(nb::module_::import_("tensorkeep._paths").attr("expanded")(given));
+}
 
 }  // namespace
 
@@ -83,7 +96,9 @@ nb::object to_str(std::string_view utf8) {
   return nb::steal(PyUnicode_DecodeUTF8(utf8.data(), static_cast<Py_ssize_t>(utf8.size()), "surrogateescape"));
 }
 
-nb::object to_python(const Value& value, const nb::handle& leaf) { return Converter(leaf).convert(value); }
+nb::object to_python(const Value& value, const nb::handle& leaf, const nb::handle& build) {
+  return Converter(leaf, build).convert(value);
+}
 
 Value from_python(const nb::handle& given) {
   if (given.is_none()) return {};
@@ -96,8 +111,10 @@ Value from_python(const nb::handle& given) {
   if (nb::hasattr(given, "tolist")) return from_python(given.attr("tolist")());
   const bool is_map = nb::hasattr(given, "items");
   Value container = is_map ? Value::map() : Value::list();
-  for (const nb::handle item : given)
-    is_map ? container.add(from_python(item), from_python(given[item])) : container.push_back(from_python(item));
+  for (const nb::handle item : given) {
+    const Value converted = from_python(item);
+    is_map ? container.add(converted, setting_from(converted, given[item])) : container.push_back(converted);
+  }
   return container;
 }
 

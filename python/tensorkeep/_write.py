@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from . import _capture, _core, _keras_files, _keras_state, _state
@@ -20,6 +20,7 @@ from ._options import (
     with_settings_of,
 )
 from ._pack import pack
+from ._paths import encoded
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -34,11 +35,27 @@ class Ingredient(NamedTuple):
     weight: float
 
 
-@dataclass(frozen=True)
-class Written:
-    """An output; usable as a path. `notes`, which were also logged, say what was left out or changed.
+class Tally(NamedTuple):
+    """Something routine that was done on the way to an output.
 
     Attributes:
+        action: Such as "averaged", "copied" or "left out as training state".
+        kind: "tensor", "value" or "file".
+        names: All that it was done to.
+    """
+
+    action: str
+    kind: str
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Written:
+    """An output; usable as a path.
+
+    Attributes:
+        notes: What may need attention, and last a line that sums up `account`. They were also logged.
+        account: What was averaged, copied, cast or left out, by name.
         rank, error: Of an average of LoRAs: the highest rank, and what that has cost, as a share of the mean update.
     """
 
@@ -47,13 +64,15 @@ class Written:
     inputs: list[Ingredient]
     rank: int | None = None
     error: float = 0.0
+    account: list[Tally] = field(default_factory=list, repr=False)
 
     def __fspath__(self) -> str:
         return self.path
 
 
 def _written(result: "_core._Written") -> Written:
-    return Written(result[0], result[1], [Ingredient(*row) for row in result[2]], *result[3:])
+    path, notes, inputs, rank, error, account = result
+    return Written(path, notes, [Ingredient(*row) for row in inputs], rank, error, [Tally(**one) for one in account])
 
 
 def save(
@@ -84,7 +103,7 @@ def save(
     if metadata:
         core = _core.restructure(core, {})
         core.metadata = {**core.metadata, **metadata}
-    _core.save(core, os.fsencode(path), for_core(format=format, shard_size=shard_size, force=True, in_place=True))
+    _core.save(core, encoded(path), for_core(format=format, shard_size=shard_size, force=True, in_place=True))
 
 
 def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOptions]") -> Written:
@@ -95,7 +114,8 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
         like: A model's folder, whose names, ties, configuration and tokenizer the output gets.
         dtype: Cast the model's floats.
         dequantize: Turn quantised tensors into floats, and drop their scales.
-        part: The one model meant, where the save holds several. Without it a folder gets them all.
+        part: The one model meant, where the save holds several, such as "ema". Without it a folder gets them all.
+        moving_averages: Give TensorFlow's weights the values of `part="ema"`, and keep the rest of the checkpoint.
         model_only: Drop optimizer state, and unwrap containers such as `state_dict`.
         keep, drop: Patterns for the starts of tensors' names. `rename` maps such patterns to their replacements.
         shard_size: The most bytes in one file, or text such as "2GB".
@@ -106,7 +126,7 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
         >>> tk.convert("last.ckpt", "model.safetensors", model_only=True, dtype="bfloat16")
     """
     check_keywords(options, WritingOptions)
-    return _written(_core.convert(os.fsencode(source), os.fsencode(output), for_core(**options)))
+    return _written(_core.convert(encoded(source), encoded(output), for_core(**options)))
 
 
 Paths = PathLike | Iterable[PathLike]
@@ -136,11 +156,13 @@ def average(
         paths: Checkpoints; or run directories, with `best`, `best_of_each`, `last` or `ema`.
         output: Where to write. Without it, the average is returned as a lazy `Checkpoint`.
         evaluate: Scores the checkpoint at a path. With it, each of the `best` is kept only if the average improves.
-        best, last, ema: How many of the run's best or newest to take; the decay of a moving average over them.
+        best, last: How many of the run's best or newest to take.
+        ema: Weigh the saves as an exponential moving average with this factor. For the average that a training has
+            stored in each save, give `part`.
         best_of_each: How many of each run's best to take.
         decay: "linear", "cosine" or "sqrt": weigh the `last` as if the learning rate had decayed so.
-        running_mean: icefall's average, from the running means in the saves at both ends of the `last` epochs.
-        rank: For LoRA, the nearest adapter of this rank. `alpha` is for one that does not record its own.
+        all_batches: icefall's average over every batch of the `last` epochs, from the saves at both ends.
+        rank: For LoRA, the nearest adapter of this rank. `lora_alpha` is for one that does not record its own.
         weights: One per input; for a run, from oldest to newest. They may be negative.
         metric, mode: What is best, where the run does not tell. `log` names a file of scores.
         format, like, dtype, model_only, keep, drop, rename, shard_size, shard, force: As for `convert`.
@@ -152,7 +174,7 @@ def average(
         >>> tk.average("runs/asr", "model.safetensors", best=5)
     """
     check_keywords(options, AverageOptions)
-    sources = [os.fsencode(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    sources = [encoded(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     settings = for_core(**with_settings_of(paths, options))
     if output is None:
         if evaluate or options.get("like"):
@@ -163,7 +185,7 @@ def average(
         result = evaluate(path) if evaluate else {}
         return _state.as_metrics(result if isinstance(result, Mapping) else {"score": result})
 
-    return _written(_core.average(sources, os.fsencode(output), settings, evaluate and scores))
+    return _written(_core.average(sources, encoded(output), settings, evaluate and scores))
 
 
 @overload
@@ -184,7 +206,7 @@ def merge(
         best, last: A run stands for the mean of this many of its checkpoints.
         method: "add", "ties", "dare", "dare-ties" or "slerp". `density` and `seed` go with TIES and DARE.
         weights: One for each of `others`, and for slerp first one for `base`.
-        alpha: For a LoRA that does not record its own.
+        lora_alpha: For a LoRA that does not record its own.
         format, dtype, dequantize, keep, drop, rename, shard_size, shard, force: As for `convert`.
 
     Raises:
@@ -195,9 +217,9 @@ def merge(
     """
     check_keywords(options, MergeOptions)
     paths = [base, *([others] if isinstance(others, str | os.PathLike) else others)]
-    sources, settings = [os.fsencode(path) for path in paths], for_core(**with_settings_of(paths[-1], options))
+    sources, settings = [encoded(path) for path in paths], for_core(**with_settings_of(paths[-1], options))
     if output is not None:
-        return _written(_core.merge(sources, os.fsencode(output), settings))
+        return _written(_core.merge(sources, encoded(output), settings))
     if options.get("like"):
         raise TypeError("like= needs an output")
     return Checkpoint(_core.merged(sources, settings))
@@ -222,8 +244,8 @@ def follow_average(
     """
     check_keywords(options, AverageOptions)
     _core.follow_average(
-        os.fsencode(run),
-        os.fsencode(output),
+        encoded(run),
+        encoded(output),
         for_core(**with_settings_of(run, options)),
         math.inf if timeout is None else seconds(timeout),
         lambda result: on_written and on_written(_written(result)),

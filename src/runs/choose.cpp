@@ -42,6 +42,10 @@ std::string metric_meant_by(const Listing& listing, const std::set<std::string>&
   if (found.empty() && ends_trainers_metric && names.contains(listing.metric)) found = listing.metric;
   // A score with no name is whatever the user says that it is.
   if (found.empty() && names.size() == 1 && names.contains(std::string(kUnnamedMetric))) found = kUnnamedMetric;
+  if (found.empty() && listing.metric_is_unnamed && names.contains(listing.metric)) {
+    const bool may_be_its_name = names.size() == 1 && mode_from_name(wanted) == listing.mode;
+    if (may_be_its_name || wanted == kUnnamedMetric) found = listing.metric;
+  }
   return found;
 }
 
@@ -206,6 +210,7 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
   }
   Best best{resolve(listing, criterion)};
   std::vector<std::string> gone;
+  std::optional<std::int64_t> better_step;
   // If none is finite, the model may hold an infinite constant, and the scores decide alone.
   const bool any_finite =
       std::ranges::any_of(listing.entries, [](const Entry& entry) { return entry.usable() && entry.finite; });
@@ -215,11 +220,15 @@ Best choose_best(Listing& listing, std::size_t count, const Criterion& criterion
     if (has_save(best.entries, entry)) continue;
     if (check_entry(*context.fs, listing, entry) && (entry.finite || !any_finite)) best.entries.push_back(entry);
     if (entry.state == State::kRemoved) gone.push_back(entry.name);
+    if (entry.state == State::kLogged && best.entries.empty() && !better_step) better_step = entry.step;
     note_passed_over(entry, context);
   }
   if (!any_finite && !best.entries.empty()) context.note("every checkpoint has NaN or infinity in its weights");
   if (!gone.empty() && best.entries.size() == count)
-    context.note(text("passed over {}: well scored, but the run has no such save", some_of(gone)));
+    context.note(text("passed over {}: well scored, but removed", some_of(gone)));
+  if (better_step && !best.entries.empty())
+    context.note(text("step {} has a better {} than any save, but nothing shows that it was saved", *better_step,
+                      printable(best.ranking.metric)));
   note_unscored(listing, best.ranking.metric, context);
   if (!listing.best_copy.empty() && !listing.find(listing.best_copy) && !is_scored_by_trainer(listing))
     context.note(

@@ -119,7 +119,7 @@ std::string utc_time(double unix_seconds) {
 
 std::vector<FileInfo> files_of(FileSystem& fs, const Entry& entry) {
   std::vector<FileInfo> files;
-  if (entry.state == State::kRemoved || entry.path.empty()) return files;
+  if (entry.is_only_recorded()) return files;
   add_files_at(fs, entry.path, files);
   for (const std::string& name : entry.companions) add_files_at(fs, join_path(folder_of(entry.path), name), files);
   return files;

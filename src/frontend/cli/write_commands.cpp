@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "formats/format.h"
+#include "frontend/cli/export_report.h"
 #include "frontend/cli/shared_options.h"
 #include "frontend/cli/terminal.h"
 #include "frontend/options.h"
@@ -24,18 +25,18 @@ Options edit_options() {
       part_option(),
       role_option(),
       flag("--model-only", "Drop optimizer state, and unwrap containers such as state_dict"),
-      repeatable(option("--keep", "RE", "Keep only tensors whose names start so")),
+      repeatable(option("--keep", "RE", "Keep only tensors whose names start so. For a whole model, see --part")),
       repeatable(option("--drop", "RE", "Drop tensors whose names start so")),
       repeatable(option("--rename", "RE=TEXT", "Replace the start of names; \\1 stands for a group")),
       flag("--strip-wrappers", "Remove prefixes such as module. and _orig_mod."),
-      option("--shard-size", "SIZE", "Split into files of at most this size, such as 2GB"),
-      option("--shard", "R/N", "Share the output's files among N ranks; auto under torchrun or srun"),
+      option("--shard-size", "SIZE", "Split the output into files of at most this size, such as 2GB"),
+      option("--shard", "R/N", "Do process R's share of the work, of N; auto under torchrun or srun"),
       option("--quantize", "DTYPE", "For tfjs: store floats as float16, uint16 or uint8",
              {"float16", "uint16", "uint8"}),
       option("--architecture", "FILE", "Keras: the model.json that belongs to the weights"),
       option("--cut-at", "LAYER", "Keras: end the model at this layer"),
       flag("--trim-ctc", "Keras: remove the CTC loss head and its label inputs"),
-      flag("--moving-averages", "TensorFlow: take the weights' moving-average copies"),
+      flag("--moving-averages", "TensorFlow: give the weights the values of --part ema, and keep all else"),
       force_flag(),
       json_flag()};
 }
@@ -44,23 +45,14 @@ Options edit_options() {
 bool is_silent(const SaveOptions& options) { return Shard::parse(options.shard).index > 0; }
 
 Exit convert_and_report(const Arguments& arguments, const std::string& input, const std::string& output,
-                        const Edits& edits, const SaveOptions& options, Context context) {
+                        const Edits& edits, const SaveOptions& options, const Context& context) {
   clean_up_on_interrupt();
   if (is_silent(options)) {
     convert(input, output, edits, options, context.without_notes());
     return kFine;
   }
-  const Value notes = Value::list();
-  context.on_note = [&, show = context.on_note](const std::string& note) {
-    notes.push_back(note);
-    show(note);
-  };
-  const std::string written = convert(input, output, edits, options, context);
-  if (arguments.has("--json")) {
-    print_json(Value::map({{"output", written}, {"notes", notes}}));
-  } else {
-    print("wrote " + printable(written));
-  }
+  ExportReport report(context, arguments.has("--json"));
+  report.finish(convert(input, output, edits, options, report.context()));
   return kFine;
 }
 
@@ -92,9 +84,9 @@ Exit run_join(const Arguments& arguments, const Context& context) {
                             save_options_from(arguments.settings()), context);
 }
 
-/// Of an Average or a Merge. `more` has further entries for JSON.
+/// Of an Average or a Merge. Prints their table, unless it is for JSON that they are returned.
 template <class Result>
-void report_inputs(const Result& result, bool json, const std::vector<Value::Entry>& more = {}) {
+Value report_inputs(const Result& result, bool json) {
   const Value inputs = Value::list();
   std::vector<std::string> headings{"CHECKPOINT", ">WEIGHT"};
   if (!result.metric.empty()) headings.push_back(">" + result.metric);
@@ -104,41 +96,39 @@ void report_inputs(const Result& result, bool json, const std::vector<Value::Ent
         Value::map({{"path", input.path}, {"step", input.step}, {"weight", input.weight}, {"score", input.score}}));
     table.add({input.path, brief(input.weight), brief(input.score)});
   }
-  if (json) {
-    const Value all = Value::map({{"output", result.output},
-                                  {"metric", result.metric.empty() ? Value() : Value(result.metric)},
-                                  {"inputs", inputs}});
-    for (const auto& [key, value] : more) all.add(key, value);
-    print_json(all);
-  } else {
-    table.print();
-    print("wrote " + printable(result.output));
-  }
-  finish_output();
+  if (!json) table.print();
+  return Value::map({{"metric", result.metric.empty() ? Value() : Value(result.metric)}, {"inputs", inputs}});
 }
 
-void report_average(const Average& average, bool json) {
-  if (!average.rank) return report_inputs(average, json);
-  report_inputs(average, json, {{"rank", average.rank}, {"error", average.error}});
+void report_average(const Average& average, bool json, ExportReport& report) {
+  const Value details = report_inputs(average, json);
+  if (average.rank) {
+    details.add("rank", average.rank);
+    details.add("error", average.error);
+  }
+  report.finish(average.output, details);
 }
 
 Exit run_merge(const Arguments& arguments, const Context& context) {
   clean_up_on_interrupt();
   const SaveOptions saving = save_options_from(arguments.settings());
-  const Merge result =
-      merge(arguments.string("BASE"), arguments.all("OTHER"), arguments.string("--output"),
-            merge_options_from(arguments.settings()), saving, is_silent(saving) ? context.without_notes() : context);
-  if (!is_silent(saving)) report_inputs(result, arguments.has("--json"));
+  ExportReport report(context, arguments.has("--json"));
+  const Merge result = merge(arguments.string("BASE"), arguments.all("OTHER"), arguments.string("--output"),
+                             merge_options_from(arguments.settings()), saving,
+                             is_silent(saving) ? context.without_notes() : report.context());
+  if (!is_silent(saving)) report.finish(result.output, report_inputs(result, arguments.has("--json")));
   return kFine;
 }
 
-Exit run_average(const Arguments& arguments, const Context& context) {
+Exit run_average(const Arguments& arguments, const Context& terminal) {
   clean_up_on_interrupt();
+  ExportReport export_report(terminal, arguments.has("--json"));
+  const Context& context = export_report.context();
   const AverageOptions options = average_options_from(arguments.settings());
   const std::vector<std::string> paths = arguments.all("PATH");
   const std::string output = arguments.string("--output");
   const SaveOptions saving = save_options_from(arguments.settings());
-  const auto report = [&](const Average& average) { report_average(average, arguments.has("--json")); };
+  const auto report = [&](const Average& average) { report_average(average, arguments.has("--json"), export_report); };
   if (arguments.has("--greedy") != arguments.has("--exec")) fail("--greedy and --exec go together");
   if (arguments.has("--greedy") && arguments.has("--follow")) fail("give either --greedy or --follow");
   if (arguments.has("--timeout") && !arguments.has("--follow")) fail("--timeout goes with --follow");
@@ -180,7 +170,7 @@ std::vector<Command> write_commands() {
   const Option same_as_out = option("-o,--output", "OUT", "The same, as an option");
   const Option may_differ =
       repeatable(option("--may-differ", "NAME", "A setting or side file that may differ between the inputs"));
-  const Option alpha = option("--alpha", "A", "LoRA's alpha, where no file records it");
+  const Option alpha = option("--lora-alpha", "A", "LoRA's alpha, where no file records it");
   return {
       {"average",
        "Average checkpoints, or the best or last of a run",
@@ -188,20 +178,20 @@ std::vector<Command> write_commands() {
         "average runs/asr --best 10 --greedy --exec 'python eval.py' -o soup.pt",
         "average sweep/* --best-of-each 1 -o soup/", "average runs/lora --best 3 --rank 16 -o adapter/",
         "average runs/asr --last 8 --follow -o 'avg/{step}.safetensors'"},
-       Options{
-           positionals("PATH", "Checkpoints, or run directories"), output, option("--best", "N", "Take the N best"),
-           option("--best-of-each", "N", "Take each run's N best"), option("--last", "N", "Take the run's N last"),
-           option("--weights", "W,...", "One per input; for a run, from oldest to newest"),
-           option("--ema", "DECAY", "Weigh as an exponential moving average"),
-           flag("--running-mean", "icefall's: the mean of all batches in the --last N epochs, or between two saves"),
-           option("--decay", "SHAPE", "Weigh as if the learning rate had decayed: linear, cosine or sqrt",
-                  {"linear", "cosine", "sqrt"}),
-           option("--rank", "R", "For LoRA: the nearest adapter of this rank, rather than the exact one"), alpha,
-           flag("--elementwise", "Average an adapter's tensors like any others, which is not its mean update"),
-           may_differ, flag("--greedy", "Keep each of the best only if --exec says that the average improves"),
-           option("--exec", "COMMAND", "The evaluator: gets a path, prints NAME=VALUE"),
-           flag("--follow", "Write again whenever the run gains a checkpoint"),
-           option("--timeout", "TIME", "Stop following when none has come for this long")} +
+       Options{positionals("PATH", "Checkpoints, or run directories"), output, option("--best", "N", "Take the N best"),
+               option("--best-of-each", "N", "Take each run's N best"), option("--last", "N", "Take the run's N last"),
+               option("--weights", "W,...", "One per input; for a run, from oldest to newest"),
+               option("--ema", "FACTOR",
+                      "Weigh each save this much of the next, such as 0.9. For a training's own EMA, see --part"),
+               flag("--all-batches", "icefall's: the mean of all batches in the --last N epochs, or between two saves"),
+               option("--decay", "SHAPE", "Weigh as if the learning rate had decayed: linear, cosine or sqrt",
+                      {"linear", "cosine", "sqrt"}),
+               option("--rank", "R", "For LoRA: the nearest adapter of this rank, rather than the exact one"), alpha,
+               flag("--elementwise", "Average an adapter's tensors like any others, which is not its mean update"),
+               may_differ, flag("--greedy", "Keep each of the best only if --exec says that the average improves"),
+               option("--exec", "COMMAND", "The evaluator: gets a path, prints NAME=VALUE"),
+               flag("--follow", "Write again whenever the run gains a checkpoint"),
+               option("--timeout", "TIME", "Stop following when none has come for this long")} +
            scoring_options() + edit_options(),
        run_average},
       {"merge",

@@ -94,7 +94,7 @@ std::string retention_section(const RunFacts& run, const ReportOptions& options,
   Indices unwanted;
   for (std::size_t i = 0; i < plan.reasons.size(); ++i) {
     const Entry& entry = run.listing.entries[i];
-    if (table.is_kept_by_rule(i) || entry.state == State::kRemoved || entry.path.empty()) continue;
+    if (table.is_kept_by_rule(i) || entry.is_only_recorded()) continue;
     if (plan.reasons[i]) {
       kept_otherwise[plan.reasons[i]].push_back(i);
     } else {

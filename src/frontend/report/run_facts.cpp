@@ -113,7 +113,7 @@ RunFacts RunReader::look(const Effort& effort) {
   for (std::size_t i = 0; i < facts.listing.entries.size(); ++i) {
     const Entry& entry = facts.listing.entries[i];
     SaveFacts& save = facts.saves.emplace_back(SaveFacts{.standing = standing_of(facts, i)});
-    if (const auto known = known_.find(entry.name); known != known_.end() && entry.state != State::kRemoved) {
+    if (const auto known = known_.find(entry.name); known != known_.end() && !entry.is_only_recorded()) {
       save.bytes = known->second.bytes;
       save.state_bytes = known->second.state_bytes;
       save.ending = known->second.ending;
@@ -135,7 +135,7 @@ void RunReader::look_at_files(RunFacts& facts) {
   std::map<std::string, Known> still_known;
   DiskUsage usage;
   for (Entry& entry : facts.listing.entries) {
-    if (entry.state == State::kRemoved || entry.path.empty()) continue;
+    if (entry.is_only_recorded()) continue;
     Known now_there;
     for (const FileInfo& file : files_of(*context_.fs, entry)) {
       now_there.bytes += file.size;

@@ -149,8 +149,7 @@ std::string saves_section(const RunFacts& run, const std::string& id) {
   std::vector<std::string> rows;
   for (std::size_t i = run.saves.size(); i-- > 0;) {
     const Entry& entry = run.listing.entries[i];
-    if (entry.state != State::kRemoved && !entry.path.empty())
-      rows.push_back(row_of_save(entry, run.saves[i], metrics));
+    if (!entry.is_only_recorded()) rows.push_back(row_of_save(entry, run.saves[i], metrics));
   }
   if (rows.empty()) return "";
   const bool counts_epochs = run.listing.entries.back().counts == Counts::kEpochs;
