@@ -83,11 +83,32 @@ class Converter {
   std::map<std::int64_t, nb::object> open_;
 };
 
+Value plain_from(const nb::handle& given) {
+  if (given.is_none()) return {};
+  if (nb::isinstance<nb::bool_>(given)) return nb::cast<bool>(given);
+  if (nb::isinstance<nb::int_>(given)) return nb::cast<std::int64_t>(given);
+  if (nb::isinstance<nb::float_>(given)) return nb::cast<double>(given);
+  if (nb::isinstance<nb::str>(given) || nb::isinstance<nb::bytes>(given) || nb::hasattr(given, "__fspath__"))
+    return to_string(nb::cast<nb::bytes>(nb::module_::import_("os").attr("fsencode")(given)));
+  // NumPy's and PyTorch's numbers and arrays.
+  if (nb::hasattr(given, "tolist")) return plain_from(given.attr("tolist")());
+  const bool is_map = nb::hasattr(given, "items");
+  Value container = is_map ? Value::map() : Value::list();
+  for (const nb::handle item : given) {
+    if (is_map) {
+      container.add(plain_from(item), plain_from(given[item]));
+    } else {
+      container.push_back(plain_from(item));
+    }
+  }
+  return container;
+}
+
 /// Only a path's "~" is the home folder: to Haiku, "~/w" is the name of a tensor.
 Value setting_from(const Value& name, const nb::handle& given) {
-  Value value = from_python(given);
+  Value value = plain_from(given);
   if (!value.str_or("").starts_with('~') || !cli::is_path_setting(name.str_or(""))) return value;
-  return from_python(nb::module_::import_("tensorkeep._paths").attr("expanded")(given));
+  return plain_from(nb::module_::import_("tensorkeep._paths").attr("expanded")(given));
 }
 
 }  // namespace
@@ -101,21 +122,13 @@ nb::object to_python(const Value& value, const nb::handle& leaf, const nb::handl
 }
 
 Value from_python(const nb::handle& given) {
-  if (given.is_none()) return {};
-  if (nb::isinstance<nb::bool_>(given)) return nb::cast<bool>(given);
-  if (nb::isinstance<nb::int_>(given)) return nb::cast<std::int64_t>(given);
-  if (nb::isinstance<nb::float_>(given)) return nb::cast<double>(given);
-  if (nb::isinstance<nb::str>(given) || nb::isinstance<nb::bytes>(given) || nb::hasattr(given, "__fspath__"))
-    return to_string(nb::cast<nb::bytes>(nb::module_::import_("os").attr("fsencode")(given)));
-  // NumPy's and PyTorch's numbers and arrays.
-  if (nb::hasattr(given, "tolist")) return from_python(given.attr("tolist")());
-  const bool is_map = nb::hasattr(given, "items");
-  Value container = is_map ? Value::map() : Value::list();
-  for (const nb::handle item : given) {
-    const Value converted = from_python(item);
-    is_map ? container.add(converted, setting_from(converted, given[item])) : container.push_back(converted);
+  if (!nb::isinstance<nb::dict>(given)) return plain_from(given);
+  Value settings = Value::map();
+  for (const nb::handle key : given) {
+    const Value name = plain_from(key);
+    settings.add(name, setting_from(name, given[key]));
   }
-  return container;
+  return settings;
 }
 
 }  // namespace tensorkeep::python

@@ -105,6 +105,13 @@ bool measures_quality(std::string_view metric) {
 
 bool is_training_loss(std::string_view metric) { return in_words(metric).ends_with("loss") && !is_held_out(metric); }
 
+bool is_whole_loss(std::string_view metric) {
+  static const Pattern kWhole(R"((?x) ( (train|training|val|valid|validation|dev|eval|total|lm|batch) _ )*  # val_loss
+      loss ( _ (step|epoch|train|val|validation) )? $                                                       # loss_epoch
+  )");
+  return kWhole.match(in_words(metric)) || kWhole.match(in_words(metric.substr(metric.rfind('/') + 1)));
+}
+
 bool names_own_score(std::string_view name) {
   // "best_acc" may be an earlier save's.
   return !contains(lower(name), "best") && mode_from_name(name);

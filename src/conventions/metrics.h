@@ -30,6 +30,8 @@ bool measures_quality(std::string_view metric);
 
 /// "loss" or "train_loss", which mostly just falls, and so says little about which save is best.
 bool is_training_loss(std::string_view metric);
+/// The loss that is minimised, on any data, and not one of its terms: "train/loss" and "val_loss", but not "kl_loss".
+bool is_whole_loss(std::string_view metric);
 /// Whether a value of this name, stored with a save, is a score of that save: "val_loss", but not "best_loss" or "lr".
 bool names_own_score(std::string_view name);
 

@@ -1,6 +1,7 @@
 #include "runs/curves.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
@@ -10,7 +11,6 @@
 #include "saves/parts.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/check.h"
-#include "trainers/logs/match.h"
 #include "trainers/logs/read_source.h"
 #include "trainers/logs/readers.h"
 
@@ -24,9 +24,21 @@ std::string key_of_curve(std::string_view metric) {
   return essence_of_metric(words.starts_with(kTraining) ? words.substr(kTraining.size()) : words);
 }
 
+/// Either may have been rounded: to three digits, or to a few decimals, as in "model-0.04.keras".
+bool is_same_value(double a, double b) {
+  const double difference = std::fabs(a - b);
+  if (difference <= 0.0051 * std::fabs(a)) return true;
+  const auto is_rounded = [&](double value) {
+    return value != 0 && std::ranges::any_of(std::array{1e2, 1e3, 1e4}, [&](double scale) {
+             return std::round(value * scale) / scale == value && difference <= 0.51 / scale;
+           });
+  };
+  return is_rounded(a) || is_rounded(b);
+}
+
 bool passes_through(const Curve& curve, Curve::Point point) {
   return std::ranges::any_of(std::ranges::equal_range(curve.points, point.x, {}, &Curve::Point::x), [&](auto own) {
-    return std::isfinite(point.y) ? agree_but_for_rounding(point.y, own.y) : !std::isfinite(own.y);
+    return std::isfinite(point.y) ? is_same_value(point.y, own.y) : !std::isfinite(own.y);
   });
 }
 
@@ -105,9 +117,8 @@ class CurveCollector {
 
   /// The Trainer keeps its log in each save: in a file, or among the values of one of our steps.
   void add_log_in_newest_save() {
-    const auto newest =
-        std::ranges::find(listing_.entries.rbegin(), listing_.entries.rend(), State::kComplete, &Entry::state);
-    if (newest == listing_.entries.rend() || !fs_.is_directory(newest->path)) return;
+    const Entry* newest = newest_complete(listing_);
+    if (!newest || !fs_.is_directory(newest->path)) return;
     const std::string path = join_path(newest->path, text("{}.json", kLogInSave));
     noting_failure([&] {
       if (!listing_.training.is_ours) {
@@ -196,6 +207,12 @@ class CurveCollector {
 };
 
 }  // namespace
+
+const Entry* newest_complete(const Listing& listing) {
+  const auto& entries = listing.entries;
+  const auto found = std::ranges::find(entries.rbegin(), entries.rend(), State::kComplete, &Entry::state);
+  return found == entries.rend() ? nullptr : &*found;
+}
 
 RunCurves curves_of_run(FileSystem& fs, const std::string& given_folder, const Listing& listing,
                         const RunOptions& options, std::size_t most_points) {

@@ -9,6 +9,7 @@
 #include "formats/format.h"
 #include "formats/manifest.h"
 #include "io/checksummed.h"
+#include "io/partial_outputs.h"
 #include "io/paths.h"
 #include "saves/assemble.h"
 #include "saves/join.h"
@@ -48,6 +49,8 @@ class Surveyor {
  private:
   void visit_folder(const std::string& folder, std::vector<std::string> names, int depth) {
     if (depth == 0) std::erase_if(names, [&](const std::string& name) { return skipped_.contains(name); });
+    // What we are writing at this moment is no part of the save, and may be gone before it is read.
+    std::erase_if(names, is_temporary_name);
     std::vector<Candidate> candidates;
     std::set<std::string> claimed;
     for (Claim& claim : find_claims(fs_, save_.path_of(folder), names)) {

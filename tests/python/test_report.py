@@ -20,7 +20,7 @@ import tensorkeep as tk
 class Page:
     def __init__(self, *arguments):
         cli("report", *arguments, "-o", "page.html", "--force")
-        source = Path("page.html").read_text()
+        source = Path("page.html").read_text(errors="replace")
         self.data = json.loads(re.search(r'id="data">(.*?)</script>', source, re.DOTALL)[1])
         self.body = source[source.index("<body>") : source.index("<script")]
         self.text = html.unescape(re.sub(r"<[^>]*>", " ", self.body))
@@ -113,10 +113,13 @@ def falling(step):
         ("grad_norm", lambda step: math.inf if step == 1000 else 1, None),
         ("val_loss", lambda step: falling(step) + step / 200, None),
         ("accuracy", lambda step: step**2, None),
+        ("train_kl_loss", lambda step: step**2, None),
+        ("iou_of_absent_class", lambda step: math.nan, None),
     ],
 )
 def test_divergence_is_marked_and_a_hiccup_is_not(metric, value, start):
-    write_run([500, 1000], **{metric: {step: value(step) for step in range(1, 1001)}})
+    scores = {metric: {step: value(step) for step in range(1, 1001)}, "val_wer": {500: 0.2, 1000: 0.1}}
+    write_run([500, 1000], **scores)
     page = Page("run")
     assert page.line(metric)["divergesAt"] == start
     assert [f"step {start}" in alert for alert in page.alerts] == ([True] if start else [])
@@ -132,6 +135,30 @@ def test_saves_that_cannot_be_used_are_left_out_of_the_command():
     assert "step_4.npz" in page.alerts[0] and "step_3.npz" in page.alerts[1]
     page.run(0)
     assert tk.load("average.npz")["w"] == 1.5
+
+
+def test_a_run_with_no_finite_save_still_has_its_page():
+    write_run([1, 2], val_loss={1: 2, 2: 1})
+    for step in (1, 2):
+        tk.save({"w": np.float32([np.nan])}, f"run/step_{step}.npz")
+    assert "step_2.npz are not finite" in Page("run").alerts[0]
+
+
+def test_a_file_that_is_being_written_into_a_step_is_no_part_of_it():
+    with tk.Run("run") as run:
+        run.save(1, {"w": np.float32([1])})
+    files = tk.verify("run")["checkpoints"][0]["files"]
+    Path(run.latest().path, ".training-state-removed.1.tk-partial").touch()
+    assert tk.verify("run")["checkpoints"][0]["files"] == files
+
+
+def test_small_scores_are_not_taken_for_another_small_metric():
+    with tk.Run("run", metric="loss") as run:
+        for step, loss in enumerate([0.004, 0.001, 0.003], 1):
+            run.save(step, {"w": np.float32([step])}, {"loss": loss})
+    Path("run/metrics.csv").write_text("step,train_loss\n1,0.0003\n2,0.0002\n3,0.0001\n")
+    page = Page("run")
+    assert page.line("loss")["y"] == [0.004, 0.001, 0.003] and page.line("train_loss")["y"] == [3e-4, 2e-4, 1e-4]
 
 
 def test_a_save_in_progress_is_not_called_damaged():
@@ -154,7 +181,7 @@ def test_it_says_why_no_save_is_best():
     assert "no metric" in refused("report", "run", "--metric", "wer", "-o", "other.html")
 
 
-@pytest.mark.parametrize("folder", ["it's a $(run)", "-run", "two\nlines", "Läufe;*"])
+@pytest.mark.parametrize("folder", ["it's a $(run)", "-run", "two\nlines", "Läufe;*", os.fsdecode(b"caf\xe9")])
 def test_names_in_the_commands_stay_text(folder):
     write_run([1, 2, 3], folder, **{"val `loss`": {1: 1, 2: 2, 3: 3}})
     page = Page(f"./{folder}", "--metric", "val `loss`", "--max", "--keep-last", 1, "--keep-best", 1)
@@ -175,6 +202,7 @@ def test_it_shows_what_the_writers_rules_keep_and_what_the_saves_cost():
     assert [step for step, mark in page.marks("loss").items() if mark == "pruned"] == [1, 5, 6, 7]
     sizes = {path.stat().st_ino: path.stat().st_size for path in Path("run").glob("step-*/*")}
     assert f"The saves take {sum(sizes.values()) / 2**20:.1f} MiB. They share files" in page.text
+    assert Page("run", "--metric", "loss", "--max").table("retention") == page.table("retention")
     kept = {row[0]: row[3] for row in Page("run", "--keep-last", 1).table("retention")}
     assert kept == {"--keep-last 1": "9", "--keep-best 1": "2", "also: pinned": "4", "kept by no rule": "3, 8"}
 

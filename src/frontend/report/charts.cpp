@@ -5,7 +5,6 @@
 #include <deque>
 
 #include "conventions/metrics.h"
-#include "frontend/report/divergence.h"
 #include "frontend/report/html.h"
 #include "tensorkeep/core/text.h"
 
@@ -19,6 +18,7 @@ struct ChartLine {
   const Curve* curve = nullptr;
   /// Tells it from the other lines of its run.
   std::string label;
+  std::optional<Divergence> divergence;
 };
 
 struct Chart {
@@ -48,7 +48,8 @@ std::vector<Chart> charts_of_metrics(const std::vector<RunFacts>& runs) {
   std::map<std::pair<std::string, std::string>, std::size_t> indices;
   for (std::size_t run = 0; run < runs.size(); ++run) {
     std::map<std::string, std::string> spellings;
-    for (const Curve& curve : runs[run].curves.curves) {
+    for (std::size_t i = 0; i < runs[run].curves.curves.size(); ++i) {
+      const Curve& curve = runs[run].curves.curves[i];
       // Two runs may spell one metric in two ways. Within a run, two spellings are two metrics.
       const std::string essence = essence_of_metric(curve.metric);
       const bool is_first_spelling = spellings.try_emplace(essence, curve.metric).first->second == curve.metric;
@@ -57,7 +58,7 @@ std::vector<Chart> charts_of_metrics(const std::vector<RunFacts>& runs) {
       if (is_new) charts.push_back({curve.metric, curve.axis});
       Chart& chart = charts[index->second];
       chart.prominence = std::min(chart.prominence, prominence_of(runs[run], curve.metric));
-      chart.lines.push_back({run, &curve});
+      chart.lines.push_back({.run = run, .curve = &curve, .divergence = runs[run].divergences[i]});
     }
   }
   std::ranges::for_each(charts, label_lines_of_one_run);
@@ -103,7 +104,7 @@ std::string json_of_line(const ChartLine& line, const RunFacts& run) {
   std::vector<std::string> superseded;
   superseded.reserve(curve.superseded.size());
   for (const auto& stretch : curve.superseded) superseded.push_back(text("{{{}}}", json_of_points(stretch)));
-  const std::optional<Divergence> divergence = find_divergence(curve);
+  const std::optional<Divergence>& divergence = line.divergence;
   return text(R"({{"run":{},"label":{},"thinned":{},"divergesAt":{},"saves":[{}],"superseded":[{}],{}}})", line.run,
               html::json_string(line.label), curve.is_thinned, divergence ? json_of_position(divergence->x) : "null",
               join(saves, ","), join(superseded, ","), json_of_points(curve.points));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "containers/json.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -14,8 +15,8 @@ std::string shell_word(std::string_view word) {
     return std::isalnum(static_cast<unsigned char>(c)) || contains("_-./:,+", {&c, 1});
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
-  if (printable(word) == word) return text("'{}'", replace_all(word, "'", R"('\'')"));
-  // The page shows no control codes, so they are spelled for the shell.
+  if (printable(word) == word && is_utf8(word)) return text("'{}'", replace_all(word, "'", R"('\'')"));
+  // The page shows neither control codes nor bytes that are not UTF-8, so they are spelled for the shell.
   std::string spelled;
   for (const char c : word)
     spelled += is_plain(c) ? std::string(1, c) : text("\\x{:02x}", static_cast<unsigned char>(c));

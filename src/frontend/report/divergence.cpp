@@ -12,14 +12,14 @@ namespace {
 
 bool is_finite_point(const Curve::Point& point) { return std::isfinite(point.y); }
 
-std::optional<Divergence> ending_not_finite(const Curve& curve) {
-  // Under mixed precision a gradient's norm overflows now and then, and that step is only skipped.
+std::optional<Divergence> ending_not_finite(const Curve& curve, bool is_main) {
+  // Under mixed precision a gradient's norm overflows now and then, and that step is only skipped. The score of a
+  // class that the data lacks is always NaN.
   constexpr std::ptrdiff_t kLongestHiccup = 2;
   const auto last_finite = std::ranges::find_if(curve.points.rbegin(), curve.points.rend(), is_finite_point);
   const auto length = last_finite - curve.points.rbegin();
   const bool was_ever_finite = last_finite != curve.points.rend();
-  const bool is_score = mode_from_name(curve.metric).has_value();
-  if (length == 0 || (!is_score && (!was_ever_finite || length <= kLongestHiccup))) return std::nullopt;
+  if (length == 0 || (!is_main && (!was_ever_finite || length <= kLongestHiccup))) return std::nullopt;
   const Curve::Point first = *last_finite.base();
   return Divergence{first.x, text("{} has been {} since {} {:.0f}", curve.metric,
                                   std::isnan(first.y) ? "NaN" : "infinite", curve.axis, std::floor(first.x))};
@@ -65,15 +65,17 @@ std::optional<Divergence> ending_blown_up(const Curve& curve) {
   const bool is_brief = points.size() - first < 3;
   if (is_brief && medians.back() < 1000 * start) return std::nullopt;
   return Divergence{points[first].x,
-                    text("{} had fallen to {:.3g}, but rose at {} {:.0f} and is now {:.3g}", curve.metric, lowest,
+                    text("{} was as low as {:.3g}, but rose at {} {:.0f} and is now {:.3g}", curve.metric, lowest,
                          curve.axis, std::floor(points[first].x), medians.back())};
 }
 
 }  // namespace
 
-std::optional<Divergence> find_divergence(const Curve& curve) {
-  const std::optional<Divergence> not_finite = ending_not_finite(curve);
-  return not_finite ? not_finite : ending_blown_up(curve);
+std::optional<Divergence> find_divergence(const Curve& curve, bool ranks) {
+  // One term of a loss may well grow, as a KL term does from zero.
+  const bool is_main = ranks || is_whole_loss(curve.metric);
+  const std::optional<Divergence> not_finite = ending_not_finite(curve, is_main);
+  return not_finite || !is_main ? not_finite : ending_blown_up(curve);
 }
 
 }  // namespace tensorkeep

@@ -14,7 +14,8 @@ struct Divergence {
   std::string description;
 };
 
-/// Whether a curve ends as NaN or infinity, or is a loss that has blown up and stayed there.
-std::optional<Divergence> find_divergence(const Curve& curve);
+/// Whether a curve ends as NaN or infinity, or is a loss that has blown up and stayed there. `ranks` says that
+/// saves are chosen by it.
+std::optional<Divergence> find_divergence(const Curve& curve, bool ranks);
 
 }  // namespace tensorkeep

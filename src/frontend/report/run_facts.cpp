@@ -71,6 +71,8 @@ std::vector<std::size_t> order_of_reading(const RunFacts& facts, const Criterion
 }
 
 std::vector<Entry> choose_for_average(Listing& listing, const std::optional<Ranking>& ranking, const Context& context) {
+  if (listing.entries.empty()) return {};
+  if (ranking && ranking->order(listing.entries).empty()) return {};
   if (ranking) return choose_best(listing, kSavesAveraged, {ranking->metric, ranking->mode}, context).entries;
   return choose_last(listing, kSavesAveraged, context);
 }
@@ -84,12 +86,6 @@ std::vector<std::string> paths_of(const std::vector<Entry>& entries, std::size_t
 }
 
 }  // namespace
-
-const Entry* RunFacts::latest() const {
-  const auto found =
-      std::ranges::find(listing.entries.rbegin(), listing.entries.rend(), State::kComplete, &Entry::state);
-  return found == listing.entries.rend() ? nullptr : &*found;
-}
 
 std::size_t RunFacts::count(Standing standing) const {
   return std::ranges::count(saves, standing, &SaveFacts::standing);
@@ -119,16 +115,24 @@ RunFacts RunReader::look(const Effort& effort) {
       save.ending = known->second.ending;
     }
   }
-  facts.rules = options_.retention;
-  if (facts.rules.rules().empty() && facts.listing.training.is_ours) {
-    facts.rules = Retention::from_rules(Ledger(fs, facts.listing.folder).rules());
-    facts.rules_are_the_writers = true;
-  }
-  facts.rules.criterion = options_.criterion;
+  find_rules(facts);
   facts.curves = curves_of_run(fs, path_, facts.listing, options_.run, effort.most_points);
+  for (const Curve& curve : facts.curves.curves)
+    facts.divergences.push_back(find_divergence(curve, facts.ranking && facts.ranking->metric == curve.metric));
   facts.memory = read_memory(fs, path_);
   if (effort.reads_tensors) facts.movement = movement_.look(facts.listing, effort.deadline, context_);
   return facts;
+}
+
+void RunReader::find_rules(RunFacts& facts) const {
+  facts.rules = options_.retention;
+  facts.rules.criterion = options_.criterion;
+  if (!facts.listing.training.is_ours) return;
+  const Metrics given = options_.retention.rules();
+  const Metrics writers = Ledger(*context_.fs, facts.listing.folder).rules();
+  facts.rules_are_the_writers = given.empty() || given == writers;
+  // The writer ranks by the run's own metric, whichever the report is asked for.
+  if (facts.rules_are_the_writers && !writers.empty()) facts.rules = Retention::from_rules(writers);
 }
 
 void RunReader::look_at_files(RunFacts& facts) {
@@ -210,7 +214,9 @@ void RunReader::choose(RunFacts& facts, Listing by_headers) const {
   AverageChoice& average = facts.average;
   average.is_by_score = facts.ranking.has_value();
   Listing finite = listing;
-  std::erase_if(finite.entries, [](const Entry& entry) { return !entry.finite; });
+  // If even the best is not finite, none is. The model may then hold an infinite constant.
+  if (!facts.best || listing.entries[*facts.best].finite)
+    std::erase_if(finite.entries, [](const Entry& entry) { return !entry.finite; });
   average.entries = choose_for_average(finite, facts.ranking, context_);
   std::vector<Entry> by_command = choose_for_average(by_headers, facts.ranking, context_);
   const std::size_t count = average.entries.size();

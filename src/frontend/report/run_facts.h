@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "frontend/report/divergence.h"
 #include "frontend/report/movement.h"
 #include "runs/curves.h"
 #include "saves/examine.h"
@@ -67,11 +68,13 @@ struct RunFacts {
   bool rules_are_the_writers = false;
 
   RunCurves curves;
+  /// For each curve.
+  std::vector<std::optional<Divergence>> divergences;
   std::vector<MemorySample> memory;
   Movement movement;
 
   /// The newest complete entry. Null if there is none.
-  const Entry* latest() const;
+  const Entry* latest() const { return newest_complete(listing); }
   std::size_t count(Standing standing) const;
   /// Those that are whole: the best, the kept and the diverged.
   std::size_t count_whole() const;
@@ -101,6 +104,7 @@ class RunReader {
     std::optional<Examination> examination;
   };
 
+  void find_rules(RunFacts& facts) const;
   void look_at_files(RunFacts& facts);
   void look_at_headers(const Listing& listing, Entry& entry, Known& known);
   void read_tensors(RunFacts& facts, double deadline);

@@ -6,7 +6,6 @@
 
 #include "frontend/report/charts.h"
 #include "frontend/report/commands.h"
-#include "frontend/report/divergence.h"
 #include "frontend/report/html.h"
 #include "frontend/report/retention_section.h"
 #include "io/paths.h"
@@ -30,8 +29,8 @@ std::string divergence_of(const RunFacts& run) {
   std::vector<std::string> signs;
   if (const Entry* latest = run.latest(); latest && !latest->finite)
     signs.push_back(text("the weights of {} are not finite", latest->name));
-  for (const Curve& curve : run.curves.curves) {
-    if (const auto divergence = find_divergence(curve)) signs.push_back(divergence->description);
+  for (const std::optional<Divergence>& divergence : run.divergences) {
+    if (divergence) signs.push_back(divergence->description);
   }
   if (signs.size() > kSignsShown + 1) {
     signs[kSignsShown] = text("{} more curves are marked", signs.size() - kSignsShown);

@@ -67,7 +67,10 @@ std::optional<Mode> direction_of_column(const Listing& listing) {
   if (scores.size() < 2) return std::nullopt;
   const auto [low, high] = std::ranges::minmax(scores);
   if (low == high) return std::nullopt;
-  if (at_lowest_loss == low) return Mode::kMin;
+  // Among accuracies that are all much the same, the lowest may well be that of the lowest loss.
+  const bool has_fallen = low < 0.9 * scores.front();
+  if (at_lowest_loss == low && (high > 1 || has_fallen)) return Mode::kMin;
+  if (at_lowest_loss == low) return std::nullopt;
   if (at_lowest_loss == high) return Mode::kMax;
 
   // Otherwise the training shows it, by having moved from one end of the range to the other.

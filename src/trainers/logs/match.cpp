@@ -374,8 +374,4 @@ std::vector<SavesInLog> find_saves_in_log(const LogDigest& log, const Listing& l
   return found;
 }
 
-bool agree_but_for_rounding(double own, double logged) {
-  return std::fabs(logged - own) <= 0.0051 * std::max(1.0, std::fabs(own));
-}
-
 }  // namespace tensorkeep

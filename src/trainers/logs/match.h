@@ -31,7 +31,4 @@ struct SavesInLog {
 /// By MetricId.
 std::vector<SavesInLog> find_saves_in_log(const LogDigest& log, const Listing& listing, const RunOptions& options);
 
-/// Either may have been rounded, to two decimals or to three digits.
-bool agree_but_for_rounding(double own, double logged);
-
 }  // namespace tensorkeep

@@ -58,6 +58,11 @@ void take_direction_from_training(const LogDigest& log, Listing& listing) {
                                falls ? "low" : "high", quote(validation), falls ? "falls" : "rises"));
 }
 
+/// Either may have been rounded, to two decimals or to three digits.
+bool agree_but_for_rounding(double own, double logged) {
+  return std::fabs(logged - own) <= 0.0051 * std::max(1.0, std::fabs(own));
+}
+
 /// A log's "accuracy" may be of training batches, and the trainer's of validation. If the two never agree where a
 /// save has both, the log's must not fill the gaps in the trainer's.
 void drop_namesakes(const Listing& listing, Matched& matched) {

@@ -103,6 +103,7 @@ class Chart {
     if (notFinite) said.push(`${spelled(notFinite)} NaN or infinite.`);
     if (offScale) said.push(`${spelled(offScale)} off the scale.`);
     if (notPositive) said.push(`${spelled(notPositive)} not above zero, and so not on a log scale.`);
+    if (this.svg.querySelector(".mark.pruned path")) said.push("Grey ticks: pruned saves.");
     if (this.lines.some((line) => line.superseded.length > 0)) said.push("Dotted: before a resume.");
     if (this.lines.some((line) => line.isThinned)) said.push("Thinned out, as the log is very long.");
     const ownLabels = this.lines.filter((line) => line.label && line.run === this.lines[0].run);
@@ -135,13 +136,15 @@ class Chart {
   fillTip({ line, index }) {
     const MOST_LINES = 8;
     const x = line.x[index];
+    // Rows of one step are drawn side by side.
+    const spelledPlace = (place) => spelled(this.axis === "step" ? Math.floor(place) : place);
     this.tip.replaceChildren();
-    addElement(this.tip, "div", { textContent: `${this.axis} ${spelled(x)}` });
+    addElement(this.tip, "div", { textContent: `${this.axis} ${spelledPlace(x)}` });
     const addValue = (one, at) => {
       const row = addElement(this.tip, "div");
       if (this.lines.length > 1) addElement(row, "span", { className: "swatch" }).style.color = styleOfRun(one.run).colour;
       addElement(row, "b", { textContent: spelled(one.y[at]) });
-      row.append(` ${one.label}${one.x[at] === x ? "" : ` at ${spelled(one.x[at])}`}`);
+      row.append(` ${one.label}${one.x[at] === x ? "" : ` at ${spelledPlace(one.x[at])}`}`);
     };
     addValue(line, index);
     for (const save of line.saves.filter((one) => one.index === index))

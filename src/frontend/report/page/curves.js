@@ -35,7 +35,8 @@ class Curves {
     const before = this.charts;
     this.charts = new Map();
     for (const data of charts) {
-      const key = `${data.title} by ${data.axis}`;
+      let key = `${data.title} by ${data.axis}`;
+      while (this.charts.has(key)) key += ", again";
       const chart = before.get(key) ?? new Chart(key, this.view, () => this.change({}));
       chart.setData(data, runs);
       this.charts.set(key, chart);

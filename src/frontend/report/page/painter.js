@@ -165,7 +165,7 @@ class Painter {
     const group = addShape(this.svg, "g", { class: `mark ${mark}`, fill: styleOfRun(line.run).colour });
     if (isCrowded && mark === "pruned") {
       // They would bury the line, so they become ticks on the axis.
-      const places = new Set(saves.map((save) => Math.round(this.pointOf(line, save.index)[0] / 2) * 2));
+      const places = new Set(saves.map((save) => Math.round(this.pointOf(line, save.index)[0] / 2) * 2 + 0.5));
       addShape(group, "path", { d: [...places].map((x) => `M${x},${this.bottom}v-4`).join("") });
       return;
     }
