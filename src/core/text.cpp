@@ -65,6 +65,7 @@ std::string format_arguments(fmt::string_view pattern, fmt::format_args argument
 
 std::vector<std::string_view> split(std::string_view whole, char separator) {
   std::vector<std::string_view> parts;
+  parts.reserve(std::ranges::count(whole, separator) + 1);
   for (std::size_t end = 0; (end = whole.find(separator)) != std::string_view::npos;) {
     parts.push_back(whole.substr(0, end));
     whole.remove_prefix(end + 1);

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <charconv>
 #include <set>
+#include <span>
 
 #include "core/limits.h"
 #include "io/crc.h"
@@ -66,7 +67,9 @@ std::optional<Decoded> decode(std::string_view line) {
   if (fields.size() < 3) return std::nullopt;
   Journal::Record record;
   record.reserve(fields.size() - 2);
-  for (std::size_t i = 2; i < fields.size(); ++i) record.push_back(unescaped(fields[i]));
+  const bool has_escapes = contains(line, "%");
+  for (const std::string_view field : std::span(fields).subspan(2))
+    record.push_back(has_escapes ? unescaped(field) : std::string(field));
   return Decoded{static_cast<int>(version), static_cast<std::uint64_t>(parse_int(fields[1]).value_or(-1)),
                  std::move(record)};
 }

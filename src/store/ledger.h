@@ -42,6 +42,7 @@ class Ledger {
   std::optional<Entry> find_step(std::int64_t step) const;
   /// The names of the steps that have not been removed, newest first.
   std::vector<std::string> present(std::size_t most = SIZE_MAX) const;
+  std::size_t count_present() const { return present_.size(); }
   bool is_present(const std::string& name) const;
   bool was_removed(const std::string& name) const;
   /// When it was last removed or shed, in Unix seconds.

@@ -69,11 +69,17 @@ class Comparison {
   /// at between two readings of the journal, and only what both readings disagree with counts.
   Findings compare() {
     const std::vector<std::string> names = fs_.list(ledger_.folder());
-    findings_.missing = ledger_.present();
-    std::erase_if(findings_.missing, [&](const std::string& name) { return std::ranges::binary_search(names, name); });
+    std::vector<std::string> unknown;
+    std::ranges::copy_if(names, std::back_inserter(unknown),
+                         [&](const auto& name) { return !ledger_.is_present(name); });
+    if (names.size() - unknown.size() < ledger_.count_present()) {
+      findings_.missing = ledger_.present();
+      std::erase_if(findings_.missing,
+                    [&](const std::string& name) { return std::ranges::binary_search(names, name); });
+    }
     std::vector<Inspection> unlisted;
-    for (const std::string& name : names) {
-      if (!parse_attempt(name) || ledger_.is_present(name)) continue;
+    for (const std::string& name : unknown) {
+      if (!parse_attempt(name)) continue;
       const bool may_be_needed = looker_ == Looker::kWriter || !findings_.missing.empty();
       if (!may_be_needed && ledger_.was_removed(name)) continue;
       try {

@@ -224,13 +224,17 @@ class HuggingFace final : public Trainer {
 
   void read_records(FileSystem& fs, Listing& listing) const override {
     Value newest;
-    std::string newest_save;
+    const Entry* newest_entry = nullptr;
+    for (auto entry = listing.entries.rbegin(); entry != listing.entries.rend() && newest.is_null(); ++entry) {
+      if (entry->usable()) newest = trainer_state_of(fs, *entry);
+      if (!newest.is_null()) newest_entry = &*entry;
+    }
+    const std::string newest_save = newest_entry ? newest_entry->path : "";
+    const auto newest_history = newest_entry ? std::optional(HistoryText(fs, *newest_entry)) : std::nullopt;
     for (Entry& entry : listing.entries) {
+      // Most histories are only the beginning of the newest, and need not be parsed.
+      if (entry.usable() && newest_history && newest_history->continues(HistoryText(fs, entry))) continue;
       const Value state = trainer_state_of(fs, entry);
-      if (entry.usable() && !state.is_null()) {
-        newest = state;
-        newest_save = entry.path;
-      }
       for (const Value& record : state["log_history"].items()) {
         if (record["step"] == Value(entry.step)) add_evaluations(record, entry.metrics);
       }

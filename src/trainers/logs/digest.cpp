@@ -65,6 +65,15 @@ void LogDigest::want_around(std::optional<std::int64_t> number, const RunOptions
   wanted_.insert({*number - 1, *number, *number + 1, *number - options.epoch_offset.value_or(0)});
 }
 
+LogDigest::Place LogDigest::place_of(std::int64_t position, Gap& gap) const {
+  if (position > gap.after && position < gap.before) return {position, false};
+  const auto next = wanted_.lower_bound(position);
+  if (next != wanted_.end() && *next == position) return {position, true};
+  gap = {.after = next == wanted_.begin() ? INT64_MIN : *std::prev(next),
+         .before = next == wanted_.end() ? INT64_MAX : *next};
+  return {position, false};
+}
+
 void LogDigest::add(const LogRow& row) {
   ++rows_;
   extend(row);
@@ -74,8 +83,8 @@ void LogDigest::add(const LogRow& row) {
     for (const LogRow::Score& score : row.scores) named->second[name_of(score.metric)] = score.value;
     return;
   }
-  const Place step = row.step ? place_of(*row.step) : Place();
-  const Place epoch = row.epoch ? place_of(*row.epoch) : Place();
+  const Place step = row.step ? place_of(*row.step, gap_of_steps_) : Place();
+  const Place epoch = row.epoch ? place_of(*row.epoch, gap_of_epochs_) : Place();
   if (epoch.is_wanted) extent_.epochs.insert(epoch.position);
   for (const LogRow::Score& score : row.scores) {
     if (score.metric >= metrics_.size()) metrics_.resize(score.metric + 1);

@@ -2,7 +2,6 @@
 
 #include <limits>
 #include <set>
-#include <unordered_set>
 
 #include "tensorkeep/facts/listing.h"
 #include "trainers/logs/row.h"
@@ -116,16 +115,25 @@ class LogDigest final : public LogSink {
     bool is_wanted = false;
   };
 
+  /// Positions between two that are wanted. Most rows lie in the same one as the row before.
+  struct Gap {
+    std::int64_t after = 0;
+    std::int64_t before = 0;
+  };
+
   void want_around(std::optional<std::int64_t> number, const RunOptions& options);
   void extend(const LogRow& row);
   /// Returns false for a row that was in the log before.
   bool add_score(ScoreTrack& track, Place place, double value, const LogRow& row);
   void keep(ScoreSeries& series, std::int64_t position, const ScoreSeries::Point& point);
-  Place place_of(std::int64_t position) const { return {position, wanted_.contains(position)}; }
+  /// `gap` is that of the unit's last position.
+  Place place_of(std::int64_t position, Gap& gap) const;
 
   std::string path_;
   std::string folder_name_;
-  std::unordered_set<std::int64_t> wanted_;
+  std::set<std::int64_t> wanted_;
+  Gap gap_of_steps_;
+  Gap gap_of_epochs_;
   /// Saves that are only counted may belong to the Nth row of a metric, for N up to this.
   std::int64_t highest_ordinal_ = 0;
   double oldest_save_time_ = std::numeric_limits<double>::infinity();

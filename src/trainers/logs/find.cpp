@@ -5,6 +5,7 @@
 #include <set>
 
 #include "conventions/metrics.h"
+#include "conventions/save_names.h"
 #include "core/pattern.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -240,7 +241,7 @@ std::vector<LogSource> find_logs(FileSystem& fs, const std::string& given_folder
   std::string folder = spelled_out(listing.folder);
   int levels_up = levels_below(given_folder, listing.folder);
   if (levels_up == 0 && std::ranges::all_of(found, is_last_resort)) {
-    if (is_usual_name_for_saves(base_name(folder))) levels_up = 1;
+    if (names_folder_of_saves(base_name(folder))) levels_up = 1;
     add_shared_stores(fs, folder, found);
   }
   for (int level = 0; level < levels_up; ++level) {

@@ -7,6 +7,7 @@
 #include "core/tree.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/logs/table_layout.h"
+#include "trainers/stored_values.h"
 
 namespace tensorkeep {
 namespace {
@@ -24,7 +25,7 @@ void add_json_string(const Field& field, std::string_view content, LogRow& row) 
   if (const auto number = parse_double(content)) {
     row.add(field, *number);
   } else if (field.column == Column::kCheckpoint) {
-    row.checkpoint = checkpoint_name_in(content);
+    row.checkpoint = file_name_of(content);
   } else if (content.ends_with('%') || contains(content, ",")) {
     const auto spelled = kSpelledScore.match(content);
     if (!spelled) return;

@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kMostNamesRemembered = 50'000;
 constexpr std::size_t kLongestPairName = 200;
 
-constexpr bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+constexpr bool is_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; }
 constexpr bool is_word_character(char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_'; }
 
 /// Those of "val/AP@0.5". A table is quicker than the comparisons.
@@ -72,6 +72,7 @@ std::size_t end_of_name(std::string_view line, std::size_t at) {
 std::size_t end_of_opening(std::string_view line, std::size_t at) {
   const char first = character_at(line, at);
   if (first == '\'' || first == '"' || first == '[') return at + 1;
+  if (!is_letter(first)) return at;
   for (const std::string_view type : {"tensor", "np.float"}) {
     if (!line.substr(at).starts_with(type)) continue;
     const std::size_t end = end_of_digits(line, at + type.size());
@@ -171,7 +172,8 @@ std::string_view split_in_brackets(std::string_view after) {
 bool ends_with_best(std::string_view before) {
   const std::size_t size = before.size();
   while (before.ends_with(' ') || before.ends_with(':')) before.remove_suffix(1);
-  if (before.size() == size) return false;
+  const int last = character_at(before, before.size() - 1) | 0x20;
+  if (before.size() == size || (last != 't' && last != 'r')) return false;
   return ends_with_word_in_any_case(before, "best") || ends_with_word_in_any_case(before, "best so far");
 }
 
@@ -191,8 +193,10 @@ bool PairReader::read(std::string_view line, std::string_view split, LogRow& row
   // The "val" of "val loss" and the "global" of "global step" belong to the name that follows.
   std::string_view leading_word;
   for (std::size_t at = 0; at < line.size();) {
+    while (at < line.size() && !is_letter(line[at])) ++at;
+    if (at == line.size()) break;
     const char before = at > 0 ? line[at - 1] : ' ';
-    if (!is_letter(line[at]) || is_word_character(before) || before == '.') {
+    if (is_word_character(before) || before == '.') {
       ++at;
       continue;
     }
@@ -231,7 +235,7 @@ bool PairReader::read(std::string_view line, std::string_view split, LogRow& row
 }
 
 PairReader::Name& PairReader::name_spelled(std::string_view spelled) {
-  if (const auto known = names_.find(spelled); known != names_.end()) return known->second;
+  if (Name* known = names_.find(spelled)) return *known;
   if (names_.size() == kMostNamesRemembered) names_.clear();
   Name name{.joined = replace_all(spelled, " ", "_")};
   name.column = column_of(name.joined);
@@ -244,7 +248,7 @@ PairReader::Name& PairReader::name_spelled(std::string_view spelled) {
   name.has_direction = mode_from_name(name.joined).has_value();
   name.is_only_a_split = !as_split(name.joined).empty();
   name.starts_with_split = !as_split(name.joined.substr(0, name.joined.find_first_of("_/-"))).empty();
-  return names_.emplace(spelled, std::move(name)).first->second;
+  return names_.add(spelled, std::move(name));
 }
 
 /// A score's name takes the words around it that tell it from another: "[valid] loss: 0.3" must not take the place of

@@ -31,7 +31,7 @@ class PairReader {
   Field field_for(Name& name, std::string_view before, std::string_view after, std::string_view split);
 
   LogSink& sink_;
-  ByName<Name> names_;
+  NameTable<Name> names_;
   std::string qualified_name_;
 };
 

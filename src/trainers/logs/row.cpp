@@ -31,10 +31,8 @@ Column column_of(std::string_view name) {
   return Column::kCheckpoint;
 }
 
-std::string checkpoint_name_in(std::string_view path) { return std::string(path.substr(path.find_last_of("/\\") + 1)); }
-
 Field LogSink::field(std::string_view name) {
-  if (const auto known = fields_.find(name); known != fields_.end()) return known->second;
+  if (const Field* known = fields_.find(name)) return *known;
   if (fields_.size() == limits::kMetricNames)
     fail("it has more than the limit of {} names of metrics", limits::kMetricNames);
   if (name.size() > limits::kNameBytes)
@@ -45,8 +43,7 @@ Field LogSink::field(std::string_view name) {
     field.metric = id_of(text("{}{}", needs_split ? "val_" : "", name));
     field.has_direction = mode_from_name(name).has_value();
   }
-  fields_.emplace(name, field);
-  return field;
+  return fields_.add(name, field);
 }
 
 MetricId LogSink::id_of(const std::string& name) {

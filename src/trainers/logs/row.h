@@ -6,8 +6,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
+
+#include "trainers/logs/name_table.h"
 
 // What every reader of a log gives, one row at a time.
 
@@ -24,17 +25,6 @@ enum class Column : std::uint8_t {
 };
 
 Column column_of(std::string_view name);
-/// The last part of a path as any system writes it: "model-2.pt" for "C:\runs\model-2.pt".
-std::string checkpoint_name_in(std::string_view path);
-
-struct NameHash {
-  using is_transparent = void;
-  std::size_t operator()(std::string_view name) const { return std::hash<std::string_view>()(name); }
-};
-
-/// A hash table that is searched without copying the name.
-template <class T>
-using ByName = std::unordered_map<std::string, T, NameHash, std::equal_to<>>;
 
 /// Numbers the metrics of one log, from 0.
 using MetricId = std::uint32_t;
@@ -77,7 +67,7 @@ struct LogRow {
       scores.push_back({field.metric, value});
       return;
     }
-    const bool is_whole = std::fabs(value) < 0x1p60 && value == std::floor(value);
+    const bool is_whole = std::fabs(value) < 0x1p60 && value == static_cast<double>(static_cast<std::int64_t>(value));
     if (!is_whole) return;
     if (field.column == Column::kEpoch) {
       if (!epoch) epoch = static_cast<std::int64_t>(value);
@@ -121,7 +111,7 @@ class LogSink {
  private:
   MetricId id_of(const std::string& name);
 
-  ByName<Field> fields_;
+  NameTable<Field> fields_;
   ByName<MetricId> ids_;
   std::vector<std::string> names_;
   std::map<MetricId, std::string> doubts_;

@@ -7,6 +7,7 @@
 #include "trainers/logs/cells.h"
 #include "trainers/logs/decimal.h"
 #include "trainers/logs/table_layout.h"
+#include "trainers/stored_values.h"
 
 namespace tensorkeep {
 namespace {
@@ -118,7 +119,7 @@ class TableReader final : public LineReader {
       } else if (const auto count = number_in_cell(cells[c], {layout_.decimal_comma, true})) {
         row_.add(field, *count);
       } else if (field.column == Column::kCheckpoint) {
-        row_.checkpoint = checkpoint_name_in(cells[c]);
+        row_.checkpoint = file_name_of(cells[c]);
       }
     }
   }

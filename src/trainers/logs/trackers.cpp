@@ -6,6 +6,7 @@
 
 #include "containers/sqlite.h"
 #include "conventions/metrics.h"
+#include "conventions/save_names.h"
 #include "core/pattern.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
@@ -36,7 +37,7 @@ PathParts whole_path_of(const std::string& folder) {
 std::size_t parts_in_common(const PathParts& recorded, const PathParts& folder) {
   const auto difference = std::mismatch(recorded.rbegin(), recorded.rend(), folder.rbegin(), folder.rend());
   const auto common = static_cast<std::size_t>(difference.first - recorded.rbegin());
-  const bool only_the_usual_name = common == 1 && recorded.size() > 1 && is_usual_name_for_saves(folder.back());
+  const bool only_the_usual_name = common == 1 && recorded.size() > 1 && names_folder_of_saves(folder.back());
   return only_the_usual_name ? 0 : common;
 }
 
@@ -46,7 +47,7 @@ std::size_t strength_of_tie(const TrackedRun& run, const PathParts& saves) {
   // The saves lie among its artifacts, or in a folder that is named after it.
   if (run.id.size() >= kShortestUniqueId && std::ranges::count(saves, run.id) > 0) return saves.size() + 1;
   PathParts above = saves;
-  if (!above.empty() && is_usual_name_for_saves(above.back())) above.pop_back();
+  if (!above.empty() && names_folder_of_saves(above.back())) above.pop_back();
   std::size_t strength = 0;
   for (const auto& setting : run.settings) {
     const PathParts recorded = parts_of_path(setting.second);
@@ -77,11 +78,6 @@ std::string choices_among(const std::vector<TrackedRun>& runs, const std::vector
 }
 
 }  // namespace
-
-bool is_usual_name_for_saves(std::string_view name) {
-  static const Pattern kName(R"((checkpoints?|ckpts?|weights|saves?|(saved_)?models|snapshots)$)");
-  return kName.match(name).has_value();
-}
 
 bool may_name_folder(std::string_view setting) {
   static const Pattern kPlace(R"((dir|directory|dirpath|folder|path|root|(^|_)(out|output|save|checkpoints?|ckpt))$)");

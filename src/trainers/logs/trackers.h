@@ -58,7 +58,4 @@ struct RunChoice {
 /// `runs` is not empty. Throws Error where it would have to guess.
 TrackedRun choose_tracked_run(std::vector<TrackedRun> runs, const RunChoice& choice);
 
-/// Whether a folder has a name such as "checkpoints", which says what is in it but not whose it is.
-bool is_usual_name_for_saves(std::string_view name);
-
 }  // namespace tensorkeep
