@@ -1,7 +1,7 @@
 """`tk.load` and a slice, beside safetensors and `torch.load`.
 
 `load_file` only maps the file: its tensors are read when they are first used, and change or crash if the file is saved
-over. So each is timed alone, with a sum over all its data, and until its tensors are their own.
+over. So each is timed with a sum over all its data, and until its tensors are their own.
 """
 
 from collections.abc import Callable
@@ -49,8 +49,8 @@ def measure(path: Path, condition: Condition) -> None:
     def mapped() -> Any:
         return torch.load(path, mmap=True) if path.suffix == ".pt" else load_file(path)
 
-    compare("Load", load, mapped)
     compare("Load and sum", lambda: used(load()), lambda: used(mapped()))
+    compare("The same with `mmap=True`", lambda: used(tk.load(path, "torch", mmap=True)), lambda: used(mapped()))
     compare("Load into own memory", load, lambda: torch.load(path) if path.suffix == ".pt" else owned(mapped()))
     if path.suffix == ".safetensors":
         rows, columns = (slice(6282),), (slice(None), slice(96))

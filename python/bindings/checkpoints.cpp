@@ -7,6 +7,12 @@ namespace tensorkeep::python {
 namespace {
 
 using ObjectNode = std::pair<std::vector<std::pair<std::string, std::size_t>>, std::vector<std::string>>;
+using Block = std::shared_ptr<std::byte>;
+
+nb::object array_over(const Block& block, std::size_t size) {
+  const nb::capsule owner(new Block(block), [](void* held) noexcept { delete static_cast<Block*>(held); });
+  return nb::cast(nb::ndarray<nb::numpy, std::uint8_t>(block.get(), {size}, owner));
+}
 
 nb::list describe_tensors(const Checkpoint& checkpoint) {
   nb::list described;
@@ -89,14 +95,16 @@ nb::object exported(const nb::object& memory, const std::string& dtype_name, con
 
 /// NumPy arrays of bytes.
 nb::list allocate(const std::vector<std::size_t>& sizes) {
-  using Block = std::shared_ptr<std::byte>;
   const std::vector<Block> blocks = allocate_side_by_side(sizes);
   nb::list arrays;
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    const nb::capsule owner(new Block(blocks[i]), [](void* block) noexcept { delete static_cast<Block*>(block); });
-    arrays.append(nb::ndarray<nb::numpy, std::uint8_t>(blocks[i].get(), {sizes[i]}, owner));
-  }
+  for (std::size_t i = 0; i < sizes.size(); ++i) arrays.append(array_over(blocks[i], sizes[i]));
   return arrays;
+}
+
+/// None if it cannot be mapped.
+nb::object mapped(const Data& data, std::size_t alignment) {
+  const Block block = map_privately(*data.source, alignment);
+  return block ? array_over(block, data.source->size()) : nb::none();
 }
 
 void prove(const std::vector<Data>& all) {
@@ -152,6 +160,7 @@ void bind_checkpoints(nb::module_& module) {
   module.def(
       "read", [](const Wanted& wanted) { read_in_parallel(requests_for(wanted), warning_context()); }, Unlocked());
   module.def("allocate", allocate);
+  module.def("mapped", mapped);
   module.def("prove", prove);
   module.def("exported", exported);
 }

@@ -101,6 +101,19 @@ def read_arrays(tensors: Collection[Tensor]) -> list[NDArray[Any]]:
     return [arrays[tensor] for tensor in tensors]
 
 
+def map_arrays(tensors: Collection[Tensor]) -> list[NDArray[Any]]:
+    """Map the large ones that lie plainly in a file, and read the rest."""
+    arrays = {}
+    for tensor in tensors:
+        if tensor._data.size >= _LARGE_BYTES and not tensor._is_text():
+            dtype = _arrays.numpy_dtype(tensor.dtype)
+            if (memory := _core.mapped(tensor._data, dtype.itemsize)) is not None:
+                arrays[tensor] = memory.view(dtype).reshape(tensor.shape)
+    rest = [tensor for tensor in tensors if tensor not in arrays]
+    arrays |= dict(zip(rest, read_arrays(rest), strict=True))
+    return [arrays[tensor] for tensor in tensors]
+
+
 class Checkpoint(Mapping[str, Tensor]):
     """A lazy mapping from names to tensors, in file order. It stays valid if its file is replaced.
 
@@ -131,7 +144,7 @@ class Checkpoint(Mapping[str, Tensor]):
         """The whole structure, with lazy tensors for leaves."""
         return self._core.tree(lambda name, _: self[name])
 
-    def load(self, framework: Framework = "numpy", *, device: Any = None) -> Any:
+    def load(self, framework: Framework = "numpy", *, device: Any = None, mmap: bool = False) -> Any:
         """The whole structure, with every tensor read. See `tensorkeep.load`."""
         if framework not in ("numpy", "torch"):
             raise ValueError(f"framework must be 'numpy' or 'torch', not {framework!r}")
@@ -140,7 +153,7 @@ class Checkpoint(Mapping[str, Tensor]):
         if device is not None and str(device) != "cpu":
             return self._load_onto(device)
         distinct = {tensor._index: tensor for tensor in self.values()}
-        arrays = dict(zip(distinct, read_arrays(distinct.values()), strict=True))
+        arrays = dict(zip(distinct, (map_arrays if mmap else read_arrays)(distinct.values()), strict=True))
 
         def leaf(name: str, is_numpy: bool) -> Any:
             array = arrays[self[name]._index]
@@ -184,11 +197,16 @@ def opened(source: PathLike | Checkpoint, part: str | None = None, role: Roles |
 
 
 def load(
-    path: PathLike | Checkpoint, framework: Framework = "numpy", *, device: Any = None, part: str | None = None
+    path: PathLike | Checkpoint,
+    framework: Framework = "numpy",
+    *,
+    device: Any = None,
+    mmap: bool = False,
+    part: str | None = None,
 ) -> Any:
     """Read and verify a whole checkpoint: nested dicts, lists and plain values, with arrays for its tensors.
 
-    The values are copied, not mapped, so they stay as they are whatever becomes of the file. Tied tensors share their
+    The values are copied, so they stay as they are whatever becomes of the file. Tied tensors share their
     memory. Objects of other classes come as `Opaque`, and are never built.
 
     Args:
@@ -196,6 +214,9 @@ def load(
         framework: With "torch", tensors are PyTorch's, as are its dtypes, sizes, devices and layouts; what was saved
             as a NumPy array stays one.
         device: With "torch", where the tensors go, such as "cuda:0". By default they stay on the processor.
+        mmap: Map the file instead, as safetensors' `load_file` does. That takes no time, and no memory of its own,
+            but the tensors then change, or the process crashes, if another program writes over the file in place.
+            Tensors under a checksum are still read and verified.
         part: As for `open`.
     """
-    return opened(path, part).load(framework, device=device)
+    return opened(path, part).load(framework, device=device, mmap=mmap)

@@ -32,4 +32,17 @@ std::vector<std::shared_ptr<std::byte>> allocate_side_by_side(const std::vector<
   return blocks;
 }
 
+std::shared_ptr<std::byte> map_privately(const Source& source, std::size_t alignment) {
+  const std::optional<PlaceInFile> place = place_in_file(source);
+  if (!place || place->offset % alignment != 0) return nullptr;
+  // The file is as it was when its header was read.
+  source.verify();
+  const std::size_t skipped = place->offset % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t length = skipped + source.size();
+  const auto start = static_cast<off_t>(place->offset - skipped);
+  void* memory = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE, place->descriptor, start);
+  if (memory == MAP_FAILED) return nullptr;
+  return {static_cast<std::byte*>(memory) + skipped, [=](std::byte* /*first*/) { munmap(memory, length); }};
+}
+
 }  // namespace tensorkeep

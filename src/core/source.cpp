@@ -6,6 +6,7 @@
 #include <emmintrin.h>
 #endif
 
+#include "core/pages.h"
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
@@ -160,6 +161,12 @@ class Slice final : public DerivedSource {
 
   const std::byte* resident() const override { return inner().resident() ? inner().resident() + offset_ : nullptr; }
 
+  std::optional<PlaceInFile> place() const {
+    std::optional<PlaceInFile> found = place_in_file(inner());
+    if (found) found->offset += offset_;
+    return found;
+  }
+
  private:
   void fill(std::uint64_t offset, ByteSpan out) const override { inner().read(offset_ + offset, out); }
 
@@ -214,6 +221,8 @@ class Labelled final : public DerivedSource {
     with_context(label_, [&] { inner().verify(); });
   }
 
+  std::optional<PlaceInFile> place() const { return place_in_file(inner()); }
+
  private:
   void fill(std::uint64_t offset, ByteSpan out) const override {
     with_context(label_, [&] { inner().read(offset, out); });
@@ -223,6 +232,13 @@ class Labelled final : public DerivedSource {
 };
 
 }  // namespace
+
+std::optional<PlaceInFile> place_in_file(const Source& source) {
+  if (const auto* part = dynamic_cast<const Slice*>(&source)) return part->place();
+  if (const auto* named = dynamic_cast<const Labelled*>(&source)) return named->place();
+  const int descriptor = source.descriptor();
+  return descriptor < 0 ? std::nullopt : std::optional(PlaceInFile{descriptor, 0});
+}
 
 void Source::read(std::uint64_t offset, ByteSpan out) const {
   check_range(*this, offset, out.size());

@@ -93,3 +93,25 @@ def test_pytorchs_plain_values_are_built_and_nothing_else():
     assert isinstance(loaded["class"], tk.OpaqueClass) and isinstance(loaded["function"], tk.OpaqueClass)
     tk.save(loaded, "b.pt")
     assert torch.load("b.pt", weights_only=False)["values"] == values
+
+
+def test_mapped_tensors_outlive_our_saves_and_write_nothing_back():
+    state = {"odd": torch.ones(3, dtype=torch.uint8), "w": torch.arange(100_000.0), "half": torch.ones(400, 400).half()}
+    save_file(state, "m.safetensors")
+    mapped = tk.load("m.safetensors", "torch", mmap=True)
+    assert all(torch.equal(mapped[name], tensor) for name, tensor in state.items())
+    mapped["half"] += 1
+    assert tk.load("m.safetensors")["half"].max() == 1
+    with Path("m.safetensors").open("r+b") as file:
+        file.seek(file.read().index(state["w"][50_000:50_004].numpy().tobytes()))
+        file.write(bytes(4))
+    assert mapped["w"][50_000] == 0
+    tk.save({"w": torch.zeros(1)}, "m.safetensors")
+    assert mapped["w"][-1] == 99_999
+
+
+def test_mapping_skips_no_checksum():
+    torch.save({"w": torch.arange(100_000.0)}, "m.pt")
+    flip("m.pt", 200_000)
+    with pytest.raises(tk.DamagedError):
+        tk.load("m.pt", "torch", mmap=True)
