@@ -3,7 +3,7 @@
 import gc
 import tracemalloc
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import _core
@@ -55,7 +55,7 @@ class MemoryWatch:
         self._sites: Counter[str] = Counter()
         self._epochs_to_trace = 0
         self._is_tracing = False
-        self._has_warned = False
+        self._blamed: MemorySample | None = None
 
     def end_epoch(self, index: int | None = None) -> MemorySample:
         """Take a sample. `index` counts from 0."""
@@ -76,14 +76,16 @@ class MemoryWatch:
         self._epochs_to_trace = _EPOCHS_TRACED if has_grown else max(self._epochs_to_trace - 1, 0)
         self._types, self._sites = types, sites
         self.samples.append(sample)
-        if self.run:
-            self.run.record_memory(sample.epoch + 1, sample.resident, sample.peak, sample.growth())
         growth = _core.steady_growth([one.resident for one in self.samples])
-        if growth and not self._has_warned:
-            self._has_warned = True
+        if growth and not self._blamed:
             size, grown = growth
-            warn(f"memory grows steadily, by {size / 2**20:.1f} MiB an epoch. {self.samples[grown].growth()}")
-        self._set_tracing(self._epochs_to_trace > 0 and not self._has_warned if self._trace is None else self._trace)
+            self._blamed = self.samples[grown]
+            warn(f"memory grows steadily, by {size / 2**20:.1f} MiB an epoch. {self._blamed.growth()}")
+        if self.run:
+            # Tracing ends with the warning, but the report should still name the lines.
+            recorded = replace(sample, sites=sample.sites or self._blamed.sites) if self._blamed else sample
+            self.run.record_memory(sample.epoch + 1, sample.resident, sample.peak, recorded.growth())
+        self._set_tracing(self._epochs_to_trace > 0 and not self._blamed if self._trace is None else self._trace)
         return sample
 
     def close(self) -> None:

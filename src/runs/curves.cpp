@@ -7,10 +7,10 @@
 
 #include "conventions/file_names.h"
 #include "conventions/metrics.h"
+#include "formats/format.h"
+#include "formats/step_names.h"
 #include "io/paths.h"
-#include "saves/parts.h"
 #include "tensorkeep/core/text.h"
-#include "trainers/check.h"
 #include "trainers/logs/read_source.h"
 #include "trainers/logs/readers.h"
 
@@ -93,6 +93,24 @@ std::optional<double> offset_of_saves(const Curve& logged, const Curve& scores) 
   return std::nullopt;
 }
 
+/// Where the log counts otherwise, as Keras's does by epoch beside saves by step, the very same values show the saves'
+/// places. Returns false unless all are found, in their order.
+bool place_by_values(Curve& logged, const Curve& scores) {
+  std::map<std::size_t, Curve::Point> places;
+  auto next = logged.points.begin();
+  for (const auto& [entry, score] : scores.saves) {
+    const double wanted = score.y;
+    next = std::find_if(next, logged.points.end(),
+                        [&](Curve::Point point) { return std::fabs(point.y - wanted) <= 1e-6 * std::fabs(wanted); });
+    if (next == logged.points.end()) return false;
+    places[entry] = *next;
+  }
+  // One value that stays the same shows nothing.
+  if (places.begin()->second.x == places.rbegin()->second.x) return false;
+  logged.saves = std::move(places);
+  return true;
+}
+
 /// Puts the saves' scores on a log's curve. Returns false if that is not where they belong.
 bool take_in_scores(Curve& logged, const Curve& scores) {
   const auto has_same_score = [&](const auto& save) {
@@ -103,7 +121,7 @@ bool take_in_scores(Curve& logged, const Curve& scores) {
     for (const auto& save : scores.saves) {
       if (!has_same_score(save)) logged.put_save(save.first, {save.second.x + *offset, save.second.y});
     }
-  } else if (!std::ranges::all_of(scores.saves, has_same_score)) {
+  } else if (!std::ranges::all_of(scores.saves, has_same_score) && !place_by_values(logged, scores)) {
     return false;
   }
   logged.metric = scores.metric;
@@ -125,7 +143,8 @@ class CurveCollector {
         if (fs_.is_file(path)) add_log({.path = path, .files = {path}});
         return;
       }
-      const auto document = as_json(open_all_parts(fs_, survey(fs_, *newest)).tree[kLogInSave].str_or(""));
+      const Checkpoint step = read_file(fs_, join_path(newest->path, kManifestName));
+      const auto document = as_json(step.tree[kLogInSave].str_or(""));
       if (!document) return;
       LogDigest log(path, listing_, options_);
       log.all_rows.emplace(most_points_);
@@ -192,6 +211,7 @@ class CurveCollector {
     const auto end = std::ranges::upper_bound(other.points, known.points.back().x, {}, &Curve::Point::x);
     known.points.insert(known.points.begin(), other.points.begin(), start);
     known.points.insert(known.points.end(), end, other.points.end());
+    if (known.superseded.empty()) known.superseded = other.superseded;
     for (const auto& [entry, point] : other.saves) {
       if (!known.saves.contains(entry)) known.put_save(entry, point);
     }

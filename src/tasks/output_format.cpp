@@ -2,8 +2,10 @@
 
 #include <set>
 
+#include "containers/json.h"
 #include "containers/tree_json.h"
 #include "conventions/foreign_outputs.h"
+#include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
 #include "core/numbers.h"
 #include "core/tree.h"
@@ -180,6 +182,15 @@ std::string output_format(const Checkpoint& checkpoint, const std::string& path,
   if (input && !input->written_as.empty()) return std::string(input->written_as);
   fail("{}: the name does not tell which format to write\n  hint: end it in .safetensors, .pt or .npz, or give --to",
        path);
+}
+
+std::string ending_for_trainer(const Checkpoint& step) {
+  if (is_loaded_whole(step, ".ckpt")) return ".ckpt";
+  const auto recorded = step.metadata.find(keras::kPlanKey);
+  if (recorded == step.metadata.end()) return "";
+  const Value plan = parse_json(recorded->second);
+  if (plan["version"].str_or("").starts_with('2')) return ".h5";
+  return plan["config"].is_null() ? ".weights.h5" : ".keras";
 }
 
 OutputPlan plan_checkpoint(Checkpoint& checkpoint, const Format& format, const std::string& main_file,

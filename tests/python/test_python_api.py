@@ -153,6 +153,8 @@ def test_a_tilde_is_the_home_folder_in_paths_and_only_there(monkeypatch):
     tk.average("~/run", "~/like/", last=1, like=Path("~/base"))
     assert tk.verify("~/like") and tk.diff("~/like", "~/base") and tk.Sweep(["~/run"]).best()
     assert list(tk.load(tk.convert("~/base", "~/a.npz", keep="~/"))) == ["~/w"]
+    tk.save({"log": state["b"]}, "~/log.npz")
+    assert list(tk.load(tk.convert("~/log.npz", "~/renamed.npz", rename={"log": "~/log"}))) == ["~/log"]
     assert tk.Decoder("~/labels").decode([[0, 1]])[0].text == "a"
     cli("convert", "home/run", "--like=~/base", "--output=~/by-command/")
     assert os.listdir() == ["home"] and Path("home/by-command/config.json").exists()

@@ -46,7 +46,7 @@ class Page:
 
 def write_run(steps, folder="run", **columns):
     """Each column maps a step to its value."""
-    Path(folder).mkdir(exist_ok=True)
+    Path(folder).mkdir(parents=True, exist_ok=True)
     for step in steps:
         tk.save({"w": np.float32([step])}, f"{folder}/step_{step}.npz")
     rows = sorted({step for column in columns.values() for step in column})
@@ -126,7 +126,7 @@ def test_divergence_is_marked_and_a_hiccup_is_not(metric, value, start):
 
 
 def test_saves_that_cannot_be_used_are_left_out_of_the_command():
-    write_run([1, 2, 3, 4], val_loss={1: 4, 2: 3, 3: 2, 4: 1})
+    write_run([1, 2, 3, 4], val_loss={1: 3.1, 2: 3, 3: 2, 4: 1})
     tk.save({"w": np.float32([np.nan])}, "run/step_4.npz")
     tk.save({"w": np.float32([123.456])}, "run/step_3.npz")
     flip("run/step_3.npz", Path("run/step_3.npz").read_bytes().index(np.float32(123.456).tobytes()))
@@ -135,6 +135,43 @@ def test_saves_that_cannot_be_used_are_left_out_of_the_command():
     assert "step_4.npz" in page.alerts[0] and "step_3.npz" in page.alerts[1]
     page.run(0)
     assert tk.load("average.npz")["w"] == 1.5
+
+
+def test_the_proposed_average_leaves_out_what_would_spoil_it():
+    write_run(range(1, 7), "sweep/good", val_loss={1: 9, 2: 5, 3: 2, 4: 1.5, 5: 1, 6: 4})
+    assert Page("sweep/good").commands[0] == "tensorkeep average sweep/good --best 3 -o average.npz"
+    write_run([1, 2], "sweep/near", val_loss={1: 9, 2: 2})
+    write_run([1, 2], "sweep/poor", val_loss={1: 9, 2: 8})
+    assert Page("sweep").commands[0] == "tensorkeep average sweep/good sweep/near --best-of-each 1 -o average.npz"
+    write_run([200, 400, 600, 800], grad_norm={step: math.nan if step > 500 else 1 for step in range(10, 800, 10)})
+    Page("run").run(0)
+    assert tk.load("average.npz")["w"] == 300
+
+
+def test_the_versions_of_a_lightning_training_are_drawn_together():
+    for version, step in ((0, 10), (1, 20)):
+        folder = Path(f"run/lightning_logs/version_{version}")
+        tk.save({"state_dict": {"w": np.float32([step])}}, folder / f"checkpoints/epoch={version}-step={step}.ckpt")
+        (folder / "metrics.csv").write_text(f"step,val_loss\n{step - 1},{1 / step}\n")
+    page = Page("run")
+    assert [run["name"] for run in page.data["runs"]] == ["version_0", "version_1"]
+    assert "step=20.ckpt of version_1" in page.text
+
+
+def test_the_trainers_log_is_found_in_a_step_of_ours():
+    history = [{"loss": 1 / step, "step": step, "epoch": step / 7} for step in range(1, 5001)]
+    with tk.Run("run") as run:
+        run.save(5000, {"model": {"w": np.float32([1])}, "trainer_state": json.dumps({"log_history": history})})
+    assert Page("run").line("loss")["x"] == list(range(1, 5001))
+
+
+def test_saves_by_step_are_found_on_a_log_by_epoch():
+    with tk.Run("run", metric="val_loss") as run:
+        for epoch, loss in enumerate([3, 1, 2]):
+            run.save(10 * epoch + 10, {"w": np.float32([epoch])}, {"val_loss": loss})
+    Path("run/history.csv").write_text("epoch,val_loss\n0,3\n1,1\n2,2\n")
+    page = Page("run")
+    assert page.titles == ["val_loss"] and page.marks("val_loss") == {0: "kept", 1: "best", 2: "kept"}
 
 
 def test_a_run_with_no_finite_save_still_has_its_page():
@@ -183,7 +220,7 @@ def test_it_says_why_no_save_is_best():
 
 @pytest.mark.parametrize("folder", ["it's a $(run)", "-run", "two\nlines", "Läufe;*", os.fsdecode(b"caf\xe9")])
 def test_names_in_the_commands_stay_text(folder):
-    write_run([1, 2, 3], folder, **{"val `loss`": {1: 1, 2: 2, 3: 3}})
+    write_run([1, 2, 3], folder, **{"val `loss`": {1: 100, 2: 101, 3: 102}})
     page = Page(f"./{folder}", "--metric", "val `loss`", "--max", "--keep-last", 1, "--keep-best", 1)
     page.run(0)
     page.run(1)

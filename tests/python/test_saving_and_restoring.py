@@ -265,4 +265,4 @@ def test_memory_watch_names_a_leak(period):
             watch.end_epoch()
     watch.close()
     watch.run.report("report.html")
-    assert re.search("grows steadily.*Leak", Path("report.html").read_text())
+    assert re.search("grows steadily.*Leak.*test_saving_and_restoring.py", Path("report.html").read_text())

@@ -131,6 +131,14 @@ def test_the_one_column_of_n_best_gets_a_name_and_a_direction(scores, lowest_los
     assert names(cli("best", "run", "--metric", own_name)) == [f"ckpt-{step}"]
 
 
+def test_accuracies_are_not_taken_for_losses_because_the_lowest_loss_had_the_lowest():
+    athena_run()
+    Path("run/n_best").write_text("ckpt-1\t0.901\nckpt-2\t0.905\nckpt-3\t0.912\nckpt-4\t0.915\nckpt-5\t0.913\n")
+    Path("run/best_loss").write_text('model_checkpoint_path: "ckpt-1"')
+    assert "--max" in refused("best", "run")
+    assert names(cli("best", "run", "--metric", "Accuracy")) == ["ckpt-4"]
+
+
 @pytest.mark.parametrize(
     "table",
     [

@@ -18,7 +18,7 @@ struct ChartLine {
   const Curve* curve = nullptr;
   /// Tells it from the other lines of its run.
   std::string label;
-  std::optional<Divergence> divergence;
+  std::optional<double> diverges_at;
 };
 
 struct Chart {
@@ -33,6 +33,18 @@ Prominence prominence_of(const RunFacts& run, const std::string& metric) {
   if (!measures_quality(metric)) return Prominence::kIncidental;
   if (is_held_out(metric)) return Prominence::kHeldOut;
   return is_training_loss(metric) ? Prominence::kTrainingLoss : Prominence::kQuality;
+}
+
+/// The loss is shaded also where only another curve shows the divergence. The Trainer logs a loss of NaN as 0.
+std::optional<double> start_of_shading(const RunFacts& run, std::size_t index) {
+  const std::vector<Curve>& curves = run.curves.curves;
+  if (const std::optional<Divergence>& own = run.divergences[index]) return own->x;
+  std::optional<double> start;
+  for (std::size_t i = 0; is_whole_loss(curves[index].metric) && i < curves.size(); ++i) {
+    const std::optional<Divergence>& other = run.divergences[i];
+    if (other && curves[i].axis == curves[index].axis) start = std::min(other->x, start.value_or(other->x));
+  }
+  return start;
 }
 
 void label_lines_of_one_run(Chart& chart) {
@@ -58,7 +70,7 @@ std::vector<Chart> charts_of_metrics(const std::vector<RunFacts>& runs) {
       if (is_new) charts.push_back({curve.metric, curve.axis});
       Chart& chart = charts[index->second];
       chart.prominence = std::min(chart.prominence, prominence_of(runs[run], curve.metric));
-      chart.lines.push_back({.run = run, .curve = &curve, .divergence = runs[run].divergences[i]});
+      chart.lines.push_back({.run = run, .curve = &curve, .diverges_at = start_of_shading(runs[run], i)});
     }
   }
   std::ranges::for_each(charts, label_lines_of_one_run);
@@ -104,10 +116,10 @@ std::string json_of_line(const ChartLine& line, const RunFacts& run) {
   std::vector<std::string> superseded;
   superseded.reserve(curve.superseded.size());
   for (const auto& stretch : curve.superseded) superseded.push_back(text("{{{}}}", json_of_points(stretch)));
-  const std::optional<Divergence>& divergence = line.divergence;
   return text(R"({{"run":{},"label":{},"thinned":{},"divergesAt":{},"saves":[{}],"superseded":[{}],{}}})", line.run,
-              html::json_string(line.label), curve.is_thinned, divergence ? json_of_position(divergence->x) : "null",
-              join(saves, ","), join(superseded, ","), json_of_points(curve.points));
+              html::json_string(line.label), curve.is_thinned,
+              line.diverges_at ? json_of_position(*line.diverges_at) : "null", join(saves, ","), join(superseded, ","),
+              json_of_points(curve.points));
 }
 
 std::string json_of_chart(const Chart& chart, const std::vector<RunFacts>& runs) {
@@ -156,10 +168,16 @@ Charts charts_of(const std::vector<RunFacts>& runs) {
   Charts result;
   std::vector<std::string> of_charts;
   for (const Chart& chart : charts) {
-    const Curve& first = *chart.lines[0].curve;
-    if (runs.size() == 1 && chart.lines.size() == 1 && first.points.size() == 1 &&
-        chart.prominence != Prominence::kRanks) {
-      result.single_values.emplace_back(chart.title, first.points[0].y);
+    const auto is_single = [](const ChartLine& line) { return line.curve->points.size() == 1; };
+    const bool needs_chart = chart.prominence == Prominence::kRanks || chart.prominence == Prominence::kMemory;
+    if (!needs_chart && std::ranges::all_of(chart.lines, is_single)) {
+      std::vector<std::string> values;
+      values.reserve(chart.lines.size());
+      for (const ChartLine& line : chart.lines) {
+        const std::string whose = runs.size() > 1 ? text(" ({})", runs[line.run].name) : "";
+        values.push_back(text("{:.6g}{}", line.curve->points[0].y, whose));
+      }
+      result.single_values.push_back(text("{} {}", chart.title, join(values, ", ")));
     } else {
       of_charts.push_back(json_of_chart(chart, runs));
     }

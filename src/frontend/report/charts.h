@@ -10,8 +10,8 @@ namespace tensorkeep {
 struct Charts {
   /// What page/page.js draws: the names of the runs and of their saves, and each chart with its lines.
   std::string json;
-  /// Values that were logged only once, such as a training's runtime. They need no chart.
-  std::vector<std::pair<std::string, double>> single_values;
+  /// Values that were logged only once, such as "train_runtime 61.5". They need no chart.
+  std::vector<std::string> single_values;
   bool is_empty = true;
 };
 

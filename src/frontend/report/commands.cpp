@@ -44,13 +44,7 @@ std::string reading_words(const ReportOptions& options) {
   return words;
 }
 
-std::string output_words(const RunFacts& run) {
-  std::string ending = "/";
-  for (std::size_t i = 0; i < run.saves.size(); ++i) {
-    if (!run.saves[i].ending.empty()) ending = run.saves[i].ending;
-  }
-  return option_words("-o", "average" + ending);
-}
+std::string output_words(const RunFacts& run) { return option_words("-o", "average" + run.average.ending); }
 
 }  // namespace
 
@@ -77,7 +71,9 @@ std::string soup_command(const std::vector<std::string>& paths, const RunFacts& 
 std::string prune_command(const RunFacts& run, const Retention& rules, const ReportOptions& options) {
   std::string line = "tensorkeep prune " + path_word(run.path);
   for (const auto& [name, value] : rules.rules()) line += " " + spelled_rule(name, value);
-  return line + reading_words(options);
+  ReportOptions reading = options;
+  reading.criterion = rules.criterion;
+  return line + reading_words(reading);
 }
 
 std::string spelled_rule(const std::string& name, double value) {

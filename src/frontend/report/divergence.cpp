@@ -56,17 +56,21 @@ std::optional<Divergence> ending_blown_up(const Curve& curve) {
     too_high = (start + lowest) / 2;
   if (medians.back() <= too_high) return std::nullopt;
 
-  const auto last_good =
-      std::ranges::find_if(medians.rbegin(), medians.rend(), [&](double y) { return y <= too_high; });
-  std::size_t first = points.size() - (last_good - medians.rbegin()) * length;
-  while (first > 0 && points[first - 1].y > too_high) --first;
-  while (points[first].y <= too_high) ++first;
+  const auto has_reached_it = [&](const Curve::Point& point) { return point.y > too_high; };
   // One batch, or two, can be that bad by chance.
-  const bool is_brief = points.size() - first < 3;
+  const auto last_rows = std::span(points).last(std::min(points.size(), std::max<std::size_t>(length, 3)));
+  const bool is_brief = std::ranges::count_if(last_rows, has_reached_it) < 3;
   if (is_brief && medians.back() < 1000 * start) return std::nullopt;
+
+  // It began where it was last near its lowest.
+  const double near = std::min(2 * lowest, too_high);
+  const auto last_good = std::ranges::find_if(medians.rbegin(), medians.rend(), [&](double y) { return y <= near; });
+  std::size_t first = points.size() - (last_good - medians.rbegin()) * length;
+  while (points[first - 1].y > near) --first;
+  while (points[first].y <= near) ++first;
   return Divergence{points[first].x,
-                    text("{} was as low as {:.3g}, but rose at {} {:.0f} and is now {:.3g}", curve.metric, lowest,
-                         curve.axis, std::floor(points[first].x), medians.back())};
+                    text("{} has risen since {} {:.0f}, from {:.4g} to {:.4g}", curve.metric, curve.axis,
+                         std::floor(points[first].x), points[first - 1].y, points.back().y)};
 }
 
 }  // namespace

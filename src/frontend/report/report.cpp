@@ -1,10 +1,12 @@
 #include "tensorkeep/tasks/report/report.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <set>
 #include <utility>
 
+#include "conventions/save_names.h"
 #include "core/limits.h"
 #include "frontend/report/charts.h"
 #include "frontend/report/html.h"
@@ -12,6 +14,7 @@
 #include "frontend/report/run_sections.h"
 #include "frontend/report/sweep_sections.h"
 #include "io/paths.h"
+#include "runs/list.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/tasks/sweep.h"
 #include "trainers/logs/log.h"
@@ -22,11 +25,33 @@ namespace {
 /// A live page is written at least this often, even if nothing has changed, to show that its writer lives.
 constexpr double kSecondsBetweenSignsOfLife = 15;
 
-std::string single_values_of(const Charts& charts) {
-  std::vector<std::string> values;
-  values.reserve(charts.single_values.size());
-  for (const auto& [name, value] : charts.single_values) values.push_back(text("{} {:.6g}", name, value));
-  return values.empty() ? "" : html::message(text("Logged only once: {}.", join(values, ", ")));
+/// Lightning begins a new version for each start of a training, also for a resume. They are drawn together.
+void add_versions(FileSystem& fs, const std::string& folder, const RunOptions& options,
+                  std::vector<std::string>& found) {
+  std::vector<std::string> names = fs.is_directory(folder) ? fs.list(folder) : std::vector<std::string>();
+  std::erase_if(names, [](const std::string& name) { return !names_logger_folder(name); });
+  std::ranges::stable_sort(names, {}, [](const std::string& name) { return name.size(); });
+  for (const std::string& name : names) {
+    const std::string path = join_path(folder, name);
+    const bool has_versions = fs.is_directory(path) && std::ranges::any_of(fs.list(path), names_logger_folder);
+    if (has_versions) {
+      add_versions(fs, path, options, found);
+    } else if (fs.is_directory(path) && !list_run(fs, path, options, Detail::kCheckpoints).entries.empty()) {
+      found.push_back(path);
+    }
+  }
+}
+
+std::vector<std::string> runs_or_versions_in(const std::vector<std::string>& paths, const RunOptions& options,
+                                             const Context& context) {
+  std::vector<std::string> named;
+  for (const std::string& path : paths) {
+    std::vector<std::string> versions;
+    add_versions(*context.fs, path, options, versions);
+    if (versions.size() < 2) versions = {path};
+    named.insert(named.end(), versions.begin(), versions.end());
+  }
+  return runs_in(named, options, context);
 }
 
 }  // namespace
@@ -52,7 +77,7 @@ std::vector<RunFacts> Reporter::State::look_at_runs(std::string& notes) {
   // A live page shows at once what the headers say, and reads for a few seconds for each later version.
   constexpr double kSecondsOfReading = 5;
   const Context quiet = context.without_notes();
-  const std::vector<std::string> folders = runs_in(paths, options.run, quiet);
+  const std::vector<std::string> folders = runs_or_versions_in(paths, options.run, quiet);
   RunReader::Effort effort{.reads_tensors = folders.size() == 1,
                            .deadline = HUGE_VAL,
                            .most_points = limits::kReportValues / folders.size()};
@@ -94,7 +119,7 @@ PageContent Reporter::State::make_content() {
     give_short_names(runs);
     page.title = text("A sweep of {}", count_of(runs.size(), "run"));
     for (const RunFacts& run : runs) page.above += alerts_of(run, run.name + ": ");
-    page.above += summary_of_sweep(runs, paths, options, context.without_notes());
+    page.above += summary_of_sweep(runs, options, context.without_notes());
     page.below = details_of_sweep(runs, options);
   }
   Charts charts = charts_of(runs);
@@ -102,7 +127,8 @@ PageContent Reporter::State::make_content() {
   if (charts.is_empty && charts.single_values.empty())
     page.above +=
         html::message("No metrics were found. Name a log with --log, or record scores with `tensorkeep score`.");
-  page.below.insert(0, single_values_of(charts));
+  if (!charts.single_values.empty())
+    page.below.insert(0, html::message(text("Logged only once: {}.", join(charts.single_values, "; "))));
   page.charts_json = std::move(charts.json);
   return page;
 }

@@ -4,21 +4,17 @@
 #include <cerrno>
 #include <set>
 
-#include "conventions/file_names.h"
 #include "conventions/save_names.h"
 #include "io/paths.h"
 #include "runs/list.h"
 #include "store/ledger.h"
 #include "store/recovery.h"
 #include "tasks/history.h"
-#include "tasks/output_format.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/check.h"
 
 namespace tensorkeep {
 namespace {
-
-constexpr std::size_t kSavesAveraged = 5;
 
 /// For a save that could not be read as it was listed. Returns false unless the trainer has just thinned it out.
 bool settle_if_pruned(FileSystem& fs, const Entry& listed, Entry& entry) {
@@ -70,21 +66,6 @@ std::vector<std::size_t> order_of_reading(const RunFacts& facts, const Criterion
   return order;
 }
 
-std::vector<Entry> choose_for_average(Listing& listing, const std::optional<Ranking>& ranking, const Context& context) {
-  if (listing.entries.empty()) return {};
-  if (ranking && ranking->order(listing.entries).empty()) return {};
-  if (ranking) return choose_best(listing, kSavesAveraged, {ranking->metric, ranking->mode}, context).entries;
-  return choose_last(listing, kSavesAveraged, context);
-}
-
-std::vector<std::string> paths_of(const std::vector<Entry>& entries, std::size_t most) {
-  std::vector<std::string> paths;
-  for (const Entry& entry : entries) {
-    if (paths.size() < most) paths.push_back(entry.path);
-  }
-  return paths;
-}
-
 }  // namespace
 
 std::size_t RunFacts::count(Standing standing) const {
@@ -104,21 +85,21 @@ RunFacts RunReader::look(const Effort& effort) {
   look_at_files(facts);
   Listing by_headers = facts.listing;
   if (effort.reads_tensors) read_tensors(facts, effort.deadline);
-  choose(facts, std::move(by_headers));
+  find_best(facts);
 
   for (std::size_t i = 0; i < facts.listing.entries.size(); ++i) {
     const Entry& entry = facts.listing.entries[i];
     SaveFacts& save = facts.saves.emplace_back(SaveFacts{.standing = standing_of(facts, i)});
     if (const auto known = known_.find(entry.name); known != known_.end() && !entry.is_only_recorded()) {
       save.bytes = known->second.bytes;
-      save.state_bytes = known->second.state_bytes;
-      save.ending = known->second.ending;
+      save.state_bytes = known->second.state_bytes.value_or(0);
     }
   }
   find_rules(facts);
   facts.curves = curves_of_run(fs, path_, facts.listing, options_.run, effort.most_points);
   for (const Curve& curve : facts.curves.curves)
     facts.divergences.push_back(find_divergence(curve, facts.ranking && facts.ranking->metric == curve.metric));
+  facts.average = choose_average(facts, std::move(by_headers), context_);
   facts.memory = read_memory(fs, path_);
   if (effort.reads_tensors) facts.movement = movement_.look(facts.listing, effort.deadline, context_);
   return facts;
@@ -126,7 +107,9 @@ RunFacts RunReader::look(const Effort& effort) {
 
 void RunReader::find_rules(RunFacts& facts) const {
   facts.rules = options_.retention;
-  facts.rules.criterion = options_.criterion;
+  // Left to themselves, the rules would keep the best by every metric.
+  facts.rules.criterion =
+      facts.ranking ? Criterion{facts.ranking->metric, options_.criterion.mode} : options_.criterion;
   if (!facts.listing.training.is_ours) return;
   const Metrics given = options_.retention.rules();
   const Metrics writers = Ledger(*context_.fs, facts.listing.folder).rules();
@@ -151,6 +134,10 @@ void RunReader::look_at_files(RunFacts& facts) {
     Known& known = still_known[entry.name] = std::move(is_unchanged ? before : now_there);
     look_at_headers(facts.listing, entry, known);
   }
+  for (const std::string& name : facts.listing.other_models) {
+    for (const FileInfo& file : files_of(*context_.fs, {.path = join_path(facts.listing.folder, name)}))
+      usage.add(file);
+  }
   known_ = std::move(still_known);
   facts.bytes = usage.bytes;
 }
@@ -161,13 +148,12 @@ void RunReader::look_at_headers(const Listing& listing, Entry& entry, Known& kno
   if (known.examination && entry.state == State::kUnchecked) entry.state = State::kComplete;
   try {
     if (!check_entry(fs, listing, entry) && listed.usable()) settle_if_pruned(fs, listed, entry);
-    if (entry.state != State::kComplete || !known.ending.empty()) return;
-    const Save save = survey(fs, entry);
-    for (const SaveFile& file : save.files) {
-      if (file.kind == FileKind::kState) known.state_bytes += file.size;
+    if (entry.state != State::kComplete || known.state_bytes) return;
+    std::uint64_t state_bytes = 0;
+    for (const SaveFile& file : survey(fs, entry).files) {
+      if (file.kind == FileKind::kState) state_bytes += file.size;
     }
-    const bool is_one_file = !save.is_folder && save.parts.size() == 1 && save.parts[0].file == entry.name;
-    known.ending = is_one_file && names_a_file(entry.name) ? ending_of(entry.name) : "/";
+    known.state_bytes = state_bytes;
   } catch (const Error&) {
     if (!settle_if_pruned(fs, listed, entry)) throw;
   }
@@ -194,15 +180,13 @@ void RunReader::read_tensors(RunFacts& facts, double deadline) {
   }
 }
 
-/// `by_headers` is the run as other commands see it.
-void RunReader::choose(RunFacts& facts, Listing by_headers) const {
+void RunReader::find_best(RunFacts& facts) const {
   Listing& listing = facts.listing;
   Context noting = context_;
   noting.on_note = [&](const std::string& note) { facts.about_best.push_back(note); };
   try {
     const Best best = choose_best(listing, 1, options_.criterion, noting);
-    if (best.entries.empty())
-      fail<NotFoundError>("no complete checkpoint has a {} that is a number", best.ranking.metric);
+    if (best.entries.empty()) fail<NotFoundError>("no complete checkpoint has a number for {}", best.ranking.metric);
     facts.best = listing.find(best.entries[0].name) - listing.entries.data();
     if (best.ranking.score(best.entries[0])) facts.ranking = best.ranking;
   } catch (const IoError&) {
@@ -210,19 +194,6 @@ void RunReader::choose(RunFacts& facts, Listing by_headers) const {
   } catch (const Error& error) {
     facts.about_best.emplace_back(error.what());
   }
-
-  AverageChoice& average = facts.average;
-  average.is_by_score = facts.ranking.has_value();
-  Listing finite = listing;
-  // If even the best is not finite, none is. The model may then hold an infinite constant.
-  if (!facts.best || listing.entries[*facts.best].finite)
-    std::erase_if(finite.entries, [](const Entry& entry) { return !entry.finite; });
-  average.entries = choose_for_average(finite, facts.ranking, context_);
-  std::vector<Entry> by_command = choose_for_average(by_headers, facts.ranking, context_);
-  const std::size_t count = average.entries.size();
-  if (!average.is_by_score && by_command.size() > count)
-    by_command.erase(by_command.begin(), by_command.end() - static_cast<std::ptrdiff_t>(count));
-  average.must_be_named = paths_of(by_command, count) != paths_of(average.entries, count);
 }
 
 Standing RunReader::standing_of(const RunFacts& facts, std::size_t index) const {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "frontend/report/average_choice.h"
 #include "frontend/report/divergence.h"
 #include "frontend/report/movement.h"
 #include "runs/curves.h"
@@ -32,16 +33,6 @@ struct SaveFacts {
   std::uint64_t bytes = 0;
   /// Of those, what only a resume needs, as far as it lies in files of its own.
   std::uint64_t state_bytes = 0;
-  /// The ending that its average is best given: "/" for a folder, or such as ".ckpt".
-  std::string ending;
-};
-
-/// What a run's average would be made of.
-struct AverageChoice {
-  bool is_by_score = false;
-  std::vector<Entry> entries;
-  /// The command would choose others, as it reads only headers, and so misses damage that the report has found.
-  bool must_be_named = false;
 };
 
 struct RunFacts {
@@ -99,8 +90,7 @@ class RunReader {
   struct Known {
     std::uint64_t bytes = 0;
     double modified = 0;
-    std::uint64_t state_bytes = 0;
-    std::string ending;
+    std::optional<std::uint64_t> state_bytes;
     std::optional<Examination> examination;
   };
 
@@ -108,7 +98,7 @@ class RunReader {
   void look_at_files(RunFacts& facts);
   void look_at_headers(const Listing& listing, Entry& entry, Known& known);
   void read_tensors(RunFacts& facts, double deadline);
-  void choose(RunFacts& facts, Listing by_headers) const;
+  void find_best(RunFacts& facts) const;
   Standing standing_of(const RunFacts& facts, std::size_t index) const;
 
   std::string path_;

@@ -51,7 +51,7 @@ std::string leak_of(const RunFacts& run) {
 
 std::string tiles_of(const RunFacts& run) {
   const Entry* latest = run.latest();
-  std::string tiles = html::tile("Latest", latest ? place_of(*latest) : "none");
+  std::string tiles = html::tile("Latest save", latest ? place_of(*latest) : "none");
   const Entry* best = run.best ? &run.listing.entries[*run.best] : nullptr;
   if (best && run.ranking) {
     const double score = run.ranking->score(*best).value_or(NAN);
@@ -74,7 +74,11 @@ std::string about_best(const RunFacts& run) {
     said += text(", with the {} {}", run.ranking->mode == Mode::kMin ? "lowest" : "highest", run.ranking->metric);
   std::vector<std::string> notes = run.about_best;
   for (std::string& note : notes) note = replace_all(note, run.listing.folder + ": ", "");
-  if (run.best) return html::message(text("{}{}{}.", said, notes.empty() ? "" : "; ", join(notes, "; ")), "");
+  if (run.best) {
+    std::string paragraphs = html::message(said + ".", "");
+    for (const std::string& note : notes) paragraphs += html::message(text("Note: {}.", note));
+    return paragraphs;
+  }
   // The reason comes after what was passed over.
   std::ranges::reverse(notes);
   return html::message(text("{} {}.", said, join(notes, "; ")), "");
@@ -84,10 +88,11 @@ std::string about_average(const RunFacts& run, const ReportOptions& options) {
   const AverageChoice& average = run.average;
   if (average.entries.empty()) return "";
   const std::string_view which = average.is_by_score ? "best" : "last";
-  const std::string_view among = average.must_be_named ? " that can be used" : "";
-  const std::string lead = average.entries.size() == 1
-                               ? text("To export the {} save{}:", which, among)
-                               : text("To average the {} {}{}:", average.entries.size(), which, among);
+  const std::size_t count = average.entries.size();
+  std::string lead = count == 1 ? text("To export the {} save", which) : text("To average the {} {}", count, which);
+  if (average.must_be_named) lead += " that can be used";
+  const bool has_left_some = average.is_by_score && count < std::min(kSavesAveraged, run.count(Standing::kKept) + 1);
+  lead += has_left_some ? " (the others score much worse):" : ":";
   return html::message(lead, "") + html::command(average_command(run, options));
 }
 
@@ -103,6 +108,7 @@ std::string disk_section(const RunFacts& run) {
   if (apart == 0) return "";
   const auto share = [&](std::uint64_t bytes) { return 100 * static_cast<double>(bytes) / static_cast<double>(apart); };
   std::string said = text("The saves take {}.", human_size(run.bytes));
+  if (!run.listing.other_models.empty()) said += text(" That includes {}.", some_of(run.listing.other_models));
   if (apart > run.bytes) said += text(" They share files; apart they would take {}.", human_size(apart));
   if (const Entry* latest = run.latest())
     said += text(" The latest has {}.", human_size(run.saves[latest - run.listing.entries.data()].bytes));

@@ -53,7 +53,28 @@ std::string row_of_run(const RunFacts& run, std::size_t index, const Standings& 
         html::cell(text("{:.5g}", standings.score(index)), is_first ? "best" : "") + html::cell(place_of(best->second));
   }
   row += html::cell(run.latest() ? place_of(*run.latest()) : "none");
-  return row + html::cell(std::to_string(run.count_whole())) + html::cell(human_size(run.bytes));
+  row += html::cell(std::to_string(run.count_whole())) + html::cell(human_size(run.bytes));
+  const bool has_diverged = std::ranges::any_of(run.divergences, [](const auto& one) { return one.has_value(); });
+  return row + html::cell(has_diverged ? "diverged" : "", "left damaged");
+}
+
+/// Runs that score much worse than the first would spoil it.
+std::string about_soup(const std::vector<RunFacts>& runs, const Standings& standings, const RunFacts& first,
+                       const ReportOptions& options) {
+  std::vector<std::string> near;
+  for (const auto& scored : standings.best) {
+    if (is_near_best(first, standings.score(scored.first))) near.push_back(runs[scored.first].path);
+  }
+  if (near.size() < 2) {
+    const std::string command = average_command(first, options);
+    return command.empty()
+               ? ""
+               : html::message("No other run scores nearly as well. To use that one:", "") + html::command(command);
+  }
+  const bool are_all = near.size() == runs.size();
+  const std::string which = are_all ? "each run" : text("the {} runs that score nearly as well", near.size());
+  return html::message(text("If they began from the same weights, to average the best of {}:", which), "") +
+         html::command(soup_command(near, first, options));
 }
 
 }  // namespace
@@ -67,8 +88,7 @@ void give_short_names(std::vector<RunFacts>& runs) {
   }
 }
 
-std::string summary_of_sweep(const std::vector<RunFacts>& runs, const std::vector<std::string>& paths,
-                             const ReportOptions& options, const Context& context) {
+std::string summary_of_sweep(const std::vector<RunFacts>& runs, const ReportOptions& options, const Context& context) {
   const Standings standings = standings_of(runs, options, context);
   std::vector<std::size_t> order(runs.size());
   std::iota(order.begin(), order.end(), 0);
@@ -85,18 +105,15 @@ std::string summary_of_sweep(const std::vector<RunFacts>& runs, const std::vecto
   }
   const std::string metric = standings.best.empty() ? "score" : standings.ranking.metric;
   const std::string headings = html::heading_cell("Run", "left") + html::heading_cell("Best " + metric) +
-                               html::heading_cell("At") + html::heading_cell("Latest") + html::heading_cell("Saves") +
-                               html::heading_cell("On disk");
+                               html::heading_cell("At") + html::heading_cell("Latest save") +
+                               html::heading_cell("Saves") + html::heading_cell("On disk") + html::heading_cell("");
   const std::string table = html::table("runs", headings, rows);
   const std::string disk = text("All saves take {}.", human_size(bytes));
   if (standings.best.empty())
     return table + html::message(text("No save is best: {}. {}", standings.problem, disk), "");
   const RunFacts& first = runs[order[0]];
-  return table +
-         html::message(text("The best save is {} of {}. {} To average the best of each run:",
-                            standings.best.at(order[0]).name, first.name, disk),
-                       "") +
-         html::command(soup_command(paths, first, options));
+  const std::string best = text("The best save is {} of {}. {}", standings.best.at(order[0]).name, first.name, disk);
+  return table + html::message(best, "") + about_soup(runs, standings, first, options);
 }
 
 std::string details_of_sweep(const std::vector<RunFacts>& runs, const ReportOptions& options) {

@@ -98,17 +98,17 @@ class Chart {
 
   footerText() {
     const { notFinite, notPositive, offScale } = this.painter.counts;
-    const said = [`By ${this.axis}.`];
-    if (this.lines.length === 1) said.push(`Latest: ${spelled(this.lines[0].y.at(-1))}.`);
-    if (notFinite) said.push(`${spelled(notFinite)} NaN or infinite.`);
-    if (offScale) said.push(`${spelled(offScale)} off the scale.`);
-    if (notPositive) said.push(`${spelled(notPositive)} not above zero, and so not on a log scale.`);
-    if (this.svg.querySelector(".mark.pruned path")) said.push("Grey ticks: pruned saves.");
-    if (this.lines.some((line) => line.superseded.length > 0)) said.push("Dotted: before a resume.");
-    if (this.lines.some((line) => line.isThinned)) said.push("Thinned out, as the log is very long.");
-    const ownLabels = this.lines.filter((line) => line.label && line.run === this.lines[0].run);
-    if (ownLabels.length > 1) said.push(`Solid, then dashed: ${ownLabels.map((line) => line.label).join(", ")}.`);
-    return said.join(" ");
+    const said = [`By ${this.axis}`];
+    if (this.lines.length === 1) said.push(`latest ${spelled(this.lines[0].y.at(-1))}`);
+    if (notFinite) said.push(`${spelled(notFinite)} NaN or infinite`);
+    if (offScale) said.push(`${spelled(offScale)} off the scale`);
+    if (notPositive) said.push(`${spelled(notPositive)} not above zero, and so not on a log scale`);
+    if (this.svg.querySelector(".mark.pruned path")) said.push("grey ticks are pruned saves");
+    if (this.lines.some((line) => line.superseded.length > 0)) said.push("dotted rows were redone after a resume");
+    if (this.lines.some((line) => line.isThinned)) said.push("thinned out, as the log is very long");
+    const [solid, dashed] = this.lines.filter((line) => line.run === this.lines[0].run);
+    if (dashed) said.push(`solid is ${solid.label}`, `dashed is ${dashed.label}`);
+    return said.join(" · ");
   }
 
   /** The same row, among lines that may have been replaced. */

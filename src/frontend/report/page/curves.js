@@ -10,7 +10,7 @@ class Curves {
     this.charts = new Map();
     // Only the charts near the window are drawn. The others are when they come into it.
     this.inSight = new Set();
-    this.observer = new IntersectionObserver((changes) => this.see(changes), { rootMargin: "600px" });
+    this.observer = new IntersectionObserver((changes) => this.see(changes), { rootMargin: "2000px" });
 
     addElement(section, "h2", { textContent: "Curves" });
     const bar = addElement(section, "div", { className: "bar" });

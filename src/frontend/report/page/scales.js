@@ -80,10 +80,10 @@ function rangeOf(values) {
 
 /**
  * The range that holds most of a line: without its first steep fall, its spikes, and all after it diverged. Those
- * would leave the rest a pixel tall. The latest value and the best save are always within it.
+ * would leave the rest a pixel tall. The best save is always within it, and so is the latest value of a healthy line.
  */
 function rangeOfMost(line, range, isLog) {
-  const FEWEST_ROWS = 40;
+  const FEWEST_ROWS = 8;
   const MOST_SAMPLED = 2000;
   let [start, end] = line.within(range);
   if (line.divergesAt !== null && line.divergesAt > line.x[start]) end = Math.min(end, lowerBound(line.x, line.divergesAt));
@@ -96,17 +96,35 @@ function rangeOfMost(line, range, isLog) {
   if (low === high) return all;
   const reach = isLog ? [low * (low / high), high * (high / low)] : [low - (high - low), high + (high - low)];
   const best = line.saves.filter((save) => save.mark === "best" && save.index >= start && save.index < end);
-  const needed = [values.at(-1), ...best.map((save) => line.y[save.index])].filter((value) => isDrawable(value, isLog));
+  const latest = line.divergesAt === null ? values.at(-1) : NaN;
+  const needed = [latest, ...best.map((save) => line.y[save.index])].filter((value) => isDrawable(value, isLog));
   // An end that is not far off is kept too.
   const [wholeLow, wholeHigh] = all.map((value) => new Scale([low, high], 0, 1, isLog).place(value));
   return rangeOf([wholeLow > -3 ? all[0] : reach[0], wholeHigh < 4 ? all[1] : reach[1], ...needed]);
+}
+
+/** Leaves out the ranges of runs that are far from all the others, as long as those are the majority. */
+function withoutStrays(ranges, lines, isLog) {
+  const hasOneLineARun = new Set(lines.map((line) => line.run)).size === lines.length;
+  let kept = ranges;
+  while (hasOneLineARun && kept.length > 2 && 2 * (kept.length - 1) > ranges.length) {
+    const isStray = (one) => {
+      const others = new Scale(rangeOf(kept.filter((other) => other !== one).flat()), 0, 1, isLog);
+      return others.span > 0 && (others.place(one[0]) < -3 || others.place(one[1]) > 4);
+    };
+    const stray = kept.find(isStray);
+    if (!stray) break;
+    kept = kept.filter((one) => one !== stray);
+  }
+  return kept;
 }
 
 /** The range of all that can be drawn of the lines, and that of most of it. Both are null if nothing can be. */
 function valueRanges(lines, range, isLog) {
   const ofAll = (line) => rangeOf(line.y.subarray(...line.within(range)).filter((value) => isDrawable(value, isLog)));
   const all = rangeOf(lines.flatMap((line) => ofAll(line) ?? []));
-  const most = rangeOf(lines.flatMap((line) => rangeOfMost(line, range, isLog) ?? [])) ?? all;
+  const own = lines.map((line) => rangeOfMost(line, range, isLog)).filter(Boolean);
+  const most = rangeOf(withoutStrays(own, lines, isLog).flat()) ?? all;
   if (!all) return { all, most };
   const isWorthIt = new Scale(all, 0, 1, isLog).span > 2 * new Scale(most, 0, 1, isLog).span && most[1] > most[0];
   return { all, most: isWorthIt ? most : all };
