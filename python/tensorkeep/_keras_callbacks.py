@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from . import _capture, _checkpoint, _keras_files, _keras_monitors, _keras_plan, _keras_random, _memory, _progress
+from . import (
+    _capture,
+    _checkpoint,
+    _keras_averages,
+    _keras_files,
+    _keras_monitors,
+    _keras_plan,
+    _keras_random,
+    _memory,
+    _progress,
+)
 from ._errors import warn
 from ._loaded import is_instance
 from ._options import PathLike
@@ -24,6 +34,8 @@ _MONITORS = "keras_callbacks"
 _GENERATORS = "keras_generators"
 #: For a model that `fit` builds only at its first batch.
 _BUILD = "keras_build"
+#: Whether the weights and their moving averages changed places for the save.
+_SWAPPED = "keras_swapped_averages"
 
 Logs = Mapping[str, Any] | None
 
@@ -138,7 +150,6 @@ class Checkpoint(SavingCallback, _Callback):
     def on_train_begin(self, logs: Logs = None) -> None:
         self.model._tensorkeep_run_path = self.run.path
         self._metadata, self._is_stopping = _keras_plan.metadata_for(self.model, "model"), False
-        _keras_monitors.warn_of_swapped_weights(self._others)
         self.run.should_stop()
         state = self._state()
 
@@ -149,6 +160,8 @@ class Checkpoint(SavingCallback, _Callback):
             whole = {**state, _GENERATORS: self._generators} if tree.get(_GENERATORS) else state
             restore(whole, saved)
             state.update({key: whole[key] for key in state})
+            if tree.get(_SWAPPED):
+                _keras_averages.swap(self.model)
             _keras_monitors.restore(self._others, tree.get(_MONITORS, {}))
             self._template.restore(tree)
 
@@ -190,16 +203,17 @@ class Checkpoint(SavingCallback, _Callback):
         if self._is_stopping:
             return
         self._position = {"epoch": epoch + 1, "batch": 0}
-        scores = _scalars(logs)
+        scores, swaps = _scalars(logs), _keras_averages.are_only_scored(self._others)
         if self._template:
             fields = {**scores, "epoch": epoch + 1}
-            _keras_files.write(self.model, self._template.path_for(fields))
+            with _keras_averages.in_the_model(self.model, swaps):
+                _keras_files.write(self.model, self._template.path_for(fields))
             self._template.record(self.step, fields)
         if self._schedule.saved_step:
             self._template.prune(_keras_files.remove)
         is_last = epoch + 1 == self.params.get("epochs") or self.model.stop_training
         if self._schedule.end_epoch(
-            epoch + 1, self.step, lambda: self._save(scores), has_scores=bool(scores), is_due=is_last
+            epoch + 1, self.step, lambda: self._save(scores, swaps), has_scores=bool(scores), is_due=is_last
         ):
             self._stop()
 
@@ -209,8 +223,10 @@ class Checkpoint(SavingCallback, _Callback):
         self.run.close()
         self._template.prune(_keras_files.remove)
 
-    def _save(self, metrics: Mapping[str, float] | None) -> None:
-        self.run.save(self.step, self._whole_state(), metrics, roles={_GENERATORS: "other"}, metadata=self._metadata)
+    def _save(self, metrics: Mapping[str, float] | None, swaps: bool = False) -> None:
+        with _keras_averages.in_the_model(self.model, swaps):
+            state = {**self._whole_state(), _SWAPPED: swaps}
+            self.run.save(self.step, state, metrics, roles={_GENERATORS: "other"}, metadata=self._metadata)
 
     def _stop(self) -> None:
         self._schedule.exit_unless_handled()

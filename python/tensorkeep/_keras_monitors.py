@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._checkpoint import Tensor
-from ._errors import warn
-from ._loaded import is_instance
+from ._keras_averages import swaps_weights
 
 _REMEMBERED = ("best", "best_epoch", "best_weights", "wait", "cooldown_counter", "_ema_weights_in_model")
 
@@ -25,19 +24,10 @@ def holder_of_callbacks() -> Any:
     return None
 
 
-def _swaps_weights(callback: Any) -> bool:
-    return is_instance(callback, "keras.callbacks", "SwapEMAWeights")
-
-
-def warn_of_swapped_weights(callbacks: list[Any]) -> None:
-    if any(_swaps_weights(callback) and not callback.swap_on_epoch for callback in callbacks):
-        warn("the scores are the moving average's, but the saved model is not; give SwapEMAWeights swap_on_epoch=True")
-
-
 def _by_name(callbacks: list[Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for callback in callbacks:
-        if monitor := "weights" if _swaps_weights(callback) else getattr(callback, "monitor", None):
+        if monitor := "weights" if swaps_weights(callback) else getattr(callback, "monitor", None):
             name = f"{type(callback).__name__} {monitor}"
             named[f"{name} {len(named)}" if name in named else name] = callback
     return named

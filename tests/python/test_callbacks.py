@@ -207,8 +207,9 @@ def test_a_model_with_its_own_fit_resumes_and_is_told_what_its_data_forgets(libr
         assert train(2) == [1]
 
 
-def test_weights_that_were_swapped_for_their_average_are_swapped_back():
-    def train(run, last_epoch=None, swaps=True):
+@pytest.mark.parametrize("swaps", [False, True], ids=["for_validation", "on_epoch"])
+def test_the_average_that_was_scored_is_saved_and_the_training_goes_on_from_the_weights(swaps):
+    def train(*ours, last_epoch=None):
         def interrupt(epoch, logs):
             if epoch == last_epoch:
                 raise InterruptedError
@@ -216,14 +217,18 @@ def test_weights_that_were_swapped_for_their_average_are_swapped_back():
         model = compiled(keras, 0)
         model.compile(keras.optimizers.Adam(0.1, use_ema=True, ema_momentum=0.5), "mse")
         others = [keras.callbacks.SwapEMAWeights(swaps), keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)]
-        with tk.Run(run) as opened, contextlib.suppress(InterruptedError):
-            fit(model, 3, *others, tk.keras.Checkpoint(opened))
+        with contextlib.suppress(InterruptedError):
+            fit(model, 3, *others, *ours)
         return state_of(model)
 
-    train("run", 2)
-    assert_same(train("run"), train("unbroken"))
-    with pytest.warns(tk.TensorkeepWarning, match="swap_on_epoch=True"):
-        train("other", 0, swaps=False)
+    for last_epoch in (2, None):
+        with tk.Run("run", metric="val_loss") as run:
+            resumed = train(tk.keras.Checkpoint(run, template="{epoch}.keras"), last_epoch=last_epoch)
+    assert_same(resumed, train())
+    cli("average", "run", "--best", 1, "-o", "best.keras")
+    for path, entry in [("best.keras", run.best()[0]), ("run/1.keras", run.history()[0])]:
+        loss = np.mean((keras.models.load_model(path)(X) - Y) ** 2)
+        assert loss == pytest.approx(entry.metrics["val_loss"], rel=1e-5)
 
 
 @both
