@@ -182,6 +182,10 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
 
         return hand_over
 
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        if self._position is not None:
+            self._position.start_fitting()
+
     def on_train_start(self, trainer: Any, module: Any) -> None:
         if self._position is None:
             return

@@ -1,7 +1,7 @@
 """What the hooks and the logging of Lightning have built up so far, and its own checkpoints leave out."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ._errors import warn
@@ -18,28 +18,10 @@ def _sums_of(result: Any) -> list[str]:
     return ["value", "cumulated_batch_size"] if result.meta.is_mean_reduction else ["value"]
 
 
-def _switches(trainer: Any) -> Iterator[tuple[str, Any, str]]:
-    """What freezing a layer turns off: each one's path, its holder and its attribute."""
-    for name, parameter in trainer.lightning_module.named_parameters():
-        yield f"{name}.requires_grad", parameter, "requires_grad"
-    for name, module in trainer.lightning_module.named_modules():
-        for switch in ("training", "track_running_stats"):
-            if hasattr(module, switch):
-                yield f"{name}.{switch}".lstrip("."), module, switch
-
-
-def switched_otherwise(trainer: Any, saved: Mapping[str, Any]) -> set[str]:
-    switched_off = set(saved["switched_off"])
-    return {name for name, holder, switch in _switches(trainer) if getattr(holder, switch) == (name in switched_off)}
-
-
 def capture(trainer: Any, at_epoch_end: bool) -> dict[str, Any]:
-    saved: dict[str, Any] = {
-        "switched_off": [name for name, holder, switch in _switches(trainer) if not getattr(holder, switch)]
-    }
     if at_epoch_end:
-        return saved
-    return saved | {
+        return {}
+    return {
         "accumulated_batches": trainer.accumulate_grad_batches,
         "sums": {
             key: {name: getattr(result, name).item() for name in _sums_of(result)}
@@ -67,10 +49,6 @@ def restore(trainer: Any, saved: Mapping[str, Any], at_epoch_end: bool) -> None:
     def has_callback(kind: type) -> bool:
         return any(isinstance(callback, kind) for callback in trainer.callbacks)
 
-    if has_callback(pl.callbacks.BaseFinetuning):
-        switched_off = set(saved["switched_off"])
-        for name, holder, switch in _switches(trainer):
-            setattr(holder, switch, name not in switched_off)
     if has_callback(pl.callbacks.ModelPruning):
         warn("ModelPruning's masks cannot be restored")
     if at_epoch_end:

@@ -10,6 +10,7 @@ from . import _capture, _lightning_epoch, _loaders, _sharding, _state
 from ._checkpoint import Checkpoint
 from ._errors import warn
 from ._lightning import pl, scalars
+from ._lightning_freezing import Freezing
 from ._patches import Patches
 from ._restore import restore
 
@@ -37,7 +38,8 @@ class LoopPosition:
         self._is_at_epoch_end = False
         #: Of what was logged in the epoch that is resumed.
         self._sums: dict[str, Any] = {}
-        #: What is not frozen as it was. The hooks at an epoch's start may yet see to that.
+        self._freezing = Freezing(trainer.lightning_module)
+        #: What the script has not frozen as it was. The hooks at an epoch's start may yet see to that.
         self._switched: set[str] = set()
         patches.wrap(self._loop, "_load_combined_loader_states", self._set_up_loaders)
         patches.wrap(self._loop._data_source, "dataloader", self._make_loaders)
@@ -45,6 +47,10 @@ class LoopPosition:
         patches.wrap(self._loop.epoch_loop, "reset", self._reset)
         patches.wrap(self._loop.epoch_loop, "advance", self._advance)
         patches.wrap(self._loop.epoch_loop, "on_advance_end", self._validate)
+
+    def start_fitting(self) -> None:
+        """By now the model is built and wrapped."""
+        self._freezing = Freezing(self._trainer.lightning_module)
 
     def close(self) -> None:
         for keeper in self._keepers:
@@ -62,7 +68,7 @@ class LoopPosition:
             "loaded_in_epoch": self._loop._last_train_dl_reload_epoch,
             "validation_workers": [_loaders.has_lasting_workers(one) for one in self._validation_loaders()],
             "metrics": scalars(self._trainer.callback_metrics),
-            "epoch": _lightning_epoch.capture(self._trainer, at_epoch_end),
+            "epoch": _lightning_epoch.capture(self._trainer, at_epoch_end) | self._freezing.capture(),
         }
 
     def go_on_from(self, checkpoint: Checkpoint, saved: dict[str, Any]) -> None:
@@ -175,7 +181,7 @@ class LoopPosition:
 
     def _warn_of_switches(self) -> None:
         switched, self._switched = self._switched, set()
-        if still := switched & _lightning_epoch.switched_otherwise(self._trainer, self._saved["epoch"]):
+        if still := switched & self._freezing.switched_otherwise(self._saved["epoch"]):
             warn(f"{min(still)} is not as it was when the checkpoint was saved")
 
     def _validate(self, validate: Callable[[Any], None], fetcher: Any) -> None:
@@ -204,7 +210,8 @@ class LoopPosition:
             self._trainer.callback_metrics.setdefault(name, sys.modules["torch"].tensor(value))
         if "epoch" in self._saved:
             _lightning_epoch.restore(self._trainer, self._saved["epoch"], self._is_at_epoch_end)
-            self._switched = _lightning_epoch.switched_otherwise(self._trainer, self._saved["epoch"])
+            self._freezing.restore(self._saved["epoch"])
+            self._switched = self._freezing.switched_otherwise(self._saved["epoch"])
             self._sums = dict(self._saved["epoch"].get("sums", {}))
         _sharding.warn_of_new_buckets(self._trainer.strategy.model)
         restore({}, checkpoint)

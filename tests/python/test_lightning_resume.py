@@ -59,6 +59,13 @@ class Manual(Module):
             self.optimizers().zero_grad()
 
 
+class Freezing(Module):
+    def on_train_epoch_end(self):
+        if self.current_epoch == 0:
+            self.backbone.requires_grad_(False)
+            self.eval()
+
+
 class Interrupt(lightning.Callback):
     def __init__(self, batch, is_gentle=False):
         self.batch, self.is_gentle = batch, is_gentle
@@ -91,6 +98,7 @@ def fit(run, more=(), kind=Module, ckpt_path=None, **options):
         (Interrupt(16), list, {"reload_dataloaders_every_n_epochs": 2}),
         (Interrupt(12), lambda: [callbacks.GradientAccumulationScheduler({0: 2})], {}),
         (Interrupt(20), lambda: [callbacks.BackboneFinetuning(1)], {}),
+        (Interrupt(8), list, {"kind": Freezing}),
     ],
 )
 def test_the_weights_and_the_epochs_scores_are_an_unbroken_trainings(interrupt, make_more, options):
@@ -110,14 +118,23 @@ def test_a_hook_that_is_not_called_again_is_named():
         fit("run", kind=Warming)
 
 
-def test_a_layer_that_is_no_longer_frozen_is_named():
-    class Freezing(Module):
-        def on_train_epoch_end(self):
-            self.head.eval()
+def test_what_a_hook_froze_stays_so_through_several_resumes():
+    for batch in (11, 20):
+        fit("run", [Interrupt(batch)], Freezing)
+    assert fit("run", kind=Freezing) == fit(None, kind=Freezing)
 
-    fit("run", [Interrupt(8)], Freezing)
-    with pytest.warns(tk.TensorkeepWarning, match=r"head\.training is not as it was"):
-        fit("run", kind=Freezing)
+
+def test_a_layer_that_the_script_no_longer_freezes_trains_and_is_named():
+    class Frozen(Module):
+        def configure_optimizers(self):
+            optimizer = super().configure_optimizers()
+            self.head.requires_grad_(False)
+            return optimizer
+
+    before, _ = fit("run", kind=Frozen, max_epochs=1)
+    with pytest.warns(tk.TensorkeepWarning, match=r"head\.bias\.requires_grad is not as it was"):
+        after, _ = fit("run", max_epochs=2)
+    assert after[-1] != before[-1]
 
 
 def test_a_score_is_only_that_of_the_step_that_logged_it():
