@@ -100,7 +100,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
         )
         if stage != "fit":
             return
-        _lightning_state.require_supported(trainer.strategy)
+        _lightning_state.require_supported(trainer)
         # Lightning installs no handler for SLURM's requeue where it finds one of ours.
         self.run.close()
         self._schedule.mark_saved(0)

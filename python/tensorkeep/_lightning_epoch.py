@@ -44,18 +44,11 @@ def _prepares_epochs(owner: Any) -> bool:
 
 
 def restore(trainer: Any, saved: Mapping[str, Any], at_epoch_end: bool) -> None:
-    module = trainer.lightning_module
-
-    def has_callback(kind: type) -> bool:
-        return any(isinstance(callback, kind) for callback in trainer.callbacks)
-
-    if has_callback(pl.callbacks.ModelPruning):
-        warn("ModelPruning's masks cannot be restored")
     if at_epoch_end:
         return
-    if has_callback(pl.callbacks.GradientAccumulationScheduler):
+    if any(isinstance(callback, pl.callbacks.GradientAccumulationScheduler) for callback in trainer.callbacks):
         trainer.accumulate_grad_batches = saved["accumulated_batches"]
-    for owner in filter(_prepares_epochs, (module, *trainer.callbacks)):
+    for owner in filter(_prepares_epochs, (trainer.lightning_module, *trainer.callbacks)):
         warn(
             f"the training goes on within an epoch, for which {type(owner).__name__}.on_train_epoch_start is not called"
         )

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import _capture, _lightning_epoch, _loaders, _sharding, _state
+from . import _capture, _lightning_epoch, _lightning_pruning, _loaders, _sharding, _state
 from ._checkpoint import Checkpoint
 from ._errors import warn
 from ._lightning import pl, scalars
@@ -16,7 +16,7 @@ from ._restore import restore
 
 AT_EPOCH_END = "at_epoch_end"
 _KEY = "tensorkeep_loop"
-ROLES = {_KEY: "other"}
+ROLES = {_KEY: "other", _lightning_pruning.KEY: "other"}
 
 
 class LoopPosition:
@@ -36,6 +36,7 @@ class LoopPosition:
         self._checkpoint: Checkpoint | None = None
         self._saved: Mapping[str, Any] = {}
         self._is_at_epoch_end = False
+        self._pruning: Mapping[str, Any] | None = None
         #: Of what was logged in the epoch that is resumed.
         self._sums: dict[str, Any] = {}
         self._freezing = Freezing(trainer.lightning_module)
@@ -62,6 +63,7 @@ class LoopPosition:
         saved["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)
         if at_epoch_end and self._sums:
             warn(f"{min(self._sums)} was last logged before the resume, so this epoch lacks it")
+        _lightning_pruning.add_to(saved, self._trainer)
         saved[AT_EPOCH_END] = at_epoch_end
         saved[_KEY] = {
             **({"loaders": self._loader_states()} if at_epoch_end or not self._before_fetch else self._before_fetch),
@@ -77,6 +79,7 @@ class LoopPosition:
         own_states = saved["loops"]["fit_loop"]["state_dict"].get("combined_loader", [])
         self._checkpoint, self._saved = checkpoint, saved.get(_KEY, {"own_states": own_states})
         self._is_at_epoch_end = saved[AT_EPOCH_END]
+        self._pruning = saved.get(_lightning_pruning.KEY)
         self._loop._combined_loader_states_to_load = []
         if self._is_at_epoch_end:
             for progress in (self._loop.epoch_progress.total, self._loop.epoch_progress.current):
@@ -208,6 +211,8 @@ class LoopPosition:
         self._loop._last_train_dl_reload_epoch = self._saved.get("loaded_in_epoch", self._trainer.current_epoch)
         for name, value in self._saved.get("metrics", {}).items():
             self._trainer.callback_metrics.setdefault(name, sys.modules["torch"].tensor(value))
+        _lightning_pruning.restore(self._trainer, self._pruning)
+        self._pruning = None
         if "epoch" in self._saved:
             _lightning_epoch.restore(self._trainer, self._saved["epoch"], self._is_at_epoch_end)
             self._freezing.restore(self._saved["epoch"])

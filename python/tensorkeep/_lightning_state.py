@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import _optimizers, _sharding, _state
+from . import _lightning_pruning, _optimizers, _sharding, _state
 from ._checkpoint import Checkpoint
 from ._errors import Error, MismatchError
 from ._lightning import pl
@@ -29,7 +29,8 @@ def _plain_settings(saved: dict[str, Any]) -> dict[str, Any]:
     return {"hyper_parameters": dict(given), **{key: saved[key] for key in ["hparams_name"] if key in saved}}
 
 
-def require_supported(strategy: Any) -> None:
+def require_supported(trainer: Any) -> None:
+    strategy = trainer.strategy
     if isinstance(strategy, pl.strategies.DeepSpeedStrategy):
         raise Error(
             "DeepSpeed's state cannot be saved in a run, as its engine keeps the weights in a form of its own\n"
@@ -37,6 +38,11 @@ def require_supported(strategy: Any) -> None:
         )
     if type(strategy).__name__ == "XLAFSDPStrategy":
         raise Error("XLA's FSDP cannot be saved in a run\n  hint: use Lightning's ModelCheckpoint with it")
+    if _loads_from_files(strategy) and _lightning_pruning.callbacks_of(trainer):
+        raise Error(
+            f"ModelPruning's masks cannot be restored under {type(strategy).__name__}\n"
+            "  hint: use DDP, or prune the model before it is sharded"
+        )
 
 
 def _loads_from_files(strategy: Any) -> bool:
@@ -98,6 +104,8 @@ class Loading:
             }
             is_partial = not trainer.lightning_module.strict_loading
             self._finish = prepare_restore(live, checkpoint, partial=is_partial, rename=None, generators=is_fitting)
+        else:
+            _lightning_pruning.fit_weights(self.saved, trainer.lightning_module)
 
     def hand_over(self) -> None:
         self._finish()

@@ -8,7 +8,9 @@ import pytest
 import torch
 import torchmetrics
 from lightning.pytorch import callbacks
+from lightning.pytorch.strategies import ModelParallelStrategy
 from support import cli
+from torch.nn.utils import prune
 from torch.utils.data import DataLoader
 
 import tensorkeep as tk
@@ -76,8 +78,8 @@ class Interrupt(lightning.Callback):
         trainer.should_stop |= trainer.fit_loop.total_batch_idx == self.batch
 
 
-def fit(run, more=(), kind=Module, ckpt_path=None, **options):
-    torch.manual_seed(0)
+def fit(run, more=(), kind=Module, ckpt_path=None, seed=0, **options):
+    torch.manual_seed(seed)
     module = kind(0.05)
     ours = [tk.lightning.Checkpoint(run, every_steps=1)] if run else []
     trainer = lightning.Trainer(**{"max_epochs": 4, "callbacks": [*more, *ours], **QUIET, **options})
@@ -135,6 +137,49 @@ def test_a_layer_that_the_script_no_longer_freezes_trains_and_is_named():
     with pytest.warns(tk.TensorkeepWarning, match=r"head\.bias\.requires_grad is not as it was"):
         after, _ = fit("run", max_epochs=2)
     assert after[-1] != before[-1]
+
+
+class Prunable(Module):
+    def setup(self, stage):
+        self.to(memory_format=torch.contiguous_format)
+
+
+@pytest.mark.parametrize(
+    ("batch", "settings"),
+    [
+        (4, {}),
+        (20, {}),
+        (20, {"resample_parameters": True}),
+        (16, {"use_lottery_ticket_hypothesis": False}),
+        (20, {"make_pruning_permanent": False, "parameter_names": ["weight"]}),
+    ],
+)
+def test_pruning_goes_on_with_its_masks_and_its_first_weights(batch, settings):
+    def train(run, *more, seed=0):
+        pruning = callbacks.ModelPruning("l1_unstructured", amount=0.2, **settings)
+        return fit(run, [pruning, *more], Prunable, seed=seed, gradient_clip_val=0.01)
+
+    train("run", Interrupt(batch))
+    assert train("run", seed=1) == train(None)
+    if settings.get("make_pruning_permanent", True):
+        cli("average", "run", "--last", 1, "-o", "last.ckpt")
+        assert not Module.load_from_checkpoint("last.ckpt").backbone.weight.all()
+
+
+def test_masks_that_a_hook_added_are_restored():
+    class Pruning(Prunable):
+        def on_train_epoch_end(self):
+            prune.random_unstructured(self.backbone, "weight", 0.2)
+
+    fit("run", [Interrupt(20)], Pruning)
+    assert fit("run", kind=Pruning) == fit(None, kind=Pruning)
+
+
+def test_pruning_under_a_sharded_strategy_is_refused_at_the_start():
+    saving, pruning = tk.lightning.Checkpoint("run"), callbacks.ModelPruning("l1_unstructured")
+    trainer = lightning.Trainer(strategy=ModelParallelStrategy(), callbacks=[pruning, saving], **QUIET)
+    with pytest.raises(tk.Error, match="ModelPruning's masks cannot be restored under ModelParallelStrategy"):
+        saving.setup(trainer, Module(), "fit")
 
 
 def test_a_score_is_only_that_of_the_step_that_logged_it():
