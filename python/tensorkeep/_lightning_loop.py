@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import _capture, _lightning_epoch, _lightning_pruning, _loaders, _sharding, _state
+from . import _capture, _gradients, _lightning_epoch, _lightning_pruning, _loaders, _sharding, _state
 from ._checkpoint import Checkpoint
 from ._errors import warn
 from ._lightning import pl, scalars
@@ -39,6 +39,7 @@ class LoopPosition:
         self._pruning: Mapping[str, Any] | None = None
         #: Of what was logged in the epoch that is resumed.
         self._sums: dict[str, Any] = {}
+        self._gradients = _gradients.Watch()
         self._freezing = Freezing(trainer.lightning_module)
         #: What the script has not frozen as it was. The hooks at an epoch's start may yet see to that.
         self._switched: set[str] = set()
@@ -50,10 +51,15 @@ class LoopPosition:
         patches.wrap(self._loop.epoch_loop, "on_advance_end", self._validate)
 
     def start_fitting(self) -> None:
-        """By now the model is built and wrapped."""
+        """By now the model is built and wrapped, and has its optimizers."""
+        self._gradients = _gradients.Watch(self._trainer.optimizers)
         self._freezing = Freezing(self._trainer.lightning_module)
 
     def close(self) -> None:
+        self._gradients.close()
+        self._release_loaders()
+
+    def _release_loaders(self) -> None:
         for keeper in self._keepers:
             if isinstance(keeper, _loaders.Position):
                 keeper.close()
@@ -81,11 +87,13 @@ class LoopPosition:
         self._is_at_epoch_end = saved[AT_EPOCH_END]
         self._pruning = saved.get(_lightning_pruning.KEY)
         self._loop._combined_loader_states_to_load = []
+        # Lightning clears them before it starts its loops.
+        has_gradients = self._gradients.hold()
         if self._is_at_epoch_end:
             for progress in (self._loop.epoch_progress.total, self._loop.epoch_progress.current):
                 progress.completed = progress.processed
             self._end_restart()
-        elif self._loop.epoch_loop._should_accumulate():
+        elif self._loop.epoch_loop._should_accumulate() and not has_gradients:
             warn("the checkpoint is from a validation between two optimizer steps, and lacks the gradients up to it")
 
     def _end_restart(self) -> None:
@@ -126,7 +134,7 @@ class LoopPosition:
         load_own_states()
         if not self._is_active():
             return
-        self.close()
+        self._release_loaders()
         for loader in self._loaders():
             if _loaders.needs_position(loader):
                 self._keepers.append(_loaders.Position(loader))
@@ -213,6 +221,7 @@ class LoopPosition:
             self._trainer.callback_metrics.setdefault(name, sys.modules["torch"].tensor(value))
         _lightning_pruning.restore(self._trainer, self._pruning)
         self._pruning = None
+        self._gradients.put_back()
         if "epoch" in self._saved:
             _lightning_epoch.restore(self._trainer, self._saved["epoch"], self._is_at_epoch_end)
             self._freezing.restore(self._saved["epoch"])

@@ -91,6 +91,7 @@ class Position:
 
     Attributes:
         is_just_resumed: While it is set, no step has been taken since a resume.
+        before_going_on: Is called when the pass that was saved is taken up again.
     """
 
     def __init__(self, loader: Any) -> None:
@@ -109,6 +110,7 @@ class Position:
         #: Set while the loader goes on from a state of its own, within a pass whose start we have not seen.
         self._is_on_its_own = False
         self.is_just_resumed = False
+        self.before_going_on: Callable[[], None] = lambda: None
         own_iter = self._class.__iter__
         members: dict[str, Any] = {
             "__iter__": lambda one: self._iterate(lambda: own_iter(one)) if one is loader else own_iter(one)
@@ -190,6 +192,7 @@ class Position:
             return start()
         self._is_on_its_own = False
         if resumed:
+            self.before_going_on()
             self.batches, self._marks = resumed["batches"], dict(resumed["marks"])
             self._undo_reseeding(resumed)
             with self._generators_kept():

@@ -4,9 +4,8 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _capture, _loaders, _state
+from . import _capture, _gradients, _loaders, _optimizers, _state
 from ._errors import warn
-from ._loaded import is_instance
 from ._options import PathLike
 from ._run import Run, as_run
 from ._schedule import Metrics, Schedule
@@ -52,17 +51,16 @@ class Checkpointer:
         self._positions = {key: _loaders.Position(part) for key, part in state.items() if _loaders.needs_position(part)}
         self._handled_exception = sys.exc_info()[1]
         self.step, self.epoch, self.first_batch, self._epoch_began_at = 0, 0, 0, 0
+        self._optimizers = [part for _, part in _state.objects_in(state) if _optimizers.is_optimizer(part)]
+        self._gradients = _gradients.Watch(map(_optimizers.inner, self._optimizers))
         try:
             self._resume()
         except BaseException:
-            self._release_loaders()
+            self._release()
             raise
         self._schedule.mark_saved(self.step)
         self._restore_count = self.run.restore_count
         self._witness = Witness(state, list(self._positions.values()))
-        self._accelerated = [
-            part for part in state.values() if is_instance(part, "accelerate.optimizer", "AcceleratedOptimizer")
-        ]
         self.run.should_stop()
 
     def _resume(self) -> None:
@@ -80,6 +78,10 @@ class Checkpointer:
         self.first_batch = max(map(_loaders.batches_given, [*loaders, *self._positions.values()]), default=0)
         if not loaders and not self._positions:
             warn("the position in the data cannot be restored: put the loader in the state, or find it from the step")
+        # Many loops clear the gradients at the top of each epoch, which an unbroken training has passed by now.
+        if self._positions and self._gradients.hold():
+            for position in self._positions.values():
+                position.before_going_on = self._gradients.put_back
         for loader in loaders:
             _loaders.warn_of_workers(loader)
 
@@ -111,10 +113,11 @@ class Checkpointer:
                 self._schedule.mark_saved(self.step)
         finally:
             self._witness.close()
-            self._release_loaders()
+            self._release()
             self.run.close()
 
-    def _release_loaders(self) -> None:
+    def _release(self) -> None:
+        self._gradients.close()
         for position in self._positions.values():
             position.close()
 
@@ -139,6 +142,7 @@ class Checkpointer:
     def _after_step(self, stopping: bool) -> bool:
         self._handled_exception = sys.exc_info()[1]
         self._witness.look()
+        self._gradients.let_go()
         for position in self._positions.values():
             position.is_just_resumed = False
         if stopping:
@@ -146,13 +150,11 @@ class Checkpointer:
         return stopping
 
     def _is_accumulating(self) -> bool:
-        """Gradients are not saved, so a save waits for the step that uses them."""
-        return any(not optimizer.gradient_state.sync_gradients for optimizer in self._accelerated)
+        """A save that waits for the step that uses the gradients need not hold them."""
+        return any(map(_optimizers.is_accumulating, self._optimizers))
 
     def _whole_state(self) -> dict[str, Any]:
         return {**self._state, **self._positions, "epochs_done": self.epoch, "epoch_began_at": self._epoch_began_at}
 
     def _save(self, metrics: Metrics) -> None:
-        if self._is_accumulating():
-            warn(f"step {self.step} is saved without the gradients that have been accumulated")
         self.run.save(self.step, self._whole_state(), metrics)

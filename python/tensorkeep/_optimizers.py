@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import _sharding, _state
+from . import _gradients, _sharding, _state
 from ._loaded import is_instance, is_plain_torch, is_torch
 from ._slots import Saved
 
@@ -17,6 +17,8 @@ _NAMES = "tensorkeep_parameter_names"
 _TRAINING_WEIGHTS = "tensorkeep_training_weights"
 #: The gradient scaler that Accelerate keeps in it.
 _SCALER = "tensorkeep_scaler"
+#: Those that no step has used yet; and Accelerate's count of batches, which says when one will.
+_GRADIENTS, _BATCHES = "tensorkeep_gradients", "tensorkeep_accumulated_batches"
 
 _WRAPPERS = re.compile(r"(?<![^./])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 
@@ -27,6 +29,11 @@ def is_optimizer(value: object) -> bool:
 
 def inner(optimizer: Any) -> Any:
     return optimizer.optimizer if is_instance(optimizer, "accelerate.optimizer", "AcceleratedOptimizer") else optimizer
+
+
+def is_accumulating(optimizer: Any) -> bool:
+    """Only Accelerate's can tell."""
+    return inner(optimizer) is not optimizer and not optimizer.gradient_state.sync_gradients
 
 
 def _is_partitioned(optimizer: Any) -> bool:
@@ -87,6 +94,11 @@ def state_of(optimizer: Any, names: ParameterNames, training_weights: Mapping[in
         saved[_TRAINING_WEIGHTS] = dict(zip(_parameters(saved["param_groups"]), weights, strict=True))
     if scaler := getattr(optimizer, "scaler", None):
         saved[_SCALER] = scaler.state_dict()
+    if _gradients.is_watched(inner(optimizer)):
+        if gradients := _gradients.unused(optimizer):
+            saved[_GRADIENTS] = dict(zip(_parameters(saved["param_groups"]), gradients, strict=True))
+        if is_accumulating(optimizer) and (accelerator := _gradients.accelerator_of(optimizer)):
+            saved[_BATCHES] = accelerator.step
     return saved
 
 
@@ -198,7 +210,7 @@ def layout_of(optimizer: Any, saved: Any) -> dict[str, Any]:
     """Each of an optimizer's slots is laid out as its parameter is, also before its first step."""
     pairs = _pairs(optimizer, saved)
     slots = {k: dict.fromkeys(saved.get("state", {}).get(k, ()), p) | optimizer.state.get(p, {}) for k, p in pairs}
-    return {"state": slots, _TRAINING_WEIGHTS: dict(pairs)}
+    return {"state": slots, _TRAINING_WEIGHTS: dict(pairs), _GRADIENTS: dict(pairs)}
 
 
 def _lay_out_as_parameters(optimizer: Any) -> None:
@@ -244,7 +256,7 @@ def _are_alike(old: Any, new: Any) -> bool:
 
 def load(optimizer: Any, saved: dict[str, Any], *, goes_on: bool) -> None:
     """Takes what `fitted` gave. Unless the training `goes_on`, the model keeps its weights for evaluation."""
-    state = {key: part for key, part in saved.items() if key not in (_TRAINING_WEIGHTS, _SCALER)}
+    state = {key: part for key, part in saved.items() if key not in (_TRAINING_WEIGHTS, _SCALER, _GRADIENTS, _BATCHES)}
     keys = _parameters(saved["param_groups"])
     if _is_standard(state):
         state = _rekeyed(state, {key: number for number, key in enumerate(keys)})
@@ -259,3 +271,8 @@ def load(optimizer: Any, saved: dict[str, Any], *, goes_on: bool) -> None:
         scaler.load_state_dict(saved[_SCALER])
     if _TRAINING_WEIGHTS in saved and goes_on:
         _go_on_from(inner(optimizer), [saved[_TRAINING_WEIGHTS][key] for key in keys])
+    if _GRADIENTS in saved and goes_on:
+        _gradients.load(inner(optimizer), [saved[_GRADIENTS][key] for key in keys])
+    is_prepared = inner(optimizer) is not optimizer
+    if _BATCHES in saved and goes_on and is_prepared and (accelerator := _gradients.accelerator_of(optimizer)):
+        accelerator.step, accelerator.sync_gradients = saved[_BATCHES], False

@@ -60,20 +60,30 @@ ON_A_GPU = [
 ]
 
 
+def kill_and_resume(framework, training, ranks, kills):
+    script = Path(__file__).parent / "trainings/kill_and_resume.py"
+    command = [sys.executable, script, f"with_{framework}", training, *map(str, [ranks, *kills])]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-6000:]
+    for rank in range(ranks):
+        assert_same(dict(np.load(f"resumed-{rank}.npz")), dict(np.load(f"unbroken-{rank}.npz")))
+
+
 @pytest.mark.parametrize(
     ("framework", "training", "ranks"), ON_A_GPU if os.environ.get("TRAIN_ON") == "cuda" else TRAININGS
 )
 def test_a_killed_training_ends_with_the_same_weights(framework, training, ranks):
     # Keras saves at an epoch's end only.
     kills, resumes = ([8, 13], [7, 13]) if framework == "keras" else (KILLS, RESUMES)
-    script = Path(__file__).parent / "trainings/kill_and_resume.py"
-    command = [sys.executable, script, f"with_{framework}", training, *map(str, [ranks, *kills])]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr[-6000:]
+    kill_and_resume(framework, training, ranks, kills)
 
     begun = [int(step) for step in Path("resumed.steps").read_text().split()]
     unbroken = [int(step) for step in Path("unbroken.steps").read_text().split()]
     stretches = zip([1, *resumes], [*kills, unbroken[-1]], strict=True)
     assert begun == [step for first, last in stretches for step in range(first, last + 1)]
-    for rank in range(ranks):
-        assert_same(dict(np.load(f"resumed-{rank}.npz")), dict(np.load(f"unbroken-{rank}.npz")))
+
+
+@pytest.mark.parametrize("training", ["ddp_accumulating", "fsdp2_accumulating"])
+def test_lightnings_ranks_go_on_within_an_accumulation(training):
+    kill_and_resume("lightning", training, 2, [6])
+    assert Path("resumed.steps").read_text().split()[8:14] == ["5", "5", "6", "5", "6", "6"]

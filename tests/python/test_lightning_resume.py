@@ -61,6 +61,14 @@ class Manual(Module):
             self.optimizers().zero_grad()
 
 
+class AcrossEpochs(Manual):
+    def training_step(self, batch):
+        self.manual_backward(self.loss(batch))
+        if self.trainer.fit_loop.total_batch_idx % 3 == 2:
+            self.optimizers().step()
+            self.optimizers().zero_grad()
+
+
 class Freezing(Module):
     def on_train_epoch_end(self):
         if self.current_epoch == 0:
@@ -101,6 +109,8 @@ def fit(run, more=(), kind=Module, ckpt_path=None, seed=0, **options):
         (Interrupt(12), lambda: [callbacks.GradientAccumulationScheduler({0: 2})], {}),
         (Interrupt(20), lambda: [callbacks.BackboneFinetuning(1)], {}),
         (Interrupt(8), list, {"kind": Freezing}),
+        (Interrupt(11), list, {"accumulate_grad_batches": 4, "val_check_interval": 3}),
+        (Interrupt(8), list, {"kind": AcrossEpochs, "limit_val_batches": 0}),
     ],
 )
 def test_the_weights_and_the_epochs_scores_are_an_unbroken_trainings(interrupt, make_more, options):
@@ -108,6 +118,15 @@ def test_the_weights_and_the_epochs_scores_are_an_unbroken_trainings(interrupt, 
     with warnings.catch_warnings():
         warnings.simplefilter("error", tk.TensorkeepWarning)
         assert fit("run", make_more(), **options) == fit(None, make_more(), **options)
+
+
+def test_only_a_step_within_an_accumulation_holds_gradients():
+    fit("run", [Interrupt(11)], accumulate_grad_batches=4, val_check_interval=3)
+    run = tk.Run("run")
+    assert any("gradients" in name for name in run.open(2))
+    fit("run", accumulate_grad_batches=4, limit_val_batches=0)
+    assert not any("gradients" in name for name in run.open(8))
+    cli("average", "run", "--last", 8, "-o", "mean.ckpt")
 
 
 def test_a_hook_that_is_not_called_again_is_named():
@@ -140,7 +159,8 @@ def test_a_layer_that_the_script_no_longer_freezes_trains_and_is_named():
 
 
 class Prunable(Module):
-    def setup(self, stage):
+    def __init__(self, rate):
+        super().__init__(rate)
         self.to(memory_format=torch.contiguous_format)
 
 

@@ -13,6 +13,9 @@ from with_torch import DEVICE, Noisy, Stream, network, weights_of
 
 import tensorkeep as tk
 
+#: Of an epoch's twelve batches the ninth is validated after, and so saved, within the fifth step's accumulation.
+ACCUMULATING = {"accumulate_grad_batches": 2, "val_check_interval": 3}
+
 
 class Module(lightning.LightningModule):
     def __init__(self, job, interval):
@@ -67,6 +70,18 @@ def stream(job):
 def ddp(job):
     strategy = DDPStrategy(cluster_environment=TorchElasticEnvironment())
     train(job, lambda: DataLoader(Noisy(48), 4, shuffle=True), strategy=strategy, devices=2)
+
+
+def ddp_accumulating(job):
+    """Each rank's gradients are its own until the optimizer's step."""
+    strategy = DDPStrategy(cluster_environment=TorchElasticEnvironment())
+    train(job, lambda: DataLoader(Noisy(96), 4, shuffle=True), strategy=strategy, devices=2, **ACCUMULATING)
+
+
+def fsdp2_accumulating(job):
+    strategy = ModelParallelStrategy(data_parallel_size=2, tensor_parallel_size=1)
+    options = {"strategy": strategy, "devices": 2, "plugins": [TorchElasticEnvironment()], **ACCUMULATING}
+    train(job, lambda: DataLoader(Noisy(96), 4, shuffle=True), **options)
 
 
 def half_precision(job):
