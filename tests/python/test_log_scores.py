@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from run_folders import EPOCHS, LOSSES, SCORES, TABLE, best, chosen, doomed, doubt, lay_out, left_by_prune, make, state
-from support import refused
+from support import cli, refused
 
 
 def test_the_log_is_found_from_inside_the_checkpoints_folder(monkeypatch):
@@ -180,3 +180,10 @@ def test_what_common_loops_print(form):
 def test_validation_scores_that_cannot_be_placed_stop_prune(form, cause):
     lay_out({name: state() for name in EPOCHS} | {"train.log": log_of(form)})
     assert cause in refused("prune", "run", "--keep-last", 1)
+
+
+def test_scores_from_one_step_before_each_save_are_asked_about():
+    make(["step_75.pt", "step_90.pt", "step_105.pt"])
+    Path("run/metrics.csv").write_text("step,val_loss\n59,4\n74,3\n89,1\n104,2\n")
+    assert "as at 74 for step_75.pt" in refused("best", "run")
+    assert cli("best", "run", "--epoch-offset", 1).stdout.split() == ["run/step_90.pt"]

@@ -26,7 +26,7 @@ Options scoring_options() {
                  flag("--max", "High is best"),
                  option("--log", "FILE", "Take scores from a table, JSON or text, or from TensorBoard, MLflow or W&B"),
                  option("--training", "N", "Which training in the log, if it holds several"),
-                 option("--epoch-offset", "N", "A checkpoint's number minus its epoch in the log")} +
+                 option("--epoch-offset", "N", "A checkpoint's number minus its epoch, or its step, in the log")} +
          listing_options();
 }
 

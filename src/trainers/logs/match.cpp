@@ -42,6 +42,7 @@ class MetricMatcher {
       if (!steps_count_evaluations(steps)) {
         Pairing pairing = by_step(steps);
         if (pairing.positions.empty() && saves_.counts_saves && steps.count == saves_.highest) return one_to_one();
+        if (pairing.positions.empty() && !saves_.has_logged_steps && !has_epochs_) return with_steps_shifted(steps);
         if (!epochs_contradict(pairing)) return pairing;
         if (!has_epochs_) refuse_units("a step that is not the saves'", "step");
       }
@@ -142,6 +143,19 @@ class MetricMatcher {
       if (*step == entry->step && is_closing_evaluation(steps, *step)) pairing.add_if_logged(entry, *step + 1);
     }
     return pairing;
+  }
+
+  /// For rows that meet no save. A script may log under its loop's index, 74, and save under the count of steps, 75.
+  /// But it may as well have trained in between.
+  Pairing with_steps_shifted(const ScoreSeries& steps) const {
+    if (options_.epoch_offset) return with_offset(steps, *options_.epoch_offset);
+    const Pairing earlier = with_offset(steps, 1);
+    if (!is_validation(name()) || earlier.positions.size() < 2) return {&steps};
+    fail(
+        "{}: {} is logged one step before the checkpoints, as at {} for {}\n  hint: if those are the same weights, "
+        "give "
+        "--epoch-offset 1",
+        log_.path(), quote(name()), earlier.positions.begin()->second, earlier.positions.begin()->first->name);
   }
 
   /// A training of 15,000 steps that counts from 0 saves its last as 14,999. An evaluation that follows the training
