@@ -45,7 +45,7 @@ def freeze(
     inputs: Names = (),
     signature: Names = (),
     graphs: Mapping[str, tuple[Names, Names]] | None = None,
-    switches: Mapping[str, bool] | None = None,
+    switches: Mapping[str, bool | float] | None = None,
     weights: PathLike | None = None,
     moving_averages: bool = False,
     format: Literal["graph", "savedmodel"] = "graph",
@@ -60,7 +60,7 @@ def freeze(
 
     Args:
         graphs: The inputs and the outputs of each of several graphs, by name.
-        switches: Values for boolean placeholders.
+        switches: Values for scalar placeholders, such as {"keep_prob": 1}.
         weights: A checkpoint or a run to take the weights from. `best` or `last` averages that run, or else `model`.
 
     Raises:

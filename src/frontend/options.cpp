@@ -42,11 +42,14 @@ std::vector<double> weights_from(const Settings& settings) {
   return weights;
 }
 
-bool truth_from(std::string_view name, const Value& value) {
-  if (!value.is(Value::Kind::kString)) return value.truthy();
+double scalar_from(std::string_view name, const Value& value) {
+  if (value.is_number()) return value.number();
+  if (!value.is(Value::Kind::kString)) return value.truthy() ? 1 : 0;
   const std::string word = lower(trim(value.str()));
-  if (word != "true" && word != "false") fail("--set takes true or false for {}, not {}", quote(name), quote(word));
-  return word == "true";
+  if (word == "true" || word == "false") return word == "true" ? 1 : 0;
+  const std::optional<double> number = parse_double(word);
+  if (!number) fail("--set takes true or false, or a number, for {}, not {}", quote(name), quote(word));
+  return *number;
 }
 
 }  // namespace
@@ -189,8 +192,8 @@ FreezeOptions freeze_options_from(const Settings& settings, const std::function<
   if (!only.inputs.empty() || !only.outputs.empty()) options.graphs.push_back(only);
   for (const auto& [name, ends] : pairs_from(settings, "graph", "'NAME=INPUTS->OUTPUTS'"))
     options.graphs.push_back(graph_from(name, ends));
-  for (const auto& [name, value] : pairs_from(settings, "set", "NAME=true or NAME=false"))
-    options.switches.emplace(trim(name), truth_from(name, value));
+  for (const auto& [name, value] : pairs_from(settings, "set", "NAME=true, NAME=false or NAME=NUMBER"))
+    options.switches.emplace(trim(name), scalar_from(name, value));
   settings.read("weights", options.weights);
   settings.read("moving_averages", options.choice.edits.moving_averages);
   options.saved_model = is_saved_model_format(settings.take("to").str_or("graph"));

@@ -1,5 +1,8 @@
 #include "graph/freezer.h"
 
+#include <bit>
+#include <cmath>
+
 #include "core/numbers.h"
 #include "core/pattern.h"
 #include "formats/tf/graph_fields.h"
@@ -73,6 +76,19 @@ void refuse_unfreezable(const Body& body, const Graph& graph, bool freeze, std::
         refuse_unfreezable(graph.function(callee), graph, freeze, seen);
     }
   }
+}
+
+Tensor value_for(const Node& placeholder, double value) {
+  const DType dtype = dtype_from(placeholder.type("dtype")).value_or(DType::kVariant);
+  const bool is_scalar = placeholder.output_shape(0).value_or(Shape()).empty();
+  const bool is_whole = std::fabs(value) < 0x1p31 && value == std::floor(value);
+  const bool fits =
+      dtype == DType::kBool ? value == 0 || value == 1 : is_float(dtype) || (is_integer(dtype) && is_whole);
+  if (!placeholder.op.starts_with("Placeholder") || !is_scalar || !fits)
+    fail("{} is not a placeholder for one such value, so it cannot be set", quote(placeholder.name));
+  if (!is_float(dtype)) return scalar_tensor(dtype, static_cast<std::int64_t>(value));
+  const Tensor wide = scalar_tensor(DType::kFloat64, std::bit_cast<std::int64_t>(value));
+  return {.dtype = dtype, .source = converted(wide.source, wide.dtype, dtype, quote(placeholder.name))};
 }
 
 class Cutter {
@@ -186,16 +202,24 @@ class Cutter {
     const std::vector<std::string> named = roots();
     const std::set<std::string> needed = graph_.needed_for(named);
     for (const auto& [name, value] : cutting_.switches) {
-      if (!node_of(name).op.starts_with("Placeholder") || node_of(name).type("dtype") != kBool)
-        fail("{} is not a boolean placeholder, so it cannot be set", quote(name));
-      if (needed.contains(node_of(name).name)) result_.switches[node_of(name).name] = value;
+      const Node& node = node_of(name);
+      Tensor fixed = value_for(node, value);
+      if (needed.contains(node.name)) result_.switches[node.name] = std::move(fixed);
     }
+    const std::map<std::string, double> dropouts = defaults_that_drop_out(graph_);
     for (const Node& node : graph_.nodes) {
-      if (!needed.contains(node.name) || !is_training_switch(node) || std::ranges::count(named, node.name) > 0)
+      if (!needed.contains(node.name) || result_.switches.contains(node.name) ||
+          std::ranges::count(named, node.name) > 0)
         continue;
-      if (result_.switches.emplace(node.name, false).second)
+      if (is_training_switch(node)) {
+        result_.switches[node.name] = value_for(node, 0);
         cutting_.observer.note(
             text("fixed the training switch {} at false; --inputs keeps it as an input", quote(node.name)));
+      } else if (dropouts.contains(node.name)) {
+        result_.switches[node.name] = value_for(node, dropouts.at(node.name));
+        cutting_.observer.note(text("fixed {} at {}, which turns its dropout off; --inputs keeps it as an input",
+                                    quote(node.name), dropouts.at(node.name)));
+      }
     }
     std::vector<Ref> outputs;
     for (const Ends& ends : result_.ends) {

@@ -32,8 +32,8 @@ struct Cutting {
   const GraphFile& file;
   const Weights& weights;
   std::function<std::string(const std::string&)> read_asset;
-  /// Values for boolean placeholders. Those named like training switches are false unless they are inputs.
-  std::map<std::string, bool> switches;
+  /// Values for scalar placeholders. Those named like training switches are false unless they are inputs.
+  std::map<std::string, double> switches;
   Observer observer;
 };
 
@@ -43,8 +43,8 @@ struct Inference {
   std::vector<Ends> ends;
   /// Each variable that is left, and where its value came from.
   std::map<std::string, std::pair<SavedValue, Tensor>> variables;
-  /// The switches that were folded.
-  std::map<std::string, bool> switches;
+  /// The placeholders that were given fixed values.
+  std::map<std::string, Tensor> switches;
   bool fills_tables = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/numbers.h"
 #include "core/pattern.h"
 #include "formats/tf/graph_fields.h"
 #include "tensorkeep/core/text.h"
@@ -120,6 +121,20 @@ class SwitchFolder {
   std::set<std::string> dead_;
 };
 
+/// tf.nn.dropout compares noise with its rate; before TensorFlow 1.13 it added noise to the probability of keeping.
+bool draws_dropout_mask(const Node& node) {
+  static const Pattern kName(R"((^|/)dropout(_\d+)?/(GreaterEqual|add)$)");
+  return node.data_inputs() == 2 && kName.search(node.name);
+}
+
+std::optional<double> constant_number(const Node& node) {
+  if (!node.is({"Const"})) return std::nullopt;
+  Tensor value = node.constant();
+  if (!is_float(value.dtype) || value.count() != 1) return std::nullopt;
+  value.source = converted(value.source, value.dtype, DType::kFloat64, node.name);
+  return value.values<double>()[0];
+}
+
 }  // namespace
 
 bool is_training_switch(const Node& node) {
@@ -134,7 +149,6 @@ bool is_training_switch(const Node& node) {
 
 std::vector<std::string> stuck_in_training(const Graph& graph) {
   static const Pattern kBatchNorm(R"((?i)batch_?norm\w*/|(^|[/_])bn[\w.]*/)");
-  static const Pattern kDropout(R"((^|/)dropout(_\d+)?/(GreaterEqual|add)$)");
   const auto index = graph.by_name();
   const auto is_constant = [&](const Ref& ref) {
     return index.contains(ref.node) && index.at(ref.node)->is({"Const"}) && index.at(ref.node)->inputs.empty();
@@ -145,15 +159,41 @@ std::vector<std::string> stuck_in_training(const Graph& graph) {
     const bool normalises =
         node.op.starts_with("FusedBatchNorm") && kBatchNorm.search(node.name) &&
         (!node.attributes.contains("is_training") || node.attribute("is_training").integer(attr::kBool));
-    if ((normalises || kDropout.search(node.name)) && std::ranges::any_of(node.inputs, is_constant))
+    if ((normalises || draws_dropout_mask(node)) && std::ranges::any_of(node.inputs, is_constant))
       names.push_back(node.name);
   }
   return names;
 }
 
-void fold_switches(Graph& graph, const std::map<std::string, bool>& values, std::vector<Ref>& outputs) {
+std::map<std::string, double> defaults_that_drop_out(const Graph& graph) {
+  const auto index = graph.by_name();
+  const auto node_at = [&](const Ref& ref) { return index.contains(ref.node) ? index.at(ref.node) : nullptr; };
+  const auto number_at = [&](const Ref& ref) { return node_at(ref) ? constant_number(*node_at(ref)) : std::nullopt; };
+  std::map<std::string, double> found;
+  for (const Node& mask : graph.nodes) {
+    if (!draws_dropout_mask(mask)) continue;
+    const bool takes_rate = mask.is({"GreaterEqual"});
+    double off = takes_rate ? 0 : 1;
+    const Node* node = node_at(mask.input(takes_rate ? 1 : 0));
+    for (std::size_t steps = 0; node && steps < index.size(); ++steps) {
+      if (node->is({"Sub"}) && number_at(node->input(0)) == 1) {
+        off = 1 - off;
+        node = node_at(node->input(1));
+      } else if (node->is({"Identity", "Cast", "Enter"})) {
+        node = node_at(node->input(0));
+      } else {
+        break;
+      }
+    }
+    if (node && node->is({"PlaceholderWithDefault"}) && number_at(node->input(0)).value_or(off) != off)
+      found[node->name] = off;
+  }
+  return found;
+}
+
+void fold_switches(Graph& graph, const std::map<std::string, Tensor>& values, std::vector<Ref>& outputs) {
   for (Node& node : graph.nodes) {
-    if (values.contains(node.name)) node.become_constant(scalar_tensor(DType::kBool, values.at(node.name)));
+    if (values.contains(node.name)) node.become_constant(values.at(node.name));
   }
   SwitchFolder(graph).fold(outputs);
 }

@@ -16,9 +16,13 @@ bool is_training_switch(const Node& node);
 /// The dropout and batch normalisation nodes of a frozen graph that act as in training, whatever is fed.
 std::vector<std::string> stuck_in_training(const Graph& graph);
 
-/// Gives boolean placeholders fixed values, and removes the branches that can then never run, of both kinds of
+/// The placeholders whose defaults leave a dropout on, each with the value that turns it off: 1 for a probability of
+/// keeping, 0 for a rate.
+std::map<std::string, double> defaults_that_drop_out(const Graph& graph);
+
+/// Gives placeholders fixed values, and removes the branches that can then never run, of both kinds of
 /// conditional. `outputs` are re-pointed if their nodes change.
-void fold_switches(Graph& graph, const std::map<std::string, bool>& values, std::vector<Ref>& outputs);
+void fold_switches(Graph& graph, const std::map<std::string, Tensor>& values, std::vector<Ref>& outputs);
 
 /// Cuts the control edges that make outputs wait for updates of batch normalisation's moving statistics.
 void detach_statistics_updates(Graph& graph);

@@ -130,7 +130,7 @@ class Checker {
   std::string trial_path(const std::string& name) const { return scratch_.path_of(name); }
 
   double difference(const std::string& result_path, const tf::Ends& asked, const tf::Ends& ends,
-                    const std::map<std::string, bool>& switches) const {
+                    const std::map<std::string, Tensor>& switches) const {
     std::vector<Tensor> feeds = options_.check_inputs.empty()
                                     ? random_inputs(ends.inputs)
                                     : fit_inputs(open(options_.check_inputs, context_), ends.inputs, true);
@@ -156,7 +156,7 @@ class Checker {
     };
     const Checkpoint ours = outputs_of(result_path, ends, feeds, "");
     for (const auto& [name, value] : switches) {
-      feeds.push_back(tf::scalar_tensor(DType::kBool, value));
+      feeds.push_back(value);
       feeds.back().name = name;
     }
     double largest = 0;

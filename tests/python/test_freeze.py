@@ -147,6 +147,29 @@ def test_a_graph_that_was_built_for_training_is_reported():
     assert "built for training" not in cli("freeze", "run", "--outputs", "infer/y", "-o", "b.pb").stderr
 
 
+@pytest.mark.parametrize("is_rate", [False, True])
+def test_dropout_that_is_on_by_default_is_turned_off(session, is_rate):
+    x = v1.placeholder(tf.float32, [None, 50], "x")
+    share = v1.placeholder_with_default(0.5, [], "share")
+    tf.identity(tf.nn.dropout(x * weight("w", 50), share if is_rate else 1 - share), "y")
+    save(session)
+    assert "turns its dropout off" in cli("freeze", "run", "--outputs", "y", "--check", "-o", "a.pb").stderr
+    expected = session.run("y:0", {x: noise(2, 50), share: 0 if is_rate else 1})
+    close(run_frozen("a.pb", "y:0", {"x:0": noise(2, 50)}), expected)
+    cli("freeze", "run", "--inputs", "x,share", "--outputs", "y", "-o", "b.pb")
+    assert (run_frozen("b.pb", "y:0", {"x:0": noise(2, 50)}) == 0).any()
+
+
+def test_a_placeholder_for_a_number_can_be_set(session):
+    x, keep = v1.placeholder(tf.float32, [None, 50], "x"), v1.placeholder(tf.float32, name="keep_prob")
+    tf.identity(v1.nn.dropout(x * weight("w", 50), keep_prob=keep), "y")
+    save(session)
+    (frozen,) = tk.freeze("run", "a.pb", outputs=["y"], switches={"keep_prob": 1})
+    assert [port.name for port in frozen.inputs] == ["x"]
+    close(run_frozen("a.pb", "y:0", {"x:0": noise(2, 50)}), session.run("y:0", {x: noise(2, 50), keep: 1}))
+    assert "cannot be set" in refused("freeze", "run", "--outputs", "y", "--set", "x=0.5", "-o", "b.pb")
+
+
 def test_variables_that_are_read_in_a_loop(session):
     ids = v1.placeholder(tf.int32, [None], "ids")
     table = weight("table", 10, 3, partitioner=v1.fixed_size_partitioner(3))

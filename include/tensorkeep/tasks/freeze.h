@@ -21,8 +21,9 @@ struct FreezeOptions {
   /// With neither of these two: the model's only signature, or for a SavedModel output, all of them.
   std::vector<std::string> signatures;
   std::vector<GraphSpec> graphs;
-  /// Values for boolean placeholders. Those named like training switches are false by default.
-  std::map<std::string, bool> switches;
+  /// Values for scalar placeholders, with 1 for true. By default those named like training switches are false, and a
+  /// dropout's rate that has a default turns it off.
+  std::map<std::string, double> switches;
 
   /// A checkpoint or a run to take the weights from, if not the model's own.
   std::string weights;
