@@ -19,10 +19,6 @@ constexpr std::string_view kWordsForAverage[] = {
     "shadow",    // shadow_params
 };
 
-const std::string& key_in_part(const Tensor& tensor) {
-  return tensor.name_in_part.empty() ? tensor.name : tensor.name_in_part;
-}
-
 /// Whether `other` is the network of `model` once more. Either may lack the second names of tied weights. It may
 /// lack buffers, and have counters of its own. What is known to be a moving average may lack frozen weights too.
 bool is_named_copy(const FoundPart& other, const FoundPart& model) {

@@ -22,6 +22,11 @@ struct FoundPart {
   bool is_followed_model = false;
 };
 
+/// What its model's loader calls it.
+inline const std::string& key_in_part(const Tensor& tensor) {
+  return tensor.name_in_part.empty() ? tensor.name : tensor.name_in_part;
+}
+
 /// "ema", "state_dict_ema", "G_ema", "swa_model", but not "schema".
 bool is_name_of_average(std::string_view name);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "conventions/roles.h"
+#include "conventions/weight_copies.h"
 #include "conventions/wrappers.h"
 #include "core/tree.h"
 #include "ops/rename.h"
@@ -14,10 +15,6 @@
 
 namespace tensorkeep {
 namespace {
-
-const std::string& name_for_loader(const Tensor& tensor) {
-  return tensor.name_in_part.empty() ? tensor.name : tensor.name_in_part;
-}
 
 bool belongs_to(const Tensor& tensor, std::string_view part) {
   return tensor.role == Role::kModel && tensor.kind != TensorKind::kBookkeeping && tensor.part == part;
@@ -153,8 +150,8 @@ std::optional<std::string> path_prefix_of(const Checkpoint& checkpoint, const Pa
   for (const Tensor& tensor : checkpoint.tensors) {
     if (tensor.part != part.name || tensor.name_in_set.empty()) continue;
     const std::string key = without_inner_wrappers(tensor.name_in_set);
-    if (!key.ends_with(name_for_loader(tensor))) return std::nullopt;
-    const std::string wrappers = key.substr(0, key.size() - name_for_loader(tensor).size());
+    if (!key.ends_with(key_in_part(tensor))) return std::nullopt;
+    const std::string wrappers = key.substr(0, key.size() - key_in_part(tensor).size());
     return tensor.weight_set.empty() ? wrappers : text("{}/{}", tensor.weight_set, wrappers);
   }
   return std::nullopt;
@@ -202,21 +199,21 @@ std::vector<Tensor> lacking_from_copy(const Checkpoint& left, const std::vector<
 
   std::unordered_map<std::string_view, const Tensor*> in_copy;
   for (const Tensor& tensor : whole) {
-    if (is_of_copy(tensor)) in_copy.emplace(name_for_loader(tensor), &tensor);
+    if (is_of_copy(tensor)) in_copy.emplace(key_in_part(tensor), &tensor);
   }
   // A weight that is tied in the model is in the copy under one of its names, and the others must follow that one.
   std::unordered_map<const Source*, const Tensor*> replacements;
   for (const Tensor& tensor : whole) {
-    const auto twin = belongs_to(tensor, copy->copy_of) ? in_copy.find(name_for_loader(tensor)) : in_copy.end();
+    const auto twin = belongs_to(tensor, copy->copy_of) ? in_copy.find(key_in_part(tensor)) : in_copy.end();
     if (twin != in_copy.end()) replacements.emplace(tensor.source.get(), twin->second);
   }
   std::vector<Tensor> lacking;
   for (const Tensor& tensor : whole) {
-    if (!belongs_to(tensor, copy->copy_of) || in_copy.contains(name_for_loader(tensor))) continue;
+    if (!belongs_to(tensor, copy->copy_of) || in_copy.contains(key_in_part(tensor))) continue;
     const auto tied = replacements.find(tensor.source.get());
     const bool is_tied = tied != replacements.end() && tied->second->shape == tensor.shape;
     Tensor& added = lacking.emplace_back(is_tied ? *tied->second : tensor);
-    added.name = added.name_in_part = name_for_loader(tensor);
+    added.name = added.name_in_part = key_in_part(tensor);
     added.name_in_set.clear();
     added.part = copy->name;
     added.view.reset();

@@ -256,6 +256,17 @@ TEST_F(Runs, ALateScoreSurvivesWhenItsStepIsSavedAgain) {
   EXPECT_TRUE(run->history().entries.back().metrics.empty());
 }
 
+TEST_F(Runs, AGreedyAverageKeepsOnlyWhatImprovesIt) {
+  const auto run = open_run({.criterion = {"loss"}});
+  for (const int step : {2, 4, 9}) save(*run, step, {{"loss", step}});
+  const Evaluator distance_from_three = [&](const std::string& path) {
+    return Metrics{{"loss", std::fabs(tensorkeep::open(path, context).at("w").values<float>()[63] - 3.0)}};
+  };
+  const Average average = greedy_average("/run", "/soup.safetensors", distance_from_three, {.best = 3}, {}, context);
+  EXPECT_EQ(average.inputs.size(), 2);
+  EXPECT_EQ(tensorkeep::open(average.output, context).at("w").values<float>()[63], 3);
+}
+
 TEST_F(Runs, EachEvaluatorGetsEveryStepThatLacksItsMetric) {
   const auto run = open_run();
   for (const int step : {1, 2, 3}) save(*run, step);

@@ -2,24 +2,16 @@
 
 import json
 import struct
-from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.distributed.checkpoint
 from safetensors.numpy import save_file
+from state_dicts import weights
 from support import cli, cli_json, flip, refused
 
 import tensorkeep as tk
-
-
-def full(value, *shape):
-    return torch.full(shape or (2,), float(value))
-
-
-def weights(value, **shapes):
-    return OrderedDict((f"{name}.weight", full(value, *shape)) for name, shape in (shapes or {"fc": (2,)}).items())
 
 
 def test_impostors_are_named():

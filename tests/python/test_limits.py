@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from support import ROOT, cli, cli_json
+from trackers import field
 
 import tensorkeep as tk
 
@@ -23,14 +24,6 @@ def refusal_within(mebibytes, *arguments):
         resource.setrlimit(resource.RLIMIT_AS, (mebibytes << 20,) * 2)
 
     return cli(*arguments, status=2, preexec_fn=limit).stderr
-
-
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-def field(number, content):
-    return varint(number << 3 | 2) + varint(len(content)) + content
 
 
 def safetensors_with(header):

@@ -8,17 +8,10 @@ import pytest
 import torch
 import torch.distributed.checkpoint
 from safetensors.numpy import load_file, save_file
+from state_dicts import full, weights
 from support import cli
 
 import tensorkeep as tk
-
-
-def full(value, *shape):
-    return torch.full(shape or (2,), float(value))
-
-
-def weights(value, **shapes):
-    return OrderedDict((f"{name}.weight", full(value, *shape)) for name, shape in (shapes or {"fc": (2,)}).items())
 
 
 def roles(path):
