@@ -269,3 +269,19 @@ def test_a_whole_model_lends_its_architecture():
     second.save_weights("second.weights.h5")
     inputs = inputs_for(second)
     assert np.array_equal(predict(tk.keras.load("first.keras", "second.weights.h5"), inputs), predict(second, inputs))
+
+
+def test_a_model_with_a_vocabulary_is_split_only_if_its_architecture_holds_that():
+    def save(lookup, name):
+        words = keras.Input((1,), dtype="int64")
+        (model := keras.Model(words, keras.layers.Embedding(4, 2)(lookup(words)))).save(name)
+        return model
+
+    (adapted := keras.layers.IntegerLookup()).adapt([5, 6, 7])
+    save(adapted, "adapted.keras")
+    assert "vocabularies" in refused("split", "adapted.keras", "parts/")
+    cli("convert", "adapted.keras", "alone.weights.h5")
+    model = save(keras.layers.IntegerLookup(vocabulary=[5, 6, 7]), "given.keras")
+    cli("split", "given.keras", "parts/")
+    cli("join", "parts/model.json", "parts/model.weights.h5", "-o", "joined.keras")
+    np.testing.assert_array_equal(keras.models.load_model("joined.keras")(np.array([[6]])), model(np.array([[6]])))

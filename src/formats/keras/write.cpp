@@ -198,6 +198,12 @@ OutputPlan write(const Checkpoint& checkpoint, const Target& target) {
     plan.add(target.path, Layout(contents.weights_file(target.observer)));
     return plan;
   }
+  if (has_assets && extension == ".json") {
+    fail(
+        "{}: it has assets, such as vocabularies, which neither its architecture nor its weights would hold\n  hint: "
+        "keep it as a .keras file; or, for the weights alone, convert it to a .weights.h5 file",
+        checkpoint.path);
+  }
   if (has_assets)
     target.observer.note("left out the model's assets, such as vocabularies, which only a .keras file holds");
   if (extension == ".json") {
