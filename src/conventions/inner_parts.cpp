@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "conventions/adapter_names.h"
 #include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
 #include "conventions/weight_copies.h"
@@ -130,6 +131,29 @@ Reason reason_for_set(const std::string& set, const std::vector<Tensor*>& tensor
   return {Evidence::kGuessed, text("{} is laid out as a model's weights are", quote(set))};
 }
 
+/// Our step of a Trainer has the adapter under "model", and under "unfrozen" the base's weights that were trained with
+/// it. They are one model, and PEFT loads both from one file.
+void join_unfrozen_weights(std::vector<FoundPart>& parts) {
+  const auto stated_part = [&](std::string_view name) {
+    return std::ranges::find_if(parts, [&](const FoundPart& part) {
+      return part.facts.name == name && part.facts.reason.evidence == Evidence::kStated;
+    });
+  };
+  const auto has_pefts_name = [](const Tensor* tensor) {
+    return key_in_part(*tensor).starts_with("base_model.") || key_in_part(*tensor) == "prompt_embeddings";
+  };
+  const auto adapter = stated_part("model");
+  const auto unfrozen = stated_part("unfrozen");
+  if (adapter == parts.end() || unfrozen == parts.end() || !std::ranges::any_of(adapter->tensors, has_pefts_name))
+    return;
+  for (Tensor* tensor : unfrozen->tensors) {
+    // Transformers' add_adapter() puts no wrapper around the model.
+    if (!has_pefts_name(tensor)) tensor->name_in_part = text("{}{}", adapter_names::kPeftRoot, key_in_part(*tensor));
+    adapter->tensors.push_back(tensor);
+  }
+  parts.erase(unfrozen);
+}
+
 std::vector<FoundPart> parts_from_sets(const TensorGroups& sets) {
   std::vector<FoundPart> parts;
   for (const auto& [set, tensors] : sets) {
@@ -148,6 +172,7 @@ std::vector<FoundPart> parts_from_sets(const TensorGroups& sets) {
     if (part.is_main) part.is_average = false;
     parts.push_back(std::move(part));
   }
+  join_unfrozen_weights(parts);
   return parts;
 }
 
