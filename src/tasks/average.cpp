@@ -181,7 +181,7 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   std::vector<PartChoice> own_parts;
   for (const Save& save : choice.saves) {
     own_parts.push_back(counterpart_in(save, part, choice.saves.back(), options.edits.part));
-    inputs.push_back(open_and_warn(save, *own_parts.back().part, context));
+    inputs.push_back(open_chosen(save, own_parts.back(), !options.edits.part.empty(), context));
   }
   const std::vector<std::size_t> oldest_first = by_age(inputs, choice.from_run, options.ema || options.decay);
   const std::size_t newest = oldest_first.back();

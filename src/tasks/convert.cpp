@@ -19,7 +19,7 @@ std::string convert(const std::string& input, const std::string& output, const E
   for (const PartChoice& choice : parts_for_output(source, edits.part, output, options, context)) {
     Edits inner = edits;
     inner.part = choice.inner_part;
-    Checkpoint checkpoint = open_and_warn(source, *choice.part, context);
+    Checkpoint checkpoint = open_chosen(source, choice, !edits.part.empty(), context);
     if (!options.like.empty()) inner.selection.model_only = true;
     if (makes_model_folder(source, *choice.part, checkpoint, output)) {
       settled = for_model_folder(options, output);

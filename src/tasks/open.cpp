@@ -1,23 +1,88 @@
 #include "tensorkeep/tasks/open.h"
 
+#include <algorithm>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "conventions/weight_copies.h"
+#include "ops/model_only.h"
 #include "tasks/locate.h"
 #include "tasks/open_save.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/ops/select.h"
 
 namespace tensorkeep {
 namespace {
 
-/// Inside one file it would get them from its model.
-void note_what_average_lacks(const Save& save, const Checkpoint& average, const Context& context) {
-  const auto count_weights = [](const Checkpoint& model) {
-    return std::ranges::count(model.tensors, Role::kModel, &Tensor::role);
-  };
-  for (const Part& model : save.parts) {
-    if (save.parts.size() != 2 || model.is_moving_average || !model.headers) continue;
-    if (const auto more = count_weights(*model.headers) - count_weights(average); more > 0)
-      context.note(text("{} has {} fewer than {}, such as buffers; a folder, as in `-o out/`, gets both", average.path,
-                        count_of(more, "tensor"), quote(model.name)));
+/// Those of the model that is meant when none is named, as the part `name`.
+std::vector<Tensor> default_model_as(const Checkpoint& checkpoint, const std::string& name) {
+  std::vector<Tensor> tensors;
+  if (!checkpoint.parts || checkpoint.parts->empty() || !checkpoint.parts->front().is_default) return tensors;
+  for (const Tensor& tensor : checkpoint.tensors) {
+    const bool is_of_model = tensor.role == Role::kModel && tensor.kind != TensorKind::kBookkeeping;
+    if (is_of_model && tensor.part == checkpoint.parts->front().name) tensors.emplace_back(tensor).part = name;
   }
+  return tensors;
+}
+
+bool has_weights_of(const std::vector<Tensor>& model, const std::vector<Tensor>& average) {
+  std::unordered_map<std::string_view, const Tensor*> by_key;
+  for (const Tensor& tensor : model) by_key.emplace(key_in_part(tensor), &tensor);
+  return std::ranges::all_of(average, [&](const Tensor& tensor) {
+    const auto twin = by_key.find(key_in_part(tensor));
+    return twin == by_key.end() ? tensor.kind == TensorKind::kCounter : twin->second->shape == tensor.shape;
+  });
+}
+
+/// What one of a save's models has, and a moving average of it lacks.
+struct Completion {
+  std::string model;
+  std::vector<Tensor> tensors;
+  std::vector<std::string> files;
+};
+
+/// One for each model that the average may be of.
+std::vector<Completion> completions_of(const Save& save, const Part& part, const Checkpoint& average, FileSystem& fs) {
+  Checkpoint copy{.tensors = default_model_as(average, part.name)};
+  std::vector<Completion> completions;
+  for (const Part& other : save.parts) {
+    if (copy.tensors.empty() || other.is_moving_average || !other.refusal.empty()) continue;
+    const Checkpoint model = open_part(fs, save, other);
+    std::vector<Tensor> both = default_model_as(model, other.name);
+    if (!has_weights_of(both, copy.tensors)) continue;
+    both.insert(both.end(), copy.tensors.begin(), copy.tensors.end());
+    copy.parts = std::vector<PartFacts>{{.name = part.name, .copy_of = other.name, .is_copy = true}};
+    completions.push_back({other.name, lacking_from_copy(copy, both), model.files});
+  }
+  // "net_ema" is of "net", although "critic" may have the same design.
+  const auto is_namesake = [&](const Completion& one) { return contains(part.name, one.model); };
+  if (std::ranges::any_of(completions, is_namesake))
+    std::erase_if(completions, [&](const Completion& one) { return !is_namesake(one); });
+  return completions;
+}
+
+/// A moving average often has only the parameters. Buffers and frozen weights are its model's, as within one file.
+Checkpoint completed_from_model(const Save& save, const Part& part, Checkpoint average, const Context& context) {
+  const std::vector<Completion> completions = completions_of(save, part, average, *context.fs);
+  if (std::ranges::all_of(completions, [](const Completion& one) { return one.tensors.empty(); })) return average;
+  if (completions.size() > 1) {
+    fail(
+        "{}: it lacks tensors, such as buffers, that may be those of {} or of {}\n  hint: name its own file, to take "
+        "it as it is",
+        average.path, quote(completions[0].model), quote(completions[1].model));
+  }
+  const Completion& completion = completions[0];
+  average = select(std::move(average), {.model_only = true}, context);
+  const std::size_t own_count = average.tensors.size();
+  complete_copy(average, completion.tensors, context);
+  for (Tensor& added : std::span(average.tensors).subspan(own_count)) {
+    added.part = added.weight_set = added.name_in_part = "";
+    added.name_in_set = added.name;
+    if (!average.tree.is_null()) average.tree.add(added.name, Value::tensor(added.name));
+  }
+  average.files.insert(average.files.end(), completion.files.begin(), completion.files.end());
+  return average;
 }
 
 }  // namespace
@@ -25,16 +90,21 @@ void note_what_average_lacks(const Save& save, const Checkpoint& average, const 
 Checkpoint open_and_warn(const Save& save, const Part& part, const Context& context) {
   Checkpoint checkpoint = open_part(*context.fs, save, part);
   for (const std::string& warning : checkpoint.warnings) context.note(text("{}: {}", checkpoint.path, warning));
-  if (part.is_moving_average && context.on_note) note_what_average_lacks(save, checkpoint, context);
   if (!part.caveat.empty()) context.note(text("{}: {}", checkpoint.path, part.caveat));
   return checkpoint;
+}
+
+Checkpoint open_chosen(const Save& save, const PartChoice& choice, bool was_named, const Context& context) {
+  Checkpoint checkpoint = open_and_warn(save, *choice.part, context);
+  if (!was_named || !choice.part->is_moving_average || !choice.inner_part.empty()) return checkpoint;
+  return completed_from_model(save, *choice.part, std::move(checkpoint), context);
 }
 
 Checkpoint open_save(const Save& save, const Edits& edits, Purpose purpose, const Context& context) {
   const PartChoice choice = choose_part(save, edits.part, purpose, context);
   Edits inner = edits;
   inner.part = choice.inner_part;
-  return restructure(open_and_warn(save, *choice.part, context), inner, context);
+  return restructure(open_chosen(save, choice, !edits.part.empty(), context), inner, context);
 }
 
 Checkpoint open_edited(const std::string& path, const Edits& edits, const Context& context) {

@@ -1,9 +1,11 @@
 """The parts and the files of one save."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from run_folders import chosen, lay_out, left_by_prune, mean, state
 from support import cli, cli_json, refused, truncate, unpack_real_run
 
@@ -101,3 +103,24 @@ def test_a_save_that_we_cannot_read_is_not_damaged_and_nothing_falls_back():
     assert not isinstance(raised.value, tk.DamagedError)
     assert "not checked" in cli("verify", "run", status=2).stdout
     assert left_by_prune() == ["epoch2.pt", "epoch3.pt"]
+
+
+def test_a_moving_average_in_a_file_of_its_own_gets_its_models_buffers():
+    def network():
+        return torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+
+    model, average = network(), network()
+    model(torch.randn(8, 4))
+    parameters = {name: one.detach() for name, one in average.named_parameters()}
+    for step in (1, 2):
+        Path(f"run/step_{step}").mkdir(parents=True)
+        torch.save({"state_dict": model.state_dict()}, f"run/step_{step}/net.pt")
+        torch.save(network().state_dict(), f"run/step_{step}/critic.pt")
+        torch.save(parameters, f"run/step_{step}/net_ema.pt")
+    cli("convert", "run", "--part", "net_ema", "-o", "last.pt")
+    cli("average", "run", "--last", 2, "--part", "net_ema", "-o", "mean.pt")
+    for output in ("last.pt", "mean.pt"):
+        (loaded := network()).load_state_dict(torch.load(output))
+        torch.testing.assert_close(loaded.state_dict(), model.state_dict() | parameters)
+    cli("convert", "run", "-o", "all/")
+    assert torch.load("all/net_ema.pt").keys() == parameters.keys()
