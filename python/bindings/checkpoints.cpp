@@ -1,6 +1,7 @@
 #include "bindings.h"
 #include "core/pages.h"
 #include "core/views.h"
+#include "ops/same_base.h"
 #include "tensorkeep/core/parallel.h"
 
 namespace tensorkeep::python {
@@ -162,6 +163,8 @@ void bind_checkpoints(nb::module_& module) {
   module.def("allocate", allocate);
   module.def("mapped", mapped);
   module.def("prove", prove);
+  module.def("may_be_one_weight", [](const std::vector<double>& first, const std::vector<double>& second,
+                                     bool is_matrix) { return may_be_one_weight(first, second, is_matrix); });
   module.def("exported", exported);
 }
 

@@ -2,26 +2,31 @@
 
 import functools
 import importlib
+import json
 import warnings
 import zlib
+from collections.abc import Collection
 from typing import Any
 
-from . import _sharding, _subclasses
+from . import _core, _sharding, _subclasses
 from ._checkpoint import Checkpoint
-from ._errors import warn
+from ._errors import MismatchError
 from ._loaded import is_instance
 from ._restore import restore
 
 #: The live adapter's own parameters and the base's buffers. Those that "model" also names share its bytes.
 _LIVE = "adapted"
-#: Weights of the base that are trained beside the adapter, and so are a model of their own.
+#: Weights of the base that are trained beside the adapter. An export puts them into its file.
 _UNFROZEN = "unfrozen"
-#: By their names, checksums of a sample of each weight that is not saved, and of the adapter's scale.
-_BASE = "base_samples"
 #: What changes outside the model: a loss's own parameters, and a reference model that follows it.
 _OUTSIDE = "outside_model"
 
-ROLES = {"model": "model", _UNFROZEN: "model", _LIVE: "other", _BASE: "other", _OUTSIDE: "other"}
+ROLES = {"model": "model", _UNFROZEN: "model", _LIVE: "other", _OUTSIDE: "other"}
+
+#: In a step's metadata, where `merge` reads it too: the adapter's scale, and samples of the weights that are not saved.
+_BASE_RECORD = "tensorkeep.base"
+_SAMPLED_WEIGHTS = 48
+_SAMPLED_ELEMENTS = 16
 
 
 def is_pretrained(model: Any) -> bool:
@@ -67,27 +72,49 @@ def _live_parts(model: Any, adapter: dict[str, Any]) -> dict[str, dict[str, Any]
     return {key: part for key, part in parts.items() if part}
 
 
-def _samples_of_base(model: Any, saved_names: set[str]) -> dict[str, int]:
+def _scale_of(model: Any) -> dict[str, Any]:
     config = model.peft_config[adapter_name(model)]
-    samples = {"the adapter's scale": [getattr(config, name, None) for name in ("lora_alpha", "use_rslora")]}
-    for name, weight in model.named_parameters():
-        is_plain = not (_sharding.is_sharded(weight) or _subclasses.is_composite(weight) or weight.is_meta)
-        if is_plain and name not in saved_names:
-            samples[name] = weight.detach().flatten()[:16].tolist()
-    return {name: zlib.crc32(repr(sample).encode()) for name, sample in samples.items()}
+    return {name: getattr(config, name, None) for name in ("lora_alpha", "use_rslora")}
+
+
+def _holds_plain_floats(weight: Any) -> bool:
+    if _sharding.is_sharded(weight) or _subclasses.is_composite(weight) or weight.is_meta:
+        return False
+    is_in_codes = hasattr(weight, "quant_state") or not weight.is_floating_point() or weight.element_size() == 1
+    return not is_in_codes and weight.ndim > 0 and weight.numel() > 0
+
+
+def _sample_of(weight: Any) -> dict[str, Any]:
+    start = weight.detach()[(0,) * (weight.ndim - 1)][:_SAMPLED_ELEMENTS]
+    return {"shape": list(weight.shape), "start": [float(f"{value:.5g}") for value in start.tolist()]}
 
 
 class ModelState:
-    def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
+    def __init__(self, trainer: Any, may_differ: Collection[str]) -> None:
+        self._trainer, self._may_differ = trainer, may_differ
         self._saves_embeddings: bool | str = "auto"
 
     def _model(self) -> Any:
         return self._trainer.model if _sharding.has_fsdp1(self._trainer.model) else bare_model(self._trainer)
 
+    def _frozen_weights(self) -> dict[str, Any]:
+        """By the base's own names. A module of which a copy is trained takes no part, and may be random."""
+        saved = {name for part in self._live_weights().values() for name in part}
+        return {
+            name.removeprefix("base_model.model.").replace(".base_layer.", "."): weight
+            for name, weight in self._model().named_parameters()
+            if name not in saved and ".original_module." not in name and _holds_plain_floats(weight)
+        }
+
     @functools.cached_property
-    def _base_samples(self) -> dict[str, int]:
-        return _samples_of_base(self._model(), {name for part in self._live_weights().values() for name in part})
+    def metadata(self) -> dict[str, str]:
+        if not is_adapted(self._model()):
+            return {}
+        frozen = self._frozen_weights()
+        # This order spreads them over the blocks and the kinds of layer.
+        names = sorted(frozen, key=lambda name: zlib.crc32(name.encode()))[:_SAMPLED_WEIGHTS]
+        record = {"scale": _scale_of(self._model()), "weights": {name: _sample_of(frozen[name]) for name in names}}
+        return {_BASE_RECORD: json.dumps(record, separators=(",", ":"))}
 
     def _live_weights(self) -> dict[str, Any]:
         model = self._model()
@@ -105,11 +132,26 @@ class ModelState:
     def to_restore(self) -> dict[str, Any]:
         return self._live_weights() | self._outside()
 
-    def warn_of_another_base(self, checkpoint: Checkpoint) -> None:
-        for name, sample in checkpoint.tree.get(_BASE, {}).items():
-            if self._base_samples.get(name, sample) != sample:
-                warn(f"the adapter goes on with another base than it was trained with: {name} differs")
-                return
+    def require_same_base(self, checkpoint: Checkpoint) -> None:
+        if _BASE_RECORD not in checkpoint.metadata or not is_adapted(self._model()):
+            return
+        record = json.loads(checkpoint.metadata[_BASE_RECORD])
+        for name, value in _scale_of(self._model()).items():
+            if value != record["scale"][name] and name not in self._may_differ:
+                raise MismatchError(
+                    f"{checkpoint.path}: its adapter was trained with {name}={record['scale'][name]}, not {value}\n"
+                    f"  hint: set that again; or, to go on all the same, give attach() may_differ='{name}'"
+                )
+        frozen = {} if "base" in self._may_differ else self._frozen_weights()
+        for name, then in record["weights"].items():
+            if name not in frozen or list(frozen[name].shape) != then["shape"]:
+                continue
+            if not _core.may_be_one_weight(then["start"], _sample_of(frozen[name])["start"], frozen[name].ndim > 1):
+                raise MismatchError(
+                    f"{checkpoint.path}: its adapter was trained with another base, as {name} differs\n"
+                    "  hint: load that base, with the same seed if it has new layers; or, to go on with this one, "
+                    "give attach() may_differ='base'"
+                )
 
     def to_save(self) -> dict[str, Any]:
         return self._weights_to_save() | self._outside()
@@ -119,7 +161,7 @@ class ModelState:
         if is_adapted(model):
             adapter, prefix = self._adapter_of(model), "" if is_peft(model) else "base_model.model."
             as_file = {prefix + key: one for key, one in adapter.items()}
-            return {"model": as_file, **_live_parts(model, adapter), _BASE: self._base_samples}
+            return {"model": as_file, **_live_parts(model, adapter)}
         copies = getattr(model, "all_tied_weights_keys", None)
         if not copies or _sharding.has_fsdp1(model):
             return {"model": model}

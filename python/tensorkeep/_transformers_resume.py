@@ -110,6 +110,7 @@ class Resumption:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         trainer, tree = self._trainer, checkpoint.tree
+        self._model.require_same_base(checkpoint)
         state = {**self._more, **self._model.to_restore()}
         if "optimizer" in tree:
             state |= {"optimizer": trainer.optimizer, "scheduler": trainer.lr_scheduler}
@@ -118,7 +119,6 @@ class Resumption:
         restore(state, checkpoint)
         if trainer.is_world_process_zero():
             _transformers.logging.get_logger("transformers.trainer").warning(f"Resuming from {checkpoint.path}")
-        self._model.warn_of_another_base(checkpoint)
         if hasattr(trainer, "_buffered_inputs"):
             warn("generations are not saved, so any that were waiting for later steps are made again")
         _sharding.warn_of_new_buckets(trainer.model_wrapped)

@@ -7,7 +7,7 @@ import json
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from . import _capture, _transformers_files, _transformers_model
@@ -24,11 +24,13 @@ _TIMINGS = ("_runtime", "_per_second", "_time")
 
 
 class Training(_transformers.TrainerCallback):  # type: ignore[misc]
-    def __init__(self, trainer: Any, run: Run, more: Mapping[str, Any], saves_scored_steps: bool) -> None:
+    def __init__(
+        self, trainer: Any, run: Run, more: Mapping[str, Any], saves_scored_steps: bool, may_differ: Collection[str]
+    ) -> None:
         _capture.require_savable(more)
         self._trainer, self._run, self._more = trainer, run, more
         self._saves_scored_steps = saves_scored_steps
-        self._model = _transformers_model.ModelState(trainer)
+        self._model = _transformers_model.ModelState(trainer, may_differ)
         self._cleanup = contextlib.ExitStack()
         self.resumption = Resumption(trainer, run, self._model, more, self._cleanup)
         self._files: dict[str, bytes] = {}
@@ -165,7 +167,7 @@ class Training(_transformers.TrainerCallback):  # type: ignore[misc]
         scores = self._scores if self._scored_step == counters.global_step else None
         roles = {key: role for key, role in _transformers_model.ROLES.items() if key in state}
         files = self._files | _transformers_files.configuration(trainer)
-        self._run.save(counters.global_step, state, scores, files=files, roles=roles)
+        self._run.save(counters.global_step, state, scores, files=files, roles=roles, metadata=self._model.metadata)
         self._saved_step = counters.global_step
 
     def _end_training(

@@ -1,7 +1,7 @@
 """Makes Hugging Face's Trainer save through a run."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._options import PathLike
@@ -16,7 +16,9 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def attach(trainer: Any, run: Run | PathLike, *, state: Mapping[str, Any] | None = None) -> Run:
+def attach(
+    trainer: Any, run: Run | PathLike, *, state: Mapping[str, Any] | None = None, may_differ: str | Sequence[str] = ()
+) -> Run:
     """From now on `trainer.train()` resumes from the run, and saves into it in the background. Returns the run.
 
     The Trainer's arguments still say when to save. Its `metric_for_best_model`, `greater_is_better` and
@@ -25,6 +27,7 @@ def attach(trainer: Any, run: Run | PathLike, *, state: Mapping[str, Any] | None
     Args:
         trainer: A Trainer, or one of a subclass, with or without PEFT.
         state: More to save and restore, such as a moving average that a subclass keeps.
+        may_differ: What need not be as it was when an adapter is resumed: "base", "lora_alpha" or "use_rslora".
 
     Example:
         >>> tk.transformers.attach(trainer, tk.Run("runs/sft", keep_last=1, keep_best=3))
@@ -32,6 +35,7 @@ def attach(trainer: Any, run: Run | PathLike, *, state: Mapping[str, Any] | None
     """
     run = as_run(run)
     saves_scored_steps = bool(run.metric or run.rules["keep_best"])
+    differing = [may_differ] if isinstance(may_differ, str) else may_differ
     require_resumable(trainer, state)
     take_settings(trainer.args, run)
     # Attaching again replaces the run.
@@ -39,7 +43,7 @@ def attach(trainer: Any, run: Run | PathLike, *, state: Mapping[str, Any] | None
 
     @functools.wraps(own_train)
     def train(resume_from_checkpoint: Any = None, *arguments: Any, **keywords: Any) -> Any:
-        with Training(trainer, run, {} if state is None else state, saves_scored_steps) as training:
+        with Training(trainer, run, {} if state is None else state, saves_scored_steps, differing) as training:
             start = training.resumption.choose_start(resume_from_checkpoint)
             if arguments:
                 return own_train(start, *arguments, **keywords)

@@ -14,6 +14,7 @@
 #include "ops/dequantise.h"
 #include "ops/fit.h"
 #include "ops/kinship.h"
+#include "ops/same_base.h"
 #include "saves/agreement.h"
 #include "tasks/adapters.h"
 #include "tasks/average_inputs.h"
@@ -141,11 +142,7 @@ class MergeTask {
     Checkpoint result = merge_models(start, models, options_.recipe, options_.edits.dtype);
     const bool is_untied = tied.tie_again(result);
     if (is_untied) context_.note("untied the head from the embedding, as only one of them has changed so");
-    if (const std::string_view lacking = lacking_from_classifier(config, result, adapter_config); !lacking.empty())
-      context_.note(
-          text("{}neither the base nor the adapter has the classifier's {}, so a loader will make up another than it "
-               "was trained with",
-               kWarning, lacking));
+    require_whole_classifier(config, result, adapter_config);
     if (!config.is_null()) {
       const Value changed = configuration_after_merge(config, stored, result, adapter_config, is_untied);
       if (changed != config)
@@ -202,7 +199,7 @@ class MergeTask {
     Edits edits = options_.edits;
     edits.part = part.inner_part;
     edits.selection.model_only = true;
-    Opened opened{restructure(open_and_warn(save, *part.part, context_), edits,
+    Opened opened{restructure(open_chosen(save, part, !options_.edits.part.empty(), context_), edits,
                               tells_edits ? context_ : context_.without_notes())};
     opened.model.path = save.parts.size() > 1 ? opened.model.path : save.path;
     opened.adapter = adapter_of(save, *part.part, opened.model, options_.alpha, *context_.fs);
@@ -280,13 +277,38 @@ class MergeTask {
                          opened.model.path));
   }
 
+  bool may_differ(std::string_view name) const { return std::ranges::count(options_.may_differ, name) > 0; }
+
+  void require_its_own_base(const Checkpoint& given, const Checkpoint& file, const Adapter& adapter) const {
+    if (folds_own_layers_ || may_differ("base")) return;
+    const std::string weight = weight_of_another_base(given, file, adapter);
+    if (weight.empty()) return;
+    fail<MismatchError>(
+        "{}: it is not the base that {} was trained with, as {} differs\n  hint: give that base; or, to put the "
+        "adapter "
+        "into this model all the same, give --may-differ 'base'",
+        given.path, file.path, quote(weight));
+  }
+
+  void require_whole_classifier(const Value& config, const Checkpoint& result, const Value& adapter_config) const {
+    const std::string_view lacking = lacking_from_classifier(config, result, adapter_config);
+    if (lacking.empty() || may_differ(lacking)) return;
+    fail<MismatchError>(
+        "neither the base nor the adapter has the classifier's {0}, so a loader would make up another than it was "
+        "trained with\n  hint: as the base, save the classifier as the training built it, with the same seed; or, if "
+        "the model does not use its {0}, give --may-differ '{0}'",
+        lacking);
+  }
+
   /// Under the names of the tied base, and unrounded.
   Checkpoint mean_of(const std::vector<Opened>& saves, const Checkpoint& stored, const TiedBase& tied,
                      const Part& part) {
     std::vector<Checkpoint> models;
     for (const Opened& one : saves) {
       if (one.adapter.is_present()) {
-        models.push_back(apply_adapter(tied.whole(), one.model, share_of_part(one.adapter, part, base())));
+        const Adapter share = share_of_part(one.adapter, part, base());
+        models.push_back(apply_adapter(tied.whole(), one.model, share));
+        require_its_own_base(tied.whole(), one.model, share);
       } else {
         models.push_back(
             tied.tied_alike(fit_to(one.model, stored, &one == &saves.back() ? context_ : context_.without_notes())));

@@ -182,7 +182,7 @@ def test_a_live_models_frozen_weights_give_way_to_the_base_that_is_named():
     model.base_model.model.model.norm.weight.requires_grad_()
     save_live_run(model)
     train(base()).save_pretrained("other")
-    cli("merge", "other", "run", "-o", "model/")
+    cli("merge", "other", "run", "-o", "model/", "--may-differ", "base")
     other, merged = (load_file(f"{folder}/model.safetensors") for folder in ("other", "model"))
     other["model.norm.weight"] = model.base_model.model.model.norm.weight.detach().numpy()
     for name, update in updates(model).items():

@@ -117,11 +117,34 @@ def test_a_language_model_becomes_a_classifier(name):
     assert config_of("model")["architectures"][0].endswith("ForSequenceClassification")
 
 
-def test_a_pooler_that_nobody_has_saved_is_warned_of():
+def test_a_pooler_that_nobody_has_saved_is_refused():
     save_base("bert")
-    adapt(hf.BertForSequenceClassification.from_pretrained("base"), task_type="SEQ_CLS").save_pretrained("adapter")
-    with pytest.warns(tk.TensorkeepWarning, match="pooler"):
-        tk.merge("base", "adapter", "model/")
+    (classifier := hf.BertForSequenceClassification.from_pretrained("base")).save_pretrained("as_built")
+    (model := adapt(classifier, task_type="SEQ_CLS")).save_pretrained("adapter")
+    assert "--may-differ 'pooler'" in refused("merge", "base", "adapter", "-o", "model/")
+    cli("merge", "base", "adapter", "-o", "without/", "--may-differ", "pooler")
+    cli("merge", "as_built", "adapter", "-o", "model/")
+    assert_close(outputs(load_whole(type(classifier), "model")), outputs(model))
+
+
+def test_a_live_models_base_may_be_quantised_but_not_fine_tuned():
+    def in_four_bits(weight):
+        step = weight.abs().amax(-1, keepdim=True).clamp(min=1e-9) / 7
+        return (weight / step).round() * step
+
+    kind = save_base()
+    model = adapt(kind.from_pretrained("base"))
+    with tk.Run("run") as run:
+        run.save(1, {"model": model})
+    for name, change in {"quantised": in_four_bits, "tuned": lambda one: one + 1e-3 * torch.randn_like(one)}.items():
+        other = kind.from_pretrained("base")
+        other.load_state_dict({key: change(one) if "proj" in key else one for key, one in other.state_dict().items()})
+        other.save_pretrained(name)
+    cli("merge", "quantised", "run", "-o", "model/")
+    assert "not the base" in refused("merge", "tuned", "run", "-o", "other/")
+    cli("merge", "tuned", "run", "-o", "other/", "--may-differ", "base")
+    model.save_pretrained("adapter")
+    assert_close(outputs(load_whole(kind, "other")), outputs(peft.PeftModel.from_pretrained(other, "adapter").eval()))
 
 
 def test_a_new_module_does_not_take_the_place_of_a_namesake():

@@ -9,7 +9,7 @@ import peft
 import pytest
 import torch
 import transformers
-from support import assert_same, cli, flip, mean_of
+from support import assert_same, cli, flip, mean_of, refused
 
 import tensorkeep as tk
 
@@ -227,11 +227,11 @@ def test_an_evaluation_at_the_start_is_not_repeated_by_a_resume():
 
 
 def test_an_adapter_takes_its_share_of_the_base_and_knows_the_rest():
-    def train_on(change):
+    def train_on(change, **options):
         model = tiny_model()
         change(model).data.add_(1)
         trainer = trainer_for(with_lora(model, bias="all"), max_steps=2)
-        tk.transformers.attach(trainer, "run")
+        tk.transformers.attach(trainer, "run", **options)
         trainer.train()
         return weights_of(trainer.model)
 
@@ -239,8 +239,61 @@ def test_an_adapter_takes_its_share_of_the_base_and_knows_the_rest():
     assert_same(train_on(lambda model: model.transformer.h[0].ln_1.bias), first)
     cli("average", "run", "--last", 1, "-o", "adapter/")
     assert all(name.startswith("base_model.") for name in tk.open("adapter"))
-    with pytest.warns(tk.TensorkeepWarning, match="another base.*wpe.weight differs"):
+    with pytest.raises(tk.MismatchError, match=r"another base.*wpe.weight differs"):
         train_on(lambda model: model.transformer.wpe.weight)
+    train_on(lambda model: model.transformer.wpe.weight, may_differ="base")
+
+
+def train_adapted(model, steps=2, run="run"):
+    trainer = trainer_for(model, max_steps=steps)
+    tk.transformers.attach(trainer, run)
+    trainer.train()
+    return model.eval()
+
+
+def test_an_adapter_goes_on_with_its_base_in_another_dtype_but_not_with_another_scale():
+    train_adapted(with_lora(tiny_model()))
+    train_adapted(with_lora(tiny_model().bfloat16().float()), steps=4)
+    rescaled = with_lora(tiny_model())
+    rescaled.peft_config["default"].lora_alpha += 1
+    with pytest.raises(tk.MismatchError, match="may_differ='lora_alpha'"):
+        train_adapted(rescaled, steps=6)
+
+
+def test_a_step_knows_the_base_that_it_is_merged_into():
+    model = train_adapted(with_lora(tiny_model()), run=tk.Run("run", keep_resumable=1))
+    tiny_model().save_pretrained("base")
+    tiny_model().bfloat16().save_pretrained("narrow")
+    (tuned := tiny_model()).transformer.h[0].ln_1.weight.data.mul_(1.05)
+    tuned.save_pretrained("tuned")
+    cli("merge", "base", "run", "-o", "model/")
+    tokens = torch.arange(4)[None]
+    torch.testing.assert_close(type(tuned).from_pretrained("model")(tokens).logits, model(tokens).logits)
+    cli("merge", "narrow", "run", "-o", "narrow_model/")
+    cli("average", "run", "--last", 1, "-o", "adapter/")
+    for adapter in ("run", "adapter"):
+        assert "ln_1.weight" in refused("merge", "tuned", adapter, "-o", "other/")
+    cli("merge", "tuned", "run", "-o", "other/", "--may-differ", "base")
+
+
+@pytest.mark.parametrize("is_wrapped", [True, False])
+def test_an_exported_adapter_has_the_weights_that_were_unfrozen(is_wrapped):
+    model = with_lora(tiny_model())
+    if not is_wrapped:
+        config, model = model.peft_config["default"], tiny_model()
+        model.add_adapter(config)
+    for name, weight in model.named_parameters():
+        if ".ln_" in name or "wte" in name or "base_layer.weight" in name:
+            weight.requires_grad = True
+    train_adapted(model)
+    tiny_model().save_pretrained("base")
+    cli("average", "run", "--last", 1, "-o", "adapter/")
+    tokens = torch.arange(4)[None]
+    expected = model(tokens).logits
+    torch.testing.assert_close(peft.PeftModel.from_pretrained(tiny_model(), "adapter")(tokens).logits, expected)
+    for adapter in ("run", "adapter"):
+        cli("merge", "base", adapter, "-o", f"of_{adapter}/")
+        torch.testing.assert_close(type(tiny_model()).from_pretrained(f"of_{adapter}")(tokens).logits, expected)
 
 
 def test_the_export_has_the_last_configuration_and_no_moving_average():

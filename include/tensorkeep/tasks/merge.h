@@ -19,7 +19,8 @@ struct MergeOptions {
 
   /// They apply to every input. The result is always the model alone.
   Edits edits;
-  /// Settings, or whole side files, in which a fine-tune may differ from the base.
+  /// Settings, or whole side files, in which a fine-tune may differ from the base. "base" lets an adapter go into
+  /// another model than it was trained with, and "pooler" or "head" lets a classifier lack that.
   std::vector<std::string> may_differ;
   /// For a LoRA that does not record its alpha.
   std::optional<double> alpha;
