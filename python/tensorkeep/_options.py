@@ -26,7 +26,11 @@ class ReadingOptions(TypedDict, total=False):
     one_training: bool
 
 
-class WritingOptions(TypedDict, total=False):
+class _AgreementOptions(TypedDict, total=False):
+    may_differ: str | Sequence[str] | None
+
+
+class WritingOptions(_AgreementOptions, total=False):
     """What to change on the way to the output. Each is the command's option of that name; `format` is `--to`."""
 
     format: str | None
@@ -50,14 +54,13 @@ class WritingOptions(TypedDict, total=False):
     force: bool
 
 
-class ChoosingOptions(ReadingOptions, total=False):
+class ChoosingOptions(ReadingOptions, _AgreementOptions, total=False):
     """Which of a run's checkpoints to take. `mode` is `--min` or `--max`."""
 
     best: int | None
     last: int | None
     metric: str | None
     mode: Mode | None
-    may_differ: str | Sequence[str] | None
 
 
 class AverageOptions(ChoosingOptions, WritingOptions, total=False):

@@ -112,6 +112,7 @@ def convert(source: PathLike, output: PathLike, **options: "Unpack[WritingOption
     Args:
         format: By default, that of the output's extension, or else the source's.
         like: A model's folder, whose names, ties, configuration and tokenizer the output gets.
+        may_differ: Settings or side files in which `like` may differ from the source's own.
         dtype: Cast the model's floats.
         dequantize: Turn quantised tensors into floats, and drop their scales.
         part: The one model meant, where the save holds several, such as "ema". Without it a folder gets them all.

@@ -1,7 +1,9 @@
 #include "conventions/base_models.h"
 
 #include <algorithm>
+#include <map>
 
+#include "conventions/peft_settings.h"
 #include "conventions/wrappers.h"
 #include "core/pattern.h"
 #include "io/paths.h"
@@ -12,6 +14,24 @@ namespace {
 
 /// Words that come and go between versions: "language_model.model.layers" is "model.language_model.layers".
 constexpr std::string_view kFillerWords[] = {"model", "language_model", "text_model", "vision_model"};
+
+/// The names of a model of Transformers start with one of these, or with its type, if it has a head.
+constexpr std::string_view kFirstWords[] = {"model", "transformer", "bert", "roberta", "lm_head"};
+/// No model's names start with these.
+constexpr std::string_view kWordsOfTrainings[] = {"net", "network", "student"};
+
+/// Up to the first later word that a model's own names start with. Empty if there is none.
+std::string_view start_before_model(std::string_view name, std::string_view type) {
+  const auto words = split(name, '.');
+  if (words.empty() || words[0] == type) return "";
+  std::size_t length = 0;
+  for (const std::string_view word : words) {
+    if (length > 0 && (word == type || std::ranges::count(kFirstWords, word) > 0)) return name.substr(0, length);
+    length += word.size() + 1;
+  }
+  const bool is_of_training = words.size() > 1 && std::ranges::count(kWordsOfTrainings, words[0]) > 0;
+  return is_of_training ? name.substr(0, words[0].size() + 1) : "";
+}
 
 /// What Transformers renames as it loads, in this order.
 constexpr std::pair<std::string_view, std::string_view> kRenamedOnLoad[] = {
@@ -196,12 +216,40 @@ bool TransposedLayers::includes(std::string_view weight) const {
   return has_conv1d_ ? *has_conv1d_ && is_weight_of_any(weight, kConv1dLayers) : flag_;
 }
 
+std::string foreign_start_of_names(const Checkpoint& model, const Value& config) {
+  const std::string type = replace_all(config["model_type"].str_or(""), "-", "_");
+  // A model that brings its own code may have any names.
+  if (type.empty() || !config["auto_map"].is_null()) return "";
+  std::map<std::string_view, std::size_t> counts;
+  for (const Tensor& tensor : model.tensors) {
+    if (const std::string_view start = start_before_model(tensor.name, type); !start.empty()) ++counts[start];
+  }
+  if (counts.empty()) return "";
+  const std::string_view start =
+      std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
+  // A model of several models has theirs inside it: Llava's "language_model.model.", or ColPali's "vlm.model.".
+  const bool has_towers = std::ranges::any_of(config.entries(), [](const Value::Entry& entry) {
+    return entry.second.is(Value::Kind::kMap) && !entry.second["model_type"].is_null();
+  });
+  const std::string_view word = start.substr(0, start.find('.'));
+  if (!config[word].is_null() || !config[text("{}_config", word)].is_null()) return "";
+  // It is itself a wrapper around Gemma 3.
+  if (type == "shieldgemma2" && start == "model.") return "";
+  const auto with_start =
+      std::ranges::count_if(model.tensors, [&](const Tensor& tensor) { return tensor.name.starts_with(start); });
+  const bool is_foreign =
+      has_towers ? with_start == std::ssize(model.tensors) : 2 * with_start > std::ssize(model.tensors);
+  return is_foreign ? std::string(start) : "";
+}
+
 std::string_view lacking_from_classifier(const Value& config, const Checkpoint& merged, const Value& adapter_config) {
   if (adapter_config["task_type"] != Value("SEQ_CLS") || config["model_type"].is_null()) return "";
   const auto has = [&](std::string_view word) {
     return std::ranges::any_of(merged.tensors, [&](const Tensor& tensor) { return contains(tensor.name, word); });
   };
-  if (!has("classifi") && !has("score.")) return "head";
+  // A head of another name, such as XLNet's, is among the modules that were asked to be saved.
+  const auto is_saved = [&](const Tensor& tensor) { return is_in_saved_module(adapter_config, tensor.name); };
+  if (!has("classifi") && !has("score.") && std::ranges::none_of(merged.tensors, is_saved)) return "head";
   const std::string type = config["model_type"].str_or("");
   const bool pools = type == "bert" || type == "albert" || type.starts_with("deberta");
   return pools && !has("pooler.") ? "pooler" : "";

@@ -15,6 +15,10 @@ namespace tensorkeep {
 /// name in memory is the one to look for. Forms that differ only by a prefix, up to a dot, may meet too.
 std::vector<std::string> comparable_forms(const std::string& name);
 
+/// What a training has put before the names that the loader of `config` knows: "net." in "net.model.norm.weight". Empty
+/// if nothing shows that there is such a start, or most of the tensors lack it.
+std::string foreign_start_of_names(const Checkpoint& model, const Value& config);
+
 /// The names that a layer's weight may have: "attention.weight", or "attention.in_proj_weight".
 std::vector<std::string> weight_names_of(const std::string& module);
 

@@ -67,6 +67,46 @@ namespace {
 
 constexpr std::string_view kQuantisationSettings[] = {"quantization_config", "compression_config"};
 
+constexpr std::string_view kSettingsForLoaders[] = {
+    "architectures",       "auto_map",           "tokenizer_class",  // A configuration that was saved alone has none
+    "bos_token_id",        "eos_token_id",       "pad_token_id",     // The Trainer takes them from the tokenizer
+    "quantization_config", "compression_config",                     // They follow the tensors
+};
+
+/// What Qwen2-VL and its like had at the top before they had a "text_config".
+constexpr std::string_view kSettingsOfText[] = {"rope_theta", "rope_scaling", "hidden_act", "rms_norm_eps",
+                                                "num_attention_heads"};
+
+/// Sets `key` to the first of these settings that there is.
+void take_first_of(const Value& settings, std::initializer_list<std::string_view> old_keys, const Value& into,
+                   std::string_view key) {
+  for (const std::string_view old_key : old_keys) {
+    if (!settings[old_key].is_null()) return into.set(key, settings[old_key]);
+  }
+}
+
+/// What Transformers 5 makes of the settings of version 4. Empty if there are none.
+Value rope_parameters_from(const Value& settings) {
+  const Value& scaling = settings["rope_scaling"];
+  const Value parameters = scaling.is(Value::Kind::kMap) ? scaling.shallow_copy() : Value::map();
+  take_first_of(settings, {"rope_theta", "global_rope_theta", "rotary_emb_base"}, parameters, "rope_theta");
+  take_first_of(settings, {"partial_rotary_factor", "rotary_pct"}, parameters, "partial_rotary_factor");
+  if (parameters.entries().empty()) return parameters;
+  std::string type = parameters["rope_type"].str_or(parameters["type"].str_or("default"));
+  if (type == "mrope") type = "default";
+  if (!parameters["long_factor"].is_null()) type = "longrope";  // Phi-3 called it "su" or "yarn".
+  parameters.erase("type");
+  parameters.set("rope_type", type);
+  return parameters;
+}
+
+/// Gemma 3 and ModernBERT have them for each kind of layer.
+Value rope_parameters_by_layer_from(const Value& settings) {
+  const Value sliding = Value::map();
+  take_first_of(settings, {"rope_local_base_freq", "local_rope_theta"}, sliding, "rope_theta");
+  return Value::map({{"full_attention", rope_parameters_from(settings)}, {"sliding_attention", sliding}});
+}
+
 /// The configuration, and those of its towers, such as "text_config".
 std::vector<Value> levels_of(const Value& config) {
   if (!config.is(Value::Kind::kMap)) return {};
@@ -88,6 +128,32 @@ void add_stated_blocks(const Value& settings, std::set<std::vector<std::int64_t>
 }
 
 }  // namespace
+
+Value with_settings_placed_like(const Value& settings, const Value& other) {
+  const Value placed = settings.shallow_copy();
+  if (settings["text_config"].is_null() && other["text_config"].is(Value::Kind::kMap)) {
+    const Value of_text = Value::map();
+    for (const std::string_view key : kSettingsOfText) take_first_of(settings, {key}, of_text, key);
+    placed.set("text_config", of_text);
+  }
+  // Later versions write null for a window that is not used.
+  if (settings["use_sliding_window"] == Value(false)) placed.erase("sliding_window");
+  if (!settings["rope_parameters"].is_null()) return placed;
+  if (const Value& theirs = other["rope_parameters"]; theirs.is(Value::Kind::kMap)) {
+    const bool is_by_layer = !theirs["full_attention"].is_null();
+    placed.set("rope_parameters",
+               is_by_layer ? rope_parameters_by_layer_from(settings) : rope_parameters_from(settings));
+    placed.erase("rope_theta");
+    placed.erase("rope_scaling");
+  } else if (other["rope_scaling"].is(Value::Kind::kMap) && settings["rope_scaling"].is_null() &&
+             settings["text_config"].is_null()) {
+    // A version that does not know the setting does not scale.
+    placed.set("rope_scaling", {});
+  }
+  return placed;
+}
+
+std::span<const std::string_view> settings_for_loaders() { return kSettingsForLoaders; }
 
 StatedQuantisation stated_quantisation(const Value& config) {
   StatedQuantisation stated;

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "tensorkeep/core/value.h"
 
@@ -27,6 +30,13 @@ bool is_version_setting(std::string_view key);
 
 /// A setting's value without what is accidental in it: the order of a set, or how an adapter was started.
 Value essence_of_setting(std::string_view key, const Value& value);
+
+/// A copy of `settings`, in which those that have moved between versions of Transformers lie where `other` has them.
+/// Both are maps.
+Value with_settings_placed_like(const Value& settings, const Value& other);
+
+/// Settings of "config.json" that tell a loader or a generation what to do, and leave the model's function alone.
+std::span<const std::string_view> settings_for_loaders();
 
 /// What a "config.json" says of the codes that its loader is to expect.
 struct StatedQuantisation {

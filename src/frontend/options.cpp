@@ -128,6 +128,7 @@ SaveOptions save_options_from(const Settings& settings) {
   if (!options.quantise && dtype_quantises(settings)) options.quantise = dtype_from(settings, "dtype");
   settings.read("to", options.format);
   settings.read("like", options.like);
+  options.may_differ = settings.all("may_differ");
   settings.read("shard", options.shard);
   settings.read("force", options.force);
   settings.read("in_place", options.in_place);

@@ -44,8 +44,11 @@ class SettingComparer {
   /// In a vocabulary the keys are tokens, and "dropout" is one like any other.
   void compare(const Value& ours, const Value& theirs, const std::string& path, bool keys_are_tokens) {
     if (difference || ours == theirs) return;
-    if (ours.is(Value::Kind::kMap) && theirs.is(Value::Kind::kMap))
-      return compare_maps(ours, theirs, path, keys_are_tokens);
+    if (ours.is(Value::Kind::kMap) && theirs.is(Value::Kind::kMap)) {
+      if (same_library_ || keys_are_tokens) return compare_maps(ours, theirs, path, keys_are_tokens);
+      return compare_maps(with_settings_placed_like(ours, theirs), with_settings_placed_like(theirs, ours), path,
+                          false);
+    }
     if (ours.is_sequence() && theirs.is_sequence() && ours.items().size() == theirs.items().size()) {
       for (std::size_t i = 0; i < ours.items().size(); ++i)
         compare(ours.item(i), theirs.item(i), path, keys_are_tokens);
@@ -135,6 +138,22 @@ void require_comparable_tokenizers(const Save& newest, const Save& other, const 
       other.path, some_of(theirs), newest.path, some_of(ours), printable(ours[0]));
 }
 
+/// From each token of a "tokenizer.json" to its id.
+Value ids_of_tokens(const Value& tokenizer) {
+  std::map<std::string, Value> ids;
+  const Value& vocabulary = tokenizer["model"]["vocab"];
+  if (vocabulary.is_sequence()) {
+    // Unigram's pieces, each with its score.
+    for (std::size_t id = 0; id < vocabulary.items().size(); ++id) ids[vocabulary.item(id).item(0).str()] = id;
+  } else {
+    for (const auto& [token, id] : vocabulary.entries()) ids[token.str()] = id;
+  }
+  for (const Value& added : tokenizer["added_tokens"].items()) ids[added["content"].str_or("")] = added["id"];
+  const Value by_token = Value::map();
+  for (const auto& [token, id] : ids) by_token.add(token, id);
+  return Value::map({{"vocab", by_token}});
+}
+
 }  // namespace
 
 void require_same_settings(std::string_view name, const std::string& our_path, const Value& ours,
@@ -165,6 +184,22 @@ void require_same_configuration(const Save& newest, const Save& other, const std
     if (std::ranges::count(may_differ, name) > 0 || std::ranges::count(may_differ, file.name) > 0) continue;
     if (other.find_file(file.name))
       require_same_file(newest.path_of(file.name), other.path_of(file.name), may_differ, context);
+  }
+}
+
+void require_same_vocabulary(const Save& ours, const Save& theirs, const std::vector<std::string>& may_differ,
+                             const Context& context) {
+  for (const std::string& name : vocabularies_of(ours)) {
+    if (!theirs.find_file(name) || std::ranges::count(may_differ, name) > 0) continue;
+    if (name != "tokenizer.json") {
+      require_same_file(ours.path_of(name), theirs.path_of(name), may_differ, context);
+      continue;
+    }
+    const auto ids_in = [&](const std::string& path) {
+      return with_context(path, [&] { return ids_of_tokens(parse_json(context.fs->read(path))); });
+    };
+    require_same_settings(name, ours.path_of(name), ids_in(ours.path_of(name)), theirs.path_of(name),
+                          ids_in(theirs.path_of(name)), may_differ, context);
   }
 }
 

@@ -19,6 +19,10 @@ void require_same_settings(std::string_view name, const std::string& our_path, c
                            const std::string& their_path, const Value& theirs,
                            const std::vector<std::string>& may_differ, const Context& context);
 
+/// The same for the tokens' ids alone. All else in a tokenizer changes its form when it is loaded and saved again.
+void require_same_vocabulary(const Save& ours, const Save& theirs, const std::vector<std::string>& may_differ,
+                             const Context& context);
+
 /// The same for what a model's own file says of it, such as the vocabulary in a .nemo archive.
 void require_same_origin(const Checkpoint& ours, const Checkpoint& theirs);
 

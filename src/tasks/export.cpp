@@ -2,14 +2,18 @@
 
 #include <set>
 
+#include "conventions/base_models.h"
+#include "conventions/configurations.h"
 #include "conventions/file_names.h"
 #include "formats/claims.h"
 #include "io/paths.h"
 #include "ops/dequantise.h"
 #include "ops/fit.h"
 #include "ops/model_only.h"
+#include "ops/rename.h"
 #include "saves/agreement.h"
 #include "saves/survey.h"
+#include "tasks/adapters.h"
 #include "tasks/output_format.h"
 #include "tasks/shared_output.h"
 #include "tensorkeep/core/text.h"
@@ -234,10 +238,49 @@ class Exporter {
   std::set<std::string> carried_over_;
 };
 
+/// Null unless it says which class of model it is for: a training's own settings may have the same name.
+Value model_configuration_of(const Save& save, const Part& part, FileSystem& fs) {
+  const Value config = configuration_of(save, part, "config.json", fs);
+  return config["model_type"].is_null() && config["_class_name"].is_null() ? Value() : config;
+}
+
+/// The weights must compute with the other folder's side files what they did with their own.
+void require_same_function(const Save& own, const PartOutput& model, const Save& like,
+                           std::vector<std::string> may_differ, const Context& context) {
+  require_same_vocabulary(own, like, may_differ, context);
+  const std::string name = "config.json";
+  if (model.checkpoint.side_files.contains(name) || std::ranges::count(may_differ, name) > 0) return;
+  const Value ours = model_configuration_of(own, model.part, *context.fs);
+  const Value theirs = model_configuration_of(like, like.parts[0], *context.fs);
+  if (ours.is_null() || theirs.is_null()) return;
+  may_differ.insert(may_differ.end(), settings_for_loaders().begin(), settings_for_loaders().end());
+  require_same_settings(name, own.path_of(join_path(model.part.subfolder, name)), ours,
+                        like.path_of(join_path(like.parts[0].subfolder, name)), theirs, may_differ, context);
+}
+
+/// For a folder that has no weights to show the names, so that only its configuration can.
+void remove_foreign_start(Checkpoint& model, const Save& like, const Context& context) {
+  const std::string start = foreign_start_of_names(model, model_configuration_of(like, like.parts[0], *context.fs));
+  if (start.empty()) return;
+  std::vector<std::string> others;
+  for (const Tensor& tensor : model.tensors) {
+    if (!tensor.name.starts_with(start)) others.push_back(tensor.name);
+  }
+  if (!others.empty()) {
+    fail<MismatchError>(
+        "the loader of {} would not know names that start with {}, and beside those there are {}\n  hint: leave these "
+        "out with --drop; or, if it does know them, give --may-differ 'names'",
+        like.path, quote(start), some_of(others));
+  }
+  rename_tensors(model, [&](const Tensor& tensor) { return tensor.name.substr(start.size()); });
+  context.note(text("renamed the start {} to {}", quote(start), quote("")));
+}
+
 /// The folder that `options.like` names stands in for the model's own save.
-std::string write_like(Checkpoint model, const Save& own, const std::string& output, const SaveOptions& options,
+std::string write_like(PartOutput given, const Save& own, const std::string& output, const SaveOptions& options,
                        const Context& context) {
   FileSystem& fs = *context.fs;
+  Checkpoint& model = given.checkpoint;
   std::vector<Save> sources{with_side_files(survey(fs, options.like), fs)};
   Save& like = sources[0];
   exclude_output(like, output, fs);
@@ -255,9 +298,14 @@ std::string write_like(Checkpoint model, const Save& own, const std::string& out
           own.path, like.path);
   }
   if (like.parts.empty()) {
+    like.parts.push_back({.name = "model", .file = "model", .is_main = true});
+    // What save_pretrained() wrote has the loader's names.
+    const bool has_own_names =
+        main_file_preference(base_name(given.part.file)) && !model_configuration_of(own, given.part, fs).is_null();
+    if (!has_own_names && std::ranges::count(options.may_differ, "names") == 0)
+      remove_foreign_start(model, like, context);
     context.note(text("{} holds no weights, so the names were not checked: its loader must know ones such as {}",
                       like.path, quote(model.tensors.empty() ? "" : model.tensors[0].name)));
-    like.parts.push_back({.name = "model", .file = "model", .is_main = true});
   } else {
     const Checkpoint pattern = open_part(fs, like, like.parts[0]);
     model = fit_to(std::move(model), select(pattern, {.model_only = true}), context);
@@ -269,6 +317,8 @@ std::string write_like(Checkpoint model, const Save& own, const std::string& out
     // So that they are not replaced.
     model.files.insert(model.files.end(), pattern.files.begin(), pattern.files.end());
   }
+  // One file gets no side files.
+  if (!names_a_file(output)) require_same_function(own, given, like, options.may_differ, context);
   // What else lies in a training's folder is no part of the model.
   if (!like.inner_run.empty()) std::erase_if(like.files, [](const SaveFile& file) { return contains(file.name, "/"); });
   model.was_dequantised = std::ranges::none_of(model.tensors, holds_codes);
@@ -315,7 +365,7 @@ SaveOptions for_model_folder(SaveOptions options, const std::string& output) {
 
 std::string write_export(std::vector<PartOutput> outputs, const std::vector<Save>& sources, const std::string& output,
                          const SaveOptions& options, const Context& context) {
-  if (!options.like.empty()) return write_like(std::move(outputs[0].checkpoint), sources[0], output, options, context);
+  if (!options.like.empty()) return write_like(std::move(outputs[0]), sources[0], output, options, context);
   std::vector<Save> with_tokenizer = sources;
   if (auto run = tokenizer_of_run(sources[0], *context.fs)) with_tokenizer.push_back(*std::move(run));
   Exporter exporter(std::move(outputs), with_tokenizer, output, options, context);

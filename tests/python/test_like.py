@@ -1,5 +1,6 @@
 """`--like`: a folder that `from_pretrained` loads, from a training that had its own names."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -120,3 +121,40 @@ def test_the_base_is_never_replaced_and_may_lack_weights():
     Path("base/model.safetensors").unlink()
     assert "not checked" in cli("convert", "last.pt", "model", "--like", "base").stderr
     assert_loads_as("model", gpt2(1))
+
+
+def test_a_configuration_under_which_the_weights_compute_something_else_is_refused():
+    gpt2().save_pretrained("base")
+    gpt2(1, activation_function="relu", pad_token_id=3).save_pretrained("trained")
+    assert "--may-differ 'activation_function'" in refused("convert", "trained", "model/", "--like", "base")
+    assert not Path("model").exists()
+    cli("convert", "trained", "weights.safetensors", "--like", "base")
+    cli("convert", "trained", "model/", "--like", "base", "--may-differ", "activation_function")
+    tk.convert("trained", "again/", like="base", may_differ="config.json")
+    assert_loads_as("model", gpt2(1))
+
+
+def test_a_tokenizer_must_have_the_same_ids_in_whatever_form():
+    def save(folder, vocabulary, **more):
+        gpt2(1).save_pretrained(folder)
+        Path(folder, "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary, **more}}))
+
+    save("base", {"a": 0, "b": 1}, merges=["a b"])
+    save("saved_again", {"b": 1, "a": 0}, merges=[["a", "b"]], ignore_merges=False)
+    save("swapped", {"a": 1, "b": 0}, merges=["a b"])
+    cli("convert", "saved_again", "model/", "--like", "base")
+    assert "--may-differ 'tokenizer.json'" in refused("convert", "swapped", "other/", "--like", "base")
+
+
+@pytest.mark.parametrize("start", ["net.", "model.", "student.lm."])
+def test_a_configuration_alone_shows_what_a_training_has_put_before_the_names(start):
+    gpt2().config.save_pretrained("base")
+    weights = {start + name: one for name, one in gpt2(1).state_dict().items()}
+    torch.save({"state_dict": weights}, "last.ckpt")
+    cli("convert", "last.ckpt", "model/", "--like", "base")
+    assert_loads_as("model", gpt2(1))
+    torch.save({"state_dict": weights | {"probe.weight": torch.ones(2, 2)}}, "more.ckpt")
+    assert "probe.weight" in refused("convert", "more.ckpt", "other/", "--like", "base")
+    cli("convert", "more.ckpt", "other/", "--like", "base", "--drop", "probe")
+    assert_loads_as("other", gpt2(1))
+    cli("convert", "more.ckpt", "kept/", "--like", "base", "--may-differ", "names")

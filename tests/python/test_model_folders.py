@@ -150,3 +150,28 @@ def test_diff_compares_every_part():
         model_folder(f"{name}/head", value)
     assert [one["name"] for one in tk.diff("a", "b").changed] == ["head/w"]
     assert tk.diff("a", "b", part="model")
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    ("kind", "old"),
+    [
+        ("llama", {"rope_theta": 5e5, "rope_scaling": None}),
+        ("llama", {"rope_theta": 1e4, "rope_scaling": {"type": "linear", "factor": 8.0}}),
+        ("gpt_neox", {"rotary_emb_base": 500, "rotary_pct": 0.5}),
+        ("gemma3_text", {"rope_theta": 1e6, "rope_local_base_freq": 500}),
+        ("modernbert", {"global_rope_theta": 500, "local_rope_theta": 1e4}),
+        ("qwen2_vl", {"rope_theta": 500, "rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]}}),
+    ],
+)
+def test_settings_that_have_moved_between_versions_are_compared(kind, old):
+    import transformers
+
+    model_folder("old", config={"model_type": kind, "transformers_version": "4.40.0", **old})
+    for name in ("same", "other"):
+        model_folder(name)
+    transformers.AutoConfig.from_pretrained("old").save_pretrained("same")
+    transformers.AutoConfig.for_model(kind).save_pretrained("other")
+    for order in (1, -1):
+        cli("average", *["old", "same"][::order], "-o", f"mean{order}/")
+        assert "rope_parameters" in refused("average", *["old", "other"][::order], "-o", "wrong/")

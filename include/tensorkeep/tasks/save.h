@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tensorkeep/core/checkpoint.h"
 #include "tensorkeep/io/file_system.h"
@@ -24,6 +25,9 @@ struct SaveOptions {
   std::string like;
   /// "R/N" or "auto": N processes make this same call, and each writes some of the output's safetensors files.
   std::string shard;
+  /// Settings, or whole side files, in which `like` may differ from the model's own save. "names" keeps the model's
+  /// names where `like` has only a configuration.
+  std::vector<std::string> may_differ;
 };
 
 /// The format that save() would write.

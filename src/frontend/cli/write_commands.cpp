@@ -168,8 +168,8 @@ Options keras_edit_options() {
 std::vector<Command> write_commands() {
   const Option output = required(option("-o,--output", "OUT", "The file or folder to write"));
   const Option same_as_out = option("-o,--output", "OUT", "The same, as an option");
-  const Option may_differ =
-      repeatable(option("--may-differ", "NAME", "A setting or side file that may differ between the inputs"));
+  const Option may_differ = repeatable(
+      option("--may-differ", "NAME", "A setting or side file that may differ between the inputs, or in --like"));
   const Option alpha = option("--lora-alpha", "A", "LoRA's alpha, where no file records it");
   return {
       {"average",
@@ -214,7 +214,7 @@ std::vector<Command> write_commands() {
        {"convert last.ckpt model.safetensors --model-only --dtype bfloat16",
         "convert model.keras web --to tfjs --quantize uint8", "convert cmodel.h5 inference.h5 --trim-ctc"},
        Options{positional("IN", "Any checkpoint, model folder or run"),
-               optional(positionals("OUT", "The file or folder to write")), same_as_out} +
+               optional(positionals("OUT", "The file or folder to write")), same_as_out, may_differ} +
            edit_options(),
        run_convert},
       {"split",
