@@ -16,20 +16,6 @@ Role parse_role(std::string_view name) {
   fail("there is no role {}\n  hint: a role is model, optimizer or other", quote(name));
 }
 
-std::string_view name_of(TensorKind kind) {
-  switch (kind) {
-    case TensorKind::kWeight: return "weight";
-    case TensorKind::kBuffer: return "buffer";
-    case TensorKind::kVariance: return "variance";
-    case TensorKind::kUnitVector: return "unit vector";
-    case TensorKind::kCounter: return "counter";
-    case TensorKind::kScale: return "scale";
-    case TensorKind::kBookkeeping: return "bookkeeping";
-    case TensorKind::kPlaceholder: return "placeholder";
-  }
-  return "";
-}
-
 std::string_view name_of(Framework framework) {
   switch (framework) {
     case Framework::kUnknown: return "";

@@ -34,8 +34,6 @@ enum class TensorKind : std::uint8_t {
   kPlaceholder,  ///< A weight of shape [0], whose values lie elsewhere.
 };
 
-std::string_view name_of(TensorKind kind);
-
 /// Whose names and weight layouts a checkpoint has.
 enum class Framework : std::uint8_t { kUnknown, kPyTorch, kTensorFlow, kFlax, kOnnx, kGgml };
 
