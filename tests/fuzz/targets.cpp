@@ -13,9 +13,11 @@
 #include "formats/keras/keras.h"
 #include "formats/manifest.h"
 #include "formats/tfjs/tfjs.h"
+#include "frontend/report/divergence.h"
 #include "io/crc.h"
 #include "io/cursor.h"
 #include "io/paths.h"
+#include "runs/curves.h"
 #include "runs/list.h"
 #include "store/ledger.h"
 #include "tensorkeep/core/text.h"
@@ -130,6 +132,9 @@ void exercise_run(const Files& files, const RunOptions& options) {
   const Context context = over(files);
   const Listing listing = list_run(*context.fs, "/run", options, Detail::kScores);
   plan_retention(listing, {.keep_last = 1});
+  // With room for so few values, the curves are thinned out too.
+  for (const Curve& curve : curves_of_run(*context.fs, "/run", listing, options, 40).curves)
+    find_divergence(curve, true);
   resolve(listing, {}).order(listing.entries);
 }
 
