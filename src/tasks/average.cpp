@@ -260,7 +260,7 @@ Average write_average(Choice choice, const std::string& output, const AverageOpt
                       (output.ends_with('/') || context.fs->is_directory(output) ||
                        (is_model_folder(choice.saves.back()) && !names_a_file(output)));
       const bool is_for_loader = makes_adapter || !save_options.like.empty() ||
-                                 makes_model_folder(choice.saves.back(), *part.part, input, output);
+                                 makes_model_folder(choice.saves.back(), *part.part, input, output, save_options);
       if (format.empty())
         format = output_format(input, output, is_for_loader ? for_model_folder(save_options, output) : save_options);
       if (is_for_loader) return true;
@@ -309,7 +309,7 @@ Checkpoint note_inputs(Average average, const Observer& observer) {
   chosen.reserve(average.inputs.size());
   for (const Ingredient& input : average.inputs)
     chosen.push_back(base_name(input.path) + (input.score ? text(" ({} {:g})", average.metric, *input.score) : ""));
-  observer.note(text("the weights are the average of {}", join(chosen, ", ")));
+  observer.note(text("the weights are {} {}", chosen.size() == 1 ? "those of" : "the average of", join(chosen, ", ")));
   return std::move(average.checkpoint);
 }
 

@@ -353,7 +353,11 @@ std::vector<PartChoice> parts_for_output(const Save& save, const std::string& wa
   return all;
 }
 
-bool makes_model_folder(const Save& save, const Part& part, const Checkpoint& checkpoint, const std::string& output) {
+bool makes_model_folder(const Save& save, const Part& part, const Checkpoint& checkpoint, const std::string& output,
+                        const SaveOptions& options) {
+  // Joined pieces get a loader's name, such as "model.safetensors", and the configuration may be copied in later.
+  const bool is_for_loaders = options.format.empty() || writable_format(options.format).fits_model_folder;
+  if (!part.pieces.empty() && output.ends_with('/') && is_for_loaders) return true;
   const bool is_for_resuming = find_format(checkpoint.format)->is_run_step || !part.pieces.empty();
   return is_for_resuming && is_model_folder(save) && !names_a_file(output);
 }

@@ -52,7 +52,10 @@ Checkpoint choose_weights(const std::string& path, const SourceModel& source, co
                           const Context& context) {
   const AverageOptions& choice = options.choice;
   if (averages(choice)) {
-    return note_inputs(averaged({options.weights.empty() ? path : options.weights}, choice, context), context);
+    // The graph takes only what it needs, so counts of the checkpoints' other tensors would mislead.
+    Context without_tallies = context;
+    without_tallies.on_tally = [](const Tally&) {};
+    return note_inputs(averaged({options.weights.empty() ? path : options.weights}, choice, without_tallies), context);
   }
   if (options.weights.empty())
     return restructure(source.variables.value_or(Checkpoint{.path = source.graph_path}), choice.edits, context);

@@ -380,7 +380,7 @@ Merge merge(const std::string& base, const std::vector<std::string>& others, con
     SaveOptions settled = save_options;
     for (const PartChoice& part : parts_for_output(task.base(), task.base_part_name(), output, save_options, context)) {
       outputs.push_back({*part.part, task.merge_part(part), !task.base_part_name().empty()});
-      if (makes_model_folder(task.base(), *part.part, outputs.back().checkpoint, output))
+      if (makes_model_folder(task.base(), *part.part, outputs.back().checkpoint, output, save_options))
         settled = for_model_folder(save_options, output);
     }
     Merge result = task.result();
