@@ -16,14 +16,27 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 import torch
-from support import ROOT, unpack_real_run
+from support import ROOT, truncate, unpack_real_run
 from torchdata.stateful_dataloader import StatefulDataLoader
 from transformers import LlamaForCausalLM
 
 import tensorkeep as tk
 
 X = np.random.default_rng(0).normal(size=(10, 2)).astype("f")
-UNIGRAMS = "\\data\\\nngram 1=3\n\n\\1-grams:\n-1\t<s>\n-1\t</s>\n-1\ta\n\n\\end\\\n"
+UNIGRAMS = "\\data\\\nngram 1=4\n\n\\1-grams:\n-1\t<s>\n-1\t</s>\n-1\ta\n-1\tcat\n\n\\end\\\n"
+EVALUATOR = "import sys; print(f\"wer={0.1 + 12 / int(sys.argv[-1].split('-')[-3]):.2f}\")"
+#: From a folder's name under runs/ to its archive in tests/fixtures.
+REAL_RUNS = {
+    "trainer": "huggingface",
+    "lora": "huggingface_lora",
+    "zero3": "deepspeed_zero3",
+    "reused": "huggingface_reused",
+    "lightning": "lightning",
+    "accelerate": "accelerate",
+    "diffusers": "diffusers",
+    "orbax": "orbax",
+    "wandb": "wandb",
+}
 
 
 def keras_model():
@@ -57,26 +70,75 @@ def write_tensorflow_runs(folder):
     (folder / "runs/asr/metrics.csv").write_text("checkpoint,wer\nckpt-1,0.3\nckpt-2,0.1\nckpt-3,0.2\n")
 
 
-def write_zero_run(folder):
-    (folder / "zero").mkdir()
+def place_real_runs(folder):
+    """What the real trainers wrote, and the models that the LoRA and the ZeRO run belong to."""
+    for name, fixture in REAL_RUNS.items():
+        (folder / "unpacked" / name).mkdir(parents=True)
+        with contextlib.chdir(folder / "unpacked" / name):
+            unpack_real_run(fixture)
+            shutil.move("run", folder / "runs" / name)
+    shutil.move(folder / "unpacked/lora/truth/base", folder / "bert")
     (folder / "base").mkdir()
-    with contextlib.chdir(folder / "zero"):
-        expected = unpack_real_run("deepspeed_zero3")
-        shutil.move("run", folder / "runs/zero3")
-        shutil.move(expected["model"][expected["saves"][0]], folder / "base/model.safetensors")
+    shutil.move(folder / "unpacked/zero3/truth/global_step4.safetensors", folder / "base/model.safetensors")
     (folder / "base/config.json").write_text("{}")
+    shutil.rmtree(folder / "unpacked")
 
 
 def write_fine_tunes(folder):
     adapted_models.save_base(folder=folder / "llama")
     base = functools.partial(LlamaForCausalLM.from_pretrained, folder / "llama")
     for name in ("maths", "code"):
-        adapted_models.train(base()).save_pretrained(folder / name)
-    for seed, name in enumerate(("runs/lora", "sweep/fast", "sweep/slow")):
+        model = base()
+        for weight in model.parameters():
+            weight.data += 0.002 * torch.randn_like(weight)
+        model.save_pretrained(folder / name)
+    for seed, name in enumerate(("sweep/fast", "sweep/slow")):
         model = adapted_models.adapt(base(), seed)
         with tk.Run(folder / name) as run:
-            for step in (1, 2, 3):
-                run.save(step, {"model": adapted_models.train(model)}, {"val_loss": seed + 1 / step})
+            for step in (100, 200, 300):
+                run.save(step, {"model": adapted_models.train(model)}, {"val_loss": 0.2 * seed + 100 / step})
+
+
+def write_plain_loops(folder):
+    """Numbered files of `torch.save`, and a run of tensorkeep's own."""
+    torch.manual_seed(0)
+    for name in ("runs/loop", "runs/gan"):
+        (folder / name).mkdir()
+    model, losses = torch.nn.Linear(64, 64), {1: 0.92, 2: 0.61, 3: 0.48, 4: 0.53}
+    optimizer = torch.optim.Adam(model.parameters())
+    with tk.Run(folder / "runs/own", metric="val_loss") as run:
+        for epoch, loss in losses.items():
+            model(torch.randn(64)).sum().backward()
+            optimizer.step()
+            run.save(100 * epoch, {"model": model, "optimizer": optimizer}, {"val_loss": loss})
+            state = {"model": model.state_dict(), "centers": torch.randn(4), "epoch": epoch}
+            torch.save(state, folder / f"runs/loop/epoch_{epoch}.pt")
+            for network in "GD":
+                torch.save(model.state_dict(), folder / f"runs/gan/{network}_{epoch}000.pt")
+    lines = [f"epoch {epoch} train_loss={1 / epoch:.2f} val_loss={loss}\n" for epoch, loss in losses.items()]
+    (folder / "slurm-4711.out").write_text("".join(lines))
+    (folder / "eval.py").write_text(EVALUATOR)
+
+
+def write_quantised(folder):
+    """A model in FP8, with one scale a tensor, and the model that it was made from."""
+    weight = torch.randn(16, 16)
+    scale = weight.abs().max() / 448
+    codes = {"fc.weight": (weight / scale).to(torch.float8_e4m3fn), "fc.weight_scale": scale}
+    for name, tensors in {"original": {"fc.weight": weight}, "model-fp8": codes}.items():
+        (folder / name).mkdir()
+        tk.save(tensors, folder / name / "model.safetensors")
+
+
+def write_broken_runs(folder):
+    for name, source in {"damaged": "trainer", "killed": "trainer", "copied": "own"}.items():
+        shutil.copytree(folder / "runs" / source, folder / "runs" / name)
+    truncate(folder / "runs/damaged/checkpoint-12/model.safetensors", 3000)
+    for path in (folder / "runs/killed").iterdir():
+        if path.is_file():
+            path.unlink()
+    (folder / "runs/killed/checkpoint-20/trainer_state.json").unlink()
+    shutil.rmtree(folder / "runs/copied/tensorkeep-journal")
 
 
 def write_speech_toolkits(folder):
@@ -94,15 +156,19 @@ def write_speech_toolkits(folder):
             {"model": model, "model_avg": copy.deepcopy(model), **counters}, folder / f"zipformer/exp/epoch-{epoch}.pt"
         )
         torch.save(
-            {"state_dict": weights}, folder / f"experiment/checkpoints/asr--val_wer=0.{epoch}1-epoch={epoch}.ckpt"
+            {"state_dict": weights}, folder / f"experiment/checkpoints/asr--val_wer=0.{31 - epoch}-epoch={epoch}.ckpt"
         )
 
 
 def lay_out(folder):
+    keras.utils.set_random_seed(0)
     shutil.copytree(ROOT / "examples/run", folder / "examples/run")
     (folder / "runs/tf").mkdir(parents=True)
     write_tensorflow_runs(folder)
-    write_zero_run(folder)
+    place_real_runs(folder)
+    write_plain_loops(folder)
+    write_quantised(folder)
+    write_broken_runs(folder)
     write_fine_tunes(folder)
     write_speech_toolkits(folder)
     model = keras_model()
@@ -110,8 +176,9 @@ def lay_out(folder):
     model.save(folder / "model.keras")
     keras_models.ctc(tf_keras)[0].save(folder / "ctc_model.h5")
     np.savez(folder / "in.npz", x=X)
-    np.save(folder / "scores.npy", 5 * np.eye(3))
-    (folder / "vocab.json").write_text(json.dumps({"<pad>": 0, "|": 1, "a": 2}))
+    labels = ["<pad>", "|", "a", "c", "t"]
+    np.save(folder / "scores.npy", 9 * np.eye(5)[[2, 1, 3, 3, 0, 2, 4]])
+    (folder / "vocab.json").write_text(json.dumps({label: index for index, label in enumerate(labels)}))
     (folder / "3gram.arpa.gz").write_bytes(gzip.compress(UNIGRAMS.encode()))
 
 
@@ -135,7 +202,7 @@ def names_of_trainers(block):
         sys.path.append(str(ROOT / "tests/python/trainings"))
         from with_trainer import tiny_model, trainer_for
 
-        return {"trainer": trainer_for(tiny_model(), num_train_epochs=1)}
+        return {"trainer": trainer_for(tiny_model(), num_train_epochs=3)}
     if "accelerator" in block:
         import accelerate
 
@@ -151,6 +218,8 @@ def names_of_trainers(block):
 
 def names_for(block, folder):
     """What a fragment of Python takes for granted."""
+    keras.utils.set_random_seed(0)
+    torch.manual_seed(0)
     model, loader = torch.nn.Linear(2, 1), StatefulDataLoader(torch.tensor(X), 5)
     optimizer = torch.optim.Adam(model.parameters())
     if "tk.keras" in block:
@@ -161,6 +230,7 @@ def names_for(block, folder):
         **names_of_trainers(block),
         "tk": tk,
         "tf": tf,
+        "torch": torch,
         "Trainer": lightning.Trainer,
         "module": Module(),
         "x": X,
