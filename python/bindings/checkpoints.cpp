@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "core/pages.h"
 #include "core/views.h"
 #include "tensorkeep/core/parallel.h"
 
@@ -6,6 +7,12 @@ namespace tensorkeep::python {
 namespace {
 
 using ObjectNode = std::pair<std::vector<std::pair<std::string, std::size_t>>, std::vector<std::string>>;
+using Block = std::shared_ptr<std::byte>;
+
+nb::object array_over(const Block& block, std::size_t size) {
+  const nb::capsule owner(new Block(block), [](void* held) noexcept { delete static_cast<Block*>(held); });
+  return nb::cast(nb::ndarray<nb::numpy, std::uint8_t>(block.get(), {size}, owner));
+}
 
 nb::list describe_tensors(const Checkpoint& checkpoint) {
   nb::list described;
@@ -86,6 +93,20 @@ nb::object exported(const nb::object& memory, const std::string& dtype_name, con
       .cast();
 }
 
+/// NumPy arrays of bytes.
+nb::list allocate(const std::vector<std::size_t>& sizes) {
+  const std::vector<Block> blocks = allocate_side_by_side(sizes);
+  nb::list arrays;
+  for (std::size_t i = 0; i < sizes.size(); ++i) arrays.append(array_over(blocks[i], sizes[i]));
+  return arrays;
+}
+
+/// None if it cannot be mapped.
+nb::object mapped(const Data& data, std::size_t alignment) {
+  const Block block = map_privately(*data.source, alignment);
+  return block ? array_over(block, data.source->size()) : nb::none();
+}
+
 void prove(const std::vector<Data>& all) {
   std::vector<SourcePtr> sources;
   sources.reserve(all.size());
@@ -100,7 +121,11 @@ void bind_checkpoints(nb::module_& module) {
       .def_prop_ro("size", [](const Data& data) { return data.source->size(); })
       .def("box",
            [](const Data& data, std::size_t element_size, const Shape& whole_shape, const Shape& start,
-              const Shape& shape) { return Data{box_within(data.source, element_size, whole_shape, start, shape)}; });
+              const Shape& shape) { return Data{box_within(data.source, element_size, whole_shape, start, shape)}; })
+      .def("stepped_box", [](const Data& data, std::size_t element_size, const Shape& whole_shape, const Shape& start,
+                             const Shape& shape, const Shape& steps) {
+        return Data{stepped_box_within(data.source, element_size, whole_shape, start, shape, steps)};
+      });
 
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_ro("format", &Checkpoint::format)
@@ -110,8 +135,12 @@ void bind_checkpoints(nb::module_& module) {
       .def_rw("metadata", &Checkpoint::metadata)
       .def("tensors", describe_tensors)
       .def("strings", strings_of)
-      .def("tree", [](const Checkpoint& checkpoint,
-                      const nb::callable& leaf) { return to_python(checkpoint.structure(), leaf); })
+      .def(
+          "tree",
+          [](const Checkpoint& checkpoint, const nb::callable& leaf, const nb::handle& build) {
+            return to_python(checkpoint.structure(), leaf, build);
+          },
+          nb::arg(), nb::arg().none() = nb::none())
       .def("match", match)
       .def(
           "overwrite",
@@ -130,6 +159,8 @@ void bind_checkpoints(nb::module_& module) {
   });
   module.def(
       "read", [](const Wanted& wanted) { read_in_parallel(requests_for(wanted), warning_context()); }, Unlocked());
+  module.def("allocate", allocate);
+  module.def("mapped", mapped);
   module.def("prove", prove);
   module.def("exported", exported);
 }

@@ -100,7 +100,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
         )
         if stage != "fit":
             return
-        _lightning_state.require_supported(trainer.strategy)
+        _lightning_state.require_supported(trainer)
         # Lightning installs no handler for SLURM's requeue where it finds one of ours.
         self.run.close()
         self._schedule.mark_saved(0)
@@ -181,6 +181,10 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
                 self._patches.wrap(connector, "restore_training_state", restore_training_state)
 
         return hand_over
+
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        if self._position is not None:
+            self._position.start_fitting()
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         if self._position is None:

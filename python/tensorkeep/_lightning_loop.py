@@ -6,16 +6,17 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import _capture, _lightning_epoch, _loaders, _sharding, _state
+from . import _capture, _gradients, _lightning_epoch, _lightning_pruning, _loaders, _sharding, _state
 from ._checkpoint import Checkpoint
 from ._errors import warn
 from ._lightning import pl, scalars
+from ._lightning_freezing import Freezing
 from ._patches import Patches
 from ._restore import restore
 
 AT_EPOCH_END = "at_epoch_end"
 _KEY = "tensorkeep_loop"
-ROLES = {_KEY: "other"}
+ROLES = {_KEY: "other", _lightning_pruning.KEY: "other"}
 
 
 class LoopPosition:
@@ -35,9 +36,12 @@ class LoopPosition:
         self._checkpoint: Checkpoint | None = None
         self._saved: Mapping[str, Any] = {}
         self._is_at_epoch_end = False
+        self._pruning: Mapping[str, Any] | None = None
         #: Of what was logged in the epoch that is resumed.
         self._sums: dict[str, Any] = {}
-        #: What is not frozen as it was. The hooks at an epoch's start may yet see to that.
+        self._gradients = _gradients.Watch()
+        self._freezing = Freezing(trainer.lightning_module)
+        #: What the script has not frozen as it was. The hooks at an epoch's start may yet see to that.
         self._switched: set[str] = set()
         patches.wrap(self._loop, "_load_combined_loader_states", self._set_up_loaders)
         patches.wrap(self._loop._data_source, "dataloader", self._make_loaders)
@@ -46,7 +50,16 @@ class LoopPosition:
         patches.wrap(self._loop.epoch_loop, "advance", self._advance)
         patches.wrap(self._loop.epoch_loop, "on_advance_end", self._validate)
 
+    def start_fitting(self) -> None:
+        """By now the model is built and wrapped, and has its optimizers."""
+        self._gradients = _gradients.Watch(self._trainer.optimizers)
+        self._freezing = Freezing(self._trainer.lightning_module)
+
     def close(self) -> None:
+        self._gradients.close()
+        self._release_loaders()
+
+    def _release_loaders(self) -> None:
         for keeper in self._keepers:
             if isinstance(keeper, _loaders.Position):
                 keeper.close()
@@ -56,13 +69,14 @@ class LoopPosition:
         saved["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)
         if at_epoch_end and self._sums:
             warn(f"{min(self._sums)} was last logged before the resume, so this epoch lacks it")
+        _lightning_pruning.add_to(saved, self._trainer)
         saved[AT_EPOCH_END] = at_epoch_end
         saved[_KEY] = {
             **({"loaders": self._loader_states()} if at_epoch_end or not self._before_fetch else self._before_fetch),
             "loaded_in_epoch": self._loop._last_train_dl_reload_epoch,
             "validation_workers": [_loaders.has_lasting_workers(one) for one in self._validation_loaders()],
             "metrics": scalars(self._trainer.callback_metrics),
-            "epoch": _lightning_epoch.capture(self._trainer, at_epoch_end),
+            "epoch": _lightning_epoch.capture(self._trainer, at_epoch_end) | self._freezing.capture(),
         }
 
     def go_on_from(self, checkpoint: Checkpoint, saved: dict[str, Any]) -> None:
@@ -71,12 +85,15 @@ class LoopPosition:
         own_states = saved["loops"]["fit_loop"]["state_dict"].get("combined_loader", [])
         self._checkpoint, self._saved = checkpoint, saved.get(_KEY, {"own_states": own_states})
         self._is_at_epoch_end = saved[AT_EPOCH_END]
+        self._pruning = saved.get(_lightning_pruning.KEY)
         self._loop._combined_loader_states_to_load = []
+        # Lightning clears them before it starts its loops.
+        has_gradients = self._gradients.hold()
         if self._is_at_epoch_end:
             for progress in (self._loop.epoch_progress.total, self._loop.epoch_progress.current):
                 progress.completed = progress.processed
             self._end_restart()
-        elif self._loop.epoch_loop._should_accumulate():
+        elif self._loop.epoch_loop._should_accumulate() and not has_gradients:
             warn("the checkpoint is from a validation between two optimizer steps, and lacks the gradients up to it")
 
     def _end_restart(self) -> None:
@@ -117,7 +134,7 @@ class LoopPosition:
         load_own_states()
         if not self._is_active():
             return
-        self.close()
+        self._release_loaders()
         for loader in self._loaders():
             if _loaders.needs_position(loader):
                 self._keepers.append(_loaders.Position(loader))
@@ -175,7 +192,7 @@ class LoopPosition:
 
     def _warn_of_switches(self) -> None:
         switched, self._switched = self._switched, set()
-        if still := switched & _lightning_epoch.switched_otherwise(self._trainer, self._saved["epoch"]):
+        if still := switched & self._freezing.switched_otherwise(self._saved["epoch"]):
             warn(f"{min(still)} is not as it was when the checkpoint was saved")
 
     def _validate(self, validate: Callable[[Any], None], fetcher: Any) -> None:
@@ -202,9 +219,13 @@ class LoopPosition:
         self._loop._last_train_dl_reload_epoch = self._saved.get("loaded_in_epoch", self._trainer.current_epoch)
         for name, value in self._saved.get("metrics", {}).items():
             self._trainer.callback_metrics.setdefault(name, sys.modules["torch"].tensor(value))
+        _lightning_pruning.restore(self._trainer, self._pruning)
+        self._pruning = None
+        self._gradients.put_back()
         if "epoch" in self._saved:
             _lightning_epoch.restore(self._trainer, self._saved["epoch"], self._is_at_epoch_end)
-            self._switched = _lightning_epoch.switched_otherwise(self._trainer, self._saved["epoch"])
+            self._freezing.restore(self._saved["epoch"])
+            self._switched = self._freezing.switched_otherwise(self._saved["epoch"])
             self._sums = dict(self._saved["epoch"].get("sums", {}))
         _sharding.warn_of_new_buckets(self._trainer.strategy.model)
         restore({}, checkpoint)

@@ -9,9 +9,10 @@ import numpy as np
 
 from . import _core, _keras_files, _keras_state, _state
 from ._checkpoint import Checkpoint, open
-from ._errors import Error
+from ._errors import Error, install_hint
 from ._model import Arrays, Model, Port, gpu_number, named_arrays, runtime, shape_of
 from ._options import PathLike
+from ._paths import encoded, expanded
 from ._tensorflow_model import TensorFlowModel
 
 _ONNX_DTYPES = {"float": "float32", "double": "float64"}
@@ -28,7 +29,7 @@ class _OnnxModel(Model):
         options.add_session_config_entry("session.force_spinning_stop", "1")
         gpu = gpu_number(device)
         if gpu is not None and "CUDAExecutionProvider" not in onnx.get_available_providers():
-            raise Error(f"ONNX Runtime sees no device {device}\n  hint: pip install onnxruntime-gpu")
+            raise Error(f"ONNX Runtime sees no device {device}" + install_hint("onnxruntime-gpu"))
         provider = "CPUExecutionProvider" if gpu is None else ("CUDAExecutionProvider", {"device_id": gpu})
         self._session = onnx.InferenceSession(path, options, providers=[provider])
         self._outputs = list(outputs) or [output.name for output in self._session.get_outputs()]
@@ -129,7 +130,7 @@ def load_model(
         return source
     if callable(source):
         return _KerasModel(source, device) if _keras_state.is_layer(source) else _CallableModel(source, inputs)
-    path = os.fspath(source)
+    path = expanded(source)
     is_onnx = path.lower().endswith((".onnx", ".ort"))
     kind = "onnx" if is_onnx else Checkpoint(_core.as_keras_model(open(path)._core)).format
     if kind in ("tf", "graph"):
@@ -157,4 +158,4 @@ def load_for_core(path: bytes, checkpoint: bytes, without_rewrites: bool, **opti
 
 def forward(model: PathLike | Callable[..., Any], inputs: PathLike, output: PathLike, *, force: bool = False) -> None:
     """One forward pass from a file of arrays to another, as `tensorkeep run` makes. `model` is as for `load_model`."""
-    _core.forward(load_model(model), os.fsencode(inputs), os.fsencode(output), {"force": force})
+    _core.forward(load_model(model), encoded(inputs), encoded(output), {"force": force})

@@ -7,9 +7,11 @@
 #include "containers/json.h"
 #include "containers/pickle.h"
 #include "conventions/roles.h"
+#include "core/limits.h"
 #include "core/numbers.h"
 #include "core/pattern.h"
 #include "core/tree.h"
+#include "core/view_batches.h"
 #include "core/views.h"
 #include "formats/torch/rebuild.h"
 #include "io/cursor.h"
@@ -28,7 +30,6 @@ constexpr DTypeCode<std::string_view> kNumpyTypes[] = {
 };
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::uint32_t kLongestHeader = 1 << 16;
 
 class Packed final : public ElementSource {
  public:
@@ -110,7 +111,8 @@ NpyHeader read_npy_header(Cursor& in) {
   static const Pattern kNumber(R"(\d+)");
   if (in.take(kMagic.size()) != kMagic) damaged("not an npy array");
   const std::uint32_t size = in.take(2)[0] == 1 ? in.number<std::uint16_t>() : in.number<std::uint32_t>();
-  if (size > kLongestHeader) damaged("the npy header has {} bytes; the limit is {}", size, kLongestHeader);
+  if (size > limits::kNpyHeaderBytes)
+    damaged("the npy header has {} bytes; the limit is {}", size, limits::kNpyHeaderBytes);
   const std::string literal(in.take(size));
   const auto type = kType.search(literal);
   const auto order = kOrder.search(literal);
@@ -126,7 +128,7 @@ NpyHeader read_npy_header(Cursor& in) {
 }
 
 /// Returns nothing for an array of objects or records, which is not a tensor.
-std::optional<Tensor> read_array(const std::string& name, const NpyHeader& header, Cursor& in) {
+std::optional<Tensor> read_array(const std::string& name, const NpyHeader& header, Cursor& in, ViewBatches& batches) {
   Tensor tensor{.name = name, .shape = header.shape};
   if (header.letter == "U" || header.letter == "S") {
     const std::size_t unit = header.letter == "U" ? 4 : 1;
@@ -146,8 +148,10 @@ std::optional<Tensor> read_array(const std::string& name, const NpyHeader& heade
   const auto dtype = code == "V2" ? D::kBFloat16 : dtype_from_numpy(code);
   if (!dtype) return std::nullopt;
   tensor.dtype = *dtype;
-  tensor.source = numpy_elements(in.take_lazily(byte_size(*dtype, tensor.shape)), *dtype, tensor.shape,
-                                 header.big_endian, header.fortran);
+  tensor.source =
+      numpy_elements(in.take_lazily(byte_size(*dtype, tensor.shape)), *dtype, tensor.shape, header.big_endian, false);
+  if (header.fortran)
+    tensor.source = batches.strided(tensor.source, size_of(*dtype), tensor.shape, fortran_strides(tensor.shape));
   return tensor;
 }
 
@@ -163,7 +167,7 @@ Value without_object_arrays(const Value& unpickled) {
 
 /// The arrays inside an array of objects, which is how NumPy saves a dict or a ragged list of weights.
 std::vector<Tensor> read_pickled_arrays(const std::string& name, Cursor& in) {
-  Value tree = Value::map({{name, without_object_arrays(read_pickle(in))}});
+  Value tree = Value::map({{name, without_object_arrays(torch::unpickle(in))}});
   // Tensors that were pickled without torch.save hide their data in a pickle of its own.
   tree = transform(tree, [](const Value& value, const std::string&) {
     return value.class_name().starts_with("torch.") ? std::optional(Value()) : std::nullopt;
@@ -172,7 +176,8 @@ std::vector<Tensor> read_pickled_arrays(const std::string& name, Cursor& in) {
   return torch::rebuild(tree, no_storage, false).tensors;
 }
 
-void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr& file, bool checksummed) {
+void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr& file, bool checksummed,
+               ViewBatches& batches) {
   const auto warn = [&](std::string_view what) {
     checkpoint.warnings.push_back(text("array {} {}", quote(name), what));
   };
@@ -180,7 +185,7 @@ void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr&
   with_context("array " + quote(name), [&] {
     Cursor in(file, 0, 128);
     const NpyHeader header = read_npy_header(in);
-    if (auto tensor = read_array(name, header, in)) {
+    if (auto tensor = read_array(name, header, in, batches)) {
       if (tensor->dtype == D::kBFloat16) warn("has the untyped dtype V2, which is read as bfloat16");
       tensors.push_back(*std::move(tensor));
       return;
@@ -203,14 +208,16 @@ void add_array(Checkpoint& checkpoint, const std::string& name, const SourcePtr&
 std::optional<Checkpoint> read_numpy(const Input& input) {
   Checkpoint checkpoint{.description = "NumPy npz"};
   const ZipReader* zip = input.zip();
+  ViewBatches batches;
   const auto is_array = [](const ZipReader::Member& member) { return member.name.ends_with(".npy"); };
   if (input.head.starts_with(kMagic)) {
     checkpoint.description = "NumPy npy";
-    add_array(checkpoint, without_suffix(base_name(input.path), ".npy"), input.file, false);
+    add_array(checkpoint, without_suffix(base_name(input.path), ".npy"), input.file, false, batches);
   } else if (zip && (zip->members().empty() || std::ranges::any_of(zip->members(), is_array))) {
+    check_tensor_count(std::ranges::count_if(zip->members(), is_array));
     for (const ZipReader::Member& member : zip->members()) {
       if (is_array(member)) {
-        add_array(checkpoint, without_suffix(member.name, ".npy"), zip->open(member), zip->has_checksums());
+        add_array(checkpoint, without_suffix(member.name, ".npy"), zip->open(member), zip->has_checksums(), batches);
       } else if (!member.name.ends_with('/')) {
         checkpoint.warnings.push_back(text("member {} is not an array, and is left out", quote(member.name)));
       }

@@ -58,13 +58,19 @@ Stored read_entry(const std::string& name, const Value& entry) {
           {.name = name, .dtype = *dtype, .shape = entry.at("shape").integers()}};
 }
 
+Value parse_header(std::string_view json) {
+  constexpr std::string_view kShortestEntry = R"("":{"dtype":"U8","shape":[],"data_offsets":[0,1]},)";
+  if (json.size() > limits::kTensors * kShortestEntry.size()) check_tensor_count(count_json_keys(json, kMetadata));
+  return parse_json(json);
+}
+
 std::optional<Checkpoint> read_safetensors(const Input& input) {
   if (input.head.size() < 10 || input.head[8] != '{' || load<std::uint64_t>(input.head.data()) >> 40)
     return std::nullopt;
   const auto header_size = load<std::uint64_t>(input.head.data());
   if (header_size > limits::kHeaderBytes)
     fail("the header has {} bytes; the limit is {}", header_size, limits::kHeaderBytes);
-  const Value header = parse_json(read_range(*input.file, 8, header_size));
+  const Value header = parse_header(read_range(*input.file, 8, header_size));
 
   Checkpoint checkpoint{.description = "safetensors"};
   std::vector<Stored> stored;
@@ -113,18 +119,16 @@ Value metadata_for(const Checkpoint& checkpoint, const Observer& observer) {
   }
   // On record for people only: another tool may change one of the copies, so readers do not rely on it.
   const Value tied = Value::map();
+  std::vector<std::string> copies;
   const auto ties = checkpoint.ties();
   for (std::size_t i = 0; i < ties.size(); ++i) {
-    if (ties[i] != i) tied.add(checkpoint.tensors[i].name, checkpoint.tensors[ties[i]].name);
+    if (ties[i] == i) continue;
+    tied.add(checkpoint.tensors[i].name, checkpoint.tensors[ties[i]].name);
+    copies.push_back(checkpoint.tensors[i].name);
   }
   metadata.erase(kTiesKey);
-  if (!tied.entries().empty()) {
-    metadata.set(kTiesKey, to_json(tied));
-    const auto& [copy, original] = tied.entries()[0];
-    observer.note(text("{} is tied to {}{}; safetensors cannot share bytes, so each name holds a copy",
-                       quote(copy.str()), quote(original.str()),
-                       tied.entries().size() > 1 ? text(", and {} more likewise", tied.entries().size() - 1) : ""));
-  }
+  if (!copies.empty()) metadata.set(kTiesKey, to_json(tied));
+  observer.tally("stored twice, as the format has no ties", "tensor", copies);
   return metadata;
 }
 

@@ -18,6 +18,7 @@
 #include "tasks/adapters.h"
 #include "tasks/average_inputs.h"
 #include "tasks/export.h"
+#include "tasks/held_tallies.h"
 #include "tasks/locate.h"
 #include "tasks/open_save.h"
 #include "tensorkeep/core/text.h"
@@ -52,7 +53,7 @@ void require_mergeable(const Opened& input) {
            quote(adapter.layers[0].adapter_name), quote(layer.adapter_name), printable(layer.adapter_name));
     }
     if (!layer.scale)
-      fail("{}: nothing says what its lora_alpha is\n  hint: give --alpha, or put its {} beside it", path,
+      fail("{}: nothing says what its lora_alpha is\n  hint: give --lora-alpha, or put its {} beside it", path,
            kAdapterConfigFile);
   }
 }
@@ -275,8 +276,8 @@ class MergeTask {
                             !opened.adapter.takes_given_alpha &&
                             !opened.model.metadata.contains(std::string(kPipelineAdapterRecord));
     if (is_guessed && noted_.insert(opened.model.path).second)
-      context_.note(
-          text("{} records no alpha, so its scale is 1, as in diffusers; --alpha gives another", opened.model.path));
+      context_.note(text("{} records no alpha, so its scale is 1, as in diffusers; --lora-alpha gives another",
+                         opened.model.path));
   }
 
   /// Under the names of the tied base, and unrounded.
@@ -350,7 +351,8 @@ Merge merge(const std::string& base, const std::vector<std::string>& others, con
     fail("--like would not follow what the adapter has changed\n  hint: name that folder first, as the base");
   LiveReading reading(context.fs);
   return reading.until_not_overtaken([&] {
-    MergeTask task(base, others, options, reading, context);
+    HeldTallies held(context);
+    MergeTask task(base, others, options, reading, held.context());
     exclude_output(task.base(), output, *context.fs);
     std::vector<PartOutput> outputs;
     SaveOptions settled = save_options;
@@ -362,7 +364,8 @@ Merge merge(const std::string& base, const std::vector<std::string>& others, con
     Merge result = task.result();
     const auto main = std::ranges::max_element(outputs, {}, [](const PartOutput& one) { return one.part.is_main; });
     result.checkpoint = main->checkpoint;
-    result.output = write_export(std::move(outputs), task.sources_of_side_files(), output, settled, context);
+    result.output = write_export(std::move(outputs), task.sources_of_side_files(), output, settled, held.context());
+    held.release();
     return result;
   });
 }

@@ -2,8 +2,10 @@
 
 #include <set>
 
+#include "containers/json.h"
 #include "containers/tree_json.h"
 #include "conventions/foreign_outputs.h"
+#include "conventions/roles.h"
 #include "conventions/tensor_facts.h"
 #include "core/numbers.h"
 #include "core/tree.h"
@@ -48,10 +50,13 @@ void refuse_foreign_extension(const Checkpoint& checkpoint, const std::string& p
 
 /// Gives the checkpoint only dtypes that the format holds, widening where that loses nothing.
 void fit_dtypes(Checkpoint& checkpoint, const Format& format, const Observer& observer) {
-  const auto dropped = drop_tensors(checkpoint, [&](const Tensor& tensor) {
+  auto dropped = drop_tensors(checkpoint, [&](const Tensor& tensor) {
     return is_text(tensor.dtype) &&
            (!format.holds(tensor.dtype) || (tensor.stored_name == tf::kObjectGraphKey && !format.holds_object_graph));
   });
+  observer.tally(text("left out as {} has no strings", format.name), "tensor", dropped);
+  // Every object-based checkpoint has this one, and only TensorFlow reads it.
+  std::erase(dropped, tf::kObjectGraphKey);
   if (!dropped.empty())
     observer.note(text("left out {} of strings or variants, which {} cannot hold: {}",
                        count_of(dropped.size(), "tensor"), format.name, some_of(dropped)));
@@ -84,6 +89,7 @@ void note_lost_values(const Checkpoint& checkpoint, const Format& format, const 
                        count_of(left_out.size(), format.keeps == Keeps::kTensors ? "plain value" : "Python object"),
                        format.name, some_of(left_out)));
   }
+  observer.tally("left out", "value", left_out);
 }
 
 void note_lost_origin(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
@@ -106,12 +112,11 @@ void note_lost_metadata(const Checkpoint& checkpoint, const Format& format, cons
 void note_lost_ties(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
   if (format.handles_ties) return;
   const auto ties = checkpoint.ties();
+  std::vector<std::string> copies;
   for (std::size_t i = 0; i < ties.size(); ++i) {
-    if (ties[i] == i) continue;
-    observer.note(text("tied tensors, such as {} and {}, each get a copy", quote(checkpoint.tensors[ties[i]].name),
-                       quote(checkpoint.tensors[i].name)));
-    return;
+    if (ties[i] != i) copies.push_back(checkpoint.tensors[i].name);
   }
+  observer.tally("stored twice, as the format has no ties", "tensor", copies);
 }
 
 void note_other_framework(const Checkpoint& checkpoint, const Format& format, const Observer& observer) {
@@ -177,6 +182,15 @@ std::string output_format(const Checkpoint& checkpoint, const std::string& path,
   if (input && !input->written_as.empty()) return std::string(input->written_as);
   fail("{}: the name does not tell which format to write\n  hint: end it in .safetensors, .pt or .npz, or give --to",
        path);
+}
+
+std::string ending_for_trainer(const Checkpoint& step) {
+  if (is_loaded_whole(step, ".ckpt")) return ".ckpt";
+  const auto recorded = step.metadata.find(keras::kPlanKey);
+  if (recorded == step.metadata.end()) return "";
+  const Value plan = parse_json(recorded->second);
+  if (plan["version"].str_or("").starts_with('2')) return ".h5";
+  return plan["config"].is_null() ? ".weights.h5" : ".keras";
 }
 
 OutputPlan plan_checkpoint(Checkpoint& checkpoint, const Format& format, const std::string& main_file,

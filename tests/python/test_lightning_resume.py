@@ -8,7 +8,9 @@ import pytest
 import torch
 import torchmetrics
 from lightning.pytorch import callbacks
+from lightning.pytorch.strategies import ModelParallelStrategy
 from support import cli
+from torch.nn.utils import prune
 from torch.utils.data import DataLoader
 
 import tensorkeep as tk
@@ -59,6 +61,21 @@ class Manual(Module):
             self.optimizers().zero_grad()
 
 
+class AcrossEpochs(Manual):
+    def training_step(self, batch):
+        self.manual_backward(self.loss(batch))
+        if self.trainer.fit_loop.total_batch_idx % 3 == 2:
+            self.optimizers().step()
+            self.optimizers().zero_grad()
+
+
+class Freezing(Module):
+    def on_train_epoch_end(self):
+        if self.current_epoch == 0:
+            self.backbone.requires_grad_(False)
+            self.eval()
+
+
 class Interrupt(lightning.Callback):
     def __init__(self, batch, is_gentle=False):
         self.batch, self.is_gentle = batch, is_gentle
@@ -69,8 +86,8 @@ class Interrupt(lightning.Callback):
         trainer.should_stop |= trainer.fit_loop.total_batch_idx == self.batch
 
 
-def fit(run, more=(), kind=Module, ckpt_path=None, **options):
-    torch.manual_seed(0)
+def fit(run, more=(), kind=Module, ckpt_path=None, seed=0, **options):
+    torch.manual_seed(seed)
     module = kind(0.05)
     ours = [tk.lightning.Checkpoint(run, every_steps=1)] if run else []
     trainer = lightning.Trainer(**{"max_epochs": 4, "callbacks": [*more, *ours], **QUIET, **options})
@@ -91,6 +108,9 @@ def fit(run, more=(), kind=Module, ckpt_path=None, **options):
         (Interrupt(16), list, {"reload_dataloaders_every_n_epochs": 2}),
         (Interrupt(12), lambda: [callbacks.GradientAccumulationScheduler({0: 2})], {}),
         (Interrupt(20), lambda: [callbacks.BackboneFinetuning(1)], {}),
+        (Interrupt(8), list, {"kind": Freezing}),
+        (Interrupt(11), list, {"accumulate_grad_batches": 4, "val_check_interval": 3}),
+        (Interrupt(8), list, {"kind": AcrossEpochs, "limit_val_batches": 0}),
     ],
 )
 def test_the_weights_and_the_epochs_scores_are_an_unbroken_trainings(interrupt, make_more, options):
@@ -98,6 +118,15 @@ def test_the_weights_and_the_epochs_scores_are_an_unbroken_trainings(interrupt, 
     with warnings.catch_warnings():
         warnings.simplefilter("error", tk.TensorkeepWarning)
         assert fit("run", make_more(), **options) == fit(None, make_more(), **options)
+
+
+def test_only_a_step_within_an_accumulation_holds_gradients():
+    fit("run", [Interrupt(11)], accumulate_grad_batches=4, val_check_interval=3)
+    run = tk.Run("run")
+    assert any("gradients" in name for name in run.open(2))
+    fit("run", accumulate_grad_batches=4, limit_val_batches=0)
+    assert not any("gradients" in name for name in run.open(8))
+    cli("average", "run", "--last", 8, "-o", "mean.ckpt")
 
 
 def test_a_hook_that_is_not_called_again_is_named():
@@ -110,14 +139,67 @@ def test_a_hook_that_is_not_called_again_is_named():
         fit("run", kind=Warming)
 
 
-def test_a_layer_that_is_no_longer_frozen_is_named():
-    class Freezing(Module):
-        def on_train_epoch_end(self):
-            self.head.eval()
+def test_what_a_hook_froze_stays_so_through_several_resumes():
+    for batch in (11, 20):
+        fit("run", [Interrupt(batch)], Freezing)
+    assert fit("run", kind=Freezing) == fit(None, kind=Freezing)
 
-    fit("run", [Interrupt(8)], Freezing)
-    with pytest.warns(tk.TensorkeepWarning, match=r"head\.training is not as it was"):
-        fit("run", kind=Freezing)
+
+def test_a_layer_that_the_script_no_longer_freezes_trains_and_is_named():
+    class Frozen(Module):
+        def configure_optimizers(self):
+            optimizer = super().configure_optimizers()
+            self.head.requires_grad_(False)
+            return optimizer
+
+    before, _ = fit("run", kind=Frozen, max_epochs=1)
+    with pytest.warns(tk.TensorkeepWarning, match=r"head\.bias\.requires_grad is not as it was"):
+        after, _ = fit("run", max_epochs=2)
+    assert after[-1] != before[-1]
+
+
+class Prunable(Module):
+    def __init__(self, rate):
+        super().__init__(rate)
+        self.to(memory_format=torch.contiguous_format)
+
+
+@pytest.mark.parametrize(
+    ("batch", "settings"),
+    [
+        (4, {}),
+        (20, {}),
+        (20, {"resample_parameters": True}),
+        (16, {"use_lottery_ticket_hypothesis": False}),
+        (20, {"make_pruning_permanent": False, "parameter_names": ["weight"]}),
+    ],
+)
+def test_pruning_goes_on_with_its_masks_and_its_first_weights(batch, settings):
+    def train(run, *more, seed=0):
+        pruning = callbacks.ModelPruning("l1_unstructured", amount=0.2, **settings)
+        return fit(run, [pruning, *more], Prunable, seed=seed, gradient_clip_val=0.01)
+
+    train("run", Interrupt(batch))
+    assert train("run", seed=1) == train(None)
+    if settings.get("make_pruning_permanent", True):
+        cli("average", "run", "--last", 1, "-o", "last.ckpt")
+        assert not Module.load_from_checkpoint("last.ckpt").backbone.weight.all()
+
+
+def test_masks_that_a_hook_added_are_restored():
+    class Pruning(Prunable):
+        def on_train_epoch_end(self):
+            prune.random_unstructured(self.backbone, "weight", 0.2)
+
+    fit("run", [Interrupt(20)], Pruning)
+    assert fit("run", kind=Pruning) == fit(None, kind=Pruning)
+
+
+def test_pruning_under_a_sharded_strategy_is_refused_at_the_start():
+    saving, pruning = tk.lightning.Checkpoint("run"), callbacks.ModelPruning("l1_unstructured")
+    trainer = lightning.Trainer(strategy=ModelParallelStrategy(), callbacks=[pruning, saving], **QUIET)
+    with pytest.raises(tk.Error, match="ModelPruning's masks cannot be restored under ModelParallelStrategy"):
+        saving.setup(trainer, Module(), "fit")
 
 
 def test_a_score_is_only_that_of_the_step_that_logged_it():

@@ -6,7 +6,9 @@ Option json_flag() { return flag("--json", "Print the result as JSON"); }
 
 Option force_flag() { return flag("-f,--force", "Replace an existing output"); }
 
-Option part_option() { return option("--part", "NAME", "The one model meant, where a save holds several"); }
+Option part_option() {
+  return option("--part", "NAME", "The one model meant, where a save holds several: ema, unet, model_1");
+}
 
 Option role_option() {
   return repeatable(option("--role", "RE=ROLE", "Give tensors a role: model, optimizer or other"));
@@ -26,6 +28,14 @@ Options scoring_options() {
                  option("--training", "N", "Which training in the log, if it holds several"),
                  option("--epoch-offset", "N", "A checkpoint's number minus its epoch in the log")} +
          listing_options();
+}
+
+Options retention_options() {
+  return {option("--keep-last", "N", "Keep the N newest; at least 1"),
+          option("--keep-best", "N", "Keep the N best; 1 if there are scores, unless told"),
+          option("--keep-every", "N", "Keep steps that are multiples of N"),
+          option("--keep-every-hours", "N", "Keep one every N hours"),
+          option("--keep-resumable", "N", "Only the N newest keep their training state; the others, their model")};
 }
 
 Options runtime_options() {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "core/limits.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 #include "trainers/logs/log.h"
@@ -12,7 +13,6 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::size_t kMostTrainings = 100;
-constexpr std::size_t kMostPointsKept = 5'000'000;
 /// No log counts further, so sums of numbers within this cannot overflow.
 constexpr std::int64_t kLargestCount = std::int64_t{1} << 60;
 
@@ -65,6 +65,15 @@ void LogDigest::want_around(std::optional<std::int64_t> number, const RunOptions
   wanted_.insert({*number - 1, *number, *number + 1, *number - options.epoch_offset.value_or(0)});
 }
 
+LogDigest::Place LogDigest::place_of(std::int64_t position, Gap& gap) const {
+  if (position > gap.after && position < gap.before) return {position, false};
+  const auto next = wanted_.lower_bound(position);
+  if (next != wanted_.end() && *next == position) return {position, true};
+  gap = {.after = next == wanted_.begin() ? INT64_MIN : *std::prev(next),
+         .before = next == wanted_.end() ? INT64_MAX : *next};
+  return {position, false};
+}
+
 void LogDigest::add(const LogRow& row) {
   ++rows_;
   extend(row);
@@ -74,14 +83,16 @@ void LogDigest::add(const LogRow& row) {
     for (const LogRow::Score& score : row.scores) named->second[name_of(score.metric)] = score.value;
     return;
   }
-  const Place step = row.step ? place_of(*row.step) : Place();
-  const Place epoch = row.epoch ? place_of(*row.epoch) : Place();
+  const Place step = row.step ? place_of(*row.step, gap_of_steps_) : Place();
+  const Place epoch = row.epoch ? place_of(*row.epoch, gap_of_epochs_) : Place();
   if (epoch.is_wanted) extent_.epochs.insert(epoch.position);
   for (const LogRow::Score& score : row.scores) {
     if (score.metric >= metrics_.size()) metrics_.resize(score.metric + 1);
     Tracks& tracks = metrics_[score.metric];
-    if (row.step) add_score(tracks.by_step, step, score.value, row);
-    if (row.epoch) add_score(tracks.by_epoch, epoch, score.value, row);
+    const bool is_new_by_step = row.step && add_score(tracks.by_step, step, score.value, row);
+    const bool is_new_by_epoch = row.epoch && add_score(tracks.by_epoch, epoch, score.value, row);
+    if (all_rows && (is_new_by_step || is_new_by_epoch))
+      all_rows->add(score.metric, {rows_, row.step, row.epoch, score.value});
   }
 }
 
@@ -101,12 +112,12 @@ void LogDigest::extend(const LogRow& row) {
   previous_epoch_and_step_ = {*row.epoch, *row.step};
 }
 
-void LogDigest::add_score(ScoreTrack& track, Place place, double value, const LogRow& row) {
+bool LogDigest::add_score(ScoreTrack& track, Place place, double value, const LogRow& row) {
   const std::int64_t position = place.position;
   const bool goes_back = !track.trainings.empty() && position < track.previous_position;
   if ((goes_back || track.is_reprinting) && is_printed_again(track, position, value)) {
     track.is_reprinting = true;
-    return;
+    return false;
   }
   // Of other rows too little was kept to tell.
   if (place.is_wanted) track.is_reprinting = false;
@@ -114,7 +125,8 @@ void LogDigest::add_score(ScoreTrack& track, Place place, double value, const Lo
   if (starts_training && track.trainings.size() == kMostTrainings) {
     track.has_too_many_trainings = true;
   } else if (starts_training) {
-    track.trainings.push_back({.first = position, .last = position - 1, .first_value = value, .first_line = row.line});
+    track.trainings.push_back(
+        {.first = position, .last = position - 1, .first_value = value, .first_line = row.line, .first_row = rows_});
   }
   track.previous_position = position;
   track.previous_row = rows_;
@@ -128,16 +140,18 @@ void LogDigest::add_score(ScoreTrack& track, Place place, double value, const Lo
     series.last = position;
     ++series.count;
     const bool ordinal_is_wanted = series.count <= highest_ordinal_ && wanted_.contains(series.count);
-    if (place.is_wanted || ordinal_is_wanted) keep(series, position, {value, row.epoch, series.count});
+    if (place.is_wanted || ordinal_is_wanted) keep(series, position, {value, row.epoch, series.count, row.step});
   } else if (place.is_wanted || highest_ordinal_ > 0) {
     if (const auto kept = series.points.find(position); kept != series.points.end()) {
       if (position == series.last && is_at_same_step) series.replaced_at_last = kept->second.value;
       kept->second.value = value;
+      kept->second.step = row.step;
       if (row.epoch) kept->second.epoch = row.epoch;
     } else if (place.is_wanted) {
-      keep(series, position, {value, row.epoch});
+      keep(series, position, {.value = value, .epoch = row.epoch, .step = row.step});
     }
   }
+  return true;
 }
 
 void LogDigest::finish() {
@@ -148,7 +162,7 @@ void LogDigest::finish() {
 }
 
 void LogDigest::keep(ScoreSeries& series, std::int64_t position, const ScoreSeries::Point& point) {
-  if (++points_kept_ > kMostPointsKept) fail("it has more than the limit of {} scores for the saves", kMostPointsKept);
+  if (++points_kept_ > limits::kScores) fail("it has more than the limit of {} scores for the saves", limits::kScores);
   series.points.emplace_hint(series.points.end(), position, point);
 }
 

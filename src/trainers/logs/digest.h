@@ -2,10 +2,10 @@
 
 #include <limits>
 #include <set>
-#include <unordered_set>
 
 #include "tensorkeep/facts/listing.h"
 #include "trainers/logs/row.h"
+#include "trainers/logs/row_store.h"
 
 // What is kept of a log: the rows that could belong to a save, and a few numbers about the rest.
 
@@ -20,6 +20,7 @@ struct ScoreSeries {
     std::optional<std::int64_t> epoch;
     /// 3 for the third position that has this metric. 0 for one that a resumed training put in between.
     std::int64_t ordinal = 0;
+    std::optional<std::int64_t> step;
   };
 
   /// Only those that could belong to a save.
@@ -35,6 +36,8 @@ struct ScoreSeries {
   std::optional<double> replaced_at_last;
 
   std::size_t first_line = 0;
+  /// As RowStore numbers them.
+  std::uint64_t first_row = 0;
   /// When the file with its last row was last written.
   double written_until = 0;
   /// How many of its rows the log says were followed by a save, and whether any of those went into the run's folder.
@@ -97,6 +100,8 @@ class LogDigest final : public LogSink {
 
   /// Which training to take, from 1. It is empty if the user's choice went to choosing one of a tracker's runs.
   std::optional<int> chosen_training;
+  /// If it is set before reading, it gets all rows, and not only those that could belong to a save.
+  std::optional<RowStore> all_rows;
 
  private:
   struct Tracks {
@@ -110,15 +115,25 @@ class LogDigest final : public LogSink {
     bool is_wanted = false;
   };
 
+  /// Positions between two that are wanted. Most rows lie in the same one as the row before.
+  struct Gap {
+    std::int64_t after = 0;
+    std::int64_t before = 0;
+  };
+
   void want_around(std::optional<std::int64_t> number, const RunOptions& options);
   void extend(const LogRow& row);
-  void add_score(ScoreTrack& track, Place place, double value, const LogRow& row);
+  /// Returns false for a row that was in the log before.
+  bool add_score(ScoreTrack& track, Place place, double value, const LogRow& row);
   void keep(ScoreSeries& series, std::int64_t position, const ScoreSeries::Point& point);
-  Place place_of(std::int64_t position) const { return {position, wanted_.contains(position)}; }
+  /// `gap` is that of the unit's last position.
+  Place place_of(std::int64_t position, Gap& gap) const;
 
   std::string path_;
   std::string folder_name_;
-  std::unordered_set<std::int64_t> wanted_;
+  std::set<std::int64_t> wanted_;
+  Gap gap_of_steps_;
+  Gap gap_of_epochs_;
   /// Saves that are only counted may belong to the Nth row of a metric, for N up to this.
   std::int64_t highest_ordinal_ = 0;
   double oldest_save_time_ = std::numeric_limits<double>::infinity();
