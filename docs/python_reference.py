@@ -15,7 +15,7 @@ PACKAGE = PAGE.parents[1] / "python/tensorkeep"
 #: From a heading to its names. Each public name must stand under one.
 SECTIONS = {
     "Reading checkpoints": "open load Checkpoint Tensor Opaque OpaqueClass",
-    "Averaging, merging and converting": "average merge convert follow_average save Written Ingredient",
+    "Averaging, merging and converting": "average merge convert follow_average save Written Ingredient Tally",
     "Inspecting": "ls info show verify diff Report",
     "Runs and training loops": "Run Entry Sweep Checkpointer Schedule restore Progress MemoryWatch",
     "Freezing and running models": "freeze Frozen load_model forward Model Port",

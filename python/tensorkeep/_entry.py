@@ -13,9 +13,9 @@ class Entry:
     Attributes:
         step: Or the epoch, if that is all that another trainer records.
         time: Unix seconds.
-        state: "complete", "incomplete", "leftover", "abandoned", "removed", "missing" or "unreadable".
+        state: "complete", "incomplete", "leftover", "abandoned", "removed", "logged", "missing" or "unreadable".
         spared: Why pruning leaves it alone whatever the rules say, as when the trainer names it as its best.
-        resumable: False for a step of our own that has kept only its model.
+        resumable: False for a step of a native run that has kept only its model.
     """
 
     step: int

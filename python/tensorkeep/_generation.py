@@ -76,6 +76,8 @@ class Generator:
 
 
 class Speech(NamedTuple):
+    """A spoken sentence. `cut_off` says that the model reached its length limit before the end."""
+
     samples: NDArray[np.float32]
     rate: int
     cut_off: bool
@@ -93,6 +95,7 @@ class Synthesizer:
             self._core = _core.Synthesizer(path, parts, with_settings_of(options.get("weights") or model, options))
 
     def speak(self, sentence: str) -> Speech:
+        """Synthesize one sentence, without writing a file."""
         samples, rate, cut_off = self._core.speak(sentence)
         return Speech(np.array(samples), rate, cut_off)
 

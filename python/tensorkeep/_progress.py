@@ -57,6 +57,7 @@ class Progress:
         self._counts.update(dict.fromkeys(means, 1))
 
     def begin(self, index: int, total: int | None, done: int = 0) -> None:
+        """Start the bar of an epoch of `total` batches, for a loop that does not use `epoch`."""
         from tqdm.auto import tqdm
 
         self.end()
@@ -77,12 +78,14 @@ class Progress:
         )
 
     def advance(self, steps: int = 1) -> None:
+        """Count finished batches, after `begin`."""
         self._bar.set_postfix_str(self._summary(), refresh=False)
         self._bar.update(steps)
         if not self._is_live and time.monotonic() - self._logged_at >= self._log_every:
             self._log()
 
     def end(self) -> None:
+        """Finish the bar that `begin` started."""
         if self._bar is None:
             return
         self._bar.set_postfix_str(self._summary(), refresh=False)

@@ -30,7 +30,7 @@ def _wait_seconds(wait: bool | Duration) -> float:
 
 
 class Run:
-    """A run directory: one of ours, which this also writes, or any other trainer's.
+    """A run directory: a native one, which this class also writes, or any other trainer's.
 
     Opening one changes nothing. The first `save` takes it over from any earlier writer.
 
@@ -130,16 +130,19 @@ class Run:
 
     @property
     def rank(self) -> int:
+        """This process's place among those that save together, from 0."""
         with self._using():
             return self._ranks.join()[0]
 
     @property
     def world_size(self) -> int:
+        """The number of processes that save together."""
         with self._using():
             return self._ranks.join()[1]
 
     @property
     def signals(self) -> tuple[int, ...]:
+        """The signals that ask for a save and a stop."""
         return self._signals
 
     def use_defaults(
@@ -227,7 +230,7 @@ class Run:
             self._stop.release()
 
     def close(self) -> None:
-        """`wait`, free the copy's memory, give the signals back and drop any stop request. It can still be used."""
+        """Wait for the last save, free its buffer, and restore the signal handlers. The run can still be used."""
         with self._using() as core:
             unfinished.discard(self)
             try:
@@ -238,7 +241,7 @@ class Run:
                 self._stop.close()
 
     def should_stop(self) -> bool:
-        """Whether a signal came to any rank. The program's own handler runs after the next save, and answers it."""
+        """Whether any rank has been asked to stop. The program's own signal handler runs after the next save."""
         return self.agree(False)[1]
 
     def request_stop(self) -> None:
@@ -259,7 +262,7 @@ class Run:
 
     @property
     def stop_signal(self) -> int | None:
-        """The signal whose request stands: after the save, one that the program has no handler for."""
+        """The signal that asked for a stop. After the save, it stays set only if the program has no handler for it."""
         return self._stop.received
 
     def restore(
@@ -273,7 +276,7 @@ class Run:
         partial: bool = False,
         rename: Mapping[str, str] | None = None,
     ) -> int | None:
-        """Put the newest sound checkpoint into `state`, as `tensorkeep.restore` does, and return its step.
+        """Put the newest intact checkpoint into `state`, as `tensorkeep.restore` does, and return its step.
 
         A damaged or diverged checkpoint is passed over, with a warning. If all are damaged, DamagedError is raised.
 
@@ -377,7 +380,7 @@ class Run:
         lease: Duration = 60,
         metric: str | None = None,
     ) -> Iterator[Entry]:
-        """Give each complete checkpoint as it lands. In our own runs, each is pinned until the next is asked for.
+        """Give each complete checkpoint as it lands. In a native run, each is pinned until the next is asked for.
 
         Args:
             timeout: End once none has come for this long.

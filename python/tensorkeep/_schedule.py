@@ -41,7 +41,7 @@ class Schedule:
         self.mark_saved(0)
 
     def mark_saved(self, step: int) -> None:
-        """Call it after a resume."""
+        """Record that `step` is already saved. Call it after a resume."""
         self.saved_step, self._saved_at = step, time.monotonic()
 
     def end_step(self, step: int, save: Callable[[], None], *, is_due: bool = False) -> bool:
@@ -56,7 +56,7 @@ class Schedule:
     def end_epoch(
         self, epochs_done: int, step: int, save: Callable[[], None], *, has_scores: bool = False, is_due: bool = False
     ) -> bool:
-        """The same, and it waits for the other ranks.
+        """Like `end_step`, for the end of an epoch. It waits for the other ranks.
 
         Under a schedule by steps or minutes, a run that seeks its best also saves the weights that earned scores.
         A step that was saved just before the epoch's end is saved again, as the epoch's end.

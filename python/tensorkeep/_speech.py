@@ -20,7 +20,7 @@ Step = Callable[[list[list[int]]], Any]
 
 
 class Word(NamedTuple):
-    """With its first frame, and the one after its last."""
+    """A decoded word, with its first frame and the one after its last."""
 
     word: str
     start: int
@@ -68,9 +68,11 @@ class Vocabulary:
         return len(self.labels)
 
     def encode(self, text: str) -> list[int]:
+        """Turn text into ids, always taking the longest label that fits."""
         return self._core.encode(text)
 
     def decode(self, ids: Iterable[int]) -> str:
+        """Turn ids back into text."""
         return self._core.decode([int(one) for one in ids])
 
 
