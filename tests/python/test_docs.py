@@ -16,6 +16,7 @@ import runpy
 import shlex
 import shutil
 import subprocess
+from glob import glob
 from pathlib import Path
 
 import docs_world
@@ -79,6 +80,7 @@ def run_commands(block, only_check=False):
         known = set(re.findall(r"--[\w-]+", cli(command, "--help").stdout))
         assert {word for word in arguments if word.startswith("--")} <= known
         if not only_check and not NEEDS_MORE.search(line):
+            arguments = [path for word in arguments for path in (sorted(glob(word)) if word[-2:] == "/*" else [word])]
             cli(command, *arguments, status=int(command == "diff"))
 
 
