@@ -98,7 +98,7 @@ std::vector<Command> speech_commands() {
       {"decode",
        "Search a CTC model's scores for their text",
        {"decode scores.npy --vocab vocab.json",
-        "decode scores.npy --labels vocab.json --lm 3gram.arpa.gz --beam-size 100",
+        "decode scores.npy --vocab vocab.json --lm 3gram.arpa.gz --beam-size 100",
         "decode scores.npy --graph TLG.fst --words words.txt"},
        Options{positionals("SCORES", "Logits or probabilities, a row a frame")} + search_options() +
            Options{option("--n-best", "N", "Give the N best, with their scores"), json_flag()},
