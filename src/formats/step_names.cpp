@@ -6,18 +6,32 @@
 #include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
+namespace {
+
+/// Nothing unless it is spelled as we spell it: digits alone, with zeros before it only up to `width`.
+std::optional<std::int64_t> padded_number(std::string_view digits, std::size_t width) {
+  if (digits.size() < width || (digits.size() > width && digits[0] == '0')) return std::nullopt;
+  if (!std::ranges::all_of(digits, [](char c) { return c >= '0' && c <= '9'; })) return std::nullopt;
+  return parse_int(digits);
+}
+
+}  // namespace
 
 std::string Attempt::name() const { return text("step-{:09}-{}-{}", step, writer, number); }
 
 std::optional<Attempt> parse_attempt(std::string_view name) {
+  constexpr std::string_view kStart = "step-";
+  constexpr std::size_t kStepDigits = 9;
   constexpr std::size_t kTokenSize = 8;
-  if (!name.starts_with("step-")) return std::nullopt;
-  const auto fields = split(name, '-');
-  if (fields.size() != 4 || fields[2].size() != kTokenSize ||
-      fields[2].find_first_not_of("0123456789abcdef") != std::string_view::npos)
+  const std::size_t step_end = name.find('-', kStart.size());
+  if (!name.starts_with(kStart) || step_end == std::string_view::npos || name.rfind('-') != step_end + 1 + kTokenSize)
     return std::nullopt;
-  const Attempt attempt{parse_int(fields[1]).value_or(0), std::string(fields[2]), parse_int(fields[3]).value_or(0)};
-  return attempt.name() == name ? std::optional(attempt) : std::nullopt;
+  const auto step = padded_number(name.substr(kStart.size(), step_end - kStart.size()), kStepDigits);
+  const std::string_view writer = name.substr(step_end + 1, kTokenSize);
+  const auto number = padded_number(name.substr(step_end + kTokenSize + 2), 1);
+  const auto is_hex = [](char c) { return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f'); };
+  if (!step || !number || !std::ranges::all_of(writer, is_hex)) return std::nullopt;
+  return Attempt{*step, std::string(writer), *number};
 }
 
 std::string rank_file_prefix(int rank) { return text("rank-{:05}.", rank); }

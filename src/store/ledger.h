@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <set>
 #include <string>
@@ -141,7 +142,7 @@ class Ledger {
   std::vector<std::string> append_choice(const char* kind, const std::string& token, const Chooser& choose);
 
   std::string folder_;
-  std::vector<Entry> entries_;
+  std::deque<Entry> entries_;
   std::unordered_map<std::string, std::size_t> index_;
   /// The entries that are not abandoned, by step; and those that are not removed.
   std::vector<std::size_t> line_;

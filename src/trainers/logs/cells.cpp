@@ -11,7 +11,7 @@
 namespace tensorkeep {
 namespace {
 
-std::string_view without_padding(std::string_view cell) {
+inline std::string_view without_padding(std::string_view cell) {
   while (!cell.empty() && (cell.front() == ' ' || cell.front() == '\t')) cell.remove_prefix(1);
   while (!cell.empty() && (cell.back() == ' ' || cell.back() == '\t')) cell.remove_suffix(1);
   return cell;

@@ -26,7 +26,8 @@ inline double short_decimal(std::string_view spelled, char decimal_mark = '.') {
     for (; at < spelled.size() && is_decimal_digit(spelled[at]); ++at) digits = 10 * digits + (spelled[at] - '0');
   }
   if (at < spelled.size()) return NAN;
-  const double value = static_cast<double>(digits) / kPowersOfTen[decimals];
+  auto value = static_cast<double>(digits);
+  if (decimals > 0) value /= kPowersOfTen[decimals];
   return is_negative ? -value : value;
 }
 

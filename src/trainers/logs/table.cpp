@@ -34,10 +34,12 @@ class RepeatedRows {
   }
 
   void start_row(const LogRow& row) {
-    if (row.step == step_ && row.epoch == epoch_ && row.checkpoint == checkpoint_) return;
+    const std::int64_t step = row.step.value_or(kNone);
+    const std::int64_t epoch = row.epoch.value_or(kNone);
+    if (step == step_ && epoch == epoch_ && row.checkpoint == checkpoint_) return;
     ++place_;
-    step_ = row.step;
-    epoch_ = row.epoch;
+    step_ = step;
+    epoch_ = epoch;
     if (checkpoint_ != row.checkpoint) checkpoint_ = row.checkpoint;
   }
 
@@ -52,6 +54,8 @@ class RepeatedRows {
   }
 
  private:
+  static constexpr std::int64_t kNone = INT64_MIN;
+
   struct History {
     std::size_t place = 0;
     std::size_t line = 0;
@@ -64,8 +68,8 @@ class RepeatedRows {
   std::vector<History> metrics_;
   /// Goes up whenever a row's step, epoch or checkpoint is not that of the row before.
   std::size_t place_ = 0;
-  std::optional<std::int64_t> step_;
-  std::optional<std::int64_t> epoch_;
+  std::int64_t step_ = kNone;
+  std::int64_t epoch_ = kNone;
   std::string checkpoint_;
 };
 
