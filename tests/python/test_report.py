@@ -215,6 +215,7 @@ def test_it_says_why_no_save_is_best():
     assert re.search("No save is best: .*which metric.*val_acc", page.text)
     assert page.commands[0] == "tensorkeep average run --last 2 -o average.npz"
     assert "The best save is step_2.npz, with the highest val_acc" in Page("run", "--metric", "val_acc").text
+    assert "no checkpoints" in cli("report", "run/step_1.npz", "-o", "other.html", status=1).stderr
     assert "no metric" in refused("report", "run", "--metric", "wer", "-o", "other.html")
 
 

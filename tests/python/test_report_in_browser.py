@@ -180,8 +180,8 @@ def test_runs_are_drawn_together_and_can_be_hidden(visit):
 
 
 @contextlib.contextmanager
-def watching(*options):
-    command = [COMMAND, "report", "run", "-o", "site/index.html", "--watch", *options]
+def watching():
+    command = [COMMAND, "report", "run", "-o", "site/index.html", "--watch"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
@@ -229,13 +229,13 @@ def test_a_watch_outlives_a_fault_and_says_when_it_has_ended(visit):
     Path("run").mkdir()
     tk.save({"w": np.float32([1])}, "run/G_1.npz")
     tk.save({"w": np.float32([2])}, "run/G_2.npz")
-    with watching("--timeout", "12s") as watcher:
+    with watching():
         page = visit(Path("site/index.html"))
         for step in (1, 2):
             tk.save({"w": np.float32([step])}, f"run/D_{step}.npz")
         expect(page.locator("#above .alert")).to_contain_text("several series")
         for step in (1, 2):
             Path(f"run/D_{step}.npz").unlink()
-        assert watcher.wait(30) == 0
+        expect(page.locator(".alert")).to_have_count(0)
+    cli("report", "run", "-o", "site/index.html", "--watch", "--timeout", "0.1s", "--force")
     expect(page.locator("#age")).to_contain_text("does not update itself")
-    assert page.locator(".alert").count() == 0

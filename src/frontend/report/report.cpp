@@ -86,7 +86,7 @@ std::vector<RunFacts> Reporter::State::look_at_runs(std::string& notes) {
   for (const std::string& folder : folders) {
     if (!is_live() && !content && !context.fs->exists(folder))
       throw IoError(text("{}: there is no such folder", folder), ENOENT);
-    if (folders.size() > 1 && !context.fs->is_directory(folder)) continue;
+    if (context.fs->is_file(folder)) continue;
     RunFacts run = readers.try_emplace(folder, folder, options, quiet).first->second.look(effort);
     for (const std::string& loss : run.listing.losses) {
       if (losses_told.insert(loss).second) context.note(loss);
@@ -176,7 +176,8 @@ void Reporter::write(const std::string& path, bool force) {
   try {
     content = state.make_content();
   } catch (const Error& error) {
-    if (is_first || !state.is_live() || !state.content) throw;
+    const bool was_live = state.age.refresh_seconds > 0;
+    if (!was_live || !state.content) throw;
     content = *state.content;
     failure = error.what();
     if (failure != state.age.failure) state.context.note(failure);
@@ -188,7 +189,7 @@ void Reporter::write(const std::string& path, bool force) {
   if (is_first) fs.clear_partial_outputs(folder_of(path));
   fs.write(path, whole_page(content, age), true);
   state.content = std::move(content);
-  state.age = age;
+  state.age = std::move(age);
 }
 
 void Reporter::end_watching() { state_->options.refresh_seconds = 0; }
