@@ -6,6 +6,7 @@
 #include "io/paths.h"
 #include "runs/list.h"
 #include "saves/parts.h"
+#include "tensorkeep/core/error.h"
 #include "tensorkeep/ops/compare.h"
 #include "tensorkeep/ops/mean.h"
 #include "tensorkeep/ops/select.h"
