@@ -50,7 +50,7 @@ def test_keras_resumes_exactly(library):
     assert sorted(os.listdir("files")) == [f"model-3{suffix}", f"model-4{suffix}"]
     assert "Epoch 4/4" in output.getvalue() and f"val_loss={scores[-1]:.4g}" in output.getvalue()
     saving.run.report("report.html")
-    assert "-o average.keras" in Path("report.html").read_text()
+    assert f"-o average{suffix}" in Path("report.html").read_text()
     assert '"memory, MiB"' in Path("report.html").read_text()
 
 
