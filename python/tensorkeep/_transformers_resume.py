@@ -111,7 +111,8 @@ class Resumption:
     def _restore(self, checkpoint: Checkpoint) -> None:
         trainer, tree = self._trainer, checkpoint.tree
         self._model.require_same_base(checkpoint)
-        state = {**self._more, **self._model.to_restore()}
+        self._model.take_over_new_weights(checkpoint)
+        state = {**self._more, **self._model.to_restore(checkpoint)}
         if "optimizer" in tree:
             state |= {"optimizer": trainer.optimizer, "scheduler": trainer.lr_scheduler}
         else:

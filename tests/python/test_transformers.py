@@ -1,5 +1,6 @@
 """Hugging Face's Trainer, saving through a run."""
 
+import copy
 import os
 import signal
 import sys
@@ -294,6 +295,124 @@ def test_an_exported_adapter_has_the_weights_that_were_unfrozen(is_wrapped):
     for adapter in ("run", "adapter"):
         cli("merge", "base", adapter, "-o", f"of_{adapter}/")
         torch.testing.assert_close(type(tiny_model()).from_pretrained(f"of_{adapter}")(tokens).logits, expected)
+
+
+def train_classifier(model, inputs, steps, run="run", **options):
+    arguments = transformers.TrainingArguments(
+        "out", max_steps=steps, save_steps=2, learning_rate=0.01, use_cpu=True, report_to=[], disable_tqdm=True
+    )
+    arguments.remove_unused_columns = False
+    [(name, batch)] = inputs.items()
+    data = [{name: one, "labels": i % 2} for i, one in enumerate(batch)]
+    trainer = transformers.Trainer(model, arguments, train_dataset=data)
+    tk.transformers.attach(trainer, run, **options)
+    trainer.train()
+    return model.eval()(**inputs).logits
+
+
+def assert_logits(model, inputs, expected):
+    torch.testing.assert_close(model.eval()(**inputs).logits, expected)
+
+
+def adapted(model, is_wrapped=True, **settings):
+    config = peft.LoraConfig(r=2, modules_to_save=["classifier"], **settings)
+    if is_wrapped:
+        return peft.get_peft_model(model, config)
+    model.add_adapter(config)
+    return model
+
+
+RESNET = transformers.AutoModelForImageClassification
+IMAGES = {"pixel_values": torch.randn(8, 3, 16, 16, generator=torch.Generator().manual_seed(0)) + 1}
+
+
+def save_resnet():
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
+    RESNET.from_config(config).save_pretrained("base")
+
+
+def adapted_resnet(is_wrapped=True):
+    return adapted(RESNET.from_pretrained("base"), is_wrapped, target_modules=["convolution"])
+
+
+@pytest.mark.parametrize("is_wrapped", [True, False])
+def test_an_exported_adapter_has_the_statistics_that_training_changed(is_wrapped):
+    save_resnet()
+    expected = train_classifier(adapted_resnet(is_wrapped), IMAGES, 4, tk.Run("run", keep_resumable=1))
+    torch.testing.assert_close(train_classifier(adapted_resnet(is_wrapped), IMAGES, 4), expected)
+    cli("convert", "run", "adapter/")
+    assert_logits(peft.PeftModel.from_pretrained(RESNET.from_pretrained("base"), "adapter"), IMAGES, expected)
+    assert_logits(RESNET.from_pretrained("adapter"), IMAGES, expected)
+    cli("merge", "base", "run", "-o", "model/")
+    assert_logits(RESNET.from_pretrained("model"), IMAGES, expected)
+
+    steps = []
+    for entry in tk.Run("run").history():
+        cli("merge", "base", entry.path, "-o", f"at_{entry.step}/")
+        steps.append(RESNET.from_pretrained(f"at_{entry.step}").state_dict())
+    mean = RESNET.from_pretrained("base")
+    mean.load_state_dict({name: (steps[0][name] + steps[1][name]) / 2 for name in steps[0]})
+    cli("average", "run", "--last", 2, "-o", "mean/")
+    assert_logits(RESNET.from_pretrained("mean"), IMAGES, mean(**IMAGES).logits)
+
+
+DEBERTA = transformers.AutoModelForSequenceClassification
+TEXTS = {"input_ids": torch.stack(rows(8))}
+
+
+def save_deberta():
+    """Without the pooler, which its classifier uses."""
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.DebertaV2Config(vocab_size=32, initializer_range=0.5, **sizes)
+    transformers.DebertaV2Model(config).save_pretrained("base")
+
+
+def adapted_deberta(seed, is_wrapped=True, targets=("query_proj",)):
+    torch.manual_seed(seed)
+    return adapted(DEBERTA.from_pretrained("base"), is_wrapped, target_modules=list(targets))
+
+
+@pytest.mark.parametrize(("is_wrapped", "targets"), [(True, ["query_proj"]), (True, ["dense"]), (False, ["dense"])])
+def test_frozen_layers_that_the_bases_files_lack_are_resumed_and_exported(is_wrapped, targets):
+    save_deberta()
+    expected = train_classifier(adapted_deberta(0, is_wrapped, targets), TEXTS, 2)
+    assert all(".pooler." in f".{name}" for name in tk.open("run").tree["unfrozen"])
+    torch.testing.assert_close(train_classifier(adapted_deberta(1, is_wrapped, targets), TEXTS, 2), expected)
+    # A copy does not show what was loaded.
+    expected = train_classifier(copy.deepcopy(adapted_deberta(2, is_wrapped, targets)), TEXTS, 4)
+    cli("convert", "run", "adapter/")
+    assert_logits(peft.PeftModel.from_pretrained(DEBERTA.from_pretrained("base"), "adapter"), TEXTS, expected)
+    assert_logits(DEBERTA.from_pretrained("adapter"), TEXTS, expected)
+
+
+@pytest.mark.xfail(strict=True, reason="merge does not add the weights that a step records as new")
+@pytest.mark.parametrize("targets", [["query_proj"], ["dense"]])
+def test_frozen_layers_that_the_bases_files_lack_are_merged(targets):
+    save_deberta()
+    expected = train_classifier(adapted_deberta(0, targets=targets), TEXTS, 2)
+    cli("convert", "run", "adapter/")
+    for adapter in ("run", "adapter"):
+        cli("merge", "base", adapter, "-o", f"of_{adapter}/")
+        assert_logits(DEBERTA.from_pretrained(f"of_{adapter}"), TEXTS, expected)
+
+
+def test_a_step_without_the_new_layers_needs_the_same_seed():
+    save_deberta()
+    expected = train_classifier(copy.deepcopy(adapted_deberta(0)), TEXTS, 2)
+    assert "unfrozen" not in tk.open("run").tree
+    with pytest.raises(tk.MismatchError, match="same seed"):
+        train_classifier(adapted_deberta(1), TEXTS, 2)
+    with pytest.warns(tk.TensorkeepWarning, match="pooler.* only if the seed is the same"):
+        torch.testing.assert_close(train_classifier(adapted_deberta(0), TEXTS, 2), expected)
+
+
+def test_a_step_resumes_that_has_its_statistics_among_the_other_buffers(monkeypatch):
+    save_resnet()
+    with monkeypatch.context() as patch:
+        patch.setattr("tensorkeep._transformers_model._is_statistic", lambda name: False)
+        expected = train_classifier(adapted_resnet(), IMAGES, 2)
+    assert "unfrozen" not in tk.open("run").tree
+    torch.testing.assert_close(train_classifier(adapted_resnet(), IMAGES, 2), expected)
 
 
 def test_the_export_has_the_last_configuration_and_no_moving_average():
