@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _adapters, _checkpoint, _lightning_state
+from . import _adapters, _checkpoint, _lightning_state, _lightning_validated
 from ._entry import Entry
 from ._errors import Error, warn
 from ._lightning import pl
 from ._lightning_loop import ROLES, LoopPosition
 from ._lightning_scores import Scores
+from ._lightning_validated import ValidatedWeights
 from ._options import PathLike
 from ._patches import Patches
 from ._run import Run
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _MEASURED_AT = "tensorkeep_measured_at"
+_ROLES = {**ROLES, _lightning_validated.KEY: "other"}
 
 
 def _step_in_file(path: PathLike) -> int | None:
@@ -50,14 +52,21 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
         self._patches = Patches()
         self._position: LoopPosition | None = None
         self._scores = Scores()
-        self._validated_at = self._step_before_batch = -1
+        self._validated = ValidatedWeights()
+        self._validated_at = self._step_before_batch = self._step_without_scores = -1
         self._has_new_scores = False
         self._is_between_batches = False
         self._epoch_scores: dict[str, float] = {}
         self._requeues = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_patches": Patches(), "_position": None, "_scores": Scores()}
+        return {
+            **vars(self),
+            "_patches": Patches(),
+            "_position": None,
+            "_scores": Scores(),
+            "_validated": ValidatedWeights(),
+        }
 
     def _best(self) -> Entry | None:
         has_metric = self.run.metric or self.run.rules["keep_best"]
@@ -116,7 +125,13 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
 
             return wrapper
 
+        def end_validation(call_hooks: Callable[[], Any]) -> Any:
+            if is_active() and not trainer.sanity_checking and _lightning_state.can_keep_validated_weights(trainer):
+                self._validated.note(trainer)
+            return call_hooks()
+
         self._position = LoopPosition(trainer, self._patches, is_active)
+        self._patches.wrap(trainer.fit_loop.epoch_loop.val_loop, "on_run_end", end_validation)
         # The hooks come before the counters and the plateau schedulers have moved on.
         self._patches.wrap(trainer.fit_loop.epoch_loop, "on_advance_end", then(self._after_batch))
         self._patches.wrap(trainer.fit_loop, "on_advance_end", then(self._after_epoch))
@@ -169,6 +184,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
                 original()
             self._position.go_on_from(checkpoint, loading.saved)
             self._scores.measured_at = dict(loading.saved.get(_MEASURED_AT, {}))
+            self._validated.go_on_from(loading.saved)
             self._template.restore(loading.saved)
             self._schedule.mark_saved(trainer.global_step)
             # Its tensors are as large as the model.
@@ -200,6 +216,7 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
     def on_train_batch_start(self, trainer: Any, *arguments: Any) -> None:
         self._is_between_batches, self._step_before_batch = False, trainer.global_step
         self._scores.pass_over(trainer)
+        self._validated.forget()
 
     def on_train_batch_end(self, *arguments: Any) -> None:
         self._is_between_batches = True
@@ -241,7 +258,12 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
         if self._is_last_step(trainer) and not trainer.fit_loop.epoch_loop._num_ready_batches_reached():
             # Lightning ends the epoch that it cuts short, but a longer training goes on within it.
             self.run.wait()
-            if scores and self.run.rank == 0 and self._schedule.saved_step == step:
+            if (
+                scores
+                and self.run.rank == 0
+                and self._schedule.saved_step == step
+                and step != self._step_without_scores
+            ):
                 self.run.score(step, scores)
             return
         epochs_done = trainer.current_epoch
@@ -257,9 +279,11 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
         assert self._position
         saved = {**_lightning_state.capture(trainer), _MEASURED_AT: self._scores.measured_at, **self._template.state()}
         self._position.add_to(saved, at_epoch_end)
+        if not self._validated.put_into(saved, trainer):
+            metrics, self._step_without_scores = None, trainer.global_step
         if trainer.is_global_zero or self.run.world_size > 1:
             adapter = _adapters.record_of([("state_dict", trainer.lightning_module)])
-            self.run.save(trainer.global_step, saved, metrics, roles=ROLES, metadata=adapter)
+            self.run.save(trainer.global_step, saved, metrics, roles=_ROLES, metadata=adapter)
         else:
             self.run.wait()
 

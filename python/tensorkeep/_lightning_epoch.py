@@ -9,7 +9,7 @@ from ._lightning import pl
 from ._loaded import is_instance
 
 
-def _metrics_of(trainer: Any) -> dict[str, Any]:
+def metrics_of(trainer: Any) -> dict[str, Any]:
     modules = trainer.lightning_module.named_modules()
     return {name: module for name, module in modules if is_instance(module, "torchmetrics", "Metric")}
 
@@ -30,7 +30,7 @@ def capture(trainer: Any, at_epoch_end: bool) -> dict[str, Any]:
         },
         "torchmetrics": {
             name: {"updates": metric.update_count, "state": metric.metric_state}
-            for name, metric in _metrics_of(trainer).items()
+            for name, metric in metrics_of(trainer).items()
             if metric.update_count
         },
     }
@@ -52,7 +52,7 @@ def restore(trainer: Any, saved: Mapping[str, Any], at_epoch_end: bool) -> None:
         warn(
             f"the training goes on within an epoch, for which {type(owner).__name__}.on_train_epoch_start is not called"
         )
-    for name, metric in _metrics_of(trainer).items():
+    for name, metric in metrics_of(trainer).items():
         if one := saved["torchmetrics"].get(name):
             for key, value in one["state"].items():
                 setattr(metric, key, pl.utilities.move_data_to_device(value, metric.device))

@@ -1,7 +1,7 @@
 """The masks that torch.nn.utils.prune adds during a Lightning training, which a new module does not have."""
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ._errors import warn
@@ -39,6 +39,31 @@ def _tickets(trainer: Any) -> Iterator[tuple[str, Any, Any]]:
                 layer = callback._parameters_to_prune[place][0]
                 parameter = getattr(layer, f"{name}_orig", getattr(layer, name))
                 yield f"{number}.{place}", getattr(original["data"], name), parameter
+
+
+def products(module: Any) -> dict[str, Any]:
+    """By its path, each pruned weight as its layer computes with it."""
+    weights = {}
+    for path, (layer, name) in _pruned(module).items():
+        values, mask = (getattr(layer, name + part).detach() for part in _PARTS)
+        weights[path] = mask.to(values.dtype) * values
+    return weights
+
+
+def _as_parts(path: str, values: Any) -> dict[str, Any]:
+    return {f"{path}_orig": values, f"{path}_mask": values.new_ones(values.shape)}
+
+
+def in_the_form_of(weights: Mapping[str, Any], path: str, values: Any) -> dict[str, Any]:
+    """The entries that give a weight these values in a state dict, which may have it only as its parts."""
+    return {path: values} if path in weights else _as_parts(path, values)
+
+
+def take_parts_from_state_dict(saved: dict[str, Any], paths: Iterable[str]) -> None:
+    """For weights whose saved parts are later than the state dict's product."""
+    for path in paths:
+        if KEY in saved and f"{path}_mask" in saved[KEY]["parts"]:
+            saved[KEY]["parts"].update(_as_parts(path, saved["state_dict"][path]))
 
 
 def add_to(saved: dict[str, Any], trainer: Any) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import _lightning_pruning, _optimizers, _sharding, _state
+from . import _lightning_pruning, _lightning_validated, _optimizers, _sharding, _state
 from ._checkpoint import Checkpoint
 from ._errors import Error, MismatchError
 from ._lightning import pl
@@ -48,6 +48,12 @@ def require_supported(trainer: Any) -> None:
 def _loads_from_files(strategy: Any) -> bool:
     """The sharded strategies take no weights from a checkpoint that is handed to them."""
     return not strategy.lightning_restore_optimizer
+
+
+def can_keep_validated_weights(trainer: Any) -> bool:
+    """A sharded strategy resumes from the state dict alone. A run saves an optimizer's evaluation mode by itself."""
+    has_modes = any(callable(getattr(optimizer, "eval", None)) for optimizer in trainer.optimizers)
+    return not has_modes and not _loads_from_files(trainer.strategy)
 
 
 def _model_of(trainer: Any) -> Any:
@@ -105,6 +111,7 @@ class Loading:
             is_partial = not trainer.lightning_module.strict_loading
             self._finish = prepare_restore(live, checkpoint, partial=is_partial, rename=None, generators=is_fitting)
         else:
+            _lightning_validated.choose_weights(self.saved, is_fitting)
             _lightning_pruning.fit_weights(self.saved, trainer.lightning_module)
 
     def hand_over(self) -> None:

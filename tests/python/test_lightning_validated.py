@@ -1,0 +1,150 @@
+"""A step's scores are those of the weights that it exports, whatever hooks do after the validation."""
+
+import contextlib
+
+import lightning
+import pytest
+import torch
+from lightning.pytorch import callbacks
+from support import cli
+from test_lightning_resume import QUIET, Interrupt
+from torch.nn.utils import prune
+from torch.utils.data import DataLoader
+
+import tensorkeep as tk
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+INPUTS = torch.arange(128.0).view(16, 8).square().sin()
+KEY = "tensorkeep_after_validation"
+
+
+def loss_of(outputs, inputs):
+    return (outputs - inputs[:, :2]).square().mean()
+
+
+class Regression(lightning.LightningModule):
+    """An epoch has four batches."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(8, 2)
+
+    def training_step(self, batch):
+        return loss_of(self.layer(batch), batch)
+
+    def validation_step(self, batch):
+        self.log("val_loss", loss_of(self.layer(batch), batch))
+
+    test_step = validation_step
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0.05)
+
+
+class Shrinking(Regression):
+    def on_train_epoch_end(self):
+        self.layer.weight.data.mul_(0.5)
+
+
+class Masking(Regression):
+    def on_train_epoch_end(self):
+        prune.random_unstructured(self.layer, "weight", 0.2)
+
+
+class Swapping(Regression):
+    """Validates other weights than it trains, as a moving average does."""
+
+    def on_validation_start(self):
+        self.layer.weight.data.mul_(2)
+
+    def on_validation_end(self):
+        self.layer.weight.data.div_(2)
+
+
+def fit(run, kind, more, **options):
+    torch.manual_seed(0)
+    ours = [tk.lightning.Checkpoint(tk.Run(run, metric="val_loss"))] if run else []
+    trainer = lightning.Trainer(max_epochs=4, callbacks=[*more, *ours], **QUIET, **options)
+    with contextlib.suppress(InterruptedError):
+        trainer.fit(kind(), DataLoader(INPUTS, 4, shuffle=True), DataLoader(INPUTS, 16))
+    return trainer
+
+
+def weights_of(trainer):
+    return {name: value.tolist() for name, value in trainer.lightning_module.state_dict().items()}
+
+
+def loss_with(weights):
+    for name in {"layer.weight", "layer.bias"} - weights.keys():
+        weights[name] = weights[f"{name}_orig"] * weights[f"{name}_mask"]
+    return loss_of(INPUTS @ weights["layer.weight"].T + weights["layer.bias"], INPUTS).item()
+
+
+def loss_when_tested(module, run, more):
+    trainer = lightning.Trainer(callbacks=[*more, tk.lightning.Checkpoint(run)], **QUIET)
+    (scores,) = trainer.test(module, DataLoader(INPUTS, 16), ckpt_path=run.best()[0].path, verbose=False)
+    return scores["val_loss"]
+
+
+def pruning(**settings):
+    return lambda: [callbacks.ModelPruning("l1_unstructured", amount=0.2, **settings)]
+
+
+def averaging(**settings):
+    if not hasattr(callbacks, "EMAWeightAveraging"):
+        pytest.skip("this Lightning has no EMAWeightAveraging")
+    return [callbacks.EMAWeightAveraging(decay=0.8, **settings)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "make_more", "options", "scored_steps"),
+    [
+        (Regression, pruning(), {}, [4, 8, 12, 16]),
+        (Regression, pruning(make_pruning_permanent=False), {}, [4, 8, 12, 16]),
+        (Regression, pruning(prune_on_train_epoch_end=False), {"val_check_interval": 3}, [3, 7, 11, 15]),
+        (Regression, averaging, {}, [4, 8, 12, 16]),
+        (Regression, lambda: averaging(update_starting_at_epoch=0), {}, [4, 8, 12, 16]),
+        (Regression, lambda: [callbacks.StochasticWeightAveraging(0.01, 3)], {}, [4, 8, 12, 16]),
+        (Shrinking, list, {}, [8, 12, 16]),
+        (Masking, list, {}, [8, 12, 16]),
+        (Swapping, list, {}, [8, 12, 16]),
+    ],
+)
+def test_the_export_earned_its_score_and_the_resume_is_exact(kind, make_more, options, scored_steps):
+    for batch in (4, 8):
+        fit("run", kind, [*make_more(), Interrupt(batch)], **options)
+    resumed = fit("run", kind, make_more(), **options)
+    assert weights_of(resumed) == weights_of(fit(None, kind, make_more(), **options))
+
+    run = tk.Run("run", metric="val_loss")
+    scores = {entry.step: entry.metrics["val_loss"] for entry in run.history() if entry.metrics}
+    assert list(scores) == scored_steps
+    for step, score in scores.items():
+        assert loss_with(run.open(step).load("torch")["state_dict"]) == pytest.approx(score)
+    best = pytest.approx(min(scores.values()))
+    cli("average", "run", "--best", 1, "-o", "best.ckpt")
+    assert loss_with(torch.load("best.ckpt")["state_dict"]) == best
+    cli("average", "run", "--best", len(scores), "-o", "mean.ckpt")
+    assert loss_when_tested(Regression(), run, make_more()) == best
+
+
+def test_a_module_that_is_pruned_already_is_tested_with_the_validated_weights():
+    fit("run", Regression, pruning()())
+    run, module = tk.Run("run", metric="val_loss"), Regression()
+    prune.identity(module.layer, "weight")
+    assert loss_when_tested(module, run, []) == pytest.approx(run.best()[0].metrics["val_loss"])
+
+
+def test_the_step_that_loses_its_scores_is_named():
+    with pytest.warns(tk.TensorkeepWarning, match=r"step 4 is saved without scores, as a hook changed layer\.weight"):
+        fit("run", Shrinking, [])
+
+
+def test_a_hook_that_leaves_the_weights_alone_costs_no_copy(monkeypatch):
+    class Logging(Regression):
+        def on_train_epoch_end(self):
+            self.log("norm", self.layer.weight.norm())
+
+    monkeypatch.delattr("tensorkeep._lightning_validated._copies_of")
+    fit("run", Logging, [])
+    assert KEY not in tk.Run("run").open(16).tree
