@@ -83,6 +83,38 @@ def _blank(kind: type) -> Any:
     return object.__new__(kind)
 
 
+def _follow_passes(loader: Any, iterate: Callable[[Callable[[], Iterator[Any]]], Iterator[Any]]) -> None:
+    """Gives the loader a subclass whose passes `iterate` makes, from a function that starts a usual one."""
+    own: Any = type(loader)
+    members = {
+        "__iter__": lambda one: iterate(lambda: own.__iter__(one)) if one is loader else own.__iter__(one),
+        "__reduce_ex__": lambda one, protocol: (_blank, (own,), vars(one)),
+        "__module__": own.__module__,
+    }
+    _set_class(loader, type(own.__name__, (own,), members))
+
+
+def _set_class(loader: Any, kind: type) -> None:
+    # Accelerate's loaders hide `__class__` behind a property.
+    vars(object)["__class__"].__set__(loader, kind)
+
+
+def before_next_pass(loader: Any, call: Callable[[], None]) -> Callable[[], None]:
+    """For a loader that has no `Position`. Returns a function that calls it off."""
+    own = type(loader)
+
+    def call_off() -> None:
+        _set_class(loader, own)
+
+    def iterate(start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        call_off()
+        call()
+        return start()
+
+    _follow_passes(loader, iterate)
+    return call_off
+
+
 class Position:
     """Follows a loader: how many batches it has given, and the random generators that it drew their order from.
 
@@ -111,19 +143,10 @@ class Position:
         self._is_on_its_own = False
         self.is_just_resumed = False
         self.before_going_on: Callable[[], None] = lambda: None
-        own_iter = self._class.__iter__
-        members: dict[str, Any] = {
-            "__iter__": lambda one: self._iterate(lambda: own_iter(one)) if one is loader else own_iter(one)
-        }
-        members["__reduce_ex__"] = lambda one, protocol: (_blank, (self._class,), vars(one))
-        self._set_class(type(self._class.__name__, (self._class,), {**members, "__module__": self._class.__module__}))
-
-    def _set_class(self, kind: type) -> None:
-        # Accelerate's loaders hide `__class__` behind a property.
-        vars(object)["__class__"].__set__(self._loader, kind)
+        _follow_passes(loader, self._iterate)
 
     def close(self) -> None:
-        self._set_class(self._class)
+        _set_class(self._loader, self._class)
 
     def is_unused(self) -> bool:
         return not self._marks and self._resumed is None

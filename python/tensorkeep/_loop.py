@@ -1,5 +1,6 @@
 """Saving and resuming a plain training loop."""
 
+import contextlib
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -53,6 +54,7 @@ class Checkpointer:
         self.step, self.epoch, self.first_batch, self._epoch_began_at = 0, 0, 0, 0
         self._optimizers = [part for _, part in _state.objects_in(state) if _optimizers.is_optimizer(part)]
         self._gradients = _gradients.Watch(map(_optimizers.inner, self._optimizers))
+        self._undo = contextlib.ExitStack()
         try:
             self._resume()
         except BaseException:
@@ -79,9 +81,11 @@ class Checkpointer:
         if not loaders and not self._positions:
             warn("the position in the data cannot be restored: put the loader in the state, or find it from the step")
         # Many loops clear the gradients at the top of each epoch, which an unbroken training has passed by now.
-        if self._positions and self._gradients.hold():
+        if self._gradients.hold():
             for position in self._positions.values():
                 position.before_going_on = self._gradients.put_back
+            for loader in filter(_loaders.is_loader, loaders):
+                self._undo.callback(_loaders.before_next_pass(loader, self._gradients.put_back))
         for loader in loaders:
             _loaders.warn_of_workers(loader)
 
@@ -117,6 +121,7 @@ class Checkpointer:
             self.run.close()
 
     def _release(self) -> None:
+        self._undo.close()
         self._gradients.close()
         for position in self._positions.values():
             position.close()

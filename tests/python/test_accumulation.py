@@ -7,14 +7,15 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
 from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tensorkeep as tk
 
 
-def parts(is_sparse=False):
+def parts(is_sparse=False, kind=DataLoader):
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Embedding(5, 3, sparse=is_sparse), torch.nn.Linear(3, 1))
-    return model, torch.optim.SGD(model.parameters(), 0.1), DataLoader(torch.arange(5), shuffle=True)
+    return model, torch.optim.SGD(model.parameters(), 0.1), kind(torch.arange(5), shuffle=True)
 
 
 def train(run, model, optimizer, loader, take_batch, last_step=None, at_epoch_start=list, **schedule):
@@ -32,12 +33,18 @@ def train(run, model, optimizer, loader, take_batch, last_step=None, at_epoch_st
 
 
 @pytest.mark.parametrize(
-    ("last_step", "is_sparse", "clears_each_epoch"),
-    [(5, False, False), (7, False, False), (7, True, False), (7, False, True)],
+    ("last_step", "is_sparse", "clears_each_epoch", "kind"),
+    [
+        (5, False, False, DataLoader),
+        (7, False, False, DataLoader),
+        (7, True, False, DataLoader),
+        (7, False, True, DataLoader),
+        (7, False, True, StatefulDataLoader),
+    ],
 )
-def test_a_plain_loop_goes_on_with_its_gradients(last_step, is_sparse, clears_each_epoch):
+def test_a_plain_loop_goes_on_with_its_gradients(last_step, is_sparse, clears_each_epoch, kind):
     def accumulate(run, last_step=None):
-        model, optimizer, loader = parts(is_sparse)
+        model, optimizer, loader = parts(is_sparse, kind)
 
         def take_batch(batch, step):
             if step % 3 == 0:
