@@ -182,8 +182,16 @@ def test_validation_scores_that_cannot_be_placed_stop_prune(form, cause):
     assert cause in refused("prune", "run", "--keep-last", 1)
 
 
-def test_scores_from_one_step_before_each_save_are_asked_about():
-    make(["step_75.pt", "step_90.pt", "step_105.pt"])
-    Path("run/metrics.csv").write_text("step,val_loss\n59,4\n74,3\n89,1\n104,2\n")
+@pytest.mark.parametrize(("baseline", "closing"), [("", ""), ("0,9\n", ""), ("", "105,2\n")])
+def test_scores_from_one_step_before_each_save_are_asked_about(baseline, closing):
+    make(["step_0.pt", "step_75.pt", "step_90.pt", "step_105.pt"])
+    Path("run/metrics.csv").write_text(f"step,val_loss\n{baseline}59,4\n74,3\n89,1\n104,2\n{closing}")
     assert "as at 74 for step_75.pt" in refused("best", "run")
+    assert "one step before" in refused("prune", "run", "--keep-best", 1)
     assert cli("best", "run", "--epoch-offset", 1).stdout.split() == ["run/step_90.pt"]
+
+
+def test_a_score_at_every_step_needs_no_question_though_the_newest_is_yet_to_come():
+    make(["step_75.pt", "step_90.pt", "step_105.pt"])
+    Path("run/metrics.csv").write_text("step,val_loss\n" + "".join(f"{i},{abs(i - 90)}\n" for i in range(105)))
+    assert cli("best", "run").stdout.split() == ["run/step_90.pt"]

@@ -42,7 +42,7 @@ class MetricMatcher {
       if (!steps_count_evaluations(steps)) {
         Pairing pairing = by_step(steps);
         if (pairing.positions.empty() && saves_.counts_saves && steps.count == saves_.highest) return one_to_one();
-        if (pairing.positions.empty() && !saves_.has_logged_steps && !has_epochs_) return with_steps_shifted(steps);
+        if (!saves_.has_logged_steps && !has_epochs_) return exact_or_shifted(std::move(pairing));
         if (!epochs_contradict(pairing)) return pairing;
         if (!has_epochs_) refuse_units("a step that is not the saves'", "step");
       }
@@ -145,17 +145,19 @@ class MetricMatcher {
     return pairing;
   }
 
-  /// For rows that meet no save. A script may log under its loop's index, 74, and save under the count of steps, 75.
-  /// But it may as well have trained in between.
-  Pairing with_steps_shifted(const ScoreSeries& steps) const {
-    if (options_.epoch_offset) return with_offset(steps, *options_.epoch_offset);
-    const Pairing earlier = with_offset(steps, 1);
-    if (!is_validation(name()) || earlier.positions.size() < 2) return {&steps};
+  /// A script may log under its loop's index, 74, and save under the count of steps, 75. But it may as well have
+  /// trained in between. An evaluation before or after the training meets its save exactly even so.
+  Pairing exact_or_shifted(Pairing exact) const {
+    const Pairing earlier = with_offset(*exact.series, 1);
+    const bool looks_shifted = earlier.positions.size() >= 2 * std::max<std::size_t>(exact.positions.size(), 1);
+    if (options_.epoch_offset && (looks_shifted || exact.positions.empty()))
+      return with_offset(*exact.series, *options_.epoch_offset);
+    if (!looks_shifted || !is_validation(name())) return exact;
+    const auto& [entry, step] = *earlier.positions.begin();
     fail(
         "{}: {} is logged one step before the checkpoints, as at {} for {}\n  hint: if those are the same weights, "
-        "give "
-        "--epoch-offset 1",
-        log_.path(), quote(name()), earlier.positions.begin()->second, earlier.positions.begin()->first->name);
+        "give --epoch-offset 1; if not, 0",
+        log_.path(), quote(name()), step, entry->name);
   }
 
   /// A training of 15,000 steps that counts from 0 saves its last as 14,999. An evaluation that follows the training
