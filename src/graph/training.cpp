@@ -122,9 +122,18 @@ class SwitchFolder {
 };
 
 /// tf.nn.dropout compares noise with its rate; before TensorFlow 1.13 it added noise to the probability of keeping.
-bool draws_dropout_mask(const Node& node) {
-  static const Pattern kName(R"((^|/)dropout(_\d+)?/(GreaterEqual|add)$)");
-  return node.data_inputs() == 2 && kName.search(node.name);
+/// Under a name of the user's, it shows by making that noise itself, and by scaling what it keeps.
+bool draws_dropout_mask(const Node& node, const auto& index) {
+  static const Pattern kMask(R"((.*/)(GreaterEqual|add)$)");
+  static const Pattern kUsualName(R"((^|/)dropout(_\d+)?/$)");
+  const auto parts = node.data_inputs() == 2 ? kMask.match(node.name) : std::nullopt;
+  if (!parts) return false;
+  const std::string scope((*parts)[1]);
+  if (kUsualName.search(scope)) return true;
+  const auto has = [&](const char* name) { return index.contains(scope + name); };
+  const std::string& noise = node.input(node.is({"GreaterEqual"}) ? 0 : 1).node;
+  return noise.starts_with(scope) && contains(noise, "random_uniform") && (node.is({"GreaterEqual"}) || has("Floor")) &&
+         (has("RealDiv") || has("Mul") || has("truediv") || has("div"));
 }
 
 std::optional<double> constant_number(const Node& node) {
@@ -159,7 +168,7 @@ std::vector<std::string> stuck_in_training(const Graph& graph) {
     const bool normalises =
         node.op.starts_with("FusedBatchNorm") && kBatchNorm.search(node.name) &&
         (!node.attributes.contains("is_training") || node.attribute("is_training").integer(attr::kBool));
-    if ((normalises || draws_dropout_mask(node)) && std::ranges::any_of(node.inputs, is_constant))
+    if ((normalises || draws_dropout_mask(node, index)) && std::ranges::any_of(node.inputs, is_constant))
       names.push_back(node.name);
   }
   return names;
@@ -171,7 +180,7 @@ std::map<std::string, double> defaults_that_drop_out(const Graph& graph) {
   const auto number_at = [&](const Ref& ref) { return node_at(ref) ? constant_number(*node_at(ref)) : std::nullopt; };
   std::map<std::string, double> found;
   for (const Node& mask : graph.nodes) {
-    if (!draws_dropout_mask(mask)) continue;
+    if (!draws_dropout_mask(mask, index)) continue;
     const bool takes_rate = mask.is({"GreaterEqual"});
     double off = takes_rate ? 0 : 1;
     const Node* node = node_at(mask.input(takes_rate ? 1 : 0));

@@ -147,17 +147,42 @@ def test_a_graph_that_was_built_for_training_is_reported():
     assert "built for training" not in cli("freeze", "run", "--outputs", "infer/y", "-o", "b.pb").stderr
 
 
-@pytest.mark.parametrize("is_rate", [False, True])
-def test_dropout_that_is_on_by_default_is_turned_off(session, is_rate):
+@pytest.mark.parametrize(("is_rate", "name"), [(False, None), (True, None), (False, "drop6")])
+def test_dropout_that_is_on_by_default_is_turned_off(session, is_rate, name):
     x = v1.placeholder(tf.float32, [None, 50], "x")
     share = v1.placeholder_with_default(0.5, [], "share")
-    tf.identity(tf.nn.dropout(x * weight("w", 50), share if is_rate else 1 - share), "y")
+    tf.identity(tf.nn.dropout(x * weight("w", 50), share if is_rate else 1 - share, name=name), "y")
     save(session)
     assert "turns its dropout off" in cli("freeze", "run", "--outputs", "y", "--check", "-o", "a.pb").stderr
     expected = session.run("y:0", {x: noise(2, 50), share: 0 if is_rate else 1})
     close(run_frozen("a.pb", "y:0", {"x:0": noise(2, 50)}), expected)
     cli("freeze", "run", "--inputs", "x,share", "--outputs", "y", "-o", "b.pb")
     assert (run_frozen("b.pb", "y:0", {"x:0": noise(2, 50)}) == 0).any()
+
+
+def test_a_random_choice_that_is_no_dropout_stays(session):
+    x, share = v1.placeholder(tf.float32, [50], "x"), v1.placeholder_with_default(0.5, [], "share")
+    with tf.name_scope("sampler"):
+        chosen = tf.where(tf.random.uniform([50]) >= share, x * weight("w", 50), tf.zeros(50))
+    tf.identity(chosen, "y")
+    save(session)
+    cli("freeze", "run", "--outputs", "y", "-o", "a.pb")
+    assert (run_frozen("a.pb", "y:0", {"x:0": noise(50)}) == 0).any()
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+def test_the_input_of_an_old_conditional_is_no_likely_output(session, is_last):
+    v1.disable_control_flow_v2()
+    try:
+        hidden = tf.nn.relu(v1.placeholder(tf.float32, [4], "x") * weight("w", 4), "hidden")
+        chosen = tf.cond(v1.placeholder(tf.bool, [], "is_training"), lambda: hidden * 2, lambda: hidden + 1)
+    finally:
+        v1.enable_control_flow_v2()
+    last = chosen if is_last else tf.tanh(chosen, "y")
+    save(session)
+    assert [one["name"] for one in cli_json("info", v1.train.latest_checkpoint("run") + ".meta")["outputs"]] == [
+        last.op.name
+    ]
 
 
 def test_a_placeholder_for_a_number_can_be_set(session):

@@ -207,7 +207,7 @@ std::vector<std::string> likely_outputs(const Message& graph) {
   static const Pattern kHousekeepingOp(
       R"(Const$|NoOp|Placeholder|Variable|VarHandleOp|ReadVariableOp|\w*IsInit|IsVariableInit|Assign|\w*Apply|Save|Restore|Assert|\w*Summary|\w*Queue|Switch|Exit$|Initialize|LookupTableImport)");
   static const Pattern kHousekeepingName(
-      R"((^|/)(gradients|save|report_uninitialized_\w+|Initializer)(_\d+)?/|/read$|(^|/)cond(_\d+)?/)");
+      R"((^|/)(gradients|save|report_uninitialized_\w+|Initializer)(_\d+)?/|/(read|switch_[tf]|pred_id)$)");
   std::unordered_set<std::string> used;
   std::vector<std::string> candidates;
   for (const SourcePtr& bytes : graph.all_bytes(graph::kNodes)) {
