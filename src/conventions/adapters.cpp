@@ -241,6 +241,9 @@ class AdapterFinder {
   void add_replacements() {
     std::set<std::string> adapter_names{"default"};
     for (const LoraLayer& layer : adapter_.layers) adapter_names.insert(layer.adapter_name);
+    std::set<std::string> new_names;
+    const Value base_record = record_in(checkpoint_, kBaseRecord);
+    for (const Value& name : base_record["new"].items()) new_names.insert(unwrapped(name.str()));
     std::set<std::string> replaced;
     const bool has_untouched_base = adapter_.holds_base && adapter_.start_that_changes_base.empty();
     // A file may have a saved module's tensor under its plain name, and again under its wrapper's.
@@ -256,6 +259,7 @@ class AdapterFinder {
         replacement.outer_length = unwrapped(tensor.name).size() - within_adapted_model(tensor.name).size();
         replacement.component = take_component(replacement.name);
         replacement.is_copy = is_wrapped || is_in_saved_module(adapter_.config, replacement.name);
+        replacement.is_new = new_names.contains(replacement.name);
         find_rows(replacement);
         replacement.is_frozen =
             has_untouched_base && !replacement.is_copy && replacement.rows.empty() && live_.is_frozen(tensor);

@@ -48,6 +48,8 @@ struct ReplacedWeight {
   bool is_copy = false;
   /// Its save says that it was not trained. So where the base has it in the same shape, the base's stays.
   bool is_frozen = false;
+  /// Its save says that the base's files lacked it.
+  bool is_new = false;
   /// If there are any, it holds only these rows.
   std::vector<std::int64_t> rows;
 };

@@ -33,6 +33,23 @@ std::string in_next_block(const std::string& module) {
   return has_counted ? join(words, ".") : "";
 }
 
+/// They join the base before anything else is applied, as a layer of the adapter may be for one of them.
+Checkpoint with_new_weights(Checkpoint base, const Checkpoint& file, const Adapter& adapter) {
+  if (std::ranges::none_of(adapter.replacements, &ReplacedWeight::is_new)) return base;
+  BaseIndex index(base);
+  // The layers show by which prefixes the names differ.
+  for (const LoraLayer& layer : adapter.layers) {
+    for (const std::string& name : weight_names_of(layer.module)) {
+      if (index.find_adapted(name)) break;
+    }
+  }
+  for (const ReplacedWeight& weight : adapter.replacements) {
+    if (weight.is_new && !weight.is_copy && !index.find(weight.name))
+      base.tensors.emplace_back(file.at(weight.tensor)).name = weight.name;
+  }
+  return base;
+}
+
 class Application {
  public:
   Application(const Checkpoint& base, const Checkpoint& file, const Adapter& adapter)
@@ -104,7 +121,7 @@ class Application {
     const bool differs_only_in_rows =
         !own.shape.empty() && !tensor.shape.empty() &&
         std::ranges::equal(std::span(own.shape).subspan(1), std::span(tensor.shape).subspan(1));
-    const bool may_grow = replacement.is_copy || is_vocabulary_weight(tensor.name);
+    const bool may_grow = replacement.is_copy || replacement.is_new || is_vocabulary_weight(tensor.name);
     if (own.shape != tensor.shape && !(differs_only_in_rows && may_grow)) return misfit(tensor, own.shape);
     if (!replacement.is_copy && !replaced_.contains(*place)) pass_on_to_ties(*place, own);
     const bool is_as_before = replaced_.contains(*place) && have_same_values(tensor, own);
@@ -343,7 +360,8 @@ bool TiedBase::tie_again(Checkpoint& merged) const {
 Checkpoint apply_adapter(const Checkpoint& base, const Checkpoint& file, const Adapter& adapter) {
   // A base does not show whether an adapter is whole.
   file.require_no_doubt();
-  return Application(base, file, adapter).apply();
+  const Checkpoint whole = with_new_weights(base, file, adapter);
+  return Application(whole, file, adapter).apply();
 }
 
 Checkpoint base_inside(const Checkpoint& state, const Adapter& adapter) {

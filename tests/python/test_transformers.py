@@ -385,7 +385,6 @@ def test_frozen_layers_that_the_bases_files_lack_are_resumed_and_exported(is_wra
     assert_logits(DEBERTA.from_pretrained("adapter"), TEXTS, expected)
 
 
-@pytest.mark.xfail(strict=True, reason="merge does not add the weights that a step records as new")
 @pytest.mark.parametrize("targets", [["query_proj"], ["dense"]])
 def test_frozen_layers_that_the_bases_files_lack_are_merged(targets):
     save_deberta()
