@@ -74,6 +74,8 @@ std::vector<std::string_view> split(std::string_view whole, char separator) {
   return parts;
 }
 
+std::string first_line_of(std::string_view lines) { return std::string(lines.substr(0, lines.find('\n'))); }
+
 std::vector<std::string_view> words_of(std::string_view line) {
   std::vector<std::string_view> words;
   for (std::size_t start = 0, end = 0; end <= line.size(); ++end) {

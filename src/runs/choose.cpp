@@ -90,7 +90,7 @@ std::string default_metric(const Listing& listing, const std::set<std::string>& 
 void note_passed_over(const Entry& entry, const Context& context) {
   if (entry.state == State::kLeftover && !entry.problem.empty()) context.note(text("passed over {}", entry.problem));
   if (entry.state == State::kIncomplete)
-    context.note(text("passed over {}, which is incomplete: {}", entry.name, split(entry.problem, '\n')[0]));
+    context.note(text("passed over {}, which is incomplete: {}", entry.name, first_line_of(entry.problem)));
 }
 
 /// Whether the question is one that only `named_best` answers.

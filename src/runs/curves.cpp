@@ -182,7 +182,7 @@ class CurveCollector {
     try {
       read();
     } catch (const Error& error) {
-      found_.notes.push_back(text("ignored {}", split(error.what(), '\n')[0]));
+      found_.notes.push_back(text("ignored {}", first_line_of(error.what())));
     }
   }
 

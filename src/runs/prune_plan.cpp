@@ -1,6 +1,5 @@
 #include "runs/prune_plan.h"
 
-#include <cerrno>
 #include <set>
 
 #include "io/paths.h"
@@ -78,21 +77,12 @@ class PrunePlanner {
   bool read_in_full(Entry& entry) {
     const auto [known, is_new] = examined_.try_emplace(entry.name);
     Examination& found = known->second;
-    try {
-      if (is_new) found = examine(survey(fs_, entry), context_);
-      if (is_new && !found.damage.empty() && listing_.training.is_ours) report_damage(fs_, entry.path);
-    } catch (const IoError& error) {
-      if (error.code() != ENOENT) throw;
-      found.damage.emplace_back(error.what());
+    if (is_new) {
+      found = examine(entry, context_);
+      if (!found.damage.empty() && listing_.training.is_ours) report_damage(fs_, entry.path);
     }
-    if (found.weights_have_nan) entry.finite = false;
-    if (!found.damage.empty() || !found.empty.empty()) {
-      entry.state = State::kIncomplete;
-      entry.problem = found.damage.empty() ? found.empty[0] : found.damage[0];
-    } else if (!found.unreadable.empty()) {
-      entry.state = State::kUnreadable;
-      entry.problem = found.unreadable[0];
-    }
+    mark_findings(entry, found);
+    if (entry.state != State::kIncomplete && !found.unreadable.empty()) entry.state = State::kUnreadable;
     return entry.state == State::kComplete;
   }
 

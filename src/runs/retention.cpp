@@ -63,7 +63,7 @@ class Planner {
   RetentionPlan run() {
     Quota last(rules_.prunes() ? rules_.keep_last.value_or(1) : INT64_MAX);
     for (auto i = live_.rbegin(); i != live_.rend() && last.admits(entries_[*i]); ++i) {
-      keep(*i, rules_.prunes() ? "last" : "no rule prunes");
+      keep(*i, rules_.prunes() ? "last" : "no rule deletes whole checkpoints");
       plan_.last.push_back(*i);
     }
     if (rules_.keep_best != 0) keep_best();
@@ -132,7 +132,7 @@ class Planner {
       if (entry.state == State::kIncomplete)
         keep(i, listing_.training.is_ours ? "damaged" : "incomplete, and may be being written");
       if (entry.state == State::kLeftover) keep(i, "not of this training");
-      if (!rules_.prunes()) keep(i, "no rule prunes");
+      if (!rules_.prunes()) keep(i, "no rule deletes whole checkpoints");
       const bool is_ahead =
           entry.state == State::kAbandoned && (live_.empty() || entry.step > entries_[live_.back()].step);
       if (is_ahead && (rules_.keep_every_hours || (rules_.keep_every && entry.step % *rules_.keep_every == 0)))

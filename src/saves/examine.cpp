@@ -20,8 +20,6 @@
 namespace tensorkeep {
 namespace {
 
-std::string first_line_of(std::string_view message) { return std::string(split(message, '\n')[0]); }
-
 std::size_t first_rank_without_optimizer(const Save& save, std::string_view folder) {
   std::set<std::size_t> ranks;
   for (const SaveFile& file : save.files) {
@@ -240,6 +238,14 @@ class Examiner {
 }  // namespace
 
 Examination examine(const Save& save, const Context& context) { return Examiner(save, context).examine(); }
+
+Save only_part(Save save, const std::string& name) {
+  if (name.empty() || save.parts.empty()) return save;
+  const Part part = *choose_part(save, name, Purpose::kLook, {}).part;
+  save.parts = {part};
+  std::erase_if(save.files, [&](const SaveFile& file) { return file.part != part.name; });
+  return save;
+}
 
 bool is_in_known_form(FileSystem& fs, const Save& save, const SaveFile& file) {
   try {

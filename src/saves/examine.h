@@ -35,6 +35,9 @@ struct Examination {
 /// Reads every file. Throws only if the storage fails.
 Examination examine(const Save& save, const Context& context);
 
+/// The save without its other parts; all of it for no name. A part inside a file is read with all of that file.
+Save only_part(Save save, const std::string& name);
+
 /// Whether a file of training state is in a form that we can judge, damaged or not.
 bool is_in_known_form(FileSystem& fs, const Save& save, const SaveFile& file);
 

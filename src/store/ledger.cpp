@@ -275,6 +275,7 @@ Listing Ledger::listing(bool with_removed) const {
                                .numbers_count_time = Reason{Evidence::kStated, "the journal records each step"}},
                   .metric = criterion_.metric,
                   .mode = criterion_.mode,
+                  .rules = rules_,
                   .has_damaged_records = damaged_records_ > 0};
   const auto add = [&](std::size_t i, bool present) {
     Entry& entry = listing.entries.emplace_back(entries_[i]);

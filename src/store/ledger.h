@@ -59,8 +59,6 @@ class Ledger {
 
   /// What the last writer that said so takes for best.
   const Criterion& criterion() const { return criterion_; }
-  /// The last writer's rules of retention, such as "keep_last". They are only shown: each writer goes by its own.
-  const Metrics& rules() const { return rules_; }
   int version() const { return journal_.version(); }
   std::uint64_t length() const { return journal_.length(); }
   /// Those that could not be read, and that no repair has dealt with.

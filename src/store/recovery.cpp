@@ -53,7 +53,7 @@ Inspection inspect(FileSystem& fs, const std::string& run, const std::string& na
     step.has_manifest = false;
     step.fault = "it has no manifest";
   } catch (const Error& error) {
-    step.fault = split(error.what(), '\n')[0];
+    step.fault = first_line_of(error.what());
     step.is_refused = dynamic_cast<const DamagedError*>(&error) == nullptr;
   }
   return step;

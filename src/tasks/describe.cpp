@@ -31,7 +31,7 @@ Value describe_parts(const Save& save) {
                                     {"main", part.is_main},
                                     {"moving_average", part.is_moving_average}});
     const std::string& problem = part.lack.empty() ? part.refusal : part.lack;
-    if (!problem.empty()) facts.add("problem", split(problem, '\n')[0]);
+    if (!problem.empty()) facts.add("problem", first_line_of(problem));
     parts.push_back(with_reason(facts, part.reason));
   }
   return parts;

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "containers/json.h"
 #include "containers/tree_json.h"
 #include "conventions/foreign_outputs.h"
 #include "conventions/roles.h"
@@ -157,6 +156,8 @@ bool names_a_file(const std::string& path) {
          std::ranges::any_of(formats(), [&](const Format& format) { return has_extension_of(format, path); });
 }
 
+bool names_a_folder(const std::string& path, FileSystem& fs) { return path.ends_with('/') || fs.is_directory(path); }
+
 std::string output_format(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
   if (!options.format.empty()) return std::string(writable_format(options.format).name);
   const Format* input = find_format(checkpoint.format);
@@ -185,12 +186,7 @@ std::string output_format(const Checkpoint& checkpoint, const std::string& path,
 }
 
 std::string ending_for_trainer(const Checkpoint& step) {
-  if (is_loaded_whole(step, ".ckpt")) return ".ckpt";
-  const auto recorded = step.metadata.find(keras::kPlanKey);
-  if (recorded == step.metadata.end()) return "";
-  const Value plan = parse_json(recorded->second);
-  if (plan["version"].str_or("").starts_with('2')) return ".h5";
-  return plan["config"].is_null() ? ".weights.h5" : ".keras";
+  return is_loaded_whole(step, ".ckpt") ? ".ckpt" : keras::ending_for(step);
 }
 
 OutputPlan plan_checkpoint(Checkpoint& checkpoint, const Format& format, const std::string& main_file,

@@ -11,6 +11,8 @@ namespace tensorkeep {
 
 /// Whether the path's extension is that of a format, so that it cannot mean a folder.
 bool names_a_file(const std::string& path);
+/// Whether it ends in a slash, or is a folder already.
+bool names_a_folder(const std::string& path, FileSystem& fs);
 
 /// For one of our steps: the ending of the file that its trainer loads, such as Lightning's ".ckpt". Else empty.
 std::string ending_for_trainer(const Checkpoint& step);

@@ -130,7 +130,7 @@ std::optional<Entry> Run::resume_from(Listing& listing, const std::function<void
       if (is_overtaken(entry)) return false;
       if (listing.training.is_ours && team_.rank() == 0) tensorkeep::report_damage(*context_.fs, entry.path);
       entry.state = State::kIncomplete;
-      failures.emplace_back(split(error.what(), '\n')[0]);
+      failures.push_back(first_line_of(error.what()));
       context_.note(text("passed over step {}, which is damaged: {}", entry.step, failures.back()));
     }
     return false;

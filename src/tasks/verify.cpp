@@ -1,4 +1,3 @@
-#include <cerrno>
 #include <utility>
 
 #include "io/paths.h"
@@ -32,7 +31,7 @@ struct Judgement {
   Value to_value(const std::string& path) const {
     const Value problems = Value::list();
     for (const auto* lines : {&found.damage, &found.empty, &found.not_finite, &found.unreadable}) {
-      for (const std::string& line : *lines) problems.push_back(split(line, '\n')[0]);
+      for (const std::string& line : *lines) problems.push_back(first_line_of(line));
     }
     return Value::map({{"path", path},
                        {"ok", problems.items().empty()},
@@ -47,32 +46,11 @@ struct Judgement {
   }
 };
 
-/// A part inside a file is read with all of that file.
-Save only_part(Save save, const std::string& name) {
-  if (name.empty() || save.parts.empty()) return save;
-  const Part part = *choose_part(save, name, Purpose::kLook, {}).part;
-  save.parts = {part};
-  std::erase_if(save.files, [&](const SaveFile& file) { return file.part != part.name; });
-  return save;
-}
-
 Judgement judge_entry(Entry& entry, const std::string& part, const Context& context) {
   if (entry.usable() || entry.state == State::kAbandoned) entry.state = State::kUnchecked;
   check(*context.fs, entry);
-  Judgement judgement{.is_unfinished = entry.unfinished};
-  if (entry.unfinished) {
-    judgement.found.damage.push_back(entry.problem);
-    return judgement;
-  }
-  try {
-    judgement.found = examine(only_part(survey(*context.fs, entry), part), context);
-  } catch (const IoError& error) {
-    if (error.code() != ENOENT) throw;
-    judgement.found.damage.emplace_back(error.what());
-  } catch (const DamagedError& error) {
-    judgement.found.damage.emplace_back(error.what());
-  }
-  return judgement;
+  if (entry.unfinished) return {.found = {.damage = {entry.problem}}, .is_unfinished = true};
+  return {examine(entry, context, part)};
 }
 
 /// Nothing if the trainer has removed it meanwhile.

@@ -8,7 +8,6 @@
 #include "conventions/save_names.h"
 #include "formats/format.h"
 #include "io/paths.h"
-#include "saves/examine.h"
 #include "saves/outline.h"
 #include "saves/parts.h"
 #include "saves/survey.h"
@@ -164,6 +163,29 @@ bool check(FileSystem& fs, Entry& entry, Need need) {
   if (entry.state == State::kUnchecked || has_state_to_check) open_and_settle(fs, entry, need);
   if (need == Need::kResume) entry.state_is_checked = true;
   return entry.usable();
+}
+
+Examination examine(const Entry& entry, const Context& context, const std::string& part) {
+  try {
+    return examine(only_part(survey(*context.fs, entry), part), context);
+  } catch (const IoError& error) {
+    if (error.code() != ENOENT) throw;
+    return {.damage = {error.what()}};
+  } catch (const DamagedError& error) {
+    return {.damage = {error.what()}};
+  }
+}
+
+void mark_findings(Entry& entry, const Examination& found) {
+  if (found.weights_have_nan) entry.finite = false;
+  if (!found.damage.empty() || !found.empty.empty()) {
+    entry.state = State::kIncomplete;
+    entry.problem = found.damage.empty() ? found.empty[0] : found.damage[0];
+  } else if (!found.unreadable.empty()) {
+    entry.problem = found.unreadable[0];
+  } else if (!found.not_finite.empty()) {
+    entry.problem = found.not_finite[0];
+  }
 }
 
 std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry) {

@@ -4,9 +4,11 @@
 #include <string_view>
 
 #include "facts/save.h"
+#include "saves/examine.h"
 #include "tensorkeep/facts/listing.h"
 
-// Settling an entry's state from its headers. Only damage makes it incomplete: an I/O error is thrown.
+// Settling an entry's state from its headers, or from all its data. Only damage makes it incomplete: an I/O error is
+// thrown.
 
 namespace tensorkeep {
 
@@ -20,6 +22,11 @@ bool check(FileSystem& fs, Entry& entry, Need need = Need::kModel);
 std::optional<Checkpoint> open_entry(FileSystem& fs, Entry& entry);
 /// The same, which gives the save with the headers of all its parts.
 std::optional<Save> open_all_of_entry(FileSystem& fs, Entry& entry);
+
+/// Reads all of the save, or of one of its parts. A file that has gone counts as damage.
+Examination examine(const Entry& entry, const Context& context, const std::string& part = "");
+/// Makes the entry incomplete or not finite, as it was found. One that could not be read only gets its problem.
+void mark_findings(Entry& entry, const Examination& found);
 
 void mark_unfinished(Entry& entry, std::string_view why);
 /// The newest is unfinished while it lacks files that the one before it has.

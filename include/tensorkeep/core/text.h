@@ -36,6 +36,8 @@ template <class... Args>
 }
 
 std::vector<std::string_view> split(std::string_view whole, char separator);
+/// Of an error's message, that is the cause without the hints.
+std::string first_line_of(std::string_view lines);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 std::string_view trim(std::string_view padded);
 std::string lower(std::string_view ascii);

@@ -136,6 +136,8 @@ struct Listing {
   /// What the trainer itself chose its best by.
   std::string metric;
   std::optional<Mode> mode;
+  /// The rules of retention, such as "keep_last", of our run's last writer. They are only shown: each goes by its own.
+  Metrics rules;
   /// Whether the trainer's records give that metric no name, so that it has ours.
   bool metric_is_unnamed = false;
   /// The name of the checkpoint with the lowest loss, where a trainer records that but not the loss.

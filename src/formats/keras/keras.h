@@ -63,6 +63,8 @@ inline constexpr const char* kPlanKey = "tensorkeep.keras";
 /// The Keras model that a step's variables make up. They are returned as they are if they have no plan, or if any of
 /// the model's weights was dropped or renamed.
 Checkpoint as_model(Checkpoint variables);
+/// The ending of the file that the Keras which saved this step would load. Empty if it has no plan.
+std::string ending_for(const Checkpoint& step);
 
 OutputPlan write(const Checkpoint& checkpoint, const Target& target);
 

@@ -11,17 +11,33 @@ Hdf5Array listing_of(const std::string& attribute, const Value& map) {
   return Hdf5Array::of_strings(attribute, std::move(keys));
 }
 
+/// Null if there is none.
+Value plan_of(const Checkpoint& step) {
+  const auto recorded = step.metadata.find(kPlanKey);
+  return recorded == step.metadata.end() ? Value() : parse_json(recorded->second);
+}
+
+Filing filing_of(const Value& plan) {
+  return plan.at("version").str().starts_with("2.") ? Filing::kByName : Filing::kByPosition;
+}
+
 }  // namespace
 
+std::string ending_for(const Checkpoint& step) {
+  const Value plan = plan_of(step);
+  if (plan.is_null()) return "";
+  if (filing_of(plan) == Filing::kByName) return ".h5";
+  return plan["config"].is_null() ? ".weights.h5" : ".keras";
+}
+
 Checkpoint as_model(Checkpoint variables) {
-  const auto recorded = variables.metadata.find(kPlanKey);
-  if (recorded == variables.metadata.end()) return variables;
-  const Value plan = parse_json(recorded->second);
+  const Value plan = plan_of(variables);
+  if (plan.is_null()) return variables;
   auto origin = std::make_shared<KerasOrigin>();
   origin->config = plan.at("config");
   origin->config_belongs = true;
   origin->version = plan.at("version").str();
-  origin->filing = origin->version.starts_with("2.") ? Filing::kByName : Filing::kByPosition;
+  origin->filing = filing_of(plan);
   origin->nodes.emplace_back();
   if (origin->filing == Filing::kByName) {
     origin->nodes[0].set(listing_of("layer_names", plan.at("groups")));

@@ -7,7 +7,6 @@
 #include "conventions/save_names.h"
 #include "io/paths.h"
 #include "runs/list.h"
-#include "store/ledger.h"
 #include "store/recovery.h"
 #include "tasks/history.h"
 #include "tensorkeep/core/text.h"
@@ -25,27 +24,13 @@ bool settle_if_pruned(FileSystem& fs, const Entry& listed, Entry& entry) {
   return true;
 }
 
-Examination examine_entry(const Entry& entry, const Context& context) {
+/// The page is worth having even if some saves are another user's.
+Examination examine_if_allowed(const Entry& entry, const Context& context) {
   try {
-    return examine(survey(*context.fs, entry), context);
+    return examine(entry, context);
   } catch (const IoError& error) {
-    if (error.code() == ENOENT) return {.damage = {error.what()}};
-    if (error.code() == EACCES || error.code() == EPERM) return {.unreadable = {error.what()}};
-    throw;
-  } catch (const DamagedError& error) {
-    return {.damage = {error.what()}};
-  }
-}
-
-void take_over_findings(const Examination& found, Entry& entry) {
-  if (found.weights_have_nan) entry.finite = false;
-  if (!found.damage.empty() || !found.empty.empty()) {
-    entry.state = State::kIncomplete;
-    entry.problem = found.damage.empty() ? found.empty[0] : found.damage[0];
-  } else if (!found.unreadable.empty()) {
-    entry.problem = found.unreadable[0];
-  } else if (!found.not_finite.empty()) {
-    entry.problem = found.not_finite[0];
+    if (error.code() != EACCES && error.code() != EPERM) throw;
+    return {.unreadable = {error.what()}};
   }
 }
 
@@ -112,7 +97,7 @@ void RunReader::find_rules(RunFacts& facts) const {
       facts.ranking ? Criterion{facts.ranking->metric, options_.criterion.mode} : options_.criterion;
   if (!facts.listing.training.is_ours) return;
   const Metrics given = options_.retention.rules();
-  const Metrics writers = Ledger(*context_.fs, facts.listing.folder).rules();
+  const Metrics& writers = facts.listing.rules;
   facts.rules_are_the_writers = given.empty() || given == writers;
   // The writer ranks by the run's own metric, whichever the report is asked for.
   if (facts.rules_are_the_writers && !writers.empty()) facts.rules = Retention::from_rules(writers);
@@ -170,13 +155,13 @@ void RunReader::read_tensors(RunFacts& facts, double deadline) {
       continue;
     }
     if (!found) {
-      Examination fresh = examine_entry(entry, context_);
+      Examination fresh = examine_if_allowed(entry, context_);
       const bool is_in_doubt = !fresh.damage.empty() || !fresh.unreadable.empty();
       if (is_in_doubt && settle_if_pruned(fs, Entry(entry), entry)) continue;
       if (!fresh.damage.empty() && facts.listing.training.is_ours) report_damage(fs, entry.path);
       found = std::move(fresh);
     }
-    take_over_findings(*found, entry);
+    mark_findings(entry, *found);
   }
 }
 

@@ -135,7 +135,7 @@ std::string row_of_save(const Entry& entry, const SaveFacts& save, const std::ve
   row += html::cell(human_size(save.bytes)) + html::cell(utc_time(entry.time));
   row += text(R"(<td class="left">{})", html::escaped(entry.name));
   if (!entry.problem.empty() && save.standing != Standing::kBeingWritten) {
-    const std::string problem = replace_all(split(entry.problem, '\n')[0], folder_of(entry.path) + "/", "");
+    const std::string problem = replace_all(first_line_of(entry.problem), folder_of(entry.path) + "/", "");
     row += text(R"(<div class="problem">{}</div>)", html::escaped(problem));
   }
   return row + "</td>";

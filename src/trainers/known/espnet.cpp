@@ -27,7 +27,7 @@ class Espnet final : public Trainer {
     Entry resume{.path = join_path(listing.folder, "checkpoint.pth")};
     const auto checkpoint = open_entry(fs, resume);
     if (!checkpoint) {
-      if (fs.exists(resume.path)) listing.unreadable_logs.emplace_back(split(resume.problem, '\n')[0]);
+      if (fs.exists(resume.path)) listing.unreadable_logs.push_back(first_line_of(resume.problem));
       return;
     }
     for (const auto& [epoch, phases] : entries_if_map(checkpoint->tree["reporter"]["stats"])) {

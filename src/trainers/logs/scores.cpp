@@ -110,9 +110,8 @@ std::string validation_metric_of(const LogDigest& log) {
 }
 
 void add_unreadable_log(std::string_view problem, Listing& listing) {
-  const std::string_view first_line = split(problem, '\n')[0];
-  listing.unreadable_logs.emplace_back(first_line);
-  listing.notes.push_back(text("ignored {}", first_line));
+  listing.unreadable_logs.push_back(first_line_of(problem));
+  listing.notes.push_back(text("ignored {}", listing.unreadable_logs.back()));
 }
 
 /// Nothing, and a line in `unreadable_logs`, if it cannot be read.
