@@ -94,9 +94,8 @@ std::vector<Tensor*> earliest_partners(const std::vector<Tensor*>& list, const s
 
 /// The list has the order of the model's parameters, but may skip some. If pairing from the front and pairing from the
 /// back agree, there is no other way.
-void name_parameter_list(FoundPart& part, const FoundPart& model, const Value& tree) {
+void name_parameter_list(FoundPart& part, const Value& tree, std::vector<Tensor*> parameters) {
   std::vector<Tensor*> list = in_tree_order(part.tensors, tree);
-  std::vector<Tensor*> parameters = possible_parameters(model, tree);
   const std::vector<Tensor*> from_front = earliest_partners(list, parameters);
   std::ranges::reverse(list);
   std::ranges::reverse(parameters);
@@ -134,8 +133,16 @@ void find_original(FoundPart& part, const std::vector<FoundPart>& parts, const C
   if (!part.facts.lacks_names) {
     set_own_counters_apart(part, model);
   } else if (checkpoint.in_saved_order) {
-    name_parameter_list(part, model, checkpoint.tree);
+    name_parameter_list(part, checkpoint.tree, possible_parameters(model, checkpoint.tree));
   }
+}
+
+FoundPart first_part_of(Checkpoint& checkpoint) {
+  FoundPart part{.facts = checkpoint.parts.value_or(std::vector<PartFacts>()).at(0)};
+  for (Tensor& tensor : checkpoint.tensors) {
+    if (tensor.role == Role::kModel && tensor.part == part.facts.name) part.tensors.push_back(&tensor);
+  }
+  return part;
 }
 
 }  // namespace
@@ -145,6 +152,15 @@ bool is_name_of_average(std::string_view name) {
   std::ranges::replace_if(words, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
   return std::ranges::any_of(words_of(words),
                              [](std::string_view word) { return std::ranges::count(kWordsForAverage, word) > 0; });
+}
+
+bool give_names_from(Checkpoint model, Checkpoint& average) {
+  FoundPart list = first_part_of(average);
+  if (!list.facts.lacks_names) return true;
+  if (!model.in_saved_order) return false;
+  name_parameter_list(list, average.tree, possible_parameters(first_part_of(model), model.structure()));
+  if (average.parts) average.parts->front() = list.facts;
+  return !list.facts.lacks_names;
 }
 
 void find_weight_copies(std::vector<FoundPart>& parts, const Checkpoint& checkpoint) {

@@ -33,4 +33,7 @@ bool is_name_of_average(std::string_view name);
 /// Sets `is_copy` and `copy_of`. Gives a bare list of parameters its model's names, if only one pairing fits.
 void find_weight_copies(std::vector<FoundPart>& parts, const Checkpoint& checkpoint);
 
+/// The same for a moving average in a file of its own. Each must have a part. Returns whether it has names now.
+bool give_names_from(Checkpoint model, Checkpoint& average);
+
 }  // namespace tensorkeep

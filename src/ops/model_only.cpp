@@ -84,7 +84,7 @@ void settle_other_parts(Checkpoint& checkpoint, const std::optional<PartFacts>& 
 void require_names(const PartFacts& part) {
   if (!part.lacks_names) return;
   const std::string cause = part.is_copy ? text("it is not certain which of those in {} each is", quote(part.copy_of))
-                                         : "no single model beside it has their shapes";
+                                         : "no single model beside it shows which each is";
   fail(
       "{} is a list of parameters without names, and {}\n  hint: copy them into the model and save that; or take them "
       "by position, with neither --part nor --model-only and in the input's format",

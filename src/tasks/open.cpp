@@ -38,22 +38,27 @@ bool has_weights_of(const std::vector<Tensor>& model, const std::vector<Tensor>&
 /// What one of a save's models has, and a moving average of it lacks.
 struct Completion {
   std::string model;
+  /// With that model's names, if it had none.
+  Checkpoint average;
   std::vector<Tensor> tensors;
   std::vector<std::string> files;
 };
 
 /// One for each model that the average may be of.
 std::vector<Completion> completions_of(const Save& save, const Part& part, const Checkpoint& average, FileSystem& fs) {
-  Checkpoint copy{.tensors = default_model_as(average, part.name)};
   std::vector<Completion> completions;
+  if (default_model_as(average, part.name).empty()) return completions;
   for (const Part& other : save.parts) {
-    if (copy.tensors.empty() || other.is_moving_average || !other.refusal.empty()) continue;
+    if (other.is_moving_average || !other.refusal.empty()) continue;
     const Checkpoint model = open_part(fs, save, other);
     std::vector<Tensor> both = default_model_as(model, other.name);
+    Checkpoint named = average;
+    if (both.empty() || !give_names_from(model, named)) continue;
+    Checkpoint copy{.tensors = default_model_as(named, part.name)};
     if (!has_weights_of(both, copy.tensors)) continue;
     both.insert(both.end(), copy.tensors.begin(), copy.tensors.end());
     copy.parts = std::vector<PartFacts>{{.name = part.name, .copy_of = other.name, .is_copy = true}};
-    completions.push_back({other.name, lacking_from_copy(copy, both), model.files});
+    completions.push_back({other.name, std::move(named), lacking_from_copy(copy, both), model.files});
   }
   // "net_ema" is of "net", although "critic" may have the same design.
   const auto is_namesake = [&](const Completion& one) { return contains(part.name, one.model); };
@@ -62,18 +67,19 @@ std::vector<Completion> completions_of(const Save& save, const Part& part, const
   return completions;
 }
 
-/// A moving average often has only the parameters. Buffers and frozen weights are its model's, as within one file.
+/// As within one file, it gets its model's names; and its buffers and frozen weights, where it has only the parameters.
 Checkpoint completed_from_model(const Save& save, const Part& part, Checkpoint average, const Context& context) {
   const std::vector<Completion> completions = completions_of(save, part, average, *context.fs);
-  if (std::ranges::all_of(completions, [](const Completion& one) { return one.tensors.empty(); })) return average;
-  if (completions.size() > 1) {
+  if (completions.empty()) return select(std::move(average), {.model_only = true}, context);
+  const bool is_whole = std::ranges::all_of(completions, [](const Completion& one) { return one.tensors.empty(); });
+  if (completions.size() > 1 && !is_whole) {
     fail(
         "{}: it lacks tensors, such as buffers, that may be those of {} or of {}\n  hint: name its own file, to take "
         "it as it is",
         average.path, quote(completions[0].model), quote(completions[1].model));
   }
   const Completion& completion = completions[0];
-  average = select(std::move(average), {.model_only = true}, context);
+  average = select(completion.average, {.model_only = true}, context);
   const std::size_t own_count = average.tensors.size();
   complete_copy(average, completion.tensors, context);
   for (Tensor& added : std::span(average.tensors).subspan(own_count)) {

@@ -65,8 +65,9 @@ def test_one_file_gets_the_model_rather_than_its_moving_average_and_otherwise_as
     for step in (1, 2):
         lay_out({f"step_{step}/{part}.pt": state(value * step) for part, value in {"net": 2, "net_ema": 20}.items()})
     assert mean("--last", 2) == 3
-    assert mean("--last", 2, "--part", "net_ema") == 30
-    assert tk.load("run", part="net_ema")["model"]["w"] == 40
+    cli("average", "run", "--last", 2, "--part", "net_ema", "-o", "ema.pt")
+    assert tk.load("ema.pt")["w"] == 30
+    assert tk.load("run", part="net_ema")["w"] == 40
     assert cli("diff", "run/step_2", "run/step_2/net_ema.pt", "--part", "net", status=1)
     lay_out({f"step_{step}/critic.pt": state() for step in (1, 2)})
     assert '"critic", "net", "net_ema"' in refused("average", "run", "--last", 2, "-o", "other.pt")
@@ -124,3 +125,29 @@ def test_a_moving_average_in_a_file_of_its_own_gets_its_models_buffers():
         torch.testing.assert_close(loaded.state_dict(), model.state_dict() | parameters)
     cli("convert", "run", "-o", "all/")
     assert torch.load("all/net_ema.pt").keys() == parameters.keys()
+
+
+@pytest.mark.parametrize("is_nameless", [False, True])
+def test_a_moving_average_in_a_file_of_its_own_gets_its_models_names(is_nameless):
+    def network():
+        return torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4))
+
+    average = torch.optim.swa_utils.AveragedModel(network())
+    nameless = {"decay": 0.9, "num_updates": 1, "shadow_params": [one.detach() for one in average.parameters()]}
+    for step in (1, 2):
+        Path(f"run/step_{step}").mkdir(parents=True)
+        torch.save(network().state_dict(), f"run/step_{step}/model.pt")
+        torch.save(nameless if is_nameless else average.state_dict(), f"run/step_{step}/ema.pt")
+    cli("convert", "run", "--part", "ema", "-o", "last.pt")
+    cli("average", "run", "--last", 2, "--part", "ema", "-o", "mean.pt")
+    for output in ("last.pt", "mean.pt"):
+        torch.testing.assert_close(torch.load(output), average.module.state_dict())
+
+
+def test_a_whole_training_state_gets_no_name_that_from_pretrained_would_take():
+    Path("run").mkdir()
+    for step in (1, 2):
+        torch.save({"state_dict": torch.nn.Linear(2, 2).state_dict(), "global_step": step}, f"run/step={step}.ckpt")
+    cli("average", "run", "--last", 2, "-o", "whole/")
+    cli("average", "run", "--last", 2, "--model-only", "-o", "alone/")
+    assert (os.listdir("whole"), os.listdir("alone")) == (["model.ckpt"], ["pytorch_model.bin"])
