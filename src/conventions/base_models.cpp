@@ -20,17 +20,43 @@ constexpr std::string_view kFirstWords[] = {"model", "transformer", "bert", "rob
 /// No model's names start with these.
 constexpr std::string_view kWordsOfTrainings[] = {"net", "network", "student"};
 
+/// The names of a model without a head may start with these.
+constexpr std::string_view kFirstWordsWithoutHead[] = {"embeddings", "text_model", "vision_model", "vision_encoder"};
+
+/// "deberta" is that of the type "deberta_v2" too.
+bool is_word_of_type(std::string_view word, std::string_view type) {
+  return word == type || (type.starts_with(word) && type[word.size()] == '_');
+}
+
 /// Up to the first later word that a model's own names start with. Empty if there is none.
 std::string_view start_before_model(std::string_view name, std::string_view type) {
   const auto words = split(name, '.');
-  if (words.empty() || words[0] == type) return "";
+  if (is_word_of_type(words[0], type)) return "";
   std::size_t length = 0;
   for (const std::string_view word : words) {
-    if (length > 0 && (word == type || std::ranges::count(kFirstWords, word) > 0)) return name.substr(0, length);
+    if (length > 0 && (is_word_of_type(word, type) || std::ranges::count(kFirstWords, word) > 0))
+      return name.substr(0, length);
     length += word.size() + 1;
   }
   const bool is_of_training = words.size() > 1 && std::ranges::count(kWordsOfTrainings, words[0]) > 0;
   return is_of_training ? name.substr(0, words[0].size() + 1) : "";
+}
+
+/// The one first word of all names, if a model without a head follows it. Should that word be a head's own for its
+/// model after all, the loader puts it back.
+std::string start_before_headless_model(const Checkpoint& model, std::string_view type) {
+  bool is_followed = false;
+  std::string_view first;
+  for (const Tensor& tensor : model.tensors) {
+    const auto words = split(tensor.name, '.');
+    if (!first.empty() && words[0] != first) return "";
+    first = words[0];
+    // In Mamba's "backbone.embeddings.weight", that is a layer.
+    if (words.size() > 3 && std::ranges::count(kFirstWordsWithoutHead, words[1]) > 0) is_followed = true;
+  }
+  const bool is_its_own = is_word_of_type(first, type) || std::ranges::count(kFirstWordsWithoutHead, first) > 0 ||
+                          (first != "model" && std::ranges::count(kFirstWords, first) > 0);
+  return is_followed && !is_its_own ? text("{}.", first) : "";
 }
 
 /// What Transformers renames as it loads, in this order.
@@ -224,7 +250,7 @@ std::string foreign_start_of_names(const Checkpoint& model, const Value& config)
   for (const Tensor& tensor : model.tensors) {
     if (const std::string_view start = start_before_model(tensor.name, type); !start.empty()) ++counts[start];
   }
-  if (counts.empty()) return "";
+  if (counts.empty()) return start_before_headless_model(model, type);
   const std::string_view start =
       std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
   // A model of several models has theirs inside it: Llava's "language_model.model.", or ColPali's "vlm.model.".

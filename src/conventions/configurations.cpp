@@ -1,6 +1,7 @@
 #include "conventions/configurations.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "core/pattern.h"
@@ -51,6 +52,13 @@ bool is_incidental_setting(std::string_view file_name, std::string_view key) {
 }
 
 Value essence_of_setting(std::string_view key, const Value& value) {
+  if (key == "time_step_limit" && value.is_sequence()) {
+    // Transformers 5 writes Mamba's open end as {"__float__": "Infinity"}.
+    const Value limits = Value::list();
+    for (const Value& limit : value.items())
+      limits.push_back(limit["__float__"] == Value("Infinity") ? Value(HUGE_VAL) : limit);
+    return limits;
+  }
   if (key == "base_model_name_or_path" && value.is(Value::Kind::kString)) return without_suffix(value.str(), "/");
   // Starts such as "pissa" change the base model's weights too.
   if (key == "init_lora_weights" && value.str_or("gaussian") == "gaussian") return {};
@@ -68,10 +76,13 @@ namespace {
 constexpr std::string_view kQuantisationSettings[] = {"quantization_config", "compression_config"};
 
 constexpr std::string_view kSettingsForLoaders[] = {
-    "architectures",       "auto_map",           "tokenizer_class",  // A configuration that was saved alone has none
-    "bos_token_id",        "eos_token_id",       "pad_token_id",     // The Trainer takes them from the tokenizer
-    "quantization_config", "compression_config",                     // They follow the tensors
+    "architectures", "auto_map",     "tokenizer_class",  // A configuration that was saved alone has none
+    "bos_token_id",  "eos_token_id",                     // The Trainer takes them from the tokenizer
+    "bos_token",     "eos_token",    "quantization_config", "compression_config",  // They follow the tensors
 };
+
+/// Null in one version, and worked out from the others in the next.
+constexpr std::string_view kDerivedSettings[] = {"head_dim", "layer_types"};
 
 /// What Qwen2-VL and its like had at the top before they had a "text_config".
 constexpr std::string_view kSettingsOfText[] = {"rope_theta", "rope_scaling", "hidden_act", "rms_norm_eps",
@@ -85,19 +96,25 @@ void take_first_of(const Value& settings, std::initializer_list<std::string_view
   }
 }
 
+/// A copy of RoPE's settings, with one name for each of its types.
+Value with_todays_rope_type(const Value& settings) {
+  const Value parameters = settings.shallow_copy();
+  std::string type = parameters["rope_type"].str_or(parameters["type"].str_or("default"));
+  // The model's class decides these.
+  if (type == "mrope" || type == "axial") type = "default";
+  if (!parameters["long_factor"].is_null()) type = "longrope";  // Phi-3 called it "su" or "yarn".
+  parameters.erase("type");
+  parameters.set("rope_type", type);
+  return parameters;
+}
+
 /// What Transformers 5 makes of the settings of version 4. Empty if there are none.
 Value rope_parameters_from(const Value& settings) {
   const Value& scaling = settings["rope_scaling"];
   const Value parameters = scaling.is(Value::Kind::kMap) ? scaling.shallow_copy() : Value::map();
   take_first_of(settings, {"rope_theta", "global_rope_theta", "rotary_emb_base"}, parameters, "rope_theta");
   take_first_of(settings, {"partial_rotary_factor", "rotary_pct"}, parameters, "partial_rotary_factor");
-  if (parameters.entries().empty()) return parameters;
-  std::string type = parameters["rope_type"].str_or(parameters["type"].str_or("default"));
-  if (type == "mrope") type = "default";
-  if (!parameters["long_factor"].is_null()) type = "longrope";  // Phi-3 called it "su" or "yarn".
-  parameters.erase("type");
-  parameters.set("rope_type", type);
-  return parameters;
+  return parameters.entries().empty() ? parameters : with_todays_rope_type(parameters);
 }
 
 /// Gemma 3 and ModernBERT have them for each kind of layer.
@@ -105,6 +122,41 @@ Value rope_parameters_by_layer_from(const Value& settings) {
   const Value sliding = Value::map();
   take_first_of(settings, {"rope_local_base_freq", "local_rope_theta"}, sliding, "rope_theta");
   return Value::map({{"full_attention", rope_parameters_from(settings)}, {"sliding_attention", sliding}});
+}
+
+void place_rope(const Value& settings, const Value& other) {
+  for (const std::string_view key : {"rope_scaling", "rope_parameters"}) {
+    if (settings[key].is(Value::Kind::kMap)) settings.set(key, with_todays_rope_type(settings[key]));
+  }
+  if (!settings["rope_parameters"].is_null()) return;
+  if (const Value& theirs = other["rope_parameters"]; theirs.is(Value::Kind::kMap)) {
+    const bool is_by_layer = !theirs["full_attention"].is_null();
+    settings.set("rope_parameters",
+                 is_by_layer ? rope_parameters_by_layer_from(settings) : rope_parameters_from(settings));
+    settings.erase("rope_theta");
+    settings.erase("rope_scaling");
+  } else if (other["rope_scaling"].is(Value::Kind::kMap) && settings["rope_scaling"].is_null() &&
+             settings["text_config"].is_null()) {
+    // A version that does not know the setting does not scale.
+    settings.set("rope_scaling", {});
+  }
+}
+
+void place_towers(const Value& settings, const Value& other) {
+  for (const auto& [key, theirs] : other.entries()) {
+    const Value& ours = settings[key.str()];
+    if (!ours["model_type"].is(Value::Kind::kString)) continue;
+    // A tower had no type of its own at first, or the whole model's: "qwen2_vl" for "qwen2_vl_vision".
+    if (!ours["model_type"].str().empty() && ours["model_type"] != settings["model_type"]) continue;
+    const Value tower = ours.shallow_copy();
+    tower.erase("model_type");
+    settings.set(key.str(), tower);
+  }
+  if (settings["text_config"].is_null() && other["text_config"].is(Value::Kind::kMap)) {
+    const Value of_text = Value::map();
+    for (const std::string_view key : kSettingsOfText) take_first_of(settings, {key}, of_text, key);
+    settings.set("text_config", of_text);
+  }
 }
 
 /// The configuration, and those of its towers, such as "text_config".
@@ -131,29 +183,33 @@ void add_stated_blocks(const Value& settings, std::set<std::vector<std::int64_t>
 
 Value with_settings_placed_like(const Value& settings, const Value& other) {
   const Value placed = settings.shallow_copy();
-  if (settings["text_config"].is_null() && other["text_config"].is(Value::Kind::kMap)) {
-    const Value of_text = Value::map();
-    for (const std::string_view key : kSettingsOfText) take_first_of(settings, {key}, of_text, key);
-    placed.set("text_config", of_text);
-  }
+  place_towers(placed, other);
+  place_rope(placed, other);
   // Later versions write null for a window that is not used.
   if (settings["use_sliding_window"] == Value(false)) placed.erase("sliding_window");
-  if (!settings["rope_parameters"].is_null()) return placed;
-  if (const Value& theirs = other["rope_parameters"]; theirs.is(Value::Kind::kMap)) {
-    const bool is_by_layer = !theirs["full_attention"].is_null();
-    placed.set("rope_parameters",
-               is_by_layer ? rope_parameters_by_layer_from(settings) : rope_parameters_from(settings));
-    placed.erase("rope_theta");
-    placed.erase("rope_scaling");
-  } else if (other["rope_scaling"].is(Value::Kind::kMap) && settings["rope_scaling"].is_null() &&
-             settings["text_config"].is_null()) {
-    // A version that does not know the setting does not scale.
-    placed.set("rope_scaling", {});
+  for (const std::string_view key : kDerivedSettings) {
+    if (settings[key].is_null()) placed.erase(key);
+  }
+  // Transformers 5 always writes true for T5's family, and has a new name for what the setting did there.
+  if (!settings["feed_forward_proj"].is_null()) {
+    if (settings["scale_decoder_outputs"].is_null() && !other["scale_decoder_outputs"].is_null())
+      placed.set("scale_decoder_outputs", settings["tie_word_embeddings"] != Value(false));
+    placed.erase("tie_word_embeddings");
   }
   return placed;
 }
 
-std::span<const std::string_view> settings_for_loaders() { return kSettingsForLoaders; }
+std::vector<std::string> settings_of_padding(const Checkpoint& model) {
+  // A decoder that classifies reads the last token before the padding.
+  if (model.find("score.weight")) return {};
+  return {"pad_token", "pad_token_id"};
+}
+
+std::vector<std::string> settings_for_loaders(const Checkpoint& model) {
+  std::vector<std::string> settings = settings_of_padding(model);
+  settings.insert(settings.end(), std::begin(kSettingsForLoaders), std::end(kSettingsForLoaders));
+  return settings;
+}
 
 StatedQuantisation stated_quantisation(const Value& config) {
   StatedQuantisation stated;

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "tensorkeep/core/checkpoint.h"
 #include "tensorkeep/core/value.h"
 
 // Which side files, and which settings in them, say what a model's weights mean.
@@ -35,8 +36,10 @@ Value essence_of_setting(std::string_view key, const Value& value);
 /// Both are maps.
 Value with_settings_placed_like(const Value& settings, const Value& other);
 
-/// Settings of "config.json" that tell a loader or a generation what to do, and leave the model's function alone.
-std::span<const std::string_view> settings_for_loaders();
+/// Those that name the token for padding, which most fine-tunes set. Empty if it changes what this model computes.
+std::vector<std::string> settings_of_padding(const Checkpoint& model);
+/// Those, and the others that only tell a loader or a generation what to do, and leave the model's function alone.
+std::vector<std::string> settings_for_loaders(const Checkpoint& model);
 
 /// What a "config.json" says of the codes that its loader is to expect.
 struct StatedQuantisation {

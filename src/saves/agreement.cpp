@@ -5,6 +5,7 @@
 
 #include "containers/json.h"
 #include "conventions/configurations.h"
+#include "conventions/tokenizers.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
 
@@ -94,9 +95,8 @@ std::string shortened(const Value& value) {
 
 [[noreturn]] void refuse_difference(const std::string& path, const std::string& what, const std::string& name) {
   fail<MismatchError>(
-      "{}: {}, so their weights do not mean the same\n  hint: leave one out; or, if that does not matter, give "
-      "--may-differ '{}'",
-      path, what, printable(name));
+      "{}: {}, so their weights do not mean the same\n  hint: if that does not matter, give --may-differ '{}'", path,
+      what, printable(name));
 }
 
 void require_same_file(const std::string& our_path, const std::string& their_path,
@@ -136,22 +136,6 @@ void require_comparable_tokenizers(const Save& newest, const Save& other, const 
       "{}: its tokenizer is in {}, and that of {} in {}, so they cannot be compared\n  hint: if they are the same, "
       "give --may-differ '{}'",
       other.path, some_of(theirs), newest.path, some_of(ours), printable(ours[0]));
-}
-
-/// From each token of a "tokenizer.json" to its id.
-Value ids_of_tokens(const Value& tokenizer) {
-  std::map<std::string, Value> ids;
-  const Value& vocabulary = tokenizer["model"]["vocab"];
-  if (vocabulary.is_sequence()) {
-    // Unigram's pieces, each with its score.
-    for (std::size_t id = 0; id < vocabulary.items().size(); ++id) ids[vocabulary.item(id).item(0).str()] = id;
-  } else {
-    for (const auto& [token, id] : vocabulary.entries()) ids[token.str()] = id;
-  }
-  for (const Value& added : tokenizer["added_tokens"].items()) ids[added["content"].str_or("")] = added["id"];
-  const Value by_token = Value::map();
-  for (const auto& [token, id] : ids) by_token.add(token, id);
-  return Value::map({{"vocab", by_token}});
 }
 
 }  // namespace
@@ -196,7 +180,11 @@ void require_same_vocabulary(const Save& ours, const Save& theirs, const std::ve
       continue;
     }
     const auto ids_in = [&](const std::string& path) {
-      return with_context(path, [&] { return ids_of_tokens(parse_json(context.fs->read(path))); });
+      const Value by_token = Value::map();
+      with_context(path, [&] {
+        for (const auto& [token, id] : ids_of_tokens(parse_json(context.fs->read(path)))) by_token.add(token, id);
+      });
+      return Value::map({{"vocab", by_token}});
     };
     require_same_settings(name, ours.path_of(name), ids_in(ours.path_of(name)), theirs.path_of(name),
                           ids_in(theirs.path_of(name)), may_differ, context);

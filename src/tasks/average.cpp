@@ -179,9 +179,15 @@ PartAverage average_part(const Choice& choice, const PartChoice& part, const Ave
   const Context quiet = context.without_notes();
   std::vector<Checkpoint> inputs;
   std::vector<PartChoice> own_parts;
+  // What holds for each input is said once.
+  Context opening = context;
+  std::set<std::string> told;
+  opening.on_note = [&](const std::string& note) {
+    if (told.insert(note).second) context.note(note);
+  };
   for (const Save& save : choice.saves) {
     own_parts.push_back(counterpart_in(save, part, choice.saves.back(), options.edits.part));
-    inputs.push_back(open_chosen(save, own_parts.back(), !options.edits.part.empty(), context));
+    inputs.push_back(open_chosen(save, own_parts.back(), !options.edits.part.empty(), opening));
   }
   const std::vector<std::size_t> oldest_first = by_age(inputs, choice.from_run, options.ema || options.decay);
   const std::size_t newest = oldest_first.back();
@@ -256,11 +262,12 @@ Average write_average(Choice choice, const std::string& output, const AverageOpt
     std::string format;
     bool makes_adapter = false;
     const auto changes_format = [&](const Checkpoint& input) {
-      makes_adapter = parts.size() == 1 && save_options.like.empty() && can_give_adapter_file(input) &&
-                      (output.ends_with('/') || context.fs->is_directory(output) ||
-                       (is_model_folder(choice.saves.back()) && !names_a_file(output)));
-      const bool is_for_loader = makes_adapter || !save_options.like.empty() ||
-                                 makes_model_folder(choice.saves.back(), *part.part, input, output, save_options);
+      makes_adapter =
+          parts.size() == 1 && save_options.like.empty() && can_give_adapter_file(input) &&
+          (names_a_folder(output, *context.fs) || (is_model_folder(choice.saves.back()) && !names_a_file(output)));
+      const bool is_for_loader =
+          makes_adapter || !save_options.like.empty() ||
+          makes_model_folder(choice.saves.back(), *part.part, input, output, save_options, *context.fs);
       if (format.empty())
         format = output_format(input, output, is_for_loader ? for_model_folder(save_options, output) : save_options);
       if (is_for_loader) return true;

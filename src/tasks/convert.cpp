@@ -21,7 +21,7 @@ std::string convert(const std::string& input, const std::string& output, const E
     inner.part = choice.inner_part;
     Checkpoint checkpoint = open_chosen(source, choice, !edits.part.empty(), context);
     if (!options.like.empty()) inner.selection.model_only = true;
-    if (makes_model_folder(source, *choice.part, checkpoint, output, options)) {
+    if (makes_model_folder(source, *choice.part, checkpoint, output, options, *context.fs)) {
       settled = for_model_folder(options, output);
       inner.selection.model_only = true;
     }

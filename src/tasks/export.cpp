@@ -16,6 +16,7 @@
 #include "tasks/adapters.h"
 #include "tasks/output_format.h"
 #include "tasks/shared_output.h"
+#include "tasks/trained_tokenizer.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/select.h"
 
@@ -31,7 +32,7 @@ bool is_always_folder(const Format& format, const std::string& output) {
 
 /// `format` may be null, if it is yet to be settled.
 bool is_folder_output(const Save& source, const Format* format, const std::string& output, FileSystem& fs) {
-  if (output.ends_with('/') || fs.is_directory(output)) return true;
+  if (names_a_folder(output, fs)) return true;
   return is_model_folder(source) && !names_a_file(output) && (!format || format->fits_model_folder);
 }
 
@@ -210,6 +211,10 @@ class Exporter {
     // Without a configuration, it is the user's own script that looks for the file.
     if (keeps_kind_of_file && !is_loaders_name && sources_[0].is_folder && !sources_[0].find_file("config.json"))
       return name;
+    // Under a loader's name, a training's whole state would load as a model that has none of its weights.
+    const auto is_nested = [](const Tensor& tensor) { return !tensor.weight_set.empty(); };
+    if (flat_ && keeps_kind_of_file && !is_loaders_name && std::ranges::any_of(one.checkpoint.tensors, is_nested))
+      return with_plain_stem(name);
     if (flat_ && (!is_loaders_name || !format.fits_model_folder)) return std::string(format.default_file);
     if (keeps_kind_of_file && !is_loaders_name) return name;
     std::string plain = file_name_in_format(name, format.default_file);
@@ -253,7 +258,7 @@ void require_same_function(const Save& own, const PartOutput& model, const Save&
   const Value ours = model_configuration_of(own, model.part, *context.fs);
   const Value theirs = model_configuration_of(like, like.parts[0], *context.fs);
   if (ours.is_null() || theirs.is_null()) return;
-  may_differ.insert(may_differ.end(), settings_for_loaders().begin(), settings_for_loaders().end());
+  for (std::string& setting : settings_for_loaders(model.checkpoint)) may_differ.push_back(std::move(setting));
   require_same_settings(name, own.path_of(join_path(model.part.subfolder, name)), ours,
                         like.path_of(join_path(like.parts[0].subfolder, name)), theirs, may_differ, context);
 }
@@ -281,8 +286,7 @@ std::string write_like(PartOutput given, const Save& own, const std::string& out
                        const Context& context) {
   FileSystem& fs = *context.fs;
   Checkpoint& model = given.checkpoint;
-  std::vector<Save> sources{with_side_files(survey(fs, options.like), fs)};
-  Save& like = sources[0];
+  Save like = with_side_files(survey(fs, options.like), fs);
   exclude_output(like, output, fs);
   if (!like.inner_run.empty()) std::erase_if(like.parts, [](const Part& part) { return !part.is_main; });
   if (like.parts.size() > 1)
@@ -322,9 +326,15 @@ std::string write_like(PartOutput given, const Save& own, const std::string& out
   // What else lies in a training's folder is no part of the model.
   if (!like.inner_run.empty()) std::erase_if(like.files, [](const SaveFile& file) { return contains(file.name, "/"); });
   model.was_dequantised = std::ranges::none_of(model.tensors, holds_codes);
+  const std::optional<Save> tokenizer = names_a_file(output) ? std::nullopt : tokenizer_in(own);
+  const bool keeps_tokenizer = tokenizer && std::ranges::none_of(options.may_differ, holds_vocabulary);
+  const std::vector<Save> sources =
+      keeps_tokenizer ? with_trained_tokenizer(like, *tokenizer, model, context.without_notes()) : std::vector{like};
   const SaveOptions settled = for_model_folder(options, output);
   std::string written = Exporter({{like.parts[0], std::move(model)}}, sources, output, settled, context).write();
-  if (const auto differing = differing_side_files(own, like, fs); !differing.empty())
+  std::vector<std::string> differing = differing_side_files(own, like, fs);
+  std::erase_if(differing, [&](const std::string& name) { return !sources[0].find_file(name); });
+  if (!differing.empty())
     context.note(text("took from {} what differs in {}: {}", like.path, own.path, some_of(differing, kNamesInNote)));
   return written;
 }
@@ -354,10 +364,10 @@ std::vector<PartChoice> parts_for_output(const Save& save, const std::string& wa
 }
 
 bool makes_model_folder(const Save& save, const Part& part, const Checkpoint& checkpoint, const std::string& output,
-                        const SaveOptions& options) {
+                        const SaveOptions& options, FileSystem& fs) {
   // Joined pieces get a loader's name, such as "model.safetensors", and the configuration may be copied in later.
   const bool is_for_loaders = options.format.empty() || writable_format(options.format).fits_model_folder;
-  if (!part.pieces.empty() && output.ends_with('/') && is_for_loaders) return true;
+  if (!part.pieces.empty() && is_for_loaders && names_a_folder(output, fs)) return true;
   const bool is_for_resuming = find_format(checkpoint.format)->is_run_step || !part.pieces.empty();
   return is_for_resuming && is_model_folder(save) && !names_a_file(output);
 }

@@ -24,7 +24,7 @@ std::string write_export(std::vector<PartOutput> outputs, const std::vector<Save
 /// Whether a part that was saved for resuming is written beside a model's configuration, whose loader knows no
 /// optimizer. It must then be the model alone.
 bool makes_model_folder(const Save& save, const Part& part, const Checkpoint& checkpoint, const std::string& output,
-                        const SaveOptions& options);
+                        const SaveOptions& options, FileSystem& fs);
 
 /// With the format that such loaders prefer, unless another is asked for.
 SaveOptions for_model_folder(SaveOptions options, const std::string& output);

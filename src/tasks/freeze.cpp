@@ -5,6 +5,7 @@
 #include "formats/tf/moving_averages.h"
 #include "graph/saved_model.h"
 #include "io/scratch_folder.h"
+#include "tasks/output_format.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/compare.h"
 #include "tensorkeep/tasks/forward.h"
@@ -200,7 +201,7 @@ std::vector<FrozenGraph> freeze(const std::string& model, const std::string& out
     return fs.read(path_inside(join_path(folder_of(source.graph_path), "assets"), name));
   };
   const tf::Cutting cutting{source.file, weights, read_asset, options.switches, context};
-  const bool to_folder = all_ends.size() > 1 || output.ends_with('/') || fs.is_directory(output);
+  const bool to_folder = all_ends.size() > 1 || names_a_folder(output, fs);
   if (to_folder && extension_of(output) == ".pb")
     fail("{}: several graphs are written to a folder, not to one file", output);
   std::optional<Checker> checker;

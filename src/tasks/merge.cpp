@@ -22,6 +22,8 @@
 #include "tasks/held_tallies.h"
 #include "tasks/locate.h"
 #include "tasks/open_save.h"
+#include "tasks/output_format.h"
+#include "tasks/trained_tokenizer.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/ops/cast.h"
 #include "tensorkeep/ops/mean.h"
@@ -85,13 +87,6 @@ Adapter share_of_part(Adapter adapter, const Part& part, const Save& base) {
   std::erase_if(adapter.layers, is_for_another);
   std::erase_if(adapter.replacements, is_for_another);
   return adapter;
-}
-
-/// What an adapter's folder has, and its model needs in the place of the base's: the tokenizer that it was trained
-/// with.
-Save with_only_tokenizer(Save save) {
-  std::erase_if(save.files, [](const SaveFile& file) { return !describes_tokens(file.name); });
-  return save;
 }
 
 class MergeTask {
@@ -169,16 +164,12 @@ class MergeTask {
     return merge;
   }
 
-  std::vector<Save> sources_of_side_files() {
+  std::vector<Save> sources_of_side_files(Checkpoint& model, const std::string& output) {
     Save own = base();
     std::erase_if(own.files, [](const SaveFile& file) { return base_name(file.name) == kAdapterConfigFile; });
-    if (!tokenizer_ || own.parts.size() > 1 || folds_own_layers_) return {own};
-    if (const auto differing = differing_side_files(*tokenizer_, own, *context_.fs); !differing.empty())
-      context_.note(text("took {} from {}, which differs there", some_of(differing), tokenizer_->path));
-    std::erase_if(own.files, [&](const SaveFile& file) {
-      return is_tokenizer_file(file.name) || tokenizer_->find_file(file.name);
-    });
-    return {own, *tokenizer_};
+    const bool is_one_file = names_a_file(output) && !names_a_folder(output, *context_.fs);
+    if (!tokenizer_ || own.parts.size() > 1 || folds_own_layers_ || is_one_file) return {own};
+    return with_trained_tokenizer(own, *tokenizer_, model, context_);
   }
 
  private:
@@ -246,18 +237,30 @@ class MergeTask {
                    : choose_part(save, may_have_part ? options_.edits.part : "", Purpose::kLook, context_);
       Opened& opened = all.emplace_back(open(save, part, &save == &choice.saves.back() && has_edits()));
       if (own) settle_layers_of_base(*own, opened);
-      if (!opened.adapter.is_present()) {
-        require_same_configuration(base(), save, {base_part.part->name}, options_.may_differ, context_);
+      if (opened.adapter.is_present()) {
+        require_mergeable(opened);
+        note_guesses(opened);
+        take_tokenizer_of(save);
         continue;
       }
-      require_mergeable(opened);
-      note_guesses(opened);
-      const Save tokens = with_only_tokenizer(save);
-      if (std::ranges::none_of(tokens.files, holds_vocabulary, &SaveFile::name)) continue;
-      if (tokenizer_) require_same_configuration(*tokenizer_, tokens, {}, options_.may_differ, context_);
-      tokenizer_ = tokens;
+      // Among several models, none has the say.
+      const bool gives_tokenizer =
+          others_.size() == 1 && options_.recipe.method != MergeMethod::kSlerp && take_tokenizer_of(save);
+      std::vector<std::string> may_differ =
+          gives_tokenizer ? settings_for_loaders(opened.model) : settings_of_padding(opened.model);
+      may_differ.insert(may_differ.end(), options_.may_differ.begin(), options_.may_differ.end());
+      require_same_configuration(base(), save, {base_part.part->name}, may_differ, context_);
     }
     return all;
+  }
+
+  /// Returns whether it has one.
+  bool take_tokenizer_of(const Save& save) {
+    const std::optional<Save> own = tokenizer_in(save);
+    if (!own) return false;
+    if (tokenizer_) require_same_configuration(*tokenizer_, *own, {}, options_.may_differ, context_);
+    tokenizer_ = own;
+    return true;
   }
 
   bool has_edits() const { return !options_.edits.selection.keep.empty() || !options_.edits.selection.drop.empty(); }
@@ -380,13 +383,14 @@ Merge merge(const std::string& base, const std::vector<std::string>& others, con
     SaveOptions settled = save_options;
     for (const PartChoice& part : parts_for_output(task.base(), task.base_part_name(), output, save_options, context)) {
       outputs.push_back({*part.part, task.merge_part(part), !task.base_part_name().empty()});
-      if (makes_model_folder(task.base(), *part.part, outputs.back().checkpoint, output, save_options))
+      if (makes_model_folder(task.base(), *part.part, outputs.back().checkpoint, output, save_options, *context.fs))
         settled = for_model_folder(save_options, output);
     }
     Merge result = task.result();
     const auto main = std::ranges::max_element(outputs, {}, [](const PartOutput& one) { return one.part.is_main; });
+    const std::vector<Save> sources = task.sources_of_side_files(main->checkpoint, output);
     result.checkpoint = main->checkpoint;
-    result.output = write_export(std::move(outputs), task.sources_of_side_files(), output, settled, held.context());
+    result.output = write_export(std::move(outputs), sources, output, settled, held.context());
     held.release();
     return result;
   });

@@ -8,6 +8,7 @@
 #include "io/scratch_folder.h"
 #include "runs/list.h"
 #include "tasks/average_inputs.h"
+#include "tasks/output_format.h"
 #include "tensorkeep/core/text.h"
 #include "tensorkeep/runs/watcher.h"
 #include "trainers/check.h"
@@ -63,8 +64,7 @@ Average greedy_average_of_runs(const std::vector<std::string>& runs, const std::
   for (const std::size_t candidate : order) {
     kept.insert(candidate);
     const ScratchFolder scratch(*context.fs, output);
-    const std::string trial =
-        scratch.path_of(base_name(output)) + (output.ends_with('/') || context.fs->is_directory(output) ? "/" : "");
+    const std::string trial = scratch.path_of(base_name(output)) + (names_a_folder(output, *context.fs) ? "/" : "");
     const std::string written = write_average(kept_choice(), trial, options, save_options, quiet).output;
     const Metrics scores = evaluator(context.fs->is_directory(trial) ? trial : written);
     if (scores.empty()) fail("the evaluator gave no score");

@@ -158,3 +158,36 @@ def test_a_configuration_alone_shows_what_a_training_has_put_before_the_names(st
     cli("convert", "more.ckpt", "other/", "--like", "base", "--drop", "probe")
     assert_loads_as("other", gpt2(1))
     cli("convert", "more.ckpt", "kept/", "--like", "base", "--may-differ", "names")
+
+
+SMALL = {"vocab_size": 8, "hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("BertModel", "model."),
+        ("BertModel", "encoder."),
+        ("BertForSequenceClassification", ""),
+        ("DebertaV2ForSequenceClassification", "model."),
+        ("ModernBertForSequenceClassification", ""),
+        ("MambaForCausalLM", ""),
+    ],
+)
+def test_a_configuration_alone_is_enough_for_other_families(name, start):
+    kind = getattr(transformers, name)
+    model = kind(kind.config_class(**SMALL, pad_token_id=0))
+    model.config.save_pretrained("base")
+    torch.save({start + name: weight for name, weight in model.state_dict().items()}, "trained.pt")
+    cli("convert", "trained.pt", "out/", "--like", "base")
+    assert load_file("out/model.safetensors").keys() <= model.state_dict().keys()
+    torch.testing.assert_close(kind.from_pretrained("out").state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_decoder_that_classifies_needs_its_own_padding():
+    transformers.LlamaConfig(**SMALL, pad_token_id=0).save_pretrained("base")
+    config = transformers.LlamaConfig(**SMALL, pad_token_id=2)
+    transformers.LlamaForSequenceClassification(config).save_pretrained("classifier")
+    transformers.LlamaForCausalLM(config).save_pretrained("generator")
+    assert "pad_token_id" in refused("convert", "classifier", "out/", "--like", "base")
+    cli("convert", "generator", "out/", "--like", "base")

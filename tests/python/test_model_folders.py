@@ -175,3 +175,29 @@ def test_settings_that_have_moved_between_versions_are_compared(kind, old):
     for order in (1, -1):
         cli("average", *["old", "same"][::order], "-o", f"mean{order}/")
         assert "rope_parameters" in refused("average", *["old", "other"][::order], "-o", "wrong/")
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    ("kind", "old"),
+    [
+        ("t5", {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
+        ("mt5", {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
+        ("mistral", {"head_dim": None}),
+        ("mamba2", {"time_step_limit": [0.0, float("inf")]}),
+        ("pixtral", {"rope_theta": 1e4}),
+        ("qwen2_5_vl", {"vision_config": {"model_type": "qwen2_5_vl"}}),
+        ("sam", {"mask_decoder_config": {"model_type": ""}}),
+    ],
+)
+def test_a_configuration_equals_what_a_later_version_makes_of_it(kind, old):
+    import transformers
+
+    model_folder("old", config={"model_type": kind, "transformers_version": "4.57.1", **old})
+    model_folder("new")
+    transformers.AutoConfig.from_pretrained("old").save_pretrained("new")
+    for order in (1, -1):
+        cli("average", *["old", "new"][::order], "-o", f"mean{order}/")
+    if kind == "t5":
+        transformers.T5Config(feed_forward_proj="gated-gelu").save_pretrained("new")
+        assert "scale_decoder_outputs" in refused("average", "old", "new", "-o", "wrong/")

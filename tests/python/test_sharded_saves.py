@@ -335,6 +335,8 @@ def test_any_checkpoint_is_written_as_a_distributed_one_over_another():
 
 def test_a_folder_from_zero_holds_the_model_without_its_wrapper():
     unpack_real_run("deepspeed_zero3")
-    cli("average", "run", "--best", 2, "-o", "folder/")
     cli("average", "run", "--best", 2, "--model-only", "-o", "file.safetensors")
-    assert_same(load_file("folder/model.safetensors"), load_file("file.safetensors"))
+    Path("existing").mkdir()
+    for folder in ("new/", "existing"):
+        cli("average", "run", "--best", 2, "-o", folder)
+        assert_same(load_file(Path(folder, "model.safetensors")), load_file("file.safetensors"))
