@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tensorkeep VERSION 0.1.0 LANGUAGES CXX)
+project(tensorkeep VERSION 0.2.0 LANGUAGES CXX)
 
 option(TENSORKEEP_PYTHON "Build the Python module" OFF)
 option(TENSORKEEP_TESTS "Build the C++ tests" OFF)
