@@ -120,7 +120,10 @@ class ValidatedWeights:
                 is_changed = f"{name}_mask" in weights and f"{name}_mask" not in self._checksums
             if is_changed:
                 changed.append(name)
-        return changed
+        # A hook that changes only buffers is taken to fit them to the validation, as it would a threshold.
+        buffers = {name for name, _ in trainer.lightning_module.named_buffers(remove_duplicate=False)}
+        masks = {f"{name}_mask" for name in live}
+        return [] if buffers.difference(masks).issuperset(changed) else changed
 
 
 def choose_weights(saved: dict[str, Any], is_fitting: bool) -> None:

@@ -148,3 +148,18 @@ def test_a_hook_that_leaves_the_weights_alone_costs_no_copy(monkeypatch):
     monkeypatch.delattr("tensorkeep._lightning_validated._copies_of")
     fit("run", Logging, [])
     assert KEY not in tk.Run("run").open(16).tree
+
+
+def test_a_buffer_that_the_validation_fits_is_saved_as_it_was_fitted():
+    class Calibrated(Regression):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("threshold", torch.zeros(1))
+
+        def on_validation_epoch_end(self):
+            self.threshold.fill_(self.global_step)
+
+    fit("run", Calibrated, [])
+    for entry in tk.Run("run").history():
+        assert "val_loss" in entry.metrics
+        assert tk.load(entry)["state_dict"]["threshold"] == entry.step
