@@ -19,7 +19,12 @@ bool defines_model(std::string_view file_name);
 /// The files of one tokenizer go together, and at least one of them has its tokens.
 bool is_tokenizer_file(std::string_view file_name);
 bool holds_vocabulary(std::string_view file_name);
-/// Those, and the chat template.
+/// Whether it holds, in an older form, what "tokenizer.json" does.
+inline bool is_other_form_of_vocabulary(std::string_view file_name) {
+  return (holds_vocabulary(file_name) && file_name != "tokenizer.json") || file_name == "merges.txt";
+}
+inline constexpr const char* kTokenizerSettingsFile = "tokenizer_config.json";
+/// A tokenizer's files, and the chat template.
 inline bool describes_tokens(std::string_view file_name) {
   return is_tokenizer_file(file_name) || file_name.starts_with("chat_template.");
 }

@@ -2,14 +2,15 @@
 
 #include <optional>
 
-#include "core/numbers.h"
+#include "conventions/configurations.h"
+#include "tensorkeep/core/text.h"
 
 namespace tensorkeep {
 namespace {
 
 /// Empty if it has none.
 std::string special_token(const ReadJson& read, const std::string& role) {
-  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
+  for (const char* name : {kTokenizerSettingsFile, "special_tokens_map.json"}) {
     const Value token = read(name)[role];
     if (!token.is_null()) return token.str_or(token["content"].str_or(""));
   }
@@ -17,7 +18,7 @@ std::string special_token(const ReadJson& read, const std::string& role) {
 }
 
 std::optional<std::int64_t> id_of_token(const ReadJson& read, const std::string& token) {
-  const Value settings = read("tokenizer_config.json");
+  const Value settings = read(kTokenizerSettingsFile);
   for (const auto& [id, added] : settings["added_tokens_decoder"].entries()) {
     if (added["content"] == Value(token)) return parse_int(id.str());
   }
@@ -30,7 +31,7 @@ std::optional<std::int64_t> id_of_token(const ReadJson& read, const std::string&
 
 /// `id` first.
 Value with_one_more(const Value& ids, std::int64_t id) {
-  const Value all = Value::list({id});
+  Value all = Value::list({id});
   const Value old = ids.is_sequence() ? ids : Value::list({ids});
   for (const Value& one : old.items()) {
     if (one == Value(id)) return ids;

@@ -294,6 +294,7 @@ Average write_average(Choice choice, const std::string& output, const AverageOpt
   // Parts are known by the names that the last input has for them.
   if (choice.saves[main.newest].part_names() == choice.saves.back().part_names())
     std::swap(newest_first[0], newest_first[newest_first.size() - 1 - main.newest]);
+  keep_first_tokenizer(newest_first);
   main.average.output = write_export(std::move(outputs), newest_first, output, settled, context);
   held.release();
   return std::move(main.average);

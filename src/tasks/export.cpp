@@ -326,7 +326,7 @@ std::string write_like(PartOutput given, const Save& own, const std::string& out
   // What else lies in a training's folder is no part of the model.
   if (!like.inner_run.empty()) std::erase_if(like.files, [](const SaveFile& file) { return contains(file.name, "/"); });
   model.was_dequantised = std::ranges::none_of(model.tensors, holds_codes);
-  const std::optional<Save> tokenizer = names_a_file(output) ? std::nullopt : tokenizer_in(own);
+  const std::optional<Save> tokenizer = names_a_file(output) ? std::nullopt : whole_tokenizer_in(own);
   const bool keeps_tokenizer = tokenizer && std::ranges::none_of(options.may_differ, holds_vocabulary);
   const std::vector<Save> sources =
       keeps_tokenizer ? with_trained_tokenizer(like, *tokenizer, model, context.without_notes()) : std::vector{like};
@@ -381,7 +381,11 @@ std::string write_export(std::vector<PartOutput> outputs, const std::vector<Save
                          const SaveOptions& options, const Context& context) {
   if (!options.like.empty()) return write_like(std::move(outputs[0]), sources[0], output, options, context);
   std::vector<Save> with_tokenizer = sources;
-  if (auto run = tokenizer_of_run(sources[0], *context.fs)) with_tokenizer.push_back(*std::move(run));
+  if (auto run = tokenizer_of_run(sources[0], *context.fs)) {
+    if (std::ranges::any_of(sources, has_tokenizer))
+      std::erase_if(run->files, [](const SaveFile& file) { return is_tokenizer_file(file.name); });
+    with_tokenizer.push_back(*std::move(run));
+  }
   Exporter exporter(std::move(outputs), with_tokenizer, output, options, context);
   std::string written = exporter.write();
   exporter.note_left_out();

@@ -240,12 +240,12 @@ class MergeTask {
       if (opened.adapter.is_present()) {
         require_mergeable(opened);
         note_guesses(opened);
-        take_tokenizer_of(save);
+        take_tokenizer(tokenizer_in(save));
         continue;
       }
       // Among several models, none has the say.
-      const bool gives_tokenizer =
-          others_.size() == 1 && options_.recipe.method != MergeMethod::kSlerp && take_tokenizer_of(save);
+      const bool gives_tokenizer = others_.size() == 1 && options_.recipe.method != MergeMethod::kSlerp &&
+                                   take_tokenizer(whole_tokenizer_in(save));
       std::vector<std::string> may_differ =
           gives_tokenizer ? settings_for_loaders(opened.model) : settings_of_padding(opened.model);
       may_differ.insert(may_differ.end(), options_.may_differ.begin(), options_.may_differ.end());
@@ -254,9 +254,8 @@ class MergeTask {
     return all;
   }
 
-  /// Returns whether it has one.
-  bool take_tokenizer_of(const Save& save) {
-    const std::optional<Save> own = tokenizer_in(save);
+  /// Returns whether there is one.
+  bool take_tokenizer(const std::optional<Save>& own) {
     if (!own) return false;
     if (tokenizer_) require_same_configuration(*tokenizer_, *own, {}, options_.may_differ, context_);
     tokenizer_ = own;

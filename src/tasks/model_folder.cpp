@@ -54,6 +54,8 @@ std::optional<std::string> name_beside_only_part(const Save& save, const SaveFil
   return file.name;
 }
 
+bool is_of_tokenizer(const SaveFile& file) { return is_tokenizer_file(base_name(file.name)); }
+
 }  // namespace
 
 bool can_be_copied(const SaveFile& file) {
@@ -90,7 +92,7 @@ std::optional<Save> tokenizer_of_run(const Save& save, FileSystem& fs) {
       run.files.push_back({name, FileKind::kSide, {}, "", info->size});
   }
   // A file such as "old.model" may be anything.
-  return run.find_file("tokenizer_config.json") ? std::optional(std::move(run)) : std::nullopt;
+  return run.find_file(kTokenizerSettingsFile) ? std::optional(std::move(run)) : std::nullopt;
 }
 
 void exclude_output(Save& save, const std::string& output, FileSystem& fs) {
@@ -123,22 +125,26 @@ std::vector<std::string> differing_side_files(const Save& first, const Save& sec
   return names;
 }
 
+bool has_tokenizer(const Save& save) { return std::ranges::any_of(save.files, is_of_tokenizer); }
+
+void keep_first_tokenizer(std::vector<Save>& saves) {
+  bool has_one = false;
+  for (Save& save : saves) {
+    if (has_one) std::erase_if(save.files, is_of_tokenizer);
+    if (has_tokenizer(save)) has_one = true;
+  }
+}
+
 std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std::vector<PartOutput>& outputs,
                                     bool flat) {
   std::set<std::string> parts{""};
   for (const PartOutput& output : outputs) parts.insert(output.part.name);
   std::map<std::string, SideFile> by_name;
-  bool has_tokenizer = false;
   for (const Save& save : sources) {
-    // The files of two tokenizers must not be mixed.
-    const auto is_of_tokenizer = [](const SaveFile& file) { return is_tokenizer_file(base_name(file.name)); };
-    const bool takes_tokenizer = !has_tokenizer;
-    if (std::ranges::any_of(save.files, is_of_tokenizer)) has_tokenizer = true;
     // A part's own files go before those of the same name at the top.
     for (const bool of_a_part : {true, false}) {
       for (const SaveFile& file : save.files) {
-        if (!can_be_copied(file) || file.part.empty() == of_a_part || (is_of_tokenizer(file) && !takes_tokenizer))
-          continue;
+        if (!can_be_copied(file) || file.part.empty() == of_a_part) continue;
         if (outputs[0].checkpoint.was_dequantised && describes_quantisation(file.name)) continue;
         if (flat) {
           if (const auto name = name_beside_only_part(save, file, outputs[0].part))

@@ -47,6 +47,10 @@ bool can_be_copied(const SaveFile& file);
 /// The names of the side files that both have, with other bytes.
 std::vector<std::string> differing_side_files(const Save& first, const Save& second, FileSystem& fs);
 
+bool has_tokenizer(const Save& save);
+/// Forgets the others, as the files of two tokenizers must not be mixed.
+void keep_first_tokenizer(std::vector<Save>& saves);
+
 /// What goes with `outputs`. `sources` are the saves that they come from, newest first: each file is the newest's that
 /// has it. With `flat`, the one part is written at the top of the folder, and so are the files that lie with it.
 std::vector<SideFile> side_files_of(const std::vector<Save>& sources, const std::vector<PartOutput>& outputs,

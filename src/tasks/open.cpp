@@ -47,7 +47,6 @@ struct Completion {
 /// One for each model that the average may be of.
 std::vector<Completion> completions_of(const Save& save, const Part& part, const Checkpoint& average, FileSystem& fs) {
   std::vector<Completion> completions;
-  if (default_model_as(average, part.name).empty()) return completions;
   for (const Part& other : save.parts) {
     if (other.is_moving_average || !other.refusal.empty()) continue;
     const Checkpoint model = open_part(fs, save, other);
@@ -69,6 +68,8 @@ std::vector<Completion> completions_of(const Save& save, const Part& part, const
 
 /// As within one file, it gets its model's names; and its buffers and frozen weights, where it has only the parameters.
 Checkpoint completed_from_model(const Save& save, const Part& part, Checkpoint average, const Context& context) {
+  // A file of several models stays as it is.
+  if (default_model_as(average, part.name).empty()) return average;
   const std::vector<Completion> completions = completions_of(save, part, average, *context.fs);
   if (completions.empty()) return select(std::move(average), {.model_only = true}, context);
   const bool is_whole = std::ranges::all_of(completions, [](const Completion& one) { return one.tensors.empty(); });

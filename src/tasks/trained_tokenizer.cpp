@@ -31,6 +31,28 @@ void update_configuration(const std::string& name, const Save& source, const Tok
   if (updated != old) model.side_files[name] = to_json(updated, {.indent = 2, .python_floats = true}) + "\n";
 }
 
+/// Transformers makes such a file for a model that it did not load with one.
+bool has_only_default_generation(const ReadJson& read) { return read(kGenerationFile)["_from_model_config"].truthy(); }
+
+/// Takes from `base` what a loader would prefer to the trained tokenizer's files, or mix with them.
+void remove_replaced_files(Save& base, const Save& tokenizer, FileSystem& fs) {
+  const ReadJson read_trained = reader_of(tokenizer, fs);
+  const auto is_template = [](const SaveFile& file) { return file.name.starts_with("chat_template."); };
+  if (std::ranges::any_of(tokenizer.files, is_template) ||
+      !read_trained(kTokenizerSettingsFile)["chat_template"].is_null())
+    std::erase_if(base.files, is_template);
+  std::erase_if(base.files,
+                [&](const SaveFile& file) { return file.name != "tokenizer.json" && tokenizer.find_file(file.name); });
+  // Converters read SentencePiece's "tokenizer.model", which Transformers no longer saves.
+  const bool keeps_other_forms =
+      std::ranges::any_of(base.files, is_other_form_of_vocabulary, &SaveFile::name) &&
+      base.find_file("tokenizer.json") &&
+      ids_of_tokens(read_trained("tokenizer.json")) == ids_of_tokens(reader_of(base, fs)("tokenizer.json"));
+  std::erase_if(base.files, [&](const SaveFile& file) {
+    return is_tokenizer_file(file.name) && !(keeps_other_forms && is_other_form_of_vocabulary(file.name));
+  });
+}
+
 }  // namespace
 
 std::optional<Save> tokenizer_in(Save save) {
@@ -40,22 +62,24 @@ std::optional<Save> tokenizer_in(Save save) {
   return save;
 }
 
-std::vector<Save> with_trained_tokenizer(Save base, const Save& tokenizer, Checkpoint& model, const Context& context) {
+std::optional<Save> whole_tokenizer_in(const Save& save) {
+  return save.find_file(kTokenizerSettingsFile) ? tokenizer_in(save) : std::nullopt;
+}
+
+std::vector<Save> with_trained_tokenizer(Save base, Save tokenizer, Checkpoint& model, const Context& context) {
   FileSystem& fs = *context.fs;
+  const ReadJson read_trained = reader_of(tokenizer, fs);
+  if (base.find_file(kGenerationFile) && has_only_default_generation(read_trained) &&
+      !has_only_default_generation(reader_of(base, fs)))
+    std::erase_if(tokenizer.files, [](const SaveFile& file) { return file.name == kGenerationFile; });
   if (const auto differing = differing_side_files(tokenizer, base, fs); !differing.empty())
     context.note(text("took {} from {}, which differs there", some_of(differing), tokenizer.path));
-  const ReadJson read_trained = reader_of(tokenizer, fs);
   const TokenIds ids = ids_of_changed_special_tokens(read_trained, reader_of(base, fs));
   if (!ids.empty()) {
     update_configuration("config.json", base, ids, model, fs);
     update_configuration(kGenerationFile, tokenizer.find_file(kGenerationFile) ? tokenizer : base, ids, model, fs);
   }
-  // A template in a file of its own goes before one among the settings.
-  const bool has_template = !read_trained("tokenizer_config.json")["chat_template"].is_null();
-  std::erase_if(base.files, [&](const SaveFile& file) {
-    return is_tokenizer_file(file.name) || tokenizer.find_file(file.name) ||
-           (has_template && file.name == "chat_template.jinja");
-  });
+  remove_replaced_files(base, tokenizer, fs);
   return {base, tokenizer};
 }
 

@@ -14,9 +14,11 @@ namespace tensorkeep {
 
 /// The save with only its tokenizer, chat template and settings of generation. Nothing if it has no vocabulary.
 std::optional<Save> tokenizer_in(Save save);
+/// The same, but nothing for a vocabulary without settings: of a model with the base's tokens, that says nothing new.
+std::optional<Save> whole_tokenizer_in(const Save& save);
 
 /// The sources of an output's side files: `base`, with `tokenizer` in the place of its own. Where that has other
 /// special tokens, `model` gets configurations with their ids, as the Trainer makes them before it trains.
-std::vector<Save> with_trained_tokenizer(Save base, const Save& tokenizer, Checkpoint& model, const Context& context);
+std::vector<Save> with_trained_tokenizer(Save base, Save tokenizer, Checkpoint& model, const Context& context);
 
 }  // namespace tensorkeep

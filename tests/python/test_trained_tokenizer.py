@@ -66,3 +66,18 @@ def test_several_fine_tunes_may_pad_otherwise_but_not_end_otherwise():
     train("chat", eos_token="w5")
     cli("merge", "base", "padded", "other_padded", "-o", "out/")
     assert "eos_token" in refused("merge", "base", "padded", "chat", "-o", "wrong/")
+
+
+def test_what_the_training_did_not_save_stays_the_bases():
+    train("run", chat_template="new")
+    Path("base/tokenizer.model").write_text("pieces")
+    Path("base/chat_template.json").write_text('{"chat_template": "old"}')
+    hf.GenerationConfig(eos_token_id=[2, 4]).save_pretrained("base")
+    cli("convert", "run", "--like", "base", "-o", "out/")
+    assert Path("out/tokenizer.model").read_text() == "pieces"
+    assert [path.read_text() for path in Path("out").glob("chat_template.*")] == ["new"]
+    assert hf.GenerationConfig.from_pretrained("out").eos_token_id == [2, 4]
+    for name in ("tokenizer_config.json", "chat_template.jinja"):
+        Path("run/checkpoint-1", name).unlink()
+    cli("convert", "run", "--like", "base", "-o", "bare/")
+    assert hf.AutoTokenizer.from_pretrained("bare").eos_token == "w2"
