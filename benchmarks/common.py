@@ -138,6 +138,10 @@ def run(command: Sequence[Any], timing: Timing) -> None:
 def race(commands: dict[str, Sequence[Any]], rounds: int, prepare: Callable[[], None]) -> dict[str, Timing]:
     """Runs the commands in turn, round after round, so that all meet the same moods of the machine."""
     timings = {name: Timing() for name in commands}
+    if rounds == 1:
+        # What runs first after large files were made takes up to twice as long, and here no median would hide that.
+        prepare()
+        run(next(iter(commands.values())), Timing())
     for _ in range(rounds):
         for name, command in commands.items():
             prepare()
