@@ -248,7 +248,7 @@ void describe_findings(const Findings& findings, const Ledger& ledger, Listing& 
   if (!findings.missing.empty()) {
     add_loss(text("the journal lists {}, whose {} missing", steps_named(findings.missing),
                   findings.missing.size() == 1 ? "folder is" : "folders are"),
-             "put back what was moved, or strike it off with `tensorkeep repair --apply`");
+             "put back what was moved, or have the run forget it with `tensorkeep repair --apply`");
   }
   for (const auto& [name, fault] : findings.broken)
     add_loss(text("{} is not in the journal, and not whole: {}", name, fault), "complete the copy, or delete it");

@@ -11,7 +11,7 @@ namespace tensorkeep {
 struct Repair {
   /// Whole steps that the journal did not list, with the scores that they were saved with.
   std::vector<Entry> recovered;
-  /// Steps whose folders are gone. They are struck off.
+  /// Steps whose folders are gone. The journal forgets them.
   std::vector<Entry> missing;
   /// The names of the steps that get a pin, because a lost record may have pinned them or scored them best.
   std::vector<std::string> pinned;

@@ -73,7 +73,7 @@ void print_repair(const Repair& repair, bool was_applied) {
     for (const auto& [name, score] : entry.metrics) plan += text("  {}={:g}", name, score);
     plans[entry.name] = plan;
   }
-  for (const Entry& entry : repair.missing) plans[entry.name] = "strike off: its folder is missing";
+  for (const Entry& entry : repair.missing) plans[entry.name] = "forget: its folder is missing";
   for (const auto& [name, fault] : repair.broken) plans[name] = "leave alone, as it is not whole: " + fault;
   Table table({"NAME", "PLAN"});
   for (const auto& [name, plan] : plans) table.add({name, plan});
