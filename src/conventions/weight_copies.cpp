@@ -71,6 +71,9 @@ std::vector<Tensor*> in_tree_order(std::vector<Tensor*> tensors, const Value& tr
   return tensors;
 }
 
+/// A format without a tree, such as safetensors, has its names sorted.
+bool shows_order(const Checkpoint& checkpoint) { return checkpoint.in_saved_order && !checkpoint.tree.is_null(); }
+
 /// What `model.parameters()` gives, in its order, and any buffers that are not known to be such.
 std::vector<Tensor*> possible_parameters(const FoundPart& model, const Value& tree) {
   std::vector<Tensor*> parameters;
@@ -132,7 +135,7 @@ void find_original(FoundPart& part, const std::vector<FoundPart>& parts, const C
   part.facts.reason = {Evidence::kChecked, text("it has the {} of {}", likeness, quote(model.facts.name))};
   if (!part.facts.lacks_names) {
     set_own_counters_apart(part, model);
-  } else if (checkpoint.in_saved_order) {
+  } else if (shows_order(checkpoint)) {
     name_parameter_list(part, checkpoint.tree, possible_parameters(model, checkpoint.tree));
   }
 }
@@ -157,8 +160,8 @@ bool is_name_of_average(std::string_view name) {
 bool give_names_from(Checkpoint model, Checkpoint& average) {
   FoundPart list = first_part_of(average);
   if (!list.facts.lacks_names) return true;
-  if (!model.in_saved_order) return false;
-  name_parameter_list(list, average.tree, possible_parameters(first_part_of(model), model.structure()));
+  if (!shows_order(model) || !shows_order(average)) return false;
+  name_parameter_list(list, average.tree, possible_parameters(first_part_of(model), model.tree));
   if (average.parts) average.parts->front() = list.facts;
   return !list.facts.lacks_names;
 }

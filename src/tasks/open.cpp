@@ -10,6 +10,7 @@
 #include "tasks/locate.h"
 #include "tasks/open_save.h"
 #include "tensorkeep/core/text.h"
+#include "tensorkeep/ops/parts.h"
 #include "tensorkeep/ops/select.h"
 
 namespace tensorkeep {
@@ -66,10 +67,22 @@ std::vector<Completion> completions_of(const Save& save, const Part& part, const
   return completions;
 }
 
+/// The parts that are a moving average of another one in the same file.
+std::vector<std::string> averages_inside(const Checkpoint& checkpoint) {
+  std::vector<std::string> names;
+  for (const PartFacts& part : checkpoint.parts.value_or(std::vector<PartFacts>())) {
+    if (part.is_copy && is_name_of_average(part.name)) names.push_back(part.name);
+  }
+  return names;
+}
+
 /// As within one file, it gets its model's names; and its buffers and frozen weights, where it has only the parameters.
 Checkpoint completed_from_model(const Save& save, const Part& part, Checkpoint average, const Context& context) {
+  // As ema-pytorch's does, the file may hold the model that is followed too.
+  const std::vector<std::string> inner = averages_inside(average);
+  if (inner.size() == 1) return take_part(std::move(average), inner[0], context);
   // A file of several models stays as it is.
-  if (default_model_as(average, part.name).empty()) return average;
+  if (!inner.empty() || default_model_as(average, part.name).empty()) return average;
   const std::vector<Completion> completions = completions_of(save, part, average, *context.fs);
   if (completions.empty()) return select(std::move(average), {.model_only = true}, context);
   const bool is_whole = std::ranges::all_of(completions, [](const Completion& one) { return one.tensors.empty(); });

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from run_folders import chosen, lay_out, left_by_prune, mean, state
 from support import cli, cli_json, refused, truncate, unpack_real_run
@@ -151,3 +152,26 @@ def test_a_whole_training_state_gets_no_name_that_from_pretrained_would_take():
     cli("average", "run", "--last", 2, "-o", "whole/")
     cli("average", "run", "--last", 2, "--model-only", "-o", "alone/")
     assert (os.listdir("whole"), os.listdir("alone")) == (["model.ckpt"], ["pytorch_model.bin"])
+
+
+def test_a_moving_averages_file_may_hold_the_model_that_it_follows():
+    def weights(prefix, value):
+        return {f"{prefix}fc.weight": torch.full((3, 4), value), f"{prefix}fc.bias": torch.full((3,), value)}
+
+    for step in (1, 2):
+        Path(f"run/step_{step}").mkdir(parents=True)
+        torch.save(weights("", 1.0), f"run/step_{step}/model.pt")
+        counters = {"initted": torch.tensor(True), "step": torch.tensor(step)}
+        torch.save(counters | weights("online_model.", 1.0) | weights("ema_model.", 2.0), f"run/step_{step}/ema.pt")
+    cli("convert", "run", "--part", "ema", "-o", "last.pt")
+    cli("average", "run", "--last", 2, "--part", "ema", "-o", "mean.pt")
+    for output in ("last.pt", "mean.pt"):
+        torch.testing.assert_close(torch.load(output), weights("", 2.0))
+
+
+def test_a_list_of_parameters_is_not_paired_with_names_that_a_file_has_sorted():
+    model = {f"{name}_proj.weight": torch.full((2, 2), float(number)) for number, name in enumerate("qkvo")}
+    Path("save").mkdir()
+    safetensors.torch.save_file(model, "save/model.safetensors")
+    torch.save({"decay": 0.9, "shadow_params": list(model.values())}, "save/ema.pt")
+    assert "without names" in refused("convert", "save", "--part", "ema", "-o", "ema.pt")
