@@ -125,16 +125,29 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
 
             return wrapper
 
-        def end_validation(call_hooks: Callable[[], Any]) -> Any:
-            if is_active() and not trainer.sanity_checking and _lightning_state.can_keep_validated_weights(trainer):
-                self._validated.note(trainer)
-            return call_hooks()
-
         self._position = LoopPosition(trainer, self._patches, is_active)
-        self._patches.wrap(trainer.fit_loop.epoch_loop.val_loop, "on_run_end", end_validation)
+        self._follow_validations(trainer, is_active)
         # The hooks come before the counters and the plateau schedulers have moved on.
         self._patches.wrap(trainer.fit_loop.epoch_loop, "on_advance_end", then(self._after_batch))
         self._patches.wrap(trainer.fit_loop, "on_advance_end", then(self._after_epoch))
+
+    def _follow_validations(self, trainer: Any, is_active: Callable[[], bool]) -> None:
+        def look(action: Callable[[Any], None]) -> None:
+            if is_active() and not trainer.sanity_checking and _lightning_state.can_keep_validated_weights(trainer):
+                action(trainer)
+
+        def start(call_hooks: Callable[[], None]) -> None:
+            look(self._validated.before_validation)
+            call_hooks()
+
+        def end_epoch(call_hooks: Callable[[], None]) -> None:
+            look(self._validated.after_last_batch)
+            call_hooks()
+            look(self._validated.after_fitting)
+
+        loop = trainer.fit_loop.epoch_loop.val_loop
+        self._patches.wrap(loop, "on_run_start", start)
+        self._patches.wrap(loop, "_on_evaluation_epoch_end", end_epoch)
 
     def _choose_checkpoint(self, trainer: Any, is_fitting: bool) -> Callable[..., None]:
         is_first_call = True

@@ -50,6 +50,11 @@ def products(module: Any) -> dict[str, Any]:
     return weights
 
 
+def pruned_names(module: Any) -> set[str]:
+    """Of the pruned weights, and of their parts."""
+    return {path + part for path in _pruned(module) for part in ("", *_PARTS)}
+
+
 def _as_parts(path: str, values: Any) -> dict[str, Any]:
     return {f"{path}_orig": values, f"{path}_mask": values.new_ones(values.shape)}
 

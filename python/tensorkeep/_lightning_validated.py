@@ -2,6 +2,9 @@
 
 The step's state dict, which is what is exported, then holds the validated weights. The later ones are kept beside it
 for a resume.
+
+That goes for what is trained, what is pruned, and the buffers that were swapped in for the validation with it. All else
+is saved as it is: a frozen teacher or moving average, and a threshold or a temperature that the validation has fitted.
 """
 
 import sys
@@ -44,6 +47,28 @@ def _checksum(tensor: Any) -> Checksum:
     return sums
 
 
+def _checksums_of(weights: Mapping[str, Any]) -> dict[str, Checksum]:
+    return {name: _checksum(tensor) for name, tensor in weights.items()}
+
+
+def _differing(before: Mapping[str, Checksum], after: Mapping[str, Checksum]) -> set[str]:
+    return {name for name in before.keys() & after.keys() if before[name] != after[name]}
+
+
+def _trained_names(module: Any) -> set[str]:
+    return {name for name, one in module.named_parameters(remove_duplicate=False) if one.requires_grad}
+
+
+def _buffers_of_trained_layers(module: Any) -> set[str]:
+    """A layer without parameters counts as trained."""
+    names: set[str] = set()
+    for path, layer in module.named_modules(remove_duplicate=False):
+        is_trained = [one.requires_grad for one in layer.parameters()]
+        if any(is_trained) or not is_trained:
+            names.update(name for name, _ in layer.named_buffers(path, recurse=False))
+    return names
+
+
 def _copies_of(weights: Mapping[str, Any]) -> dict[str, Any]:
     """They are on the CPU, and tied weights stay tied."""
     by_memory: dict[tuple[Any, ...], Any] = {}
@@ -56,12 +81,14 @@ def _copies_of(weights: Mapping[str, Any]) -> dict[str, Any]:
     return copies
 
 
-def _has_callback_that_changes_weights(trainer: Any) -> bool:
+def _may_be_changed(trainer: Any, is_swapped: bool) -> bool:
+    """WeightAveraging swaps too, but puts its average into the checkpoint by itself."""
     # Lightning 2.4 has no WeightAveraging.
-    averaging = getattr(pl.callbacks, "WeightAveraging", ())
-    return bool(_lightning_pruning.callbacks_of(trainer)) or any(
-        isinstance(callback, averaging) and callback.should_update(epoch_idx=trainer.current_epoch)
-        for callback in trainer.callbacks
+    averaging = [one for one in trainer.callbacks if isinstance(one, getattr(pl.callbacks, "WeightAveraging", ()))]
+    return (
+        bool(_lightning_pruning.callbacks_of(trainer))
+        or (is_swapped and not averaging)
+        or any(callback.should_update(epoch_idx=trainer.current_epoch) for callback in averaging)
     )
 
 
@@ -70,21 +97,33 @@ class ValidatedWeights:
 
     def __init__(self) -> None:
         self._hooks_change_them = False
+        self.forget()
+
+    def forget(self) -> None:
         self._checksums: dict[str, Checksum] = {}
         self._copies: dict[str, Any] = {}
+        self._trained: set[str] = set()
+        self._swapped: set[str] = set()
 
     def go_on_from(self, saved: Mapping[str, Any]) -> None:
         self._hooks_change_them = KEY in saved
 
-    def note(self, trainer: Any) -> None:
-        """Call it after the validation's last batch, before any hook."""
-        weights = _weights_of(trainer)
-        self._checksums = {name: _checksum(tensor) for name, tensor in weights.items()}
-        if self._hooks_change_them or _has_callback_that_changes_weights(trainer):
+    def before_validation(self, trainer: Any) -> None:
+        self.forget()
+        self._checksums = _checksums_of(_weights_of(trainer))
+
+    def after_last_batch(self, trainer: Any) -> None:
+        module, weights = trainer.lightning_module, _weights_of(trainer)
+        before, self._checksums = self._checksums, _checksums_of(weights)
+        self._trained, differing = _trained_names(module), _differing(before, self._checksums)
+        if differing & self._trained:
+            self._swapped = differing & (self._trained | _buffers_of_trained_layers(module))
+        if self._hooks_change_them or _may_be_changed(trainer, bool(self._swapped)):
             self._copies = _copies_of(weights)
 
-    def forget(self) -> None:
-        self._checksums, self._copies = {}, {}
+    def after_fitting(self, trainer: Any) -> None:
+        """Call it after the hooks `on_validation_epoch_end`, which see the validation's results."""
+        self._trained -= _differing(self._checksums, _checksums_of(_weights_of(trainer)))
 
     def put_into(self, saved: dict[str, Any], trainer: Any) -> bool:
         """Says whether the state dict now has the validated weights, as it does if there was no validation."""
@@ -109,9 +148,10 @@ class ValidatedWeights:
         if not self._checksums:
             return []
         live, changed = _weights_of(trainer), []
+        kept = self._trained | self._swapped | _lightning_pruning.pruned_names(trainer.lightning_module)
         for name, checksum in self._checksums.items():
             # Where the module's weight is unchanged, what `on_save_checkpoint` made of it stands.
-            if name in live and _checksum(live[name]) == checksum:
+            if name not in kept or (name in live and _checksum(live[name]) == checksum):
                 continue
             if _is_plain_tensor(weights.get(name)):
                 # That hook may have put the validated weight back, as WeightAveraging's does.
@@ -120,10 +160,7 @@ class ValidatedWeights:
                 is_changed = f"{name}_mask" in weights and f"{name}_mask" not in self._checksums
             if is_changed:
                 changed.append(name)
-        # A hook that changes only buffers is taken to fit them to the validation, as it would a threshold.
-        buffers = {name for name, _ in trainer.lightning_module.named_buffers(remove_duplicate=False)}
-        masks = {f"{name}_mask" for name in live}
-        return [] if buffers.difference(masks).issuperset(changed) else changed
+        return changed
 
 
 def choose_weights(saved: dict[str, Any], is_fitting: bool) -> None:

@@ -1,6 +1,7 @@
 """A step's scores are those of the weights that it exports, whatever hooks do after the validation."""
 
 import contextlib
+import copy
 
 import lightning
 import pytest
@@ -107,7 +108,7 @@ def averaging(**settings):
         (Regression, lambda: [callbacks.StochasticWeightAveraging(0.01, 3)], {}, [4, 8, 12, 16]),
         (Shrinking, list, {}, [8, 12, 16]),
         (Masking, list, {}, [8, 12, 16]),
-        (Swapping, list, {}, [8, 12, 16]),
+        (Swapping, list, {}, [4, 8, 12, 16]),
     ],
 )
 def test_the_export_earned_its_score_and_the_resume_is_exact(kind, make_more, options, scored_steps):
@@ -150,16 +151,67 @@ def test_a_hook_that_leaves_the_weights_alone_costs_no_copy(monkeypatch):
     assert KEY not in tk.Run("run").open(16).tree
 
 
-def test_a_buffer_that_the_validation_fits_is_saved_as_it_was_fitted():
+@pytest.mark.parametrize("make_more", [list, pruning()])
+def test_what_the_validation_fits_is_saved_as_it_was_fitted(make_more):
     class Calibrated(Regression):
         def __init__(self):
             super().__init__()
             self.register_buffer("threshold", torch.zeros(1))
+            self.temperature = torch.nn.Parameter(torch.zeros(1))
 
         def on_validation_epoch_end(self):
+            self.temperature.data.fill_(self.global_step)
+
+        def on_validation_end(self):
             self.threshold.fill_(self.global_step)
 
-    fit("run", Calibrated, [])
+    fit("run", Calibrated, make_more())
     for entry in tk.Run("run").history():
-        assert "val_loss" in entry.metrics
-        assert tk.load(entry)["state_dict"]["threshold"] == entry.step
+        weights = tk.load(entry, "torch")["state_dict"]
+        assert loss_with(weights) == pytest.approx(entry.metrics["val_loss"])
+        assert weights["threshold"] == weights["temperature"] == entry.step
+
+
+def test_a_frozen_teacher_that_follows_the_model_costs_no_step_its_scores():
+    class Taught(Regression):
+        def __init__(self):
+            super().__init__()
+            self.teacher = copy.deepcopy(self.layer).requires_grad_(False)
+
+        def on_train_epoch_end(self):
+            self.teacher.load_state_dict(self.layer.state_dict())
+
+    fit("run", Taught, [])
+    assert [entry.step for entry in tk.Run("run").history() if entry.metrics] == [4, 8, 12, 16]
+
+
+def test_a_model_that_is_swapped_with_its_average_exports_the_average_under_both_names():
+    class Averaged(Regression):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Sequential(self.layer, torch.nn.BatchNorm1d(2))
+            self.ema = copy.deepcopy(self.layer).requires_grad_(False)
+
+        def pairs(self):
+            both = zip(self.ema.state_dict().values(), self.layer.state_dict().values(), strict=True)
+            return [pair for pair in both if pair[0].is_floating_point()]
+
+        def on_train_batch_end(self, *arguments):
+            for average, weight in self.pairs():
+                average.lerp_(weight, 0.1)
+
+        def on_validation_start(self):
+            for average, weight in self.pairs():
+                held = average.clone()
+                average.copy_(weight)
+                weight.copy_(held)
+
+        on_validation_end = on_validation_start
+
+    fit("run", Averaged, [Interrupt(8)])
+    assert weights_of(fit("run", Averaged, [])) == weights_of(fit(None, Averaged, []))
+    for entry in tk.Run("run").history():
+        module = Averaged().eval()
+        module.load_state_dict(tk.load(entry, "torch")["state_dict"])
+        for network in (module.layer, module.ema):
+            assert loss_of(network(INPUTS), INPUTS).item() == pytest.approx(entry.metrics["val_loss"])
