@@ -78,6 +78,10 @@ def _tensors_of_base(model: Any) -> dict[str, Any]:
     }
 
 
+def _layer_of(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
 def _is_statistic(name: str) -> bool:
     """Training changes these buffers even in a frozen layer."""
     leaf = name.rpartition(".")[2]
@@ -107,8 +111,8 @@ def _new_names(model: Any) -> set[str]:
     new = {id(weight) for weight in _new_weights_in(model, any(map(_was_loaded, model.parameters())))}
     tensors = _tensors_of_base(model)
     names = {name for name, tensor in tensors.items() if id(tensor) in new}
-    layers = {name.rpartition(".")[0] for name in names}
-    names |= {name for name in tensors if _is_statistic(name) and name.rpartition(".")[0] in layers}
+    layers = set(map(_layer_of, names))
+    names |= {name for name in tensors if _is_statistic(name) and _layer_of(name) in layers}
     return set(map(_name_in_base, names))
 
 
@@ -152,6 +156,8 @@ class ModelState:
     def __init__(self, trainer: Any, may_differ: Collection[str]) -> None:
         self._trainer, self._may_differ = trainer, may_differ
         self._saves_embeddings: bool | str = "auto"
+        #: Weights of the base that came from a step, and so differ from its files even if they are frozen now.
+        self._restored: set[str] = set()
         # Sharding replaces the parameters, so their flags are read before it.
         self._new = _new_names(self._model()) if is_adapted(self._model()) else set()
         if trainer.is_fsdp_enabled and is_adapted(self._model()):
@@ -162,8 +168,12 @@ class ModelState:
         return self._trainer.model if _sharding.has_fsdp1(self._trainer.model) else bare_model(self._trainer)
 
     def _untrained_to_save(self) -> set[str]:
-        names = _tensors_of_base(self._model())
-        return {name for name in names if _is_statistic(name) or _name_in_base(name) in self._new}
+        model = self._model()
+        # DETR's layers of this kind keep the base's statistics.
+        fixed = {name for name, layer in model.named_modules() if "FrozenBatchNorm" in type(layer).__name__}
+        changing = {name for name in _tensors_of_base(model) if _is_statistic(name) and _layer_of(name) not in fixed}
+        new = {name for name in _tensors_of_base(model) if _name_in_base(name) in self._new}
+        return changing | new | self._restored
 
     def _frozen_weights(self, saved_parts: dict[str, Any]) -> dict[str, Any]:
         """Those that can be sampled and are not saved, by the base's own names."""
@@ -216,6 +226,7 @@ class ModelState:
                 f"{lacking[0]} is neither in step {checkpoint.step} nor in the base's files, "
                 "so it is as it was in training only if the seed is the same"
             )
+        self._restored.update(checkpoint.tree.get(_UNFROZEN, ()))
         self._new.update(json.loads(checkpoint.metadata.get(_BASE_RECORD, "{}")).get("new", ()))
 
     def require_same_base(self, checkpoint: Checkpoint) -> None:

@@ -31,11 +31,15 @@ bool is_word_of_type(std::string_view word, std::string_view type) {
 /// Up to the first later word that a model's own names start with. Empty if there is none.
 std::string_view start_before_model(std::string_view name, std::string_view type) {
   const auto words = split(name, '.');
-  if (is_word_of_type(words[0], type)) return "";
+  const auto is_first_word = [&](std::string_view word) {
+    return is_word_of_type(word, type) || std::ranges::count(kFirstWords, word) > 0;
+  };
+  // A training may call its attribute by the type's first word: "gpt.gpt_neox.", or "xlm.roberta.".
+  const bool has_model_second = words.size() > 1 && is_first_word(words[1]);
+  if (words[0] == type || (is_word_of_type(words[0], type) && !has_model_second)) return "";
   std::size_t length = 0;
   for (const std::string_view word : words) {
-    if (length > 0 && (is_word_of_type(word, type) || std::ranges::count(kFirstWords, word) > 0))
-      return name.substr(0, length);
+    if (length > 0 && is_first_word(word)) return name.substr(0, length);
     length += word.size() + 1;
   }
   const bool is_of_training = words.size() > 1 && std::ranges::count(kWordsOfTrainings, words[0]) > 0;
@@ -54,7 +58,7 @@ std::string start_before_headless_model(const Checkpoint& model, std::string_vie
     // In Mamba's "backbone.embeddings.weight", that is a layer.
     if (words.size() > 3 && std::ranges::count(kFirstWordsWithoutHead, words[1]) > 0) is_followed = true;
   }
-  const bool is_its_own = is_word_of_type(first, type) || std::ranges::count(kFirstWordsWithoutHead, first) > 0 ||
+  const bool is_its_own = first == type || std::ranges::count(kFirstWordsWithoutHead, first) > 0 ||
                           (first != "model" && std::ranges::count(kFirstWords, first) > 0);
   return is_followed && !is_its_own ? text("{}.", first) : "";
 }
@@ -70,8 +74,9 @@ constexpr std::pair<std::string_view, std::string_view> kRenamedOnLoad[] = {
     {".attention.output.dense.", ".attention.o_proj."},
     {".intermediate.dense.", ".mlp.fc1."},
     {".output.dense.", ".mlp.fc2."},
-    {".embed_out.", ".lm_head."},     // GPT-NeoX
-    {".block_sparse_moe.", ".mlp."},  // Mixtral
+    {".embed_out.", ".lm_head."},               // GPT-NeoX
+    {".block_sparse_moe.", ".mlp."},            // Mixtral
+    {".backbone.conv_encoder.", ".backbone."},  // DETR
 };
 
 constexpr std::string_view kEmbeddings[] = {"shared",          "embed_tokens",   "wte",

@@ -199,9 +199,13 @@ Value with_settings_placed_like(const Value& settings, const Value& other) {
   return placed;
 }
 
+bool reads_token_before_padding(const Checkpoint& model) { return model.find("score.weight") != nullptr; }
+
 std::vector<std::string> settings_of_padding(const Checkpoint& model) {
-  // A decoder that classifies reads the last token before the padding.
-  if (model.find("score.weight")) return {};
+  if (reads_token_before_padding(model)) return {};
+  // RoBERTa and its like count their positions from the padding's id.
+  const auto holds_positions = [](const Tensor& tensor) { return tensor.name.ends_with("position_embeddings.weight"); };
+  if (std::ranges::any_of(model.tensors, holds_positions)) return {"pad_token"};
   return {"pad_token", "pad_token_id"};
 }
 

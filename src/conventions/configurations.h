@@ -41,7 +41,9 @@ Value essence_of_setting(std::string_view key, const Value& value);
 /// Both are maps.
 Value with_settings_placed_like(const Value& settings, const Value& other);
 
-/// Those that name the token for padding, which most fine-tunes set. Empty if it changes what this model computes.
+/// A decoder that classifies does, and finds the padding by its configuration.
+bool reads_token_before_padding(const Checkpoint& model);
+/// Those that name the token for padding, which most fine-tunes set; but none that changes what this model computes.
 std::vector<std::string> settings_of_padding(const Checkpoint& model);
 /// Those, and the others that only tell a loader or a generation what to do, and leave the model's function alone.
 std::vector<std::string> settings_for_loaders(const Checkpoint& model);

@@ -281,10 +281,19 @@ void remove_foreign_start(Checkpoint& model, const Save& like, const Context& co
   context.note(text("renamed the start {} to {}", quote(start), quote("")));
 }
 
-/// The folder that `options.like` names stands in for the model's own save.
-std::string write_like(PartOutput given, const Save& own, const std::string& output, const SaveOptions& options,
-                       const Context& context) {
+/// The first tokenizer among them, or else the first one's settings of generation.
+std::optional<Save> trained_tokenizer_among(const std::vector<Save>& sources) {
+  for (const Save& source : sources) {
+    if (auto tokenizer = whole_tokenizer_in(source)) return tokenizer;
+  }
+  return generation_settings_in(sources[0]);
+}
+
+/// The folder that `options.like` names stands in for the model's own save, which is the first of `own_sources`.
+std::string write_like(PartOutput given, const std::vector<Save>& own_sources, const std::string& output,
+                       const SaveOptions& options, const Context& context) {
   FileSystem& fs = *context.fs;
+  const Save& own = own_sources[0];
   Checkpoint& model = given.checkpoint;
   Save like = with_side_files(survey(fs, options.like), fs);
   exclude_output(like, output, fs);
@@ -326,7 +335,7 @@ std::string write_like(PartOutput given, const Save& own, const std::string& out
   // What else lies in a training's folder is no part of the model.
   if (!like.inner_run.empty()) std::erase_if(like.files, [](const SaveFile& file) { return contains(file.name, "/"); });
   model.was_dequantised = std::ranges::none_of(model.tensors, holds_codes);
-  const std::optional<Save> tokenizer = names_a_file(output) ? std::nullopt : whole_tokenizer_in(own);
+  const std::optional<Save> tokenizer = names_a_file(output) ? std::nullopt : trained_tokenizer_among(own_sources);
   const bool keeps_tokenizer = tokenizer && std::ranges::none_of(options.may_differ, holds_vocabulary);
   const std::vector<Save> sources =
       keeps_tokenizer ? with_trained_tokenizer(like, *tokenizer, model, context.without_notes()) : std::vector{like};
@@ -379,7 +388,7 @@ SaveOptions for_model_folder(SaveOptions options, const std::string& output) {
 
 std::string write_export(std::vector<PartOutput> outputs, const std::vector<Save>& sources, const std::string& output,
                          const SaveOptions& options, const Context& context) {
-  if (!options.like.empty()) return write_like(std::move(outputs[0]), sources[0], output, options, context);
+  if (!options.like.empty()) return write_like(std::move(outputs[0]), sources, output, options, context);
   std::vector<Save> with_tokenizer = sources;
   if (auto run = tokenizer_of_run(sources[0], *context.fs)) {
     if (std::ranges::any_of(sources, has_tokenizer))

@@ -168,8 +168,9 @@ class MergeTask {
     Save own = base();
     std::erase_if(own.files, [](const SaveFile& file) { return base_name(file.name) == kAdapterConfigFile; });
     const bool is_one_file = names_a_file(output) && !names_a_folder(output, *context_.fs);
-    if (!tokenizer_ || own.parts.size() > 1 || folds_own_layers_ || is_one_file) return {own};
-    return with_trained_tokenizer(own, *tokenizer_, model, context_);
+    const std::optional<Save>& trained = tokenizer_ ? tokenizer_ : generation_settings_;
+    if (!trained || own.parts.size() > 1 || folds_own_layers_ || is_one_file) return {own};
+    return with_trained_tokenizer(own, *trained, model, context_);
   }
 
  private:
@@ -244,8 +245,9 @@ class MergeTask {
         continue;
       }
       // Among several models, none has the say.
-      const bool gives_tokenizer = others_.size() == 1 && options_.recipe.method != MergeMethod::kSlerp &&
-                                   take_tokenizer(whole_tokenizer_in(save));
+      const bool has_the_say = others_.size() == 1 && options_.recipe.method != MergeMethod::kSlerp;
+      const bool gives_tokenizer = has_the_say && take_tokenizer(whole_tokenizer_in(save));
+      if (has_the_say) generation_settings_ = generation_settings_in(save);
       std::vector<std::string> may_differ =
           gives_tokenizer ? settings_for_loaders(opened.model) : settings_of_padding(opened.model);
       may_differ.insert(may_differ.end(), options_.may_differ.begin(), options_.may_differ.end());
@@ -352,6 +354,7 @@ class MergeTask {
   bool has_chosen_ = false;
   bool has_taken_alpha_ = false;
   std::optional<Save> tokenizer_;
+  std::optional<Save> generation_settings_;
   std::set<std::string> noted_;
 };
 

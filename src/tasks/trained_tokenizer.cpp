@@ -22,27 +22,40 @@ ReadJson reader_of(const Save& save, FileSystem& fs) {
   };
 }
 
-void update_configuration(const std::string& name, const Save& source, const TokenIds& ids, Checkpoint& model,
+void update_configuration(const std::string& name, const Save& source, TokenIds ids, Checkpoint& model,
                           FileSystem& fs) {
   const auto changed = model.side_files.find(name);
   const Value old = changed == model.side_files.end() ? reader_of(source, fs)(name) : parse_json(changed->second);
   if (!old.is(Value::Kind::kMap)) return;
-  const Value updated = with_token_ids(old, ids, name == kGenerationFile);
+  const bool is_of_generation = name == kGenerationFile;
+  // The layers were built with the base's id, and some count their positions from it.
+  if (!is_of_generation && has_padding_id(old) && !reads_token_before_padding(model)) ids.erase(kPaddingId);
+  const Value updated = with_token_ids(old, ids, is_of_generation);
   if (updated != old) model.side_files[name] = to_json(updated, {.indent = 2, .python_floats = true}) + "\n";
 }
 
 /// Transformers makes such a file for a model that it did not load with one.
 bool has_only_default_generation(const ReadJson& read) { return read(kGenerationFile)["_from_model_config"].truthy(); }
 
+/// The tokenizer's own. Null if it has none.
+Value chat_template_of(const Save& save, FileSystem& fs) {
+  const std::string name = "chat_template.jinja";
+  if (save.find_file(name)) return fs.read(save.path_of(name));
+  return reader_of(save, fs)(kTokenizerSettingsFile)["chat_template"];
+}
+
 /// Takes from `base` what a loader would prefer to the trained tokenizer's files, or mix with them.
 void remove_replaced_files(Save& base, const Save& tokenizer, FileSystem& fs) {
   const ReadJson read_trained = reader_of(tokenizer, fs);
   const auto is_template = [](const SaveFile& file) { return file.name.starts_with("chat_template."); };
-  if (std::ranges::any_of(tokenizer.files, is_template) ||
-      !read_trained(kTokenizerSettingsFile)["chat_template"].is_null())
+  // A processor may have another template than its tokenizer, which stands unless the training has set a new one.
+  const Value trained_template = chat_template_of(tokenizer, fs);
+  if (tokenizer.find_file("chat_template.json") ||
+      (!trained_template.is_null() && trained_template != chat_template_of(base, fs)))
     std::erase_if(base.files, is_template);
   std::erase_if(base.files,
                 [&](const SaveFile& file) { return file.name != "tokenizer.json" && tokenizer.find_file(file.name); });
+  if (std::ranges::none_of(tokenizer.files, holds_vocabulary, &SaveFile::name)) return;
   // Converters read SentencePiece's "tokenizer.model", which Transformers no longer saves.
   const bool keeps_other_forms =
       std::ranges::any_of(base.files, is_other_form_of_vocabulary, &SaveFile::name) &&
@@ -64,6 +77,12 @@ std::optional<Save> tokenizer_in(Save save) {
 
 std::optional<Save> whole_tokenizer_in(const Save& save) {
   return save.find_file(kTokenizerSettingsFile) ? tokenizer_in(save) : std::nullopt;
+}
+
+std::optional<Save> generation_settings_in(Save save) {
+  std::erase_if(save.files, [](const SaveFile& file) { return file.name != kGenerationFile; });
+  if (save.files.empty()) return std::nullopt;
+  return save;
 }
 
 std::vector<Save> with_trained_tokenizer(Save base, Save tokenizer, Checkpoint& model, const Context& context) {

@@ -16,6 +16,8 @@ namespace tensorkeep {
 std::optional<Save> tokenizer_in(Save save);
 /// The same, but nothing for a vocabulary without settings: of a model with the base's tokens, that says nothing new.
 std::optional<Save> whole_tokenizer_in(const Save& save);
+/// What stands for the tokenizer of a save that has none, as Whisper's often has not.
+std::optional<Save> generation_settings_in(Save save);
 
 /// The sources of an output's side files: `base`, with `tokenizer` in the place of its own. Where that has other
 /// special tokens, `model` gets configurations with their ids, as the Trainer makes them before it trains.

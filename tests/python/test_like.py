@@ -172,6 +172,9 @@ SMALL = {"vocab_size": 8, "hidden_size": 4, "intermediate_size": 4, "num_hidden_
         ("DebertaV2ForSequenceClassification", "model."),
         ("ModernBertForSequenceClassification", ""),
         ("MambaForCausalLM", ""),
+        ("GPTNeoXForCausalLM", "gpt."),
+        ("XLMRobertaForSequenceClassification", "xlm."),
+        ("XLMRobertaModel", "xlm."),
     ],
 )
 def test_a_configuration_alone_is_enough_for_other_families(name, start):

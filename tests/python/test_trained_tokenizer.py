@@ -38,6 +38,7 @@ def train(name, has_adapter=False, **tokens):
     ("has_adapter", "command"),
     [
         (True, ["merge", "base", "run"]),
+        (True, ["merge", "base", "run", "--like", "base"]),
         (False, ["merge", "base", "run"]),
         (False, ["convert", "run", "--like", "base"]),
     ],
@@ -81,3 +82,32 @@ def test_what_the_training_did_not_save_stays_the_bases():
         Path("run/checkpoint-1", name).unlink()
     cli("convert", "run", "--like", "base", "-o", "bare/")
     assert hf.AutoTokenizer.from_pretrained("bare").eos_token == "w2"
+
+
+def test_a_processor_keeps_its_template_while_the_tokenizers_is_unchanged():
+    train("run", has_adapter=True)
+    Path("base/chat_template.json").write_text('{"chat_template": "with images"}')
+    cli("merge", "base", "run", "-o", "out/")
+    assert Path("out/chat_template.json").read_bytes() == Path("base/chat_template.json").read_bytes()
+
+
+@pytest.mark.parametrize("command", [["merge", "base", "tuned"], ["convert", "tuned", "--like", "base"]])
+def test_settings_of_generation_are_kept_without_a_tokenizer(command):
+    model = hf.AutoModelForCausalLM.from_pretrained("base")
+    model.generation_config.max_new_tokens = 77
+    model.save_pretrained("tuned")
+    cli(*command, "-o", "out/")
+    assert hf.GenerationConfig.from_pretrained("out").max_new_tokens == 77
+    assert hf.AutoTokenizer.from_pretrained("out").eos_token == "w2"
+
+
+def test_a_model_that_counts_positions_from_its_padding_keeps_that_id():
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = hf.RobertaConfig(vocab_size=8, pad_token_id=0, is_decoder=True, initializer_range=0.5, **sizes)
+    hf.RobertaForCausalLM(config).save_pretrained("base")
+    trained, row = train("run", has_adapter=True, pad_token="w3").eval(), torch.tensor([[4, 5, 6]])
+    cli("merge", "base", "run", "-o", "out/")
+    torch.testing.assert_close(hf.AutoModelForCausalLM.from_pretrained("out")(row).logits, trained(row).logits)
+    # Its own configuration has the new id, and does not say which of the two it was built with.
+    train("whole", pad_token="w3")
+    assert "pad_token_id" in refused("merge", "base", "whole", "-o", "other/")

@@ -356,6 +356,30 @@ def test_an_exported_adapter_has_the_statistics_that_training_changed(is_wrapped
     assert_logits(RESNET.from_pretrained("mean"), IMAGES, mean(**IMAGES).logits)
 
 
+def test_an_adapter_on_frozen_batch_norms_is_merged():
+    class Detecting(transformers.Trainer):
+        def compute_loss(self, model, inputs, **others):
+            return model(**inputs).logits.square().mean()
+
+    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], out_features=["stage1"])
+    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    kind = transformers.DetrForObjectDetection
+    kind(transformers.DetrConfig(backbone_config=backbone, num_queries=3, **sizes)).save_pretrained("base")
+    model = peft.get_peft_model(
+        kind.from_pretrained("base"), peft.LoraConfig(r=2, target_modules=["q_proj", "convolution"])
+    )
+    arguments = transformers.TrainingArguments(
+        "out", max_steps=2, learning_rate=0.01, use_cpu=True, report_to=[], disable_tqdm=True
+    )
+    arguments.remove_unused_columns = False
+    trainer = Detecting(model, arguments, train_dataset=[{"pixel_values": one} for one in IMAGES["pixel_values"]])
+    tk.transformers.attach(trainer, "run")
+    trainer.train()
+    assert "unfrozen" not in tk.open("run").tree
+    cli("merge", "base", "run", "-o", "model/")
+    assert_logits(kind.from_pretrained("model"), IMAGES, model.eval()(**IMAGES).logits)
+
+
 DEBERTA = transformers.AutoModelForSequenceClassification
 TEXTS = {"input_ids": torch.stack(rows(8))}
 
@@ -393,6 +417,25 @@ def test_frozen_layers_that_the_bases_files_lack_are_merged(targets):
     for adapter in ("run", "adapter"):
         cli("merge", "base", adapter, "-o", f"of_{adapter}/")
         assert_logits(DEBERTA.from_pretrained(f"of_{adapter}"), TEXTS, expected)
+
+
+def test_a_weight_that_was_trained_stays_in_the_steps_once_it_is_frozen():
+    def train(steps, is_trained):
+        model = adapted_deberta(0)
+        model.base_model.model.deberta.embeddings.LayerNorm.requires_grad_(is_trained)
+        arguments = transformers.TrainingArguments("out", max_steps=steps, use_cpu=True, report_to=[])
+        data = [{"input_ids": one, "labels": i % 2} for i, one in enumerate(TEXTS["input_ids"])]
+        optimizer = torch.optim.AdamW(model.parameters(), 0.1)
+        trainer = transformers.Trainer(model, arguments, train_dataset=data, optimizers=(optimizer, None))
+        tk.transformers.attach(trainer, "run")
+        trainer.train()
+        return model.eval()(**TEXTS).logits
+
+    save_deberta()
+    train(2, is_trained=True)
+    expected = train(4, is_trained=False)
+    cli("merge", "base", "run", "-o", "model/")
+    assert_logits(DEBERTA.from_pretrained("model"), TEXTS, expected)
 
 
 def test_a_step_without_the_new_layers_needs_the_same_seed():
