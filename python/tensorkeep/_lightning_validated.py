@@ -84,7 +84,8 @@ def _copies_of(weights: Mapping[str, Any]) -> dict[str, Any]:
 def _may_be_changed(trainer: Any, is_swapped: bool) -> bool:
     """WeightAveraging swaps too, but puts its average into the checkpoint by itself."""
     # Lightning 2.4 has no WeightAveraging.
-    averaging = [one for one in trainer.callbacks if isinstance(one, getattr(pl.callbacks, "WeightAveraging", ()))]
+    kind = getattr(pl.callbacks, "WeightAveraging", ())
+    averaging: list[Any] = [callback for callback in trainer.callbacks if isinstance(callback, kind)]
     return (
         bool(_lightning_pruning.callbacks_of(trainer))
         or (is_swapped and not averaging)

@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
+from . import _transformers_base
 from ._errors import warn
 from ._side_files import read_side_files
-from ._transformers_model import adapter_name, bare_model, is_adapted, is_peft, is_pretrained, outer_model
+from ._transformers_model import adapter_name, bare_model, base_of, is_adapted, is_pretrained, outer_model
 
 
 def _written_by(write: Callable[[str], Any]) -> dict[str, bytes]:
@@ -41,7 +42,8 @@ def configuration(trainer: Any) -> dict[str, bytes]:
     """With any code. A training may change it, as AdaLoRA does."""
     model = bare_model(trainer)
     if is_adapted(model):
-        return _written_by(lambda folder: _write_adapter_config(model, folder))
+        generation = _transformers_base.changed_generation(base_of(model)) if is_pretrained(base_of(model)) else {}
+        return _written_by(lambda folder: _write_adapter_config(model, folder)) | generation
     return _written_by(lambda folder: _write_config(model, folder)) if is_pretrained(model) else {}
 
 
@@ -59,7 +61,7 @@ def _write_config(model: Any, folder: str) -> None:
 
 def _write_adapter_config(model: Any, folder: str) -> None:
     config = copy.deepcopy(model.peft_config[adapter_name(model)])
-    base = model.get_base_model() if is_peft(model) else model
+    base = base_of(model)
     config.inference_mode = True
     config.base_model_name_or_path = config.base_model_name_or_path or getattr(base, "name_or_path", None) or None
     # Without a task, this is how AutoPeftModel finds the class.

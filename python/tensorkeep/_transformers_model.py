@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Collection
 from typing import Any
 
-from . import _core, _sharding, _subclasses
+from . import _core, _sharding, _subclasses, _transformers_base
 from ._checkpoint import Checkpoint
 from ._errors import MismatchError, warn
 from ._loaded import is_instance
@@ -24,8 +24,8 @@ _OUTSIDE = "outside_model"
 
 ROLES = {"model": "model", _UNFROZEN: "model", _LIVE: "other", _OUTSIDE: "other"}
 
-#: In a step's metadata, where `merge` reads it too: the adapter's scale, samples of the weights that are not saved, and
-#: the names of the new ones.
+#: In a step's metadata, where `merge` reads it too: the adapter's scale, samples of the weights that are not saved, the
+#: names of the new ones, and the settings that the training has changed.
 _BASE_RECORD = "tensorkeep.base"
 _SAMPLED_WEIGHTS = 48
 _SAMPLED_ELEMENTS = 16
@@ -55,6 +55,10 @@ def is_peft(model: Any) -> bool:
 def is_adapted(model: Any) -> bool:
     """Of an adapted model, as in the Trainer's own checkpoints, the frozen base is left out."""
     return is_peft(model) or getattr(model, "_hf_peft_config_loaded", False)
+
+
+def base_of(model: Any) -> Any:
+    return model.get_base_model() if is_peft(model) else model
 
 
 def adapter_name(model: Any) -> str:
@@ -195,6 +199,8 @@ class ModelState:
         names = sorted(frozen, key=lambda name: zlib.crc32(name.encode()))[:_SAMPLED_WEIGHTS]
         samples = {name: _sample_of(frozen[name]) for name in names}
         record = {"scale": _scale_of(model), "weights": samples, "new": sorted(self._new)}
+        if is_pretrained(base := base_of(bare_model(self._trainer))):
+            record["settings"] = _transformers_base.changed_settings(base)
         return {_BASE_RECORD: json.dumps(record, separators=(",", ":"))}
 
     def _live_weights(self, checkpoint: Checkpoint) -> dict[str, Any]:

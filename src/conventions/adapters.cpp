@@ -243,6 +243,7 @@ class AdapterFinder {
     for (const LoraLayer& layer : adapter_.layers) adapter_names.insert(layer.adapter_name);
     std::set<std::string> new_names;
     const Value base_record = record_in(checkpoint_, kBaseRecord);
+    adapter_.base_settings = base_record["settings"];
     for (const Value& name : base_record["new"].items()) new_names.insert(unwrapped(name.str()));
     std::set<std::string> replaced;
     const bool has_untouched_base = adapter_.holds_base && adapter_.start_that_changes_base.empty();

@@ -20,6 +20,9 @@ constexpr std::string_view kFirstWords[] = {"model", "transformer", "bert", "rob
 /// No model's names start with these.
 constexpr std::string_view kWordsOfTrainings[] = {"net", "network", "student"};
 
+/// A model's names start with these only if its configuration has such a tower.
+constexpr std::string_view kWordsForEncoders[] = {"backbone", "encoder", "base", "base_model"};
+
 /// The names of a model without a head may start with these.
 constexpr std::string_view kFirstWordsWithoutHead[] = {"embeddings", "text_model", "vision_model", "vision_encoder"};
 
@@ -63,6 +66,17 @@ std::string start_before_headless_model(const Checkpoint& model, std::string_vie
   return is_followed && !is_its_own ? text("{}.", first) : "";
 }
 
+/// What a training calls a model without a head, which it has put beside a head of its own: "backbone.".
+std::string start_beside_own_head(const Checkpoint& model, const Value& config) {
+  for (const std::string_view word : kWordsForEncoders) {
+    if (!config[word].is_null() || !config[text("{}_config", word)].is_null()) continue;
+    if (model.find(text("{}.embeddings.word_embeddings.weight", word)) ||
+        model.find(text("{}.embeddings.cls_token", word)))
+      return text("{}.", word);
+  }
+  return "";
+}
+
 /// What Transformers renames as it loads, in this order.
 constexpr std::pair<std::string_view, std::string_view> kRenamedOnLoad[] = {
     {".attention.attention.query.", ".attention.q_proj."},  // ViT, DINOv2, AST and their like
@@ -103,7 +117,7 @@ constexpr Head kHeads[] = {
 };
 
 constexpr std::string_view kConv1dLayers[] = {"c_attn", "q_attn", "c_proj", "c_fc"};
-constexpr std::string_view kClassifiers[] = {"score", "classifier", "classifier.out_proj"};
+constexpr std::string_view kClassifiers[] = {"score", "classifier", "classifier.out_proj", "classifier.1"};
 
 /// An adapter's task, and how the classes for it end.
 constexpr std::pair<std::string_view, std::string_view> kTaskClasses[] = {{"SEQ_CLS", "ForSequenceClassification"},
@@ -196,6 +210,11 @@ bool task_has_language_head(const Value& adapter_config) {
   return adapter_config["task_type"].str_or("").ends_with("_LM");
 }
 
+bool is_unused_language_head(std::string_view name, const Value& adapter_config) {
+  return !adapter_config["task_type"].is_null() && !task_has_language_head(adapter_config) &&
+         is_vocabulary_weight(name) && !is_weight_of_any(name, kEmbeddings);
+}
+
 EmbeddingTies embedding_ties(const Checkpoint& base, const Value& config, bool needs_head) {
   const Tensor* embedding = input_embedding_of(base);
   const std::optional<bool> stated = says_it_ties(config);
@@ -255,7 +274,10 @@ std::string foreign_start_of_names(const Checkpoint& model, const Value& config)
   for (const Tensor& tensor : model.tensors) {
     if (const std::string_view start = start_before_model(tensor.name, type); !start.empty()) ++counts[start];
   }
-  if (counts.empty()) return start_before_headless_model(model, type);
+  if (counts.empty()) {
+    const std::string start = start_before_headless_model(model, type);
+    return start.empty() ? start_beside_own_head(model, config) : start;
+  }
   const std::string_view start =
       std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
   // A model of several models has theirs inside it: Llava's "language_model.model.", or ColPali's "vlm.model.".

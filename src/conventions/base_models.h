@@ -42,6 +42,8 @@ bool is_vocabulary_weight(std::string_view name);
 inline bool is_padded_with_vocabulary(std::string_view name) { return name == "final_logits_bias"; }
 /// Whether an adapter's task needs a language model's head.
 bool task_has_language_head(const Value& adapter_config);
+/// Whether the weight is a language model's head, and the adapter's task is known to have no use for it.
+bool is_unused_language_head(std::string_view name, const Value& adapter_config);
 
 /// For square weights, whose shapes cannot tell: those that are stored as [in, out], as GPT-2's are.
 class TransposedLayers {

@@ -81,6 +81,9 @@ constexpr std::string_view kSettingsForLoaders[] = {
     "bos_token",     "eos_token",    "quantization_config", "compression_config",  // They follow the tensors
 };
 
+constexpr std::string_view kSettingsOfTensors[] = {"architectures", "model_type", "auto_map", "vocab_size",
+                                                   "tie_word_embeddings"};
+
 /// Null in one version, and worked out from the others in the next.
 constexpr std::string_view kDerivedSettings[] = {"head_dim", "layer_types"};
 
@@ -159,6 +162,9 @@ void place_towers(const Value& settings, const Value& other) {
   }
 }
 
+/// A decoder that classifies does, and finds the padding by its configuration.
+bool reads_token_before_padding(const Checkpoint& model) { return model.find("score.weight") != nullptr; }
+
 /// The configuration, and those of its towers, such as "text_config".
 std::vector<Value> levels_of(const Value& config) {
   if (!config.is(Value::Kind::kMap)) return {};
@@ -199,7 +205,26 @@ Value with_settings_placed_like(const Value& settings, const Value& other) {
   return placed;
 }
 
-bool reads_token_before_padding(const Checkpoint& model) { return model.find("score.weight") != nullptr; }
+Value with_trained_settings(const Value& config, const Value& changes, const Checkpoint& model) {
+  const Value result = config.shallow_copy();
+  for (const auto& [name, value] : changes.entries()) {
+    const std::string& key = name.str();
+    const bool is_of_running = is_incidental_setting("config.json", key) && key != "problem_type";
+    const bool follows_tensors =
+        std::ranges::count(kSettingsOfTensors, key) > 0 || std::ranges::count(kQuantisationSettings, key) > 0;
+    if (is_of_running || follows_tensors || (key == "pad_token_id" && keeps_padding_id(config, model))) continue;
+    const bool is_tower = key.ends_with("_config") && value.is(Value::Kind::kMap) && config[key].is(Value::Kind::kMap);
+    result.set(key, is_tower ? with_trained_settings(config[key], value, model) : value);
+    // A loader prefers the old name.
+    if (key == "rope_parameters") result.erase("rope_scaling");
+  }
+  return result;
+}
+
+bool keeps_padding_id(const Value& config, const Checkpoint& model) {
+  const bool has_one = !config["pad_token_id"].is_null() || !config["text_config"]["pad_token_id"].is_null();
+  return has_one && !reads_token_before_padding(model);
+}
 
 std::vector<std::string> settings_of_padding(const Checkpoint& model) {
   if (reads_token_before_padding(model)) return {};

@@ -41,8 +41,13 @@ Value essence_of_setting(std::string_view key, const Value& value);
 /// Both are maps.
 Value with_settings_placed_like(const Value& settings, const Value& other);
 
-/// A decoder that classifies does, and finds the padding by its configuration.
-bool reads_token_before_padding(const Checkpoint& model);
+/// A copy of a base's `config` with the `changes` that a training made, but for those that say how it was run, or that
+/// follow the tensors of `model`.
+Value with_trained_settings(const Value& config, const Value& changes, const Checkpoint& model);
+
+/// Whether `model` must keep the id for padding that `config` has. Its layers were built with that, whatever a training
+/// set later, and some count their positions from it.
+bool keeps_padding_id(const Value& config, const Checkpoint& model);
 /// Those that name the token for padding, which most fine-tunes set; but none that changes what this model computes.
 std::vector<std::string> settings_of_padding(const Checkpoint& model);
 /// Those, and the others that only tell a loader or a generation what to do, and leave the model's function alone.

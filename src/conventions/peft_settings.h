@@ -18,7 +18,8 @@ namespace tensorkeep {
 inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
 /// In a checkpoint's metadata: JSON with the "config", and for a live model its "root" and what else was "trained".
 inline constexpr std::string_view kAdapterRecord = "tensorkeep.adapter";
-/// In the metadata of an adapter that was saved without its base: JSON with the "shape" and "start" of some "weights".
+/// In the metadata of an adapter that was saved without its base: JSON with the "shape" and "start" of some "weights",
+/// the names of the "new" ones, and the "settings" that were changed.
 inline constexpr std::string_view kBaseRecord = "tensorkeep.base";
 /// Diffusers' metadata, whose keys start with their component: "unet.lora_alpha".
 inline constexpr std::string_view kPipelineAdapterRecord = "lora_adapter_metadata";

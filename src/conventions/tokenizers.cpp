@@ -42,10 +42,6 @@ Value with_one_more(const Value& ids, std::int64_t id) {
 
 }  // namespace
 
-bool has_padding_id(const Value& settings) {
-  return !settings[kPaddingId].is_null() || !settings["text_config"][kPaddingId].is_null();
-}
-
 std::map<std::string, Value> ids_of_tokens(const Value& tokenizer) {
   std::map<std::string, Value> ids;
   const Value& vocabulary = tokenizer["model"]["vocab"];

@@ -16,11 +16,6 @@ using ReadJson = std::function<Value(const std::string& name)>;
 /// By setting, such as "eos_token_id".
 using TokenIds = std::map<std::string, std::int64_t>;
 
-inline constexpr const char* kPaddingId = "pad_token_id";
-
-/// Whether a model's settings name a token to pad with.
-bool has_padding_id(const Value& settings);
-
 /// From each token of a "tokenizer.json" to its id.
 std::map<std::string, Value> ids_of_tokens(const Value& tokenizer);
 

@@ -75,6 +75,8 @@ struct Adapter {
   bool takes_given_alpha = false;
   /// PEFT's configuration, or null.
   Value config;
+  /// What its training changed in the base's "config.json". Null if its save does not say.
+  Value base_settings;
 
   /// Set for what is not plain LoRA or DoRA: "OFT", "LoRA with layer_replication".
   std::string other_kind;

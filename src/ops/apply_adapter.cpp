@@ -234,6 +234,14 @@ class Application {
     }
   }
 
+  /// No axis before `axis` is longer than 1.
+  static void resize_with_zeros(Tensor& tensor, std::size_t axis, std::int64_t length) {
+    tensor.shape[axis] = length;
+    const std::uint64_t size = byte_size(tensor.dtype, tensor.shape);
+    const std::uint64_t kept = std::min(size, tensor.source->size());
+    tensor.source = concatenate({slice(tensor.source, 0, kept), repeated_source(std::string(1, '\0'), size - kept)});
+  }
+
   /// If it has grown in one tensor, it must in all.
   void settle_vocabulary() {
     const auto has_grown = [&](std::size_t i) { return result_.tensors[i].shape != base_.tensors[i].shape; };
@@ -244,13 +252,12 @@ class Application {
     const std::int64_t after = result_.tensors[*grown].shape[0];
     for (std::size_t i = 0; i < base_.tensors.size(); ++i) {
       Tensor& tensor = result_.tensors[i];
+      const bool has_old_rows = !tensor.shape.empty() && tensor.shape[0] == before;
       if (is_padded_with_vocabulary(tensor.name) && tensor.shape == Shape{1, before}) {
-        const std::uint64_t kept = byte_size(tensor.dtype, {std::min(before, after)});
-        tensor.shape = {1, after};
-        tensor.source =
-            concatenate({slice(tensor.source, 0, kept),
-                         repeated_source(std::string(1, '\0'), byte_size(tensor.dtype, tensor.shape) - kept)});
-      } else if (is_vocabulary_weight(tensor.name) && !tensor.shape.empty() && tensor.shape[0] == before) {
+        resize_with_zeros(tensor, 1, after);
+      } else if (has_old_rows && is_unused_language_head(tensor.name, adapter_.config)) {
+        resize_with_zeros(tensor, 0, after);
+      } else if (has_old_rows && is_vocabulary_weight(tensor.name)) {
         fail<MismatchError>(
             "{}: its vocabulary has {} tokens and the base's {}, but it has not saved {}\n  hint: merge it into the "
             "base as it was after resizing",

@@ -128,6 +128,8 @@ class Fitter {
     if (!unexpected_.empty()) lines += "\n  hint: --drop leaves weights out, and --rename gives them other names";
     if (!missing_.empty() && unexpected_.empty())
       lines += "\n  hint: if its loader ignores those, give --like a copy of the folder without the weights";
+    if (!missing_.empty() && !unexpected_.empty())
+      lines += "\n  hint: if its loader knows these names too, give --like a copy of the folder without the weights";
     fail<MismatchError>("the model does not fit {}{}", like_.path, lines);
   }
 

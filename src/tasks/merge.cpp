@@ -121,9 +121,12 @@ class MergeTask {
     const std::optional<Opened> own = folds_own_layers_ ? std::nullopt : std::optional(open_base(part));
     std::vector<std::vector<Opened>> opened;
     Value adapter_config;
+    std::vector<Value> trained_settings;
     for (const Choice& other : others_) {
       opened.push_back(open_others(other, part, own));
       if (const Value& theirs = opened.back().back().adapter.config; !theirs.is_null()) adapter_config = theirs;
+      if (base().parts.size() == 1 || part.part->is_main)
+        trained_settings.push_back(opened.back().back().adapter.base_settings);
     }
     const Checkpoint stored = own ? own->model : base_within(opened[0].back());
     const TiedBase tied(stored, config, task_has_language_head(adapter_config));
@@ -139,7 +142,9 @@ class MergeTask {
     if (is_untied) context_.note("untied the head from the embedding, as only one of them has changed so");
     require_whole_classifier(config, result, adapter_config);
     if (!config.is_null()) {
-      const Value changed = configuration_after_merge(config, stored, result, adapter_config, is_untied);
+      Value changed = config;
+      for (const Value& settings : trained_settings) changed = with_trained_settings(changed, settings, result);
+      changed = configuration_after_merge(changed, stored, result, adapter_config, is_untied);
       if (changed != config)
         result.side_files["config.json"] = to_json(changed, {.indent = 2, .python_floats = true}) + "\n";
     }
@@ -242,6 +247,7 @@ class MergeTask {
         require_mergeable(opened);
         note_guesses(opened);
         take_tokenizer(tokenizer_in(save));
+        if (auto settings = generation_settings_in(save)) generation_settings_ = std::move(settings);
         continue;
       }
       // Among several models, none has the say.
@@ -281,6 +287,18 @@ class MergeTask {
                          opened.model.path));
   }
 
+  /// PEFT saves none, and what is lost cannot be told from the files.
+  void note_lacking_statistics(const Checkpoint& stored, const Opened& input) const {
+    const auto is_statistic = [](const Tensor& tensor) { return tensor.kind == TensorKind::kVariance; };
+    if (input.model.metadata.contains(std::string(kBaseRecord)) || std::ranges::none_of(stored.tensors, is_statistic) ||
+        std::ranges::any_of(input.model.tensors, is_statistic))
+      return;
+    context_.note(
+        text("{} holds no batch-norm statistics, so these are the base's; if the training updated them, its scores "
+             "were of another model",
+             input.model.path));
+  }
+
   bool may_differ(std::string_view name) const { return std::ranges::count(options_.may_differ, name) > 0; }
 
   void require_its_own_base(const Checkpoint& given, const Checkpoint& file, const Adapter& adapter) const {
@@ -313,6 +331,7 @@ class MergeTask {
         const Adapter share = share_of_part(one.adapter, part, base());
         models.push_back(apply_adapter(tied.whole(), one.model, share));
         require_its_own_base(tied.whole(), one.model, share);
+        if (&one == &saves.back()) note_lacking_statistics(stored, one);
       } else {
         models.push_back(
             tied.tied_alike(fit_to(one.model, stored, &one == &saves.back() ? context_ : context_.without_notes())));

@@ -28,8 +28,7 @@ void update_configuration(const std::string& name, const Save& source, TokenIds 
   const Value old = changed == model.side_files.end() ? reader_of(source, fs)(name) : parse_json(changed->second);
   if (!old.is(Value::Kind::kMap)) return;
   const bool is_of_generation = name == kGenerationFile;
-  // The layers were built with the base's id, and some count their positions from it.
-  if (!is_of_generation && has_padding_id(old) && !reads_token_before_padding(model)) ids.erase(kPaddingId);
+  if (!is_of_generation && keeps_padding_id(old, model)) ids.erase("pad_token_id");
   const Value updated = with_token_ids(old, ids, is_of_generation);
   if (updated != old) model.side_files[name] = to_json(updated, {.indent = 2, .python_floats = true}) + "\n";
 }

@@ -194,3 +194,12 @@ def test_a_decoder_that_classifies_needs_its_own_padding():
     transformers.LlamaForCausalLM(config).save_pretrained("generator")
     assert "pad_token_id" in refused("convert", "classifier", "out/", "--like", "base")
     cli("convert", "generator", "out/", "--like", "base")
+
+
+def test_a_configuration_alone_shows_an_encoder_beside_a_head_of_the_trainings_own():
+    model = transformers.BertModel(transformers.BertConfig(**SMALL))
+    model.config.save_pretrained("base")
+    torch.save(torch.nn.ModuleDict({"backbone": model, "head": torch.nn.Linear(4, 2)}).state_dict(), "trained.pt")
+    assert "head.weight" in refused("convert", "trained.pt", "out/", "--like", "base")
+    cli("convert", "trained.pt", "out/", "--like", "base", "--drop", "head")
+    torch.testing.assert_close(transformers.BertModel.from_pretrained("out").state_dict(), model.state_dict())

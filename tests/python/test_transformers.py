@@ -457,6 +457,60 @@ def test_a_step_resumes_that_has_its_statistics_among_the_other_buffers(monkeypa
     torch.testing.assert_close(train_classifier(adapted_resnet(), IMAGES, 2), expected)
 
 
+LLAMA = {"vocab_size": 32, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+
+def test_a_merge_has_the_settings_that_the_training_gave_its_base():
+    kind = transformers.LlamaForSequenceClassification
+    config = transformers.LlamaConfig(**LLAMA, pad_token_id=0, initializer_range=0.5, id2label={0: "bad", 1: "good"})
+    kind(config).save_pretrained("base")
+    rope = {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e4}
+    model = kind.from_pretrained("base", rope_parameters=rope, id2label={0: "ham", 1: "spam"}, use_cache=False)
+    model.config.pad_token_id = 2
+    texts = {"input_ids": TEXTS["input_ids"].index_fill(1, torch.tensor([-2, -1]) + TEXTS["input_ids"].shape[1], 2)}
+    expected = train_classifier(peft.get_peft_model(model, peft.LoraConfig(r=2, task_type="SEQ_CLS")), texts, 4)
+    cli("average", "run", "--last", 1, "-o", "adapter/")
+    for adapter in ("run", "adapter"):
+        cli("merge", "base", adapter, "-o", f"of_{adapter}/")
+        merged = kind.from_pretrained(f"of_{adapter}")
+        assert_logits(merged, texts, expected)
+        assert merged.config.id2label == {0: "ham", 1: "spam"} and merged.config.use_cache
+
+
+@pytest.mark.parametrize("ends", [2, [2, 7]])
+def test_a_merge_stops_generating_where_the_training_did(ends):
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA)).save_pretrained("base")
+    model = transformers.LlamaForCausalLM.from_pretrained("base")
+    model.generation_config.eos_token_id = ends
+    trainer = trainer_for(peft.get_peft_model(model, peft.LoraConfig(r=2, task_type="CAUSAL_LM")))
+    tk.transformers.attach(trainer, "run")
+    trainer.train()
+    assert Path(tk.Run("run").latest().path, "generation_config.json").exists() == (ends != 2)
+    cli("merge", "base", "run", "-o", "model/")
+    assert transformers.GenerationConfig.from_pretrained("model").eos_token_id == ends
+    assert Path("model/config.json").read_bytes() == Path("base/config.json").read_bytes()
+
+
+def test_a_classifier_with_more_tokens_needs_no_language_head():
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA)).save_pretrained("base")
+    kind = transformers.LlamaForSequenceClassification
+    model = kind.from_pretrained("base", pad_token_id=32, vocab_size=40, ignore_mismatched_sizes=True)
+    model = peft.get_peft_model(model, peft.LoraConfig(r=2, task_type="SEQ_CLS", init_lora_weights=False))
+    model.save_pretrained("adapter", save_embedding_layers=True)
+    cli("merge", "base", "adapter", "-o", "model/")
+    texts = {"input_ids": torch.tensor([[1, 39, 5]])}
+    assert_logits(kind.from_pretrained("model"), texts, model.eval()(**texts).logits)
+
+
+def test_pefts_own_adapter_on_batch_norms_gets_its_labels_and_a_note():
+    save_resnet()
+    model = RESNET.from_pretrained("base", num_labels=3, ignore_mismatched_sizes=True)
+    model = adapted(model, target_modules=["convolution"])
+    model.save_pretrained("adapter")
+    assert "no batch-norm statistics" in cli("merge", "base", "adapter", "-o", "model/").stderr
+    assert_logits(RESNET.from_pretrained("model"), IMAGES, model.eval()(**IMAGES).logits)
+
+
 def test_the_export_has_the_last_configuration_and_no_moving_average():
     class Writer(transformers.TrainerCallback):
         def on_save(self, arguments, state, control, model, **others):
