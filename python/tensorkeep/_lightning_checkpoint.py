@@ -140,14 +140,15 @@ class Checkpoint(SavingCallback, pl.callbacks.Checkpoint):  # type: ignore[misc]
             look(self._validated.before_validation)
             call_hooks()
 
-        def end_epoch(call_hooks: Callable[[], None]) -> None:
+        def end(call_hooks: Callable[[], Any]) -> Any:
             look(self._validated.after_last_batch)
-            call_hooks()
-            look(self._validated.after_fitting)
+            outputs = call_hooks()
+            look(self._validated.after_validation)
+            return outputs
 
         loop = trainer.fit_loop.epoch_loop.val_loop
         self._patches.wrap(loop, "on_run_start", start)
-        self._patches.wrap(loop, "_on_evaluation_epoch_end", end_epoch)
+        self._patches.wrap(loop, "on_run_end", end)
 
     def _choose_checkpoint(self, trainer: Any, is_fitting: bool) -> Callable[..., None]:
         is_first_call = True

@@ -3,8 +3,9 @@
 The step's state dict, which is what is exported, then holds the validated weights. The later ones are kept beside it
 for a resume.
 
-That goes for what is trained, what is pruned, and the buffers that were swapped in for the validation with it. All else
-is saved as it is: a frozen teacher or moving average, and a threshold or a temperature that the validation has fitted.
+That is done only where a trained weight has changed, so a frozen teacher may follow its student. Two kinds of tensor
+are always saved as they are: what the validation has fitted, such as a threshold or a temperature, and a moving average
+that changed places with the model for it.
 """
 
 import sys
@@ -55,18 +56,27 @@ def _differing(before: Mapping[str, Checksum], after: Mapping[str, Checksum]) ->
     return {name for name in before.keys() & after.keys() if before[name] != after[name]}
 
 
-def _trained_names(module: Any) -> set[str]:
-    return {name for name, one in module.named_parameters(remove_duplicate=False) if one.requires_grad}
+def _trained_names(module: Any, weights: Mapping[str, Any]) -> set[str]:
+    """By their memory, since wrappers and hooks give a state dict other names than the parameters have."""
+    frozen = [*module.buffers(), *(one for one in module.parameters() if not one.requires_grad)]
+    places = {one.data_ptr() for one in frozen if _is_plain_tensor(one)}
+    return {name for name, tensor in weights.items() if tensor.data_ptr() not in places}
 
 
-def _buffers_of_trained_layers(module: Any) -> set[str]:
-    """A layer without parameters counts as trained."""
-    names: set[str] = set()
-    for path, layer in module.named_modules(remove_duplicate=False):
-        is_trained = [one.requires_grad for one in layer.parameters()]
-        if any(is_trained) or not is_trained:
-            names.update(name for name, _ in layer.named_buffers(path, recurse=False))
-    return names
+def _start_beside(name: str, twin: str) -> str:
+    """Of "ema.fc.weight" beside "net.fc.weight", it is "ema."."""
+    words, others = name.split("."), twin.split(".")
+    while len(words) > 1 and others and words[-1] == others[-1]:
+        del words[-1], others[-1]
+    return ".".join(words) + "."
+
+
+def _holders_of_trained(before: Mapping[str, Checksum], during: Mapping[str, Checksum], trained: set[str]) -> set[str]:
+    """The tensors of a frozen module that has been given the trained weights to hold, in exchange for its own."""
+    differing = _differing(before, during)
+    owners = {str(before[name]): name for name in differing & trained}
+    starts = {_start_beside(name, twin) for name in differing - trained if (twin := owners.get(str(during[name])))}
+    return {name for name in during if f"{name}.".startswith(tuple(starts))} - trained
 
 
 def _copies_of(weights: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,26 +115,32 @@ class ValidatedWeights:
         self._copies: dict[str, Any] = {}
         self._trained: set[str] = set()
         self._swapped: set[str] = set()
+        self._saved_as_they_are: set[str] = set()
 
     def go_on_from(self, saved: Mapping[str, Any]) -> None:
         self._hooks_change_them = KEY in saved
 
     def before_validation(self, trainer: Any) -> None:
         self.forget()
-        self._checksums = _checksums_of(_weights_of(trainer))
+        weights = _weights_of(trainer)
+        self._checksums, self._trained = _checksums_of(weights), _trained_names(trainer.lightning_module, weights)
 
     def after_last_batch(self, trainer: Any) -> None:
-        module, weights = trainer.lightning_module, _weights_of(trainer)
+        weights = _weights_of(trainer)
         before, self._checksums = self._checksums, _checksums_of(weights)
-        self._trained, differing = _trained_names(module), _differing(before, self._checksums)
-        if differing & self._trained:
-            self._swapped = differing & (self._trained | _buffers_of_trained_layers(module))
+        if (differing := _differing(before, self._checksums)) & self._trained:
+            self._swapped = differing
+            self._saved_as_they_are = _holders_of_trained(before, self._checksums, self._trained)
         if self._hooks_change_them or _may_be_changed(trainer, bool(self._swapped)):
             self._copies = _copies_of(weights)
 
-    def after_fitting(self, trainer: Any) -> None:
-        """Call it after the hooks `on_validation_epoch_end`, which see the validation's results."""
-        self._trained -= _differing(self._checksums, _checksums_of(_weights_of(trainer)))
+    def after_validation(self, trainer: Any) -> None:
+        """What its hooks have changed they have fitted, unless a trained matrix shows that they changed the model."""
+        weights = _weights_of(trainer)
+        pruned = _lightning_pruning.pruned_names(trainer.lightning_module)
+        changed = _differing(self._checksums, _checksums_of(weights)) - self._swapped - pruned
+        if all(weights[name].ndim < 2 for name in changed & self._trained):
+            self._saved_as_they_are |= changed
 
     def put_into(self, saved: dict[str, Any], trainer: Any) -> bool:
         """Says whether the state dict now has the validated weights, as it does if there was no validation."""
@@ -149,10 +165,9 @@ class ValidatedWeights:
         if not self._checksums:
             return []
         live, changed = _weights_of(trainer), []
-        kept = self._trained | self._swapped | _lightning_pruning.pruned_names(trainer.lightning_module)
         for name, checksum in self._checksums.items():
             # Where the module's weight is unchanged, what `on_save_checkpoint` made of it stands.
-            if name not in kept or (name in live and _checksum(live[name]) == checksum):
+            if name in self._saved_as_they_are or (name in live and _checksum(live[name]) == checksum):
                 continue
             if _is_plain_tensor(weights.get(name)):
                 # That hook may have put the validated weight back, as WeightAveraging's does.
@@ -161,7 +176,8 @@ class ValidatedWeights:
                 is_changed = f"{name}_mask" in weights and f"{name}_mask" not in self._checksums
             if is_changed:
                 changed.append(name)
-        return changed
+        of_model = self._trained | _lightning_pruning.pruned_names(trainer.lightning_module)
+        return [] if of_model.isdisjoint(changed) else changed
 
 
 def choose_weights(saved: dict[str, Any], is_fitting: bool) -> None:

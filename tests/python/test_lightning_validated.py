@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import callbacks
 from support import cli
 from test_lightning_resume import QUIET, Interrupt
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.utils import prune
 from torch.utils.data import DataLoader
 
@@ -45,6 +46,13 @@ class Regression(lightning.LightningModule):
 class Shrinking(Regression):
     def on_train_epoch_end(self):
         self.layer.weight.data.mul_(0.5)
+
+
+class ShrinkingAtValidation(Regression):
+    def on_validation_epoch_end(self):
+        # Lightning repeats that check at a resume.
+        if not self.trainer.sanity_checking:
+            self.layer.weight.data.mul_(0.5)
 
 
 class Masking(Regression):
@@ -107,6 +115,7 @@ def averaging(**settings):
         (Regression, lambda: averaging(update_starting_at_epoch=0), {}, [4, 8, 12, 16]),
         (Regression, lambda: [callbacks.StochasticWeightAveraging(0.01, 3)], {}, [4, 8, 12, 16]),
         (Shrinking, list, {}, [8, 12, 16]),
+        (ShrinkingAtValidation, list, {}, [8, 12, 16]),
         (Masking, list, {}, [8, 12, 16]),
         (Swapping, list, {}, [4, 8, 12, 16]),
     ],
@@ -215,3 +224,69 @@ def test_a_model_that_is_swapped_with_its_average_exports_the_average_under_both
         module.load_state_dict(tk.load(entry, "torch")["state_dict"])
         for network in (module.layer, module.ema):
             assert loss_of(network(INPUTS), INPUTS).item() == pytest.approx(entry.metrics["val_loss"])
+
+
+class Normalised(Regression):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8), self.layer)
+
+
+class WithFrozenBackbone(Normalised):
+    def __init__(self):
+        super().__init__()
+        self.layer[:2].requires_grad_(False)
+
+
+class Recomputing(Normalised):
+    def __init__(self):
+        super().__init__()
+        self.layer[0] = checkpoint_wrapper(self.layer[0])
+
+
+class RollingBack(Normalised):
+    def on_fit_start(self):
+        self.first = copy.deepcopy(self.state_dict())
+
+    def on_train_epoch_end(self):
+        self.load_state_dict(self.first)
+
+
+class ExchangingModules(Normalised):
+    def __init__(self):
+        super().__init__()
+        self.other = copy.deepcopy(self.layer).requires_grad_(False)
+
+    def on_validation_start(self):
+        self.layer, self.other = self.other, self.layer
+
+    on_validation_end = on_validation_start
+
+
+class LoadingAnAverage(lightning.Callback):
+    def on_fit_start(self, trainer, module):
+        self.average = copy.deepcopy(module.state_dict())
+
+    def on_validation_start(self, trainer, module):
+        self.trained = copy.deepcopy(module.state_dict())
+        for name, value in self.trained.items():
+            if value.is_floating_point():
+                self.average[name].lerp_(value, 0.5)
+        module.load_state_dict(self.average)
+
+    def on_validation_end(self, trainer, module):
+        module.load_state_dict(self.trained)
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_averaged"),
+    [(WithFrozenBackbone, True), (Recomputing, True), (RollingBack, False), (ExchangingModules, False)],
+)
+def test_a_step_never_mixes_validated_tensors_with_later_ones(kind, is_averaged):
+    fit("run", kind, [LoadingAnAverage()] if is_averaged else [])
+    scored = [entry for entry in tk.Run("run").history() if entry.metrics]
+    assert len(scored) >= 3
+    for entry in scored:
+        module = kind().eval()
+        module.load_state_dict(tk.load(entry, "torch")["state_dict"])
+        assert loss_of(module.layer(INPUTS), INPUTS).item() == pytest.approx(entry.metrics["val_loss"])
