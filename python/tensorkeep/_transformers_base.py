@@ -1,44 +1,58 @@
 """What a training has changed in the settings of its adapter's base, which a merge needs and PEFT does not save."""
 
+import contextlib
 import importlib
 import json
+from collections.abc import Mapping
 from typing import Any
+
+Settings = dict[str, Any]
 
 
 def _as_in_files(base: Any, kind: Any) -> Any:
-    """None if they are not at hand."""
+    """None if they are not at hand, as in another cache than the default one."""
     if not base.name_or_path:
         return None
     try:
-        return kind.from_pretrained(
-            base.name_or_path, revision=getattr(base.config, "_commit_hash", None), local_files_only=True
-        )
+        return kind.from_pretrained(base.name_or_path, local_files_only=True)
     except (OSError, ValueError):
         return None
 
 
-def _settings_of(config: Any) -> dict[str, Any]:
-    """Libraries hang objects of their own on it, which no file could hold."""
-    settings: dict[str, Any] = json.loads(json.dumps(config.to_dict(), default=lambda value: None))
-    return settings
+def _without_arrays(value: Any) -> Any:
+    """Labels often come from NumPy."""
+    if isinstance(value, Mapping):
+        return {_without_arrays(key): _without_arrays(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_arrays, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _changes(now: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+def _writable(settings: Mapping[str, Any]) -> Settings:
+    """As JSON would give them back. Libraries hang objects of their own on a configuration, and those are left out."""
+    writable = {}
+    for key, value in settings.items():
+        with contextlib.suppress(TypeError, ValueError):
+            writable[key] = json.loads(json.dumps(_without_arrays(value)))
+    return writable
+
+
+def _changes(now: Settings, before: Settings) -> Settings:
     """Of a tower's settings, too, only those that differ."""
-    return {
-        key: _changes(value, before[key]) if key.endswith("_config") and _are_maps(value, before.get(key)) else value
-        for key, value in now.items()
-        if value != before.get(key)
-    }
+    changes = {key: value for key, value in now.items() if value != before.get(key)}
+    for key, value in changes.items():
+        if key.endswith("_config") and isinstance(value, dict) and isinstance(before.get(key), dict):
+            changes[key] = _changes(value, before[key])
+    return changes
 
 
-def _are_maps(*values: Any) -> bool:
-    return all(isinstance(value, dict) for value in values)
-
-
-def changed_settings(base: Any) -> dict[str, Any]:
+def changed_settings(base: Any) -> Settings:
+    """With the model's type; and all that `save_pretrained` would write, if there are no files to compare with."""
     stored = _as_in_files(base, type(base.config))
-    return {} if stored is None else _changes(_settings_of(base.config), _settings_of(stored))
+    if stored is None:
+        return _writable(base.config.to_diff_dict())
+    changes = _changes(_writable(base.config.to_dict()), _writable(stored.to_dict()))
+    return {"model_type": base.config.model_type, **changes}
 
 
 def changed_generation(base: Any) -> dict[str, bytes]:
@@ -46,6 +60,8 @@ def changed_generation(base: Any) -> dict[str, bytes]:
     if not base.can_generate():
         return {}
     stored = _as_in_files(base, importlib.import_module("transformers").GenerationConfig)
-    if stored is not None and _settings_of(stored) == _settings_of(base.generation_config):
-        return {}
-    return {"generation_config.json": base.generation_config.to_json_string().encode()}
+    before, now = ({} if one is None else _writable(one.to_diff_dict()) for one in (stored, base.generation_config))
+    # Trainings turn the cache off for their own sake.
+    now.pop("use_cache", None)
+    now |= {key: before[key] for key in ["use_cache"] if key in before}
+    return {} if now == before else {"generation_config.json": json.dumps(now, indent=2).encode() + b"\n"}

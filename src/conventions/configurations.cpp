@@ -81,8 +81,8 @@ constexpr std::string_view kSettingsForLoaders[] = {
     "bos_token",     "eos_token",    "quantization_config", "compression_config",  // They follow the tensors
 };
 
-constexpr std::string_view kSettingsOfTensors[] = {"architectures", "model_type", "auto_map", "vocab_size",
-                                                   "tie_word_embeddings"};
+constexpr std::string_view kSettingsOfTensors[] = {"architectures",      "model_type", "auto_map",
+                                                   "is_encoder_decoder", "vocab_size", "tie_word_embeddings"};
 
 /// Null in one version, and worked out from the others in the next.
 constexpr std::string_view kDerivedSettings[] = {"head_dim", "layer_types"};
@@ -165,6 +165,29 @@ void place_towers(const Value& settings, const Value& other) {
 /// A decoder that classifies does, and finds the padding by its configuration.
 bool reads_token_before_padding(const Checkpoint& model) { return model.find("score.weight") != nullptr; }
 
+/// Not one that says how the model was run or which of its classes was used, or that follows the tensors.
+bool is_trainings_to_set(const std::string& key, const Value& config, const Checkpoint& model) {
+  if (key == "problem_type") return true;
+  if (key == "pad_token_id") return !keeps_padding_id(config, model);
+  if (key == "is_decoder") return !config["is_encoder_decoder"].truthy();
+  return !is_incidental_setting("config.json", key) && std::ranges::count(kSettingsOfTensors, key) == 0 &&
+         std::ranges::count(kQuantisationSettings, key) == 0;
+}
+
+/// A file of Transformers 4 stays one that it can read, unless they are given for each kind of layer.
+void set_rope(const Value& config, const Value& parameters) {
+  if (!config["rope_parameters"].is_null() || parameters["rope_theta"].is_null()) {
+    config.set("rope_parameters", parameters);
+    // A loader prefers the old name.
+    config.erase("rope_scaling");
+    return;
+  }
+  if (rope_parameters_from(config) == with_todays_rope_type(parameters)) return;
+  const bool is_plain = parameters["rope_type"] == Value("default") && parameters.entries().size() == 2;
+  config.set("rope_theta", parameters["rope_theta"]);
+  config.set("rope_scaling", is_plain && config["rotary_emb_base"].is_null() ? Value() : parameters);
+}
+
 /// The configuration, and those of its towers, such as "text_config".
 std::vector<Value> levels_of(const Value& config) {
   if (!config.is(Value::Kind::kMap)) return {};
@@ -206,17 +229,27 @@ Value with_settings_placed_like(const Value& settings, const Value& other) {
 }
 
 Value with_trained_settings(const Value& config, const Value& changes, const Checkpoint& model) {
-  const Value result = config.shallow_copy();
+  Value result = config.shallow_copy();
+  // The training may have loaded the language model alone.
+  if (const Value& tower = config["text_config"]; !changes["model_type"].is_null() &&
+                                                  changes["model_type"] != config["model_type"] &&
+                                                  changes["model_type"] == tower["model_type"]) {
+    result.set("text_config", with_trained_settings(tower, changes, model));
+    return result;
+  }
   for (const auto& [name, value] : changes.entries()) {
     const std::string& key = name.str();
-    const bool is_of_running = is_incidental_setting("config.json", key) && key != "problem_type";
-    const bool follows_tensors =
-        std::ranges::count(kSettingsOfTensors, key) > 0 || std::ranges::count(kQuantisationSettings, key) > 0;
-    if (is_of_running || follows_tensors || (key == "pad_token_id" && keeps_padding_id(config, model))) continue;
-    const bool is_tower = key.ends_with("_config") && value.is(Value::Kind::kMap) && config[key].is(Value::Kind::kMap);
-    result.set(key, is_tower ? with_trained_settings(config[key], value, model) : value);
-    // A loader prefers the old name.
-    if (key == "rope_parameters") result.erase("rope_scaling");
+    if (value == config[key] || !is_trainings_to_set(key, config, model)) continue;
+    if (key == "rope_parameters") {
+      set_rope(result, value);
+    } else if (!key.ends_with("_config") || !value.is(Value::Kind::kMap)) {
+      result.set(key, value);
+    } else if (config[key].is(Value::Kind::kMap)) {
+      result.set(key, with_trained_settings(config[key], value, model));
+    } else if (key == "text_config") {
+      // An older file has these at the top, and its loader would take a part of a tower for the whole.
+      result = with_trained_settings(result, value, model);
+    }
   }
   return result;
 }

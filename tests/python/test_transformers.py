@@ -1,11 +1,13 @@
 """Hugging Face's Trainer, saving through a run."""
 
 import copy
+import json
 import os
 import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import peft
 import pytest
 import torch
@@ -475,6 +477,52 @@ def test_a_merge_has_the_settings_that_the_training_gave_its_base():
         merged = kind.from_pretrained(f"of_{adapter}")
         assert_logits(merged, texts, expected)
         assert merged.config.id2label == {0: "ham", 1: "spam"} and merged.config.use_cache
+
+
+def train_and_merge(model, **settings):
+    model = peft.get_peft_model(model, peft.LoraConfig(r=2, **settings))
+    trainer = trainer_for(model)
+    tk.transformers.attach(trainer, "run")
+    trainer.train()
+    cli("merge", "base", "run", "-o", "model/")
+    return model.eval()
+
+
+@pytest.mark.parametrize("has_files", [True, False])
+@pytest.mark.parametrize("factor", [2.0, 4.0])
+def test_a_base_of_transformers_4_keeps_its_form_in_a_merge(factor, has_files):
+    kind = transformers.LlamaForCausalLM
+    kind(transformers.LlamaConfig(**LLAMA, initializer_range=0.5)).save_pretrained("base")
+    old = json.loads(Path("base/config.json").read_text())
+    del old["rope_parameters"]
+    old |= {"rope_theta": 5e5, "rope_scaling": {"rope_type": "linear", "factor": 2.0}}
+    Path("base/config.json").write_text(json.dumps(old))
+    model = kind.from_pretrained("base")
+    model.config.rope_parameters["factor"] = factor
+    model = kind.from_pretrained("base", config=model.config)
+    model.name_or_path = "base" if has_files else ""
+    model.config.id2label = {np.int64(0): np.str_("a"), np.int64(1): "b"}
+    model.generation_config.sequence_bias = {(4, 5): -1.0}
+    model.generation_config.use_cache = False
+    expected = train_and_merge(model)(**TEXTS).logits
+    merged, written = kind.from_pretrained("model"), json.loads(Path("model/config.json").read_text())
+    assert_logits(merged, TEXTS, expected)
+    assert written["rope_scaling"]["factor"] == factor and "rope_parameters" not in written
+    assert merged.config.id2label == {0: "a", 1: "b"} and merged.generation_config.use_cache is not False
+
+
+def test_a_flat_configuration_gets_no_part_of_a_tower():
+    kind = transformers.Qwen2_5_VLForConditionalGeneration
+    vision = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "out_hidden_size": 8}
+    flat = {**LLAMA, "num_key_value_heads": 2, "model_type": "qwen2_5_vl", "vision_config": vision}
+    flat |= {"rope_theta": 1e6, "rope_scaling": {"type": "mrope", "mrope_section": [1, 1, 0]}}
+    kind(kind.config_class.from_dict(copy.deepcopy(flat))).save_pretrained("base")
+    Path("base/config.json").write_text(json.dumps(flat))
+    model = kind.from_pretrained("base")
+    model.config.text_config.pad_token_id = 3
+    expected = train_and_merge(model, target_modules=["q_proj"])(**TEXTS).logits
+    assert json.loads(Path("model/config.json").read_text()) == flat | {"pad_token_id": 3}
+    assert_logits(kind.from_pretrained("model"), TEXTS, expected)
 
 
 @pytest.mark.parametrize("ends", [2, [2, 7]])
