@@ -37,10 +37,6 @@ bool is_version_setting(std::string_view key);
 /// A setting's value without what is accidental in it: the order of a set, or how an adapter was started.
 Value essence_of_setting(std::string_view key, const Value& value);
 
-/// A copy of `settings`, in which those that have moved between versions of Transformers lie where `other` has them.
-/// Both are maps.
-Value with_settings_placed_like(const Value& settings, const Value& other);
-
 /// A copy of a base's `config` with the `changes` that a training made, but for those that say how it was run, or that
 /// follow the tensors of `model`.
 Value with_trained_settings(const Value& config, const Value& changes, const Checkpoint& model);

@@ -5,6 +5,7 @@
 
 #include "containers/json.h"
 #include "conventions/configurations.h"
+#include "conventions/setting_versions.h"
 #include "conventions/tokenizers.h"
 #include "io/paths.h"
 #include "tensorkeep/core/text.h"
