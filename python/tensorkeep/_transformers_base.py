@@ -63,5 +63,6 @@ def changed_generation(base: Any) -> dict[str, bytes]:
     before, now = ({} if one is None else _writable(one.to_diff_dict()) for one in (stored, base.generation_config))
     # Trainings turn the cache off for their own sake.
     now.pop("use_cache", None)
-    now |= {key: before[key] for key in ["use_cache"] if key in before}
+    if "use_cache" in before:
+        now["use_cache"] = before["use_cache"]
     return {} if now == before else {"generation_config.json": json.dumps(now, indent=2).encode() + b"\n"}

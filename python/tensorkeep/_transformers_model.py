@@ -175,8 +175,9 @@ class ModelState:
         model = self._model()
         # DETR's layers of this kind keep the base's statistics.
         fixed = {name for name, layer in model.named_modules() if "FrozenBatchNorm" in type(layer).__name__}
-        changing = {name for name in _tensors_of_base(model) if _is_statistic(name) and _layer_of(name) not in fixed}
-        new = {name for name in _tensors_of_base(model) if _name_in_base(name) in self._new}
+        names = _tensors_of_base(model)
+        changing = {name for name in names if _is_statistic(name) and _layer_of(name) not in fixed}
+        new = {name for name in names if _name_in_base(name) in self._new}
         return changing | new | self._restored
 
     def _frozen_weights(self, saved_parts: dict[str, Any]) -> dict[str, Any]:

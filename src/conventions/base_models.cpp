@@ -66,10 +66,14 @@ std::string start_before_headless_model(const Checkpoint& model, std::string_vie
   return is_followed && !is_its_own ? text("{}.", first) : "";
 }
 
+bool has_tower(const Value& config, std::string_view word) {
+  return !config[word].is_null() || !config[text("{}_config", word)].is_null();
+}
+
 /// What a training calls a model without a head, which it has put beside a head of its own: "backbone.".
 std::string start_beside_own_head(const Checkpoint& model, const Value& config) {
   for (const std::string_view word : kWordsForEncoders) {
-    if (!config[word].is_null() || !config[text("{}_config", word)].is_null()) continue;
+    if (has_tower(config, word)) continue;
     if (model.find(text("{}.embeddings.word_embeddings.weight", word)) ||
         model.find(text("{}.embeddings.cls_token", word)))
       return text("{}.", word);
@@ -285,7 +289,7 @@ std::string foreign_start_of_names(const Checkpoint& model, const Value& config)
     return entry.second.is(Value::Kind::kMap) && !entry.second["model_type"].is_null();
   });
   const std::string_view word = start.substr(0, start.find('.'));
-  if (!config[word].is_null() || !config[text("{}_config", word)].is_null()) return "";
+  if (has_tower(config, word)) return "";
   // It is itself a wrapper around Gemma 3.
   if (type == "shieldgemma2" && start == "model.") return "";
   const auto with_start =

@@ -126,10 +126,9 @@ class Fitter {
     for (std::size_t i = 0; i < std::min(misshapen_.size(), kNamesInMisfit); ++i) lines += "\n  " + misshapen_[i];
     if (lines.empty()) return;
     if (!unexpected_.empty()) lines += "\n  hint: --drop leaves weights out, and --rename gives them other names";
-    if (!missing_.empty() && unexpected_.empty())
-      lines += "\n  hint: if its loader ignores those, give --like a copy of the folder without the weights";
-    if (!missing_.empty() && !unexpected_.empty())
-      lines += "\n  hint: if its loader knows these names too, give --like a copy of the folder without the weights";
+    if (!missing_.empty())
+      lines += text("\n  hint: if its loader {}, give --like a copy of the folder without the weights",
+                    unexpected_.empty() ? "ignores those" : "knows these names too");
     fail<MismatchError>("the model does not fit {}{}", like_.path, lines);
   }
 
